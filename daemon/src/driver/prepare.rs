@@ -1,0 +1,127 @@
+//! Getting a job ready on this node: all that can fail before a rank has started.
+
+use std::env;
+use std::ffi::OsStr;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use nix::errno::Errno;
+use nix::unistd::{AccessFlags, access};
+use pfexec::{Program, Session};
+use pmix::JobInfo;
+use rmaps::{NodeId, Seat};
+
+use super::Driver;
+use super::job::{Job, failure_to_start};
+use crate::environment::{self, Environment};
+use crate::node::Event;
+use crate::plan::{Directory, Plan, Stdin};
+use crate::protocol::{OsError, Problem, Warning};
+
+/// Two pipes, a PMI socket and a PMIx connection.
+const FILES_PER_RANK: u64 = 4;
+/// For the child's ends while a rank starts, the listener, and files that we read.
+const SPARE_FILES: u64 = 16;
+
+impl Driver {
+    pub(super) fn prepare(&mut self, plan: Arc<Plan>, node: NodeId) {
+        let id = plan.job;
+        let mut warnings = Vec::new();
+        let result = self.resolve(plan, node, &mut warnings).map(|(job, info)| {
+            self.prepared.insert(id, job);
+            (Box::new(info), warnings)
+        });
+        self.events.push(Event::Prepared(id, result));
+    }
+
+    fn resolve(
+        &mut self,
+        plan: Arc<Plan>,
+        node: NodeId,
+        warnings: &mut Vec<Warning>,
+    ) -> Result<(Job, JobInfo), Problem> {
+        let seats: Vec<Seat> = plan.layout.seats_on(node).collect();
+        check_open_files(seats.len(), plan.stdin)?;
+        let mut directories = Vec::new();
+        for (index, app) in plan.apps.iter().enumerate() {
+            let (Directory::Inherited(path) | Directory::Required(path)) = &app.directory;
+            let runs_here = seats.iter().any(|seat| seat.app.index() == index);
+            directories.push(if runs_here {
+                directory(&app.directory, warnings)?
+            } else {
+                path.into()
+            });
+        }
+        let info = plan.job_info(node, directories, self.session.path());
+        let address = self
+            .clients
+            .listen()
+            .map_err(|error| warnings.push(Warning::NoPmix(error.to_string())));
+        let mut facts = info.shared_variables(address.ok());
+        facts.push((Session::VARIABLE, self.session.path().into()));
+        let crowded = seats.len() > self.check_in.topology.cores as usize;
+
+        let mut programs = Vec::new();
+        for seats_of_app in seats.chunk_by(|a, b| a.app == b.app) {
+            let first = seats_of_app[0];
+            let (app, directory) =
+                (&plan.apps[first.app.index()], &info.apps[first.app.index()].directory);
+            let context = pmdl::Context {
+                layout: &plan.layout,
+                host: &plan.hosts[node.index()],
+                local_size: seats.len(),
+                crowded,
+                command: &app.command,
+                directory: directory.as_os_str(),
+            };
+            let mut variables = environment::inherited(&plan.common, app, env::vars_os());
+            variables.insert("PWD".into(), directory.into());
+            environment::add_shared(&mut variables, &plan.common, &context, &facts);
+            environment::own(&plan.common, first, 0)
+                .for_each(|(name, _)| _ = variables.remove(name));
+            let path = locate(&app.command[0], &variables, directory)?;
+            let program = Program::new(&path, &app.command, &variables, directory);
+            programs.push((
+                program.map_err(|error| failure_to_start(&app.command[0], &error))?,
+                seats_of_app.to_vec(),
+            ));
+        }
+        Ok((Job { plan, programs }, info))
+    }
+}
+
+fn check_open_files(ranks: usize, stdin: Stdin) -> Result<(), Problem> {
+    let (open, limit) = pfexec::open_file_room();
+    let needed =
+        open + SPARE_FILES + ranks as u64 * (FILES_PER_RANK + u64::from(stdin == Stdin::Everybody));
+    if needed > limit { Err(Problem::OpenFiles { ranks, needed, limit }) } else { Ok(()) }
+}
+
+fn directory(wanted: &Directory, warnings: &mut Vec<Warning>) -> Result<PathBuf, Problem> {
+    let enterable = |path: &Path| access(&path.join("."), AccessFlags::X_OK);
+    let (Directory::Inherited(path) | Directory::Required(path)) = wanted;
+    let name = || path.display().to_string();
+    match (enterable(path.as_ref()), wanted) {
+        (Ok(()), _) => Ok(path.into()),
+        (Err(errno), Directory::Required(_)) => {
+            Err(Problem::Directory(name(), OsError(errno as i32)))
+        }
+        (Err(_), Directory::Inherited(_)) => {
+            warnings.push(Warning::Directory(name()));
+            Ok(env::home_dir().filter(|home| enterable(home).is_ok()).unwrap_or_else(|| "/".into()))
+        }
+    }
+}
+
+/// Like mpirun, looks in the working directory after `PATH`.
+fn locate(name: &OsStr, variables: &Environment, directory: &Path) -> Result<PathBuf, Problem> {
+    let search = variables.get(OsStr::new("PATH")).map(|path| path.as_os_str());
+    let found = match pfexec::locate(name, search, directory) {
+        Err(Errno::ENOENT) => pfexec::locate(name, Some(".".as_ref()), directory),
+        found => found,
+    };
+    found.map_err(|errno| match errno {
+        Errno::ENOENT | Errno::ENOTDIR => Problem::NoProgram(name.display().to_string()),
+        _ => Problem::NotExecutable(name.display().to_string(), OsError(errno as i32)),
+    })
+}

@@ -1,0 +1,22 @@
+//! From the head to the ranks that read standard input.
+
+use bytes::Bytes;
+use tokio::io::AsyncWriteExt;
+use tokio::net::unix::pipe::Sender;
+use tokio::sync::mpsc::UnboundedReceiver;
+
+use crate::driver::Events;
+use crate::node::Event;
+use crate::protocol::Up;
+
+/// Gives each piece to every reader that is left, at the pace of the slowest.
+pub async fn feed(mut readers: Vec<Sender>, mut pieces: UnboundedReceiver<Bytes>, events: Events) {
+    while let Some(piece) = pieces.recv().await {
+        for mut reader in std::mem::take(&mut readers) {
+            if reader.write_all(&piece).await.is_ok() {
+                readers.push(reader);
+            }
+        }
+        events.push(Event::Report(Up::Fed { wanted: !readers.is_empty() }));
+    }
+}

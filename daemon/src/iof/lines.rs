@@ -1,0 +1,62 @@
+//! Cutting a rank's output at line ends, so that lines of different ranks never mix.
+
+use std::mem;
+
+/// A longer line is let out in parts.
+const MAX_LINE: usize = 1 << 20;
+
+#[derive(Debug, Default)]
+pub struct Lines {
+    unfinished: Vec<u8>,
+}
+
+impl Lines {
+    /// Takes in `bytes`, and returns what may go out now.
+    pub fn push(&mut self, bytes: &[u8]) -> Vec<u8> {
+        let (finished, rest) =
+            bytes.split_at(memchr::memrchr(b'\n', bytes).map_or(0, |end| end + 1));
+        if finished.is_empty() {
+            self.unfinished.extend_from_slice(rest);
+            return if self.unfinished.len() >= MAX_LINE { self.flush() } else { Vec::new() };
+        }
+        self.unfinished.reserve_exact(finished.len());
+        self.unfinished.extend_from_slice(finished);
+        mem::replace(&mut self.unfinished, rest.to_vec())
+    }
+
+    pub fn is_waiting(&self) -> bool {
+        !self.unfinished.is_empty()
+    }
+
+    pub fn flush(&mut self) -> Vec<u8> {
+        mem::take(&mut self.unfinished)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    #[test]
+    fn a_line_waits_until_it_reaches_the_cap() {
+        let mut lines = Lines::default();
+        assert!(lines.push(&vec![b'x'; MAX_LINE - 1]).is_empty());
+        assert_eq!(lines.push(b"x").len(), MAX_LINE);
+    }
+
+    proptest! {
+        #[test]
+        fn only_whole_lines_go_out_and_no_byte_is_lost(writes in prop::collection::vec("[ab\n]{0,5}", 0..20)) {
+            let (mut lines, mut seen) = (Lines::default(), Vec::new());
+            for write in &writes {
+                seen.extend(lines.push(write.as_bytes()));
+                prop_assert!(seen.is_empty() || seen.ends_with(b"\n"));
+                prop_assert!(!lines.unfinished.contains(&b'\n'));
+            }
+            seen.extend(lines.flush());
+            prop_assert_eq!(seen, writes.concat().into_bytes());
+        }
+    }
+}

@@ -1,0 +1,161 @@
+//! The messages between the head and a node.
+
+use std::fs;
+use std::net::IpAddr;
+use std::os::unix::fs::MetadataExt;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use pfexec::{Exit, Signal};
+use pmix::{Fence, PeerMessage, Record, Stage};
+use pnet::pif::{self, Interface};
+use rmaps::{JobId, NodeId, Proc, Topology};
+use serde::{Deserialize, Serialize};
+
+use crate::plan::Plan;
+
+/// One of a run's daemons. Unlike a [`NodeId`] it is known before placement, and outlasts a job.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct DaemonId(pub u32);
+
+/// From the head.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Down {
+    Welcome(DaemonId, Window),
+    /// Get the job ready, but start nothing: another node may find that it cannot.
+    Prepare(Arc<Plan>),
+    Start(JobId),
+    Signal(Signal),
+    Release(JobId, Fence, Arc<[Record]>),
+    Peer(JobId, PeerMessage),
+    /// A piece of standard input, or its end.
+    Input(Option<Bytes>),
+    /// Output of this cost has been written.
+    Credit(Stream, u32),
+    /// All ranks have ended. Deliver their last output, and clean up.
+    Finish,
+}
+
+/// To the head.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Up {
+    CheckIn(CheckIn),
+    Prepared(JobId, Result<Vec<Warning>, Problem>),
+    NotStarted(Proc, Problem),
+    Exited(Proc, Exit, Stage),
+    Aborted {
+        proc: Proc,
+        code: i32,
+        message: String,
+    },
+    Enter(JobId, Fence, Vec<Record>),
+    /// Ranks of this node wait for this one, which has ended.
+    Awaited(Proc),
+    Tell(JobId, NodeId, PeerMessage),
+    Output(Output),
+    /// A piece of input has been passed on. Once all readers have gone, no more is `wanted`.
+    Fed {
+        wanted: bool,
+    },
+    /// Somebody asked the daemon itself to end.
+    Signalled(Signal),
+    /// The last message.
+    Farewell,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct CheckIn {
+    pub system: System,
+    pub topology: Topology,
+    pub interfaces: Vec<Interface>,
+}
+
+/// A running system. Containers share a boot id, and clones of a virtual machine share it all.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct System {
+    pub hostname: String,
+    pub boot: Option<String>,
+    pub network_namespace: Option<u64>,
+}
+
+impl CheckIn {
+    pub fn gather() -> Self {
+        let system = System {
+            hostname: nix::unistd::gethostname().unwrap_or_default().to_string_lossy().into_owned(),
+            boot: fs::read_to_string("/proc/sys/kernel/random/boot_id").ok(),
+            network_namespace: fs::metadata("/proc/self/ns/net").ok().map(|found| found.ino()),
+        };
+        Self { system, topology: Topology::discover(), interfaces: pif::interfaces() }
+    }
+
+    /// Equal for two daemons only if they are on one node.
+    pub fn identity(&self) -> (System, Vec<IpAddr>) {
+        // These appear on their own, a moment after a link comes up.
+        let lasts =
+            |address: &IpAddr| !matches!(address, IpAddr::V6(v6) if v6.is_unicast_link_local());
+        (self.system.clone(), self.interfaces.iter().map(|it| it.address).filter(lasts).collect())
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Stream {
+    Stdout,
+    Stderr,
+}
+
+/// Whole lines of one rank, or a line that could not wait for its end.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Output {
+    pub proc: Proc,
+    pub stream: Stream,
+    pub bytes: Bytes,
+}
+
+/// How much output of one stream a node may have on its way.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Window(pub(crate) u32);
+
+impl Window {
+    /// Keeps the head's memory flat in the number of nodes, for as long as each still gets a useful share.
+    pub fn shared_by(nodes: usize) -> Self {
+        Self(((2 << 20) / nodes).clamp(16 << 10, 512 << 10) as u32)
+    }
+
+    /// A piece also costs its bookkeeping. One that exceeds the window travels alone.
+    pub fn cost(self, length: usize) -> u32 {
+        (length + 128).min(self.0 as usize) as u32
+    }
+}
+
+/// Why a node cannot start ranks.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
+pub enum Problem {
+    #[error("cannot find {0}")]
+    NoProgram(String),
+    /// The kernel says "not found" for this too.
+    #[error("cannot find the interpreter that {0} names")]
+    NoInterpreter(String),
+    #[error("cannot execute {0}: {1}")]
+    NotExecutable(String, OsError),
+    #[error("cannot enter {0}: {1}")]
+    Directory(String, OsError),
+    #[error("{ranks} ranks need {needed} open files, but the hard limit is {limit}")]
+    OpenFiles { ranks: usize, needed: u64, limit: u64 },
+    #[error("cannot start a process: {0}")]
+    Resources(OsError),
+}
+
+#[derive(
+    Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, thiserror::Error,
+)]
+pub enum Warning {
+    #[error("cannot enter {0}, so ranks start at home")]
+    Directory(String),
+    #[error("PMIx is not on offer, so Open MPI cannot start: {0}")]
+    NoPmix(String),
+}
+
+/// An `errno`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
+#[error("{}", nix::errno::Errno::from_raw(*.0).desc())]
+pub struct OsError(pub i32);

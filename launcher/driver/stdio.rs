@@ -1,0 +1,104 @@
+//! The launcher's own standard streams.
+//!
+//! Their flags are shared with the shell and are not ours to change, so the runtime cannot wait on
+//! them. Each is served by a thread, which starts when it is first needed.
+
+use std::io::{self, Read, Write};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::sync::mpsc::{self, Receiver, Sender};
+use std::thread;
+
+use nix::errno::Errno;
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+use nix::unistd;
+
+use super::Events;
+use crate::head::Event;
+
+/// What a pipe holds.
+const PIECE: usize = 64 << 10;
+
+/// A file that blocks, even if whoever shares it has made it non-blocking.
+pub struct Blocking<F>(pub F);
+
+impl<F: AsFd> Blocking<F> {
+    fn retry(
+        &self,
+        wanted: PollFlags,
+        mut call: impl FnMut(BorrowedFd<'_>) -> nix::Result<usize>,
+    ) -> io::Result<usize> {
+        loop {
+            match call(self.0.as_fd()) {
+                Err(Errno::EAGAIN | Errno::EINTR) => {
+                    _ = poll(&mut [PollFd::new(self.0.as_fd(), wanted)], PollTimeout::NONE)
+                }
+                result => return Ok(result?),
+            }
+        }
+    }
+}
+
+impl<F: AsFd> Read for Blocking<F> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        self.retry(PollFlags::POLLIN, |file| unistd::read(file, buffer))
+    }
+}
+
+impl<F: AsFd> Write for Blocking<F> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.retry(PollFlags::POLLOUT, |file| unistd::write(file, bytes))
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+type Work<T> = Box<dyn FnOnce(Receiver<T>) + Send>;
+
+/// A thread that works through requests, and starts with the first.
+pub struct LazyThread<T> {
+    requests: Sender<T>,
+    unstarted: Option<(Work<T>, Receiver<T>)>,
+}
+
+impl<T: Send + 'static> LazyThread<T> {
+    pub fn new(work: impl FnOnce(Receiver<T>) + Send + 'static) -> Self {
+        let (requests, receiver) = mpsc::channel();
+        Self { requests, unstarted: Some((Box::new(work), receiver)) }
+    }
+
+    pub fn send(&mut self, request: T) -> io::Result<()> {
+        if let Some((work, receiver)) = self.unstarted.take() {
+            thread::Builder::new().spawn(|| work(receiver))?;
+        }
+        self.requests.send(request).map_err(|_| io::Error::other("no thread could be started"))
+    }
+}
+
+/// Reads standard input, one piece for each request.
+pub struct Reader {
+    thread: LazyThread<()>,
+    events: Events,
+}
+
+impl Reader {
+    pub fn new(stdin: OwnedFd, events: Events) -> Self {
+        let answers = events.clone();
+        let thread = LazyThread::new(move |requests| {
+            let (mut stdin, mut buffer) = (Blocking(stdin), vec![0; PIECE]);
+            for () in requests {
+                // nohup leaves a descriptor that cannot be read. That is an end like any other.
+                let piece = stdin.read(&mut buffer).ok().filter(|&length| length > 0);
+                answers.push(Event::Input(piece.map(|length| buffer[..length].to_vec().into())));
+            }
+        });
+        Self { thread, events }
+    }
+
+    pub fn request(&mut self) {
+        if self.thread.send(()).is_err() {
+            self.events.push(Event::Input(None));
+        }
+    }
+}

@@ -1,0 +1,63 @@
+//! Standard input on its way to ranks that cannot have the file itself.
+
+use std::collections::BTreeMap;
+
+use bytes::Bytes;
+use daemon::plan::{Plan, Stdin};
+use daemon::protocol::{DaemonId, Down};
+
+use super::{Action, Actions};
+
+/// How many pieces a node may be behind.
+const WINDOW: u32 = 8;
+
+#[derive(Debug, Default)]
+pub(super) struct Input {
+    /// The daemons that still have readers, each with the pieces that it has not passed on.
+    behind: BTreeMap<DaemonId, u32>,
+    /// How many of them are a whole window behind.
+    full: usize,
+    is_reading: bool,
+}
+
+impl Input {
+    pub fn start(&mut self, plan: &Plan, actions: &mut Actions) {
+        match plan.stdin {
+            Stdin::Nobody | Stdin::Direct(_) => {}
+            Stdin::Forwarded(rank) => self
+                .behind
+                .extend(plan.layout.seat(rank).map(|seat| (plan.daemons[seat.node.index()], 0))),
+            Stdin::Everybody => self.behind.extend(plan.daemons.iter().map(|&daemon| (daemon, 0))),
+        }
+        self.ask(actions);
+    }
+
+    pub fn read(&mut self, piece: Option<Bytes>, actions: &mut Actions) {
+        self.is_reading = false;
+        for (&daemon, behind) in &mut self.behind {
+            *behind += 1;
+            self.full += usize::from(*behind == WINDOW);
+            actions.push_back(Action::Send(daemon, Down::Input(piece.clone())));
+        }
+        if piece.is_none() {
+            self.behind.clear();
+        }
+        self.ask(actions);
+    }
+
+    pub fn fed(&mut self, daemon: DaemonId, wanted: bool, actions: &mut Actions) {
+        let Some(behind) = self.behind.remove(&daemon) else { return };
+        self.full -= usize::from(behind == WINDOW);
+        if wanted {
+            self.behind.insert(daemon, behind.saturating_sub(1));
+        }
+        self.ask(actions);
+    }
+
+    fn ask(&mut self, actions: &mut Actions) {
+        if !self.is_reading && !self.behind.is_empty() && self.full == 0 {
+            self.is_reading = true;
+            actions.push_back(Action::ReadInput);
+        }
+    }
+}

@@ -1,0 +1,361 @@
+//! The head's state machine: it gathers the nodes, runs the job on them, and settles the outcome.
+//!
+//! ```text
+//! Gathering -> Preparing -> Running -> (Ending -> Killing) -> Closing -> Reporting
+//! ```
+//!
+//! A failure or a signal before `Running` goes straight to `Closing`, and no rank starts.
+
+mod input;
+mod job;
+mod outcome;
+mod output;
+mod placement;
+mod reports;
+mod roster;
+
+use std::collections::{BTreeMap, VecDeque};
+use std::io;
+use std::time::{Duration, Instant};
+
+use bytes::Bytes;
+use daemon::protocol::{DaemonId, Down, Output, Stream, Up, Warning};
+use pfexec::Signal;
+use prm::hosts::Host;
+use rmaps::JobId;
+
+use self::input::Input;
+use self::job::Job;
+use self::outcome::Outcome;
+pub use self::outcome::{Cause, Failure, Reason, status};
+use self::output::Printer;
+pub use self::placement::Room;
+pub use self::roster::LOCAL;
+use self::roster::Roster;
+use crate::spec::{JobSpec, ListedHost, Patience};
+
+/// How long killed ranks may take to be reported, before their daemon counts as lost.
+const KILL_PATIENCE: Duration = Duration::from_secs(5);
+/// How long to wait for a stalled reader or link, once there is no reason to wait for ever.
+const STALL: Duration = Duration::from_secs(1);
+/// `timeout` and `pkill` deliver one Ctrl-C twice. People are slower than this.
+const ECHO: Duration = Duration::from_millis(50);
+
+#[derive(Debug)]
+pub enum Event {
+    Node(DaemonId, Up),
+    /// The host is the launcher's own machine, so no daemon was started.
+    IsLocal(DaemonId),
+    /// The host refused for this reason, and is being tried again.
+    Refused(DaemonId, String),
+    /// The link has closed, or could not be made, with these last words.
+    Closed(DaemonId, String),
+    Signal(Signal),
+    /// The oldest [`Action::Print`] to this stream is done.
+    Printed(Stream, io::Result<()>),
+    Input(Option<Bytes>),
+    Timeout,
+}
+
+#[derive(Debug)]
+pub enum Action {
+    /// Start a daemon.
+    Connect(DaemonId, Host),
+    /// Give up on a daemon. No event need follow.
+    Disconnect(DaemonId),
+    Send(DaemonId, Down),
+    Broadcast(Down),
+    /// How many hosts are still to answer.
+    Progress(usize),
+    Print(Printout),
+    /// Answer with one [`Event::Input`].
+    ReadInput,
+    Exit(u8),
+}
+
+#[derive(Debug)]
+pub enum Printout {
+    Output(Output),
+    Warning(Warning, Vec<String>),
+    Failure(Failure),
+}
+
+type Actions = VecDeque<Action>;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+enum Phase {
+    Gathering,
+    Preparing,
+    Running,
+    /// Ranks have been asked to end.
+    Ending,
+    Killing,
+    /// Ranks are gone. Nodes deliver their last output and clean up.
+    Closing,
+    Reporting,
+    Done,
+}
+
+#[derive(Debug)]
+pub struct Head {
+    phase: Phase,
+    /// When the present phase runs out of patience.
+    deadline: Option<Instant>,
+    patience: Patience,
+    /// Since when Ctrl-Z has stopped the job.
+    stopped: Option<Instant>,
+    /// The last signal that asked prun to end.
+    interrupt: Option<(Signal, Instant)>,
+    /// Unique to this run, on all its hosts.
+    name: String,
+    roster: Roster,
+    /// The job that waits for the hosts.
+    submitted: Option<JobSpec>,
+    jobs: BTreeMap<JobId, Job>,
+    printer: Printer,
+    input: Input,
+    outcome: Outcome,
+    actions: Actions,
+}
+
+impl Head {
+    /// The work starts with the check-in of the [`LOCAL`] node.
+    pub fn new(name: String, hosts: Vec<ListedHost>, job: JobSpec, patience: Patience) -> Self {
+        Self {
+            phase: Phase::Gathering,
+            deadline: None,
+            patience,
+            stopped: None,
+            interrupt: None,
+            name,
+            printer: Printer::new(hosts.len()),
+            roster: Roster::new(hosts),
+            submitted: Some(job),
+            jobs: BTreeMap::new(),
+            input: Input::default(),
+            outcome: Outcome::default(),
+            actions: Actions::new(),
+        }
+    }
+
+    pub fn poll_action(&mut self) -> Option<Action> {
+        self.actions.pop_front()
+    }
+
+    /// When to deliver [`Event::Timeout`], if nothing comes before.
+    pub fn poll_timeout(&self) -> Option<Instant> {
+        self.deadline.filter(|_| self.stopped.is_none())
+    }
+
+    pub fn handle(&mut self, event: Event, now: Instant) {
+        match event {
+            Event::Node(daemon, message) if self.roster.is_linked(daemon) => {
+                self.handle_report(daemon, message, now)
+            }
+            Event::Node(..) => {}
+            Event::IsLocal(daemon) => self.roster.is_local(daemon),
+            Event::Refused(daemon, reason) => self.roster.refused(daemon, reason),
+            Event::Closed(daemon, words) => self.handle_closed(daemon, &words, now),
+            Event::Signal(signal) => self.handle_signal(signal, now),
+            Event::Printed(stream, Ok(())) => self.printer.printed(stream, &mut self.actions),
+            Event::Printed(stream, Err(error)) => {
+                self.printer.discard(stream, &mut self.actions);
+                self.outcome.record(Cause::unwritable(stream, &error), None, None);
+                self.end(Signal::TERM, now);
+            }
+            Event::Input(piece) => self.input.read(piece, &mut self.actions),
+            Event::Timeout => {}
+        }
+        // Checked after every event, so that a flood of output cannot put a deadline off.
+        if self.poll_timeout().is_some_and(|deadline| deadline <= now) {
+            self.handle_timeout(now);
+        }
+        self.advance(now);
+    }
+
+    fn handle_signal(&mut self, signal: Signal, now: Instant) {
+        let has_ranks = (Phase::Running..Phase::Closing).contains(&self.phase);
+        if (signal == Signal::CONT || signal.asks_to_end())
+            && let Some(since) = self.stopped.take()
+        {
+            self.deadline = self.deadline.map(|deadline| deadline + (now - since));
+            self.signal_ranks(Signal::CONT);
+        }
+        if signal == Signal::TSTP {
+            self.stopped.get_or_insert(now);
+        }
+        if !signal.asks_to_end() {
+            if has_ranks && signal != Signal::CONT {
+                self.signal_ranks(signal);
+            }
+            return;
+        }
+        self.outcome.record(Cause::Interrupted(signal), None, None);
+        match self.interrupt.replace((signal, now)) {
+            Some((Signal::INT, before)) if signal == Signal::INT && now - before > ECHO => {
+                self.kill(now)
+            }
+            Some((before, _)) if before == signal => {}
+            _ if self.phase == Phase::Ending => self.signal_ranks(signal),
+            _ => self.end(signal, now),
+        }
+    }
+
+    fn handle_timeout(&mut self, now: Instant) {
+        match self.phase {
+            Phase::Gathering | Phase::Preparing => {
+                // After another host's failure the deadline is short, and says nothing of these.
+                if self.outcome.is_success() {
+                    let preparing = self.jobs.values().flat_map(Job::unprepared);
+                    let silent = self.roster.starting().chain(preparing).collect();
+                    self.give_up_on(silent, self.patience.launch);
+                }
+                self.close();
+            }
+            Phase::Ending => self.kill(now),
+            Phase::Killing => {
+                self.give_up_on(self.jobs.values().flat_map(Job::busy).collect(), KILL_PATIENCE)
+            }
+            Phase::Closing | Phase::Reporting => {
+                self.deadline = None;
+                if self.interrupt.is_none() || !self.printer.discard_stalled(&mut self.actions) {
+                    self.roster
+                        .linked()
+                        .collect::<Vec<_>>()
+                        .into_iter()
+                        .for_each(|daemon| self.disconnect(daemon));
+                }
+            }
+            Phase::Running | Phase::Done => {}
+        }
+    }
+
+    /// Takes each step whose condition now holds.
+    fn advance(&mut self, now: Instant) {
+        if self.phase == Phase::Gathering && self.roster.is_complete() {
+            self.place(now);
+        }
+        if self.phase == Phase::Preparing && self.jobs.values().all(Job::is_prepared) {
+            self.start();
+        }
+        if (Phase::Running..Phase::Closing).contains(&self.phase)
+            && self.jobs.values().all(Job::has_ended)
+        {
+            self.close();
+        }
+        if self.phase == Phase::Closing && self.roster.is_closed() {
+            self.enter(Phase::Reporting, None);
+            for failure in self.outcome.explanations() {
+                self.printer.notify(Printout::Failure(failure), &mut self.actions);
+            }
+        }
+        if self.phase == Phase::Reporting && self.printer.is_idle() {
+            self.enter(Phase::Done, None);
+            self.actions.push_back(Action::Exit(self.outcome.status()));
+        }
+        // Output is worth any wait, unless the user wants prun gone. A link that has said farewell is not.
+        let is_impatient = self.interrupt.is_some()
+            || (self.phase == Phase::Closing && self.roster.all_said_farewell());
+        if is_impatient && matches!(self.phase, Phase::Closing | Phase::Reporting) {
+            self.deadline = Some(now + STALL);
+        }
+    }
+
+    fn place(&mut self, now: Instant) {
+        self.actions.push_back(Action::Progress(0));
+        let Some(spec) = self.submitted.take().filter(|_| self.outcome.is_success()) else {
+            return self.close();
+        };
+        let id = JobId(self.jobs.len() as u32 + 1);
+        match placement::plan(id, &self.name, spec, &self.roster) {
+            Ok(plan) => {
+                let job = Job::new(plan.into());
+                self.actions.push_back(Action::Broadcast(Down::Prepare(job.plan.clone())));
+                self.jobs.insert(id, job);
+                self.enter(Phase::Preparing, Some(now + self.patience.launch));
+            }
+            Err(cause) => self.refuse(cause),
+        }
+    }
+
+    fn start(&mut self) {
+        if !self.outcome.is_success() {
+            return self.close();
+        }
+        for (&id, job) in &mut self.jobs {
+            for (warning, hosts) in job.start() {
+                self.printer.notify(Printout::Warning(warning, hosts), &mut self.actions);
+            }
+            self.actions.push_back(Action::Broadcast(Down::Start(id)));
+            self.input.start(&job.plan, &mut self.actions);
+        }
+        if self.stopped.is_some() {
+            self.signal_ranks(Signal::TSTP);
+        }
+        self.enter(Phase::Running, None);
+    }
+
+    fn refuse(&mut self, cause: Cause) {
+        self.outcome.record(cause, None, None);
+        self.close();
+    }
+
+    /// Ends the job, if that has not begun. Ranks get `signal`, and their grace.
+    fn end(&mut self, signal: Signal, now: Instant) {
+        match self.phase {
+            Phase::Gathering | Phase::Preparing => self.close(),
+            Phase::Running => {
+                self.signal_ranks(signal);
+                self.enter(Phase::Ending, Some(now + self.patience.grace));
+            }
+            _ => {}
+        }
+    }
+
+    fn kill(&mut self, now: Instant) {
+        if self.phase == Phase::Ending {
+            self.signal_ranks(Signal::KILL);
+            self.enter(Phase::Killing, Some(now + KILL_PATIENCE));
+        }
+    }
+
+    fn close(&mut self) {
+        self.actions.push_back(Action::Progress(0));
+        self.roster
+            .starting()
+            .collect::<Vec<_>>()
+            .into_iter()
+            .for_each(|daemon| self.disconnect(daemon));
+        self.actions.push_back(Action::Broadcast(Down::Finish));
+        self.enter(Phase::Closing, None);
+    }
+
+    fn give_up_on(&mut self, daemons: Vec<DaemonId>, waited: Duration) {
+        for daemon in daemons {
+            let name = self.roster.name(daemon);
+            let refusal = self.roster.refusal(daemon).map(|words| Reason::new(words, name));
+            self.outcome.record(Cause::Silent { waited, refusal }, None, Some(name));
+            self.disconnect(daemon);
+        }
+    }
+
+    fn disconnect(&mut self, daemon: DaemonId) {
+        self.roster.unlink(daemon);
+        self.forget(daemon);
+        self.actions.push_back(Action::Disconnect(daemon));
+    }
+
+    /// Stops waiting for a daemon's ranks, and tells whether it had any.
+    fn forget(&mut self, daemon: DaemonId) -> bool {
+        self.input.fed(daemon, false, &mut self.actions);
+        self.jobs.values_mut().filter_map(|job| job.lose(daemon)).count() > 0
+    }
+
+    fn signal_ranks(&mut self, signal: Signal) {
+        self.actions.push_back(Action::Broadcast(Down::Signal(signal)));
+    }
+
+    fn enter(&mut self, phase: Phase, deadline: Option<Instant>) {
+        (self.phase, self.deadline) = (phase, deadline);
+    }
+}

@@ -1,0 +1,153 @@
+//! Why a run failed. The first cause sets the exit status.
+
+use std::collections::BTreeSet;
+use std::io;
+use std::time::Duration;
+
+use daemon::protocol::{Problem, Stream};
+use pfexec::{Exit, Signal};
+use rmaps::Rank;
+
+use super::Room;
+
+/// The statuses that are prun's own.
+pub mod status {
+    pub const MISUSE_OF_MPI: u8 = 1;
+    pub const USAGE: u8 = 2;
+    pub const SYSTEM: u8 = 125;
+    pub const NOT_EXECUTABLE: u8 = 126;
+    pub const NOT_FOUND: u8 = 127;
+}
+
+/// More distinct causes than this would bury the first.
+const MAX_CAUSES: usize = 4;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Cause {
+    Placement(rmaps::Error, Vec<Room>),
+    NoSuchReader {
+        rank: Rank,
+        size: u32,
+    },
+    Problem(Problem),
+    Ended(Exit),
+    Aborted {
+        code: i32,
+        message: String,
+    },
+    /// The rank initialized, and exited with 0 without finalizing.
+    Unfinalized,
+    /// Others wait for the rank, which has ended.
+    Awaited,
+    Unreachable(Reason),
+    Silent {
+        waited: Duration,
+        refusal: Option<Reason>,
+    },
+    Lost(Reason),
+    DaemonSignalled(Signal),
+    Interrupted(Signal),
+    Unwritable(Stream, String),
+}
+
+impl Cause {
+    pub(super) fn unwritable(stream: Stream, error: &io::Error) -> Self {
+        match error.kind() {
+            io::ErrorKind::BrokenPipe | io::ErrorKind::ConnectionReset => {
+                Self::Interrupted(Signal::PIPE)
+            }
+            _ => Self::Unwritable(stream, error.to_string()),
+        }
+    }
+
+    fn status(&self) -> u8 {
+        match self {
+            Self::Placement(..) | Self::NoSuchReader { .. } => status::USAGE,
+            Self::Problem(Problem::Directory(..) | Problem::OpenFiles { .. }) => status::USAGE,
+            Self::Problem(Problem::NoProgram(_) | Problem::NoInterpreter(_)) => status::NOT_FOUND,
+            Self::Problem(Problem::NotExecutable(..)) => status::NOT_EXECUTABLE,
+            Self::Ended(Exit::Code(code)) => *code,
+            Self::Ended(Exit::Killed(signal)) | Self::Interrupted(signal) => signal.status(),
+            Self::Aborted { code, .. } => (*code as u8).max(1),
+            Self::Unfinalized | Self::Awaited => status::MISUSE_OF_MPI,
+            Self::Problem(Problem::Resources(_))
+            | Self::Unreachable(_)
+            | Self::Silent { .. }
+            | Self::Lost(_)
+            | Self::DaemonSignalled(_)
+            | Self::Unwritable(..) => status::SYSTEM,
+        }
+    }
+}
+
+/// Another program's words about a host, with the host's name cut out. So hosts that fail alike
+/// share one cause.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Reason(Vec<String>);
+
+impl Reason {
+    pub(super) fn new(words: &str, host: &str) -> Self {
+        let mut pieces = Vec::new();
+        let mut start = 0;
+        for (at, _) in words.match_indices(host) {
+            let end = at + host.len();
+            if !words[..at].ends_with(char::is_alphanumeric)
+                && !words[end..].starts_with(char::is_alphanumeric)
+            {
+                pieces.push(words[start..at].to_owned());
+                start = end;
+            }
+        }
+        pieces.push(words[start..].to_owned());
+        Self(pieces)
+    }
+
+    pub fn about(&self, hosts: &str) -> String {
+        self.0.join(hosts)
+    }
+}
+
+/// A cause, and all the places that share it.
+#[derive(Clone, Debug)]
+pub struct Failure {
+    pub cause: Cause,
+    pub ranks: BTreeSet<Rank>,
+    pub hosts: BTreeSet<String>,
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Outcome(Vec<Failure>);
+
+impl Outcome {
+    pub fn record(&mut self, cause: Cause, rank: Option<Rank>, host: Option<&str>) {
+        let index = self.0.iter().position(|known| known.cause == cause).unwrap_or(self.0.len());
+        if index == self.0.len() && index < MAX_CAUSES {
+            self.0.push(Failure { cause, ranks: BTreeSet::new(), hosts: BTreeSet::new() });
+        }
+        if let Some(failure) = self.0.get_mut(index) {
+            failure.ranks.extend(rank);
+            failure.hosts.extend(host.map(str::to_owned));
+        }
+    }
+
+    pub fn knows(&self, cause: &Cause) -> bool {
+        self.0.iter().any(|known| known.cause == *cause)
+    }
+
+    pub fn is_success(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub fn status(&self) -> u8 {
+        self.0.first().map_or(0, |first| first.cause.status())
+    }
+
+    /// What the user does not know already.
+    pub fn explanations(&self) -> Vec<Failure> {
+        self.0
+            .iter()
+            .filter(|failure| !matches!(failure.cause, Cause::Interrupted(_)))
+            .cloned()
+            .collect()
+    }
+}

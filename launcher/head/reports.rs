@@ -1,0 +1,145 @@
+//! What the head makes of the nodes' messages.
+
+use std::time::{Duration, Instant};
+
+use daemon::protocol::{CheckIn, DaemonId, Down, Up};
+use pfexec::{Exit, Signal};
+use pmix::Stage;
+use rmaps::Proc;
+
+use super::job::Entered;
+use super::roster::Link;
+use super::{Action, Cause, Head, LOCAL, Phase, Reason, placement};
+
+/// After one host has failed to start, how long others get to fail too, and share its message.
+const COMPANY: Duration = Duration::from_millis(300);
+
+impl Head {
+    pub(super) fn handle_report(&mut self, daemon: DaemonId, message: Up, now: Instant) {
+        match message {
+            Up::CheckIn(check_in) => self.handle_check_in(daemon, &check_in, now),
+            Up::Prepared(id, result) => {
+                let Some(job) = self.jobs.get_mut(&id) else { return };
+                if let Err(problem) = &result {
+                    self.outcome.record(Cause::Problem(problem.clone()), None, job.host_of(daemon));
+                }
+                job.prepared(daemon, result.unwrap_or_default());
+            }
+            Up::NotStarted(proc, problem) => {
+                self.fail(proc, Cause::Problem(problem), now);
+                self.count_out(proc, now);
+            }
+            Up::Exited(proc, exit, stage) => {
+                match (exit, stage) {
+                    (Exit::Code(0), Stage::Initialized) => self.fail(proc, Cause::Unfinalized, now),
+                    (Exit::Code(0), _) => {}
+                    (_, Stage::Finalized) => self.blame(proc, Cause::Ended(exit)),
+                    _ => self.fail(proc, Cause::Ended(exit), now),
+                }
+                self.count_out(proc, now);
+            }
+            Up::Aborted { proc, code, message } => {
+                self.fail(proc, Cause::Aborted { code, message }, now)
+            }
+            Up::Awaited(proc) => self.strand(proc, now),
+            Up::Enter(id, fence, records) => {
+                match self.jobs.get_mut(&id).map(|job| job.enter(daemon, &fence, records)) {
+                    Some(Entered::Last(records)) => {
+                        let release = Down::Release(id, fence.clone(), records.into());
+                        match self.jobs[&id].participants(&fence) {
+                            Some(daemons) => self.actions.extend(
+                                daemons.map(|daemon| Action::Send(daemon, release.clone())),
+                            ),
+                            None => self.actions.push_back(Action::Broadcast(release)),
+                        }
+                    }
+                    Some(Entered::InVain(rank)) => self.strand(Proc { job: id, rank }, now),
+                    Some(Entered::Early) | None => {}
+                }
+            }
+            Up::Tell(id, node, message) => {
+                let daemon = self.jobs.get(&id).and_then(|job| job.plan.daemons.get(node.index()));
+                self.actions
+                    .extend(daemon.map(|&daemon| Action::Send(daemon, Down::Peer(id, message))));
+            }
+            Up::Output(output) => self.printer.print(daemon, output, &mut self.actions),
+            Up::Fed { wanted } => self.input.fed(daemon, wanted, &mut self.actions),
+            Up::Signalled(signal) => {
+                if self.phase <= Phase::Running {
+                    self.outcome.record(
+                        Cause::DaemonSignalled(signal),
+                        None,
+                        Some(self.roster.name(daemon)),
+                    );
+                }
+                self.end(signal, now);
+            }
+            Up::Farewell => self.roster.said_farewell(daemon),
+        }
+    }
+
+    fn handle_check_in(&mut self, daemon: DaemonId, check_in: &CheckIn, now: Instant) {
+        self.actions.push_back(Action::Send(daemon, Down::Welcome(daemon, self.printer.window)));
+        if !self.roster.check_in(daemon, check_in) {
+            // Its node has a daemon already, under another name.
+            self.actions.push_back(Action::Send(daemon, Down::Finish));
+        }
+        if daemon == LOCAL {
+            if let Some(cause) =
+                self.submitted.as_ref().and_then(|spec| placement::foresee(spec, &self.roster))
+            {
+                return self.refuse(cause);
+            }
+            self.deadline = Some(now + self.patience.launch);
+            self.actions
+                .extend(self.roster.connect().map(|(daemon, host)| Action::Connect(daemon, host)));
+        }
+        self.actions.push_back(Action::Progress(self.roster.starting_count()));
+    }
+
+    pub(super) fn handle_closed(&mut self, daemon: DaemonId, words: &str, now: Instant) {
+        let link = self.roster.unlink(daemon);
+        let had_ranks = self.forget(daemon);
+        let name = self.roster.name(daemon);
+        let reason = Reason::new(words, name);
+        match link {
+            Link::Starting => {
+                self.outcome.record(Cause::Unreachable(reason), None, Some(name));
+                self.deadline = self.deadline.min(Some(now + COMPANY));
+            }
+            Link::Open if had_ranks || self.phase == Phase::Gathering => {
+                self.outcome.record(Cause::Lost(reason), None, Some(name));
+                self.end(Signal::TERM, now);
+            }
+            _ => {}
+        }
+    }
+
+    /// Notes a rank's failure. Once the job is ending, ranks die of our signals or of each other's
+    /// absence, so they only join a cause that is known already.
+    fn blame(&mut self, proc: Proc, cause: Cause) {
+        let is_ours = matches!(cause, Cause::Ended(Exit::Killed(Signal::TERM | Signal::KILL)));
+        if self.phase == Phase::Running || (!is_ours && self.outcome.knows(&cause)) {
+            let host = self.jobs.get(&proc.job).and_then(|job| job.host_with(proc.rank));
+            self.outcome.record(cause, Some(proc.rank), host);
+        }
+    }
+
+    fn fail(&mut self, proc: Proc, cause: Cause, now: Instant) {
+        self.blame(proc, cause);
+        self.end(Signal::TERM, now);
+    }
+
+    /// Others wait for a rank that has ended. Those that end after it are not the reason.
+    fn strand(&mut self, proc: Proc, now: Instant) {
+        if self.phase == Phase::Running {
+            self.fail(proc, Cause::Awaited, now);
+        }
+    }
+
+    fn count_out(&mut self, proc: Proc, now: Instant) {
+        if self.jobs.get_mut(&proc.job).is_some_and(|job| job.end(proc.rank)) {
+            self.strand(proc, now);
+        }
+    }
+}

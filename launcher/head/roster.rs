@@ -1,0 +1,158 @@
+//! The run's hosts: which have answered, and which turned out to be one node.
+
+use std::collections::HashMap;
+use std::net::IpAddr;
+
+use daemon::protocol::{CheckIn, DaemonId, System};
+use prm::hosts::Host;
+use rmaps::Topology;
+
+use crate::spec::ListedHost;
+
+/// The launcher's own node. The listed hosts follow it, in order.
+pub const LOCAL: DaemonId = DaemonId(0);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Link {
+    None,
+    Starting,
+    Open,
+    SaidFarewell,
+}
+
+#[derive(Debug)]
+struct Member {
+    link: Link,
+    /// The daemon that serves this host, which may be another name's, and what it found.
+    node: Option<(DaemonId, Topology)>,
+    refusal: Option<String>,
+}
+
+#[derive(Debug)]
+pub(super) struct Roster {
+    pub hosts: Vec<ListedHost>,
+    members: Vec<Member>,
+    /// How many members have each kind of link, so that no event has to look at them all.
+    counts: [usize; 4],
+    identities: HashMap<(System, Vec<IpAddr>), DaemonId>,
+    local_name: String,
+}
+
+impl Roster {
+    pub fn new(hosts: Vec<ListedHost>) -> Self {
+        let members = (0..=hosts.len())
+            .map(|_| Member { link: Link::None, node: None, refusal: None })
+            .collect();
+        let counts = [hosts.len() + 1, 0, 0, 0];
+        let mut roster =
+            Self { hosts, members, counts, identities: HashMap::new(), local_name: String::new() };
+        roster.set(LOCAL, Link::Open);
+        roster
+    }
+
+    /// Tells whether the daemon is the first on its node.
+    pub fn check_in(&mut self, daemon: DaemonId, check_in: &CheckIn) -> bool {
+        let first = *self.identities.entry(check_in.identity()).or_insert(daemon);
+        self.member(daemon).node = Some((first, check_in.topology));
+        self.set(daemon, Link::Open);
+        if daemon == LOCAL {
+            self.local_name.clone_from(&check_in.system.hostname);
+        }
+        first == daemon
+    }
+
+    /// Returns the hosts that need a daemon, as far as their names tell.
+    pub fn connect(&mut self) -> impl Iterator<Item = (DaemonId, Host)> + use<> {
+        let mut remote = Vec::new();
+        for (index, daemon) in (1..).map(DaemonId).take(self.hosts.len()).enumerate() {
+            let host = &self.hosts[index].host;
+            if host.port.is_none()
+                && [self.local_name.as_str(), "localhost"].contains(&host.name.as_str())
+            {
+                self.is_local(daemon);
+            } else {
+                remote.push((daemon, host.clone()));
+                self.set(daemon, Link::Starting);
+            }
+        }
+        remote.into_iter()
+    }
+
+    pub fn is_local(&mut self, daemon: DaemonId) {
+        self.member(daemon).node = self.member(LOCAL).node;
+        self.set(daemon, Link::None);
+    }
+
+    pub fn refused(&mut self, daemon: DaemonId, reason: String) {
+        self.member(daemon).refusal = Some(reason);
+    }
+
+    pub fn said_farewell(&mut self, daemon: DaemonId) {
+        self.set(daemon, Link::SaidFarewell);
+    }
+
+    /// Returns the link as it was.
+    pub fn unlink(&mut self, daemon: DaemonId) -> Link {
+        self.set(daemon, Link::None)
+    }
+
+    fn set(&mut self, daemon: DaemonId, link: Link) -> Link {
+        let before = std::mem::replace(&mut self.member(daemon).link, link);
+        self.counts[before as usize] -= 1;
+        self.counts[link as usize] += 1;
+        before
+    }
+
+    fn member(&mut self, daemon: DaemonId) -> &mut Member {
+        &mut self.members[daemon.0 as usize]
+    }
+
+    /// The node behind the listed host at `index`, once it is known.
+    pub fn node(&self, index: usize) -> Option<(DaemonId, Topology)> {
+        self.members[index + 1].node
+    }
+
+    /// The name under which the daemon was started, or this machine's own.
+    pub fn name(&self, daemon: DaemonId) -> &str {
+        let listed = (daemon.0 as usize).checked_sub(1).map(|index| &self.hosts[index].host);
+        listed.map_or(&self.local_name, |host| &host.name)
+    }
+
+    /// Why a host that has not answered yet last refused.
+    pub fn refusal(&self, daemon: DaemonId) -> Option<&str> {
+        let member = &self.members[daemon.0 as usize];
+        member.refusal.as_deref().filter(|_| member.link == Link::Starting)
+    }
+
+    pub fn is_linked(&self, daemon: DaemonId) -> bool {
+        self.members[daemon.0 as usize].link != Link::None
+    }
+
+    pub fn linked(&self) -> impl Iterator<Item = DaemonId> {
+        (0..)
+            .zip(&self.members)
+            .filter(|(_, member)| member.link != Link::None)
+            .map(|(id, _)| DaemonId(id))
+    }
+
+    pub fn starting(&self) -> impl Iterator<Item = DaemonId> {
+        self.linked().filter(|daemon| self.members[daemon.0 as usize].link == Link::Starting)
+    }
+
+    pub fn starting_count(&self) -> usize {
+        self.counts[Link::Starting as usize]
+    }
+
+    /// Every host has checked in or failed.
+    pub fn is_complete(&self) -> bool {
+        self.members[0].node.is_some() && self.starting_count() == 0
+    }
+
+    pub fn all_said_farewell(&self) -> bool {
+        self.counts[Link::Open as usize] == 0
+    }
+
+    pub fn is_closed(&self) -> bool {
+        self.counts[Link::None as usize] == self.members.len()
+    }
+}

@@ -1,0 +1,32 @@
+//! The launcher: from a command line to a finished job.
+//!
+//! Options become a [`spec::Run`]. The [`head`] decides what happens to it, and the `driver` makes
+//! that happen. This library exists for prun's own binaries and tests, and has no stable interface.
+
+#![doc(hidden)]
+
+mod cli;
+mod daemon_mode;
+mod driver;
+pub mod head;
+mod message;
+pub mod spec;
+mod worker;
+
+use std::env;
+use std::ffi::OsString;
+
+use crate::head::status;
+use crate::message::Message;
+
+pub fn main() -> ! {
+    let arguments: Vec<OsString> = env::args_os().skip(1).collect();
+    if arguments == [prm::plm::DAEMON_ARGUMENT] {
+        daemon_mode::serve();
+    }
+    match spec::Run::new(arguments, env::vars_os().collect()) {
+        Ok(run) => driver::launch(run),
+        Err(spec::Error::Usage(request)) if !request.use_stderr() => request.exit(),
+        Err(error) => Message::from(&error).exit(status::USAGE),
+    }
+}

@@ -1,0 +1,254 @@
+//! Errors and warnings in words: what failed, where and why, then what to try.
+
+use std::collections::BTreeSet;
+use std::error::Error as _;
+use std::fmt::{self, Display, Write as _};
+use std::io::{self, Write as _};
+use std::process;
+
+use daemon::protocol::{Problem, Stream, Warning};
+use pfexec::{Exit, Signal};
+use prm::hosts::{self, fold};
+use rmaps::Rank;
+
+use crate::head::{Cause, Failure, Room};
+use crate::spec;
+
+/// A list that is longer than this ends in "...".
+const MAX_LIST_LENGTH: usize = 200;
+
+#[derive(Debug)]
+pub struct Message {
+    lines: Vec<String>,
+}
+
+impl Message {
+    pub fn error(title: impl Display) -> Self {
+        Self { lines: vec![format!("prun: error: {title}")] }
+    }
+
+    pub fn warning(title: impl Display) -> Self {
+        Self { lines: vec![format!("prun: warning: {title}")] }
+    }
+
+    fn detail(mut self, label: &str, text: impl Display) -> Self {
+        let text = text.to_string();
+        self.lines.extend((!text.is_empty()).then(|| format!("  {label}: {text}")));
+        self
+    }
+
+    pub fn hint(self, text: impl Display) -> Self {
+        self.detail("hint", text)
+    }
+
+    pub fn about_hosts(warning: &Warning, hosts: &[String]) -> Self {
+        Self::warning(warning).detail("on", shorten(fold(hosts.iter().map(String::as_str))))
+    }
+
+    /// For when no rank's output is on its way to the same stream.
+    pub fn print(&self) {
+        _ = io::stderr().write_all(self.to_string().as_bytes());
+    }
+
+    pub fn exit(&self, status: u8) -> ! {
+        self.print();
+        process::exit(status.into())
+    }
+}
+
+impl Display for Message {
+    /// Names and other programs' words can neither start a line nor steer the terminal.
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        for line in &self.lines {
+            for letter in line.chars() {
+                if letter.is_control() {
+                    letter.escape_default().fmt(f)?
+                } else {
+                    f.write_char(letter)?
+                }
+            }
+            f.write_char('\n')?;
+        }
+        Ok(())
+    }
+}
+
+impl From<&spec::Error> for Message {
+    fn from(error: &spec::Error) -> Self {
+        let message = Self::error(error);
+        match error {
+            spec::Error::Usage(error) => usage(error),
+            spec::Error::Parameter(mca::Error::BadValue { declaration, given, .. }) => {
+                message.detail("from", &given.source).detail("meaning", declaration.help)
+            }
+            spec::Error::Parameter(
+                mca::Error::UnknownComponent { known, given, .. }
+                | mca::Error::NothingSelected { known, given, .. },
+            ) => message
+                .detail("from", &given.source)
+                .hint(format!("its components are {}", known.join(", "))),
+            spec::Error::Parameter(_) => message.hint("write --mca NAME VALUE, once for each name"),
+            spec::Error::Hosts(hosts::Error::List(_)) => {
+                message.hint("write hosts as in -H a:2,b or -H 'n[1-4]:8'")
+            }
+            spec::Error::Hosts(hosts::Error::Line { .. }) => {
+                message.hint("write one host a line, as \"name slots=4\" or \"name:4\"")
+            }
+            spec::Error::Hosts(hosts::Error::Outside { .. } | hosts::Error::MoreSlots { .. }) => {
+                message.hint(
+                    "-H and --hostfile can only choose among the hosts and slots that are given",
+                )
+            }
+            spec::Error::Hosts(error) => message
+                .detail("reason", error.source().map(|it| it.to_string()).unwrap_or_default()),
+            spec::Error::Export(_) => message.hint("write -x NAME=VALUE, -x NAME or -x 'PREFIX*'"),
+        }
+    }
+}
+
+fn usage(error: &clap::Error) -> Message {
+    let text = error.to_string();
+    let title = text.lines().next().unwrap_or_default().trim_start_matches("error: ");
+    let similar = error
+        .get(clap::error::ContextKind::SuggestedArg)
+        .map(|option| format!("did you mean {option}? "));
+    Message::error(title)
+        .hint(format!("{}prun --help shows how to call it", similar.unwrap_or_default()))
+}
+
+impl From<&Failure> for Message {
+    fn from(failure: &Failure) -> Self {
+        let hosts = shorten(fold(failure.hosts.iter().map(String::as_str)));
+        let who = format!("{} on {hosts}", ranks(&failure.ranks));
+        let was = if failure.ranks.len() == 1 { "was" } else { "were" };
+        let try_ssh = || {
+            format!(
+                "check that `ssh {} true` works without a prompt",
+                failure.hosts.first().map_or("", |it| it)
+            )
+        };
+        match &failure.cause {
+            Cause::Placement(error, rooms) => placement(error, rooms),
+            Cause::NoSuchReader { rank, size } => {
+                Self::error(format!("--stdin {rank} is not a rank of this job"))
+                    .hint(format!("its ranks are 0 to {}", size - 1))
+            }
+            Cause::Problem(problem) => {
+                Self::error(problem).detail("on", &hosts).hint(remedy(problem))
+            }
+            Cause::Ended(Exit::Code(code)) => {
+                Self::error(format!("{who} exited with status {code}"))
+            }
+            Cause::Ended(Exit::Killed(signal)) => Self::error(format!(
+                "{who} {was} killed by {signal}"
+            ))
+            .hint(if *signal == Signal::KILL {
+                "prun did not send it; dmesg shows whether memory ran out"
+            } else {
+                ""
+            }),
+            Cause::Aborted { code, message } => {
+                // Open MPI's word for no message.
+                let message = if message == "N/A" { "" } else { message };
+                Self::error(format!("{who} aborted the job with code {code}"))
+                    .detail("message", shorten(message.to_owned()))
+            }
+            Cause::Unfinalized => Self::error(format!("{who} exited without finalizing"))
+                .hint("a rank that calls MPI_Init must call MPI_Finalize before it exits"),
+            Cause::Awaited => Self::error(format!("{who} ended while other ranks wait for it"))
+                .hint("if one rank calls MPI_Init, all must"),
+            Cause::Unreachable(reason) => Self::error(format!("cannot start a daemon on {hosts}"))
+                .detail("reason", reason.about(&hosts))
+                .hint(try_ssh()),
+            Cause::Silent { waited, refusal } => {
+                Self::error(format!("{hosts} did not answer within {} s", waited.as_secs_f64()))
+                    .detail(
+                        "last try",
+                        refusal.as_ref().map(|it| it.about(&hosts)).unwrap_or_default(),
+                    )
+                    .hint(format!("{}; --launch-timeout gives a slow start more time", try_ssh()))
+            }
+            Cause::Lost(reason) => Self::error(format!("lost the daemon on {hosts}"))
+                .detail("its last words", reason.about(&hosts))
+                .hint("the host may have failed or run out of memory"),
+            Cause::DaemonSignalled(signal) => {
+                Self::error(format!("the daemon on {hosts} was sent {signal}"))
+            }
+            Cause::Interrupted(signal) => Self::error(format!("ended by {signal}")),
+            Cause::Unwritable(stream, reason) => {
+                let stream = if *stream == Stream::Stdout { "output" } else { "error" };
+                Self::error(format!("cannot write to standard {stream}, so output is lost"))
+                    .detail("reason", reason)
+            }
+        }
+    }
+}
+
+fn placement(error: &rmaps::Error, rooms: &[Room]) -> Message {
+    let kinds = rooms.chunk_by(|a, b| (a.slots, &a.origin) == (b.slots, &b.origin));
+    let kind = |rooms: &[Room]| {
+        let (hosts, slots) = (fold(rooms.iter().map(|room| room.host.as_str())), rooms[0].slots);
+        if rooms.len() == 1 {
+            format!("{hosts} has {slots}")
+        } else {
+            format!("{hosts} have {slots} each")
+        }
+    };
+    let origins: BTreeSet<_> = rooms.iter().map(|room| format!(", from {}", room.origin)).collect();
+    let slots =
+        shorten(kinds.map(kind).collect::<Vec<_>>().join(", ")) + &String::from_iter(origins);
+    Message::error(error).detail("slots", slots).hint(match error {
+        rmaps::Error::TooFewSlots { slots: 0, .. } => {
+            "give the hosts slots, or add --oversubscribe".into()
+        }
+        rmaps::Error::TooFewSlots { slots, .. } => {
+            format!("use -n {slots}, or add --oversubscribe")
+        }
+        rmaps::Error::TooFewSlotsOnHost { per_node, .. } => {
+            format!("give each host {per_node} slots, or add --oversubscribe")
+        }
+        rmaps::Error::NoFreeSlot(_) => "give each program its own -n".into(),
+        rmaps::Error::PastJobCap(_) => "ask for fewer ranks".into(),
+        _ => "ask for fewer ranks, or add hosts".to_owned(),
+    })
+}
+
+fn remedy(problem: &Problem) -> String {
+    match problem {
+        Problem::NoProgram(_) => {
+            "the program must be on each host: at its path, on PATH or in the working directory"
+                .into()
+        }
+        Problem::NoInterpreter(_) => {
+            "check its #! line, which must not end in CRLF, or its dynamic loader".into()
+        }
+        Problem::NotExecutable(..) => {
+            "a program needs chmod +x, and a script also a #! line".into()
+        }
+        Problem::Directory(..) => "--wdir must exist on each host".into(),
+        Problem::OpenFiles { needed, .. } => {
+            format!("raise ulimit -Hn to {needed}, or put fewer ranks on each host")
+        }
+        Problem::Resources(_) => {
+            "check ulimit -u and the free memory, or put fewer ranks on each host".into()
+        }
+    }
+}
+
+/// "rank 3", or "ranks 0-2,7".
+fn ranks(set: &BTreeSet<Rank>) -> String {
+    let sorted = Vec::from_iter(set);
+    let run = |run: &[&Rank]| match run {
+        [first, .., last] => format!("{first}-{last}"),
+        _ => run[0].to_string(),
+    };
+    let runs: Vec<_> = sorted.chunk_by(|a, b| a.0 + 1 == b.0).map(run).collect();
+    format!("rank{} {}", if set.len() == 1 { "" } else { "s" }, shorten(runs.join(",")))
+}
+
+fn shorten(list: String) -> String {
+    match list.char_indices().nth(MAX_LIST_LENGTH) {
+        Some((end, _)) => format!("{}...", &list[..end]),
+        None => list,
+    }
+}

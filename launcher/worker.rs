@@ -1,0 +1,38 @@
+//! The frame that the launcher and the daemon share: a guarded process with a small runtime.
+
+use std::io;
+
+use pfexec::{Session, Signals, Worker};
+use tokio::runtime;
+use tokio::task::LocalSet;
+
+use crate::head::status;
+use crate::message::Message;
+
+/// Runs `work` in a worker, then cleans up and exits with the status that it gave.
+pub fn run(wants_input: bool, work: impl AsyncFnOnce(&Worker, Signals) -> io::Result<u8>) -> ! {
+    let session = Session::create().unwrap_or_else(|error| {
+        Message::error(error)
+            .hint("set TMPDIR to a directory that you can write to")
+            .exit(status::SYSTEM)
+    });
+    let killed = |signal: pfexec::Signal| {
+        Message::error(format!("prun's worker process was killed by {signal}")).print();
+        signal.status()
+    };
+    let cannot_start = |error: io::Error| Message::error(format!("cannot start: {error}"));
+    let worker = pfexec::split(session, wants_input, killed)
+        .unwrap_or_else(|error| cannot_start(error).exit(status::SYSTEM));
+
+    let result = runtime::Builder::new_current_thread().enable_all().build().and_then(|runtime| {
+        let result =
+            LocalSet::new().block_on(&runtime, async { work(&worker, worker.signals()?).await });
+        // This closes all links. A name lookup that still blocks is not waited for.
+        runtime.shutdown_background();
+        result
+    });
+    worker.exit(result.unwrap_or_else(|error| {
+        cannot_start(error).print();
+        status::SYSTEM
+    }))
+}

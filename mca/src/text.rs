@@ -1,0 +1,20 @@
+//! The files that users write by hand, as text.
+
+use std::fs::File;
+use std::io::{self, Read};
+use std::path::Path;
+
+/// Room for a rankfile of a million lines.
+const MAX_FILE_MIB: u64 = 64;
+
+/// Reads a file as any editor may have saved it. Every line of the result ends in `\n` alone.
+pub fn read(path: &Path) -> io::Result<String> {
+    let cap = MAX_FILE_MIB << 20;
+    let mut bytes = Vec::new();
+    File::open(path)?.take(cap + 1).read_to_end(&mut bytes)?;
+    if bytes.len() as u64 > cap {
+        return Err(io::Error::other(format!("it is longer than the cap of {MAX_FILE_MIB} MiB")));
+    }
+    let (text, ..) = encoding_rs::UTF_8.decode(&bytes);
+    Ok(text.replace("\r\n", "\n").replace('\r', "\n"))
+}

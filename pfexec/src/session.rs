@@ -1,0 +1,143 @@
+//! A run's private directory on one node, and the other files that must go with it.
+//!
+//! Those are listed in a ledger inside the directory, where the guard finds them too.
+
+use std::env;
+use std::ffi::OsStr;
+use std::fs::{self, OpenOptions};
+use std::io::{self, Write};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
+use std::path::{self, Path, PathBuf};
+
+use nix::errno::Errno;
+use nix::unistd::{geteuid, mkdtemp};
+
+const PREFIX: &str = "prun.";
+const LEDGER: &str = "leftovers";
+/// Libraries put sockets below the directory, and a socket's path ends at 107 bytes.
+const MAX_BASE_LENGTH: usize = 64;
+
+#[derive(Clone, Debug)]
+pub struct Session(PathBuf);
+
+/// Each place that was tried, and why it failed.
+#[derive(Debug, thiserror::Error)]
+#[error("cannot make a session directory: {}", .0.iter().map(|(base, errno)| format!("{base:?}: {}", errno.desc())).collect::<Vec<_>>().join("; "))]
+pub struct SessionError(Vec<(PathBuf, Errno)>);
+
+/// How a registered path is to be removed. The value marks its entry in the ledger.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(u8)]
+pub enum Leftover {
+    File = b'f',
+    /// The files in a directory, and the directory if that empties it.
+    Directory = b'd',
+    /// A directory with all that is below it.
+    Tree = b't',
+}
+
+impl Session {
+    /// Tells ranks where the directory is. A prun among them makes its own inside, so that it
+    /// leaves nothing even when it is killed with the job.
+    pub const VARIABLE: &str = "PRUN_SESSION_DIR";
+
+    /// Makes the directory, of mode 0700, in the first place that will have it.
+    pub fn create() -> Result<Self, SessionError> {
+        let chosen = [Self::VARIABLE, "TMPDIR"].into_iter().filter_map(env::var_os);
+        let chosen = chosen.filter_map(|base| path::absolute(base).ok());
+        let mut refusals = Vec::new();
+        for base in chosen.chain(["/tmp", "/var/tmp", "/dev/shm"].map(PathBuf::from)) {
+            let made = match base.as_os_str().len() {
+                ..=MAX_BASE_LENGTH => mkdtemp(&base.join(format!("{PREFIX}XXXXXX"))),
+                _ => Err(Errno::ENAMETOOLONG),
+            };
+            match made {
+                Ok(path) => return Ok(Self(path)),
+                Err(errno) => refusals.push((base, errno)),
+            }
+        }
+        Err(SessionError(refusals))
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.0
+    }
+
+    /// Has `path` removed with the session.
+    pub fn register(&self, kind: Leftover, path: &Path) -> io::Result<()> {
+        let entry = [&[kind as u8], path.as_os_str().as_bytes(), b"\0"].concat();
+        OpenOptions::new().create(true).append(true).open(self.0.join(LEDGER))?.write_all(&entry)
+    }
+
+    /// Removes what it can: by now there is nobody to tell of a failure.
+    pub(crate) fn remove(&self) {
+        if fs::remove_dir(&self.0).is_err() {
+            remove_registered(&self.0);
+            _ = fs::remove_dir_all(&self.0);
+        }
+    }
+}
+
+fn remove_registered(session: &Path) {
+    for inner in entries(session) {
+        let is_session = inner.file_name().as_bytes().starts_with(PREFIX.as_bytes());
+        if is_session && inner.file_type().is_ok_and(|kind| kind.is_dir()) {
+            remove_registered(&inner.path());
+        }
+    }
+    let ledger = fs::read(session.join(LEDGER)).unwrap_or_default();
+    // An entry that a kill cut short could name a parent of what was meant.
+    let whole =
+        ledger.split_inclusive(|&byte| byte == 0).filter_map(|entry| entry.strip_suffix(b"\0"));
+    for (&kind, path) in whole.filter_map(<[u8]>::split_first) {
+        let path = Path::new(OsStr::from_bytes(path));
+        match fs::symlink_metadata(path) {
+            Ok(found) if found.uid() != geteuid().as_raw() => {}
+            Ok(found) if !found.is_dir() => _ = fs::remove_file(path),
+            Ok(_) if kind == Leftover::Tree as u8 => _ = fs::remove_dir_all(path),
+            Ok(_) if kind == Leftover::Directory as u8 => {
+                entries(path).for_each(|entry| _ = fs::remove_file(entry.path()));
+                _ = fs::remove_dir(path);
+            }
+            _ => {}
+        }
+    }
+}
+
+fn entries(directory: &Path) -> impl Iterator<Item = fs::DirEntry> {
+    fs::read_dir(directory).into_iter().flatten().flatten()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_what_was_registered_goes_with_the_session() {
+        let scratch = tempfile::tempdir().unwrap();
+        let at = |name: &str| scratch.path().join(name);
+        for directory in ["tree/below", "flat/below", "named-as-file", "cut"] {
+            fs::create_dir_all(at(directory)).unwrap();
+        }
+        for file in ["file", "other", "tree/below/file", "flat/file"] {
+            fs::write(at(file), "").unwrap();
+        }
+        let session = Session::create().unwrap();
+        session.register(Leftover::File, &at("file")).unwrap();
+        session.register(Leftover::File, &at("named-as-file")).unwrap();
+        session.register(Leftover::Directory, &at("flat")).unwrap();
+        session.register(Leftover::Tree, &at("tree")).unwrap();
+        let mut ledger = OpenOptions::new().append(true).open(session.path().join(LEDGER)).unwrap();
+        write!(ledger, "t{}", at("cut").display()).unwrap();
+        session.remove();
+
+        assert!(!session.path().exists());
+        for gone in ["file", "flat/file", "tree"] {
+            assert!(!at(gone).exists(), "{gone}");
+        }
+        for kept in ["other", "flat/below", "named-as-file", "cut"] {
+            assert!(at(kept).exists(), "{kept}");
+        }
+    }
+}

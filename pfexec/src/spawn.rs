@@ -1,0 +1,127 @@
+//! Starting a program through `clone(CLONE_VM | CLONE_VFORK)`.
+//!
+//! `fork` takes longer the more memory the parent has, and `posix_spawn` can set neither limits
+//! nor a parent-death signal. The child borrows our memory until it executes, so it allocates
+//! nothing, and reports a failure by writing to a variable.
+
+use std::convert::Infallible;
+use std::ffi::{CString, OsStr, c_char};
+use std::os::fd::{AsRawFd, BorrowedFd, RawFd};
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::{env, io, ptr};
+
+use nix::errno::Errno;
+use nix::libc;
+use nix::sched::{CloneFlags, clone};
+use nix::sys::prctl::set_pdeathsig;
+use nix::sys::signal::Signal::SIGKILL;
+use nix::unistd::{AccessFlags, Pid, access, chdir, setpgid};
+
+use crate::inheritance::Inheritance;
+
+const CHILD_STACK: usize = 64 << 10;
+/// What `execvp` searches when there is no `PATH`.
+const DEFAULT_PATH: &str = "/bin:/usr/bin";
+
+/// A program that is ready to be started many times.
+#[derive(Debug)]
+pub struct Program {
+    path: CString,
+    arguments: Vec<CString>,
+    environment: Vec<CString>,
+    directory: CString,
+}
+
+impl Program {
+    /// `command` starts with the name under which the program at `path` sees itself.
+    pub fn new(
+        path: &Path,
+        command: &[impl AsRef<OsStr>],
+        environment: impl IntoIterator<Item = (impl AsRef<OsStr>, impl AsRef<OsStr>)>,
+        directory: &Path,
+    ) -> io::Result<Self> {
+        let text = |text: &OsStr| Ok::<_, io::Error>(CString::new(text.as_bytes())?);
+        let environment =
+            environment.into_iter().map(|(name, value)| variable(name.as_ref(), value.as_ref()));
+        Ok(Self {
+            path: text(path.as_os_str())?,
+            arguments: command.iter().map(|word| text(word.as_ref())).collect::<Result<_, _>>()?,
+            environment: environment.collect::<Result<_, _>>()?,
+            directory: text(directory.as_os_str())?,
+        })
+    }
+
+    /// Starts the program as the leader of a new process group. Each descriptor is copied to the
+    /// number beside it, in order. The calling thread must outlive the child.
+    pub(crate) fn spawn(
+        &self,
+        more_environment: &[CString],
+        descriptors: &[(BorrowedFd<'_>, RawFd)],
+        inheritance: &Inheritance,
+    ) -> io::Result<Pid> {
+        let arguments = pointers(&self.arguments);
+        let environment = pointers(self.environment.iter().chain(more_environment));
+        let become_program = || -> nix::Result<Infallible> {
+            setpgid(Pid::from_raw(0), Pid::from_raw(0))?;
+            set_pdeathsig(SIGKILL)?;
+            for &(source, target) in descriptors {
+                // SAFETY: the child has its own table of descriptors, so no owner is disturbed.
+                Errno::result(unsafe {
+                    match source.as_raw_fd() {
+                        source if source == target => libc::fcntl(target, libc::F_SETFD, 0),
+                        source => libc::dup2(source, target),
+                    }
+                })?;
+            }
+            chdir(self.directory.as_c_str())?;
+            inheritance.restore()?;
+            // SAFETY: both lists end in null, and point to strings that `self` and the caller hold.
+            unsafe { libc::execve(self.path.as_ptr(), arguments.as_ptr(), environment.as_ptr()) };
+            Err(Errno::last())
+        };
+
+        let mut failure = None;
+        let child = Box::new(|| {
+            let Err(errno) = become_program();
+            failure = Some(errno);
+            127
+        });
+        let flags = CloneFlags::CLONE_VM | CloneFlags::CLONE_VFORK;
+        // SAFETY: this thread sleeps until the child has executed or ended. The child makes only
+        // system calls, on a stack of its own that is ample for them.
+        let pid = unsafe { clone(child, &mut [0; CHILD_STACK], flags, Some(libc::SIGCHLD)) }?;
+        failure.map_or(Ok(pid), |errno| Err(errno.into()))
+    }
+}
+
+fn pointers<'a>(strings: impl IntoIterator<Item = &'a CString>) -> Vec<*const c_char> {
+    strings.into_iter().map(|string| string.as_ptr()).chain([ptr::null()]).collect()
+}
+
+/// An entry of an environment.
+pub fn variable(name: &OsStr, value: &OsStr) -> io::Result<CString> {
+    Ok(CString::new([name.as_bytes(), b"=", value.as_bytes()].concat())?)
+}
+
+/// Finds a program as a shell in `directory` would, with `search` as its `PATH`.
+pub fn locate(name: &OsStr, search: Option<&OsStr>, directory: &Path) -> Result<PathBuf, Errno> {
+    let runnable = |path: &Path| match access(path, AccessFlags::X_OK) {
+        Ok(()) if path.is_dir() => Err(Errno::EISDIR),
+        result => result,
+    };
+    if name.as_bytes().contains(&b'/') {
+        let path = directory.join(name);
+        return runnable(&path).map(|()| path);
+    }
+    let mut reason = Errno::ENOENT;
+    for folder in env::split_paths(search.unwrap_or(DEFAULT_PATH.as_ref())) {
+        let path = directory.join(folder).join(name);
+        match runnable(&path) {
+            Ok(()) => return Ok(path),
+            Err(errno @ Errno::EACCES) if path.is_file() => reason = errno,
+            Err(_) => {}
+        }
+    }
+    Err(reason)
+}

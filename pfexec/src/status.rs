@@ -1,0 +1,55 @@
+//! Signals and exits, in forms that travel between nodes.
+
+use std::fmt;
+
+use nix::libc;
+use serde::{Deserialize, Serialize};
+
+/// Any signal, including the real-time ones that nix's type leaves out.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Signal(pub(crate) i32);
+
+impl Signal {
+    pub const HUP: Self = Self(libc::SIGHUP);
+    pub const INT: Self = Self(libc::SIGINT);
+    pub const QUIT: Self = Self(libc::SIGQUIT);
+    pub const KILL: Self = Self(libc::SIGKILL);
+    pub const PIPE: Self = Self(libc::SIGPIPE);
+    pub const TERM: Self = Self(libc::SIGTERM);
+    pub const CONT: Self = Self(libc::SIGCONT);
+    pub const TSTP: Self = Self(libc::SIGTSTP);
+
+    pub fn asks_to_end(self) -> bool {
+        matches!(self, Self::HUP | Self::INT | Self::QUIT | Self::TERM)
+    }
+
+    /// The exit status by which a shell reports death by this signal.
+    pub fn status(self) -> u8 {
+        (128 + self.0) as u8
+    }
+}
+
+impl fmt::Display for Signal {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match nix::sys::signal::Signal::try_from(self.0) {
+            Ok(signal) => signal.fmt(f),
+            Err(_) => write!(f, "signal {}", self.0),
+        }
+    }
+}
+
+/// How a process ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Exit {
+    Code(u8),
+    Killed(Signal),
+}
+
+impl fmt::Display for Exit {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Code(code) => write!(f, "exited with status {code}"),
+            Self::Killed(signal) => write!(f, "was killed by {signal}"),
+        }
+    }
+}

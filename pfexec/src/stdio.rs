@@ -1,0 +1,69 @@
+//! Channels for a child's standard streams. Our end never blocks; the child's end does.
+
+use std::io;
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+
+use nix::errno::Errno;
+use nix::fcntl::{FcntlArg, OFlag, fcntl, open};
+use nix::libc;
+use nix::pty::{grantpt, posix_openpt, ptsname_r, unlockpt};
+use nix::sys::stat::Mode;
+use nix::sys::termios::{OutputFlags, SetArg, tcgetattr, tcsetattr};
+use serde::{Deserialize, Serialize};
+use tokio::net::unix::pipe::{Receiver, Sender};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct TerminalSize {
+    rows: u16,
+    columns: u16,
+}
+
+impl TerminalSize {
+    /// `None` if `file` is not a terminal.
+    pub fn of(file: impl AsFd) -> Option<Self> {
+        let mut size = libc::winsize { ws_row: 0, ws_col: 0, ws_xpixel: 0, ws_ypixel: 0 };
+        // SAFETY: this request writes one `winsize`.
+        let result =
+            unsafe { libc::ioctl(file.as_fd().as_raw_fd(), libc::TIOCGWINSZ, &raw mut size) };
+        (result == 0).then_some(Self { rows: size.ws_row, columns: size.ws_col })
+    }
+}
+
+pub fn pipe_to_child() -> io::Result<(Sender, OwnedFd)> {
+    let (theirs, ours) = io::pipe()?;
+    Ok((Sender::from_owned_fd_unchecked(nonblocking(ours.into())?)?, theirs.into()))
+}
+
+pub fn pipe_from_child() -> io::Result<(Receiver, OwnedFd)> {
+    let (ours, theirs) = io::pipe()?;
+    Ok((Receiver::from_owned_fd_unchecked(nonblocking(ours.into())?)?, theirs.into()))
+}
+
+/// A pseudo-terminal that passes bytes unchanged. Reading it ends with EIO, not end-of-file.
+pub fn terminal_from_child(size: TerminalSize) -> io::Result<(Receiver, OwnedFd)> {
+    let flags = OFlag::O_RDWR | OFlag::O_NOCTTY | OFlag::O_CLOEXEC;
+    let ours = posix_openpt(flags | OFlag::O_NONBLOCK)?;
+    grantpt(&ours)?;
+    unlockpt(&ours)?;
+    let theirs = open(ptsname_r(&ours)?.as_str(), flags, Mode::empty())?;
+    let mut modes = tcgetattr(&theirs)?;
+    modes.output_flags.remove(OutputFlags::OPOST);
+    tcsetattr(&theirs, SetArg::TCSANOW, &modes)?;
+    let size =
+        libc::winsize { ws_row: size.rows, ws_col: size.columns, ws_xpixel: 0, ws_ypixel: 0 };
+    // SAFETY: this request reads one `winsize`.
+    Errno::result(unsafe { libc::ioctl(theirs.as_raw_fd(), libc::TIOCSWINSZ, &raw const size) })?;
+    Ok((Receiver::from_owned_fd_unchecked(ours.into())?, theirs))
+}
+
+/// Our own standard input and output, for a daemon whose parent made them for it alone.
+pub fn own_streams() -> io::Result<(Receiver, Sender)> {
+    let input = nonblocking(io::stdin().as_fd().try_clone_to_owned()?)?;
+    let output = nonblocking(io::stdout().as_fd().try_clone_to_owned()?)?;
+    Ok((Receiver::from_owned_fd_unchecked(input)?, Sender::from_owned_fd_unchecked(output)?))
+}
+
+fn nonblocking(file: OwnedFd) -> io::Result<OwnedFd> {
+    fcntl(&file, FcntlArg::F_SETFL(OFlag::O_NONBLOCK))?;
+    Ok(file)
+}

@@ -1,0 +1,66 @@
+//! Open MPI 4 and 5.
+
+use std::ffi::{OsStr, OsString};
+use std::path::Path;
+
+use rmaps::Seat;
+
+use crate::{Context, Model, Variables, text};
+
+pub(crate) static COMPONENT: mca::Component<&dyn Model> =
+    mca::Component { name: "ompi", params: &[], implementation: &OpenMpi };
+
+/// The kernel refuses to start a program with a variable past 128 KiB.
+const MAX_ARGV_LENGTH: usize = 32 << 10;
+
+/// The variable through which Open MPI reads its parameter `name`.
+pub fn parameter_variable(name: &str) -> OsString {
+    format!("OMPI_MCA_{name}").into()
+}
+
+struct OpenMpi;
+
+impl Model for OpenMpi {
+    fn defaults(&self, context: &Context<'_>) -> Variables {
+        // Without these two, each rank of Open MPI 4 silently runs as a world of its own.
+        // `schizo=^orte` would do on a workstation, but not inside sbatch. Open MPI 5 ignores both.
+        let mut defaults = vec![("OMPI_MCA_schizo", text("ompi")), ("OMPI_MCA_ess", text("pmi"))];
+        if context.crowded {
+            // Waiting ranks yield instead of spinning.
+            defaults.push(("OMPI_MCA_mpi_oversubscribe", text(1)));
+        }
+        defaults
+    }
+
+    fn shared(&self, context: &Context<'_>) -> Variables {
+        let size = context.layout.size();
+        let apps: Vec<_> = context.layout.apps().collect();
+        let sizes: Vec<_> = apps.iter().map(|ranks| ranks.len().to_string()).collect();
+        let firsts: Vec<_> = apps.iter().map(|ranks| ranks.start.to_string()).collect();
+        let program = Path::new(&context.command[0]).file_name().unwrap_or_default();
+        // From the counts on, these fill MPI_INFO_ENV.
+        let mut variables = vec![
+            ("OMPI_COMM_WORLD_SIZE", text(size)),
+            ("OMPI_COMM_WORLD_LOCAL_SIZE", text(context.local_size)),
+            ("OMPI_UNIVERSE_SIZE", text(size)),
+            ("OMPI_NUM_APP_CTX", text(apps.len())),
+            ("OMPI_APP_CTX_NUM_PROCS", sizes.join(" ").into()),
+            ("OMPI_FIRST_RANKS", firsts.join(" ").into()),
+            ("OMPI_COMMAND", program.to_owned()),
+            ("OMPI_MCA_initial_wdir", context.directory.to_owned()),
+        ];
+        let arguments = context.command[1..].join(OsStr::new(" "));
+        if (1..=MAX_ARGV_LENGTH).contains(&arguments.len()) {
+            variables.push(("OMPI_ARGV", arguments));
+        }
+        variables
+    }
+
+    fn own(&self, seat: Seat, local_rank: usize) -> Variables {
+        vec![
+            ("OMPI_COMM_WORLD_RANK", text(seat.rank)),
+            ("OMPI_COMM_WORLD_LOCAL_RANK", text(local_rank)),
+            ("OMPI_COMM_WORLD_NODE_RANK", text(local_rank)),
+        ]
+    }
+}

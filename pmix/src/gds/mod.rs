@@ -1,0 +1,22 @@
+//! The generalized data store: what ranks are told about their job, and what they post for others.
+
+mod job_info;
+mod store;
+
+pub use job_info::{App, JobInfo};
+pub(crate) use store::{Committed, Store};
+
+/// The name also tells clients to keep what they get in a hash table of their own.
+pub(crate) static FRAMEWORK: mca::Framework<()> = mca::Framework {
+    name: "gds",
+    params: &[],
+    components: &[&mca::Component::sole("hash", &[&DESCRIBED_RANKS.declaration])],
+};
+
+/// libpmix 4.2.2 does not ask the server for another rank's host, so it has to be told up front.
+/// That costs each rank memory for every other, which a large job cannot afford.
+pub(crate) static DESCRIBED_RANKS: mca::Param<u32> = mca::Param::new(
+    "gds_hash_described_ranks",
+    "4096",
+    "The size of job up to which every rank is told the place of every other",
+);

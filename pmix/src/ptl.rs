@@ -1,0 +1,90 @@
+//! PMIx's transport layer: frames on a loopback TCP connection, of which the first is a hello.
+
+use bytes::{Buf, Bytes, BytesMut};
+
+use crate::{Malformed, Status};
+
+pub(crate) static FRAMEWORK: mca::Framework<()> =
+    mca::Framework { name: "ptl", params: &[], components: &[&mca::Component::sole("tcp", &[])] };
+
+const HEADER_LENGTH: usize = 16;
+const MAX_HELLO_LENGTH: usize = 64 << 10;
+const MAX_REQUEST_LENGTH: usize = 64 << 20;
+/// Lower tags mark messages that expect no reply, such as heartbeats.
+const FIRST_REQUEST_TAG: u32 = 100;
+
+/// Pairs a reply with its request.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Tag(u32);
+
+/// Takes the hello, if all of it has arrived. Its header alone is in the host's byte order.
+pub(crate) fn take_hello(input: &mut BytesMut) -> Result<Option<Bytes>, Malformed> {
+    Ok(take_frame(input, |header| header.get_u32_ne(), MAX_HELLO_LENGTH)?.map(|(_, body)| body))
+}
+
+/// Takes the next whole request.
+pub(crate) fn take_request(input: &mut BytesMut) -> Result<Option<(Tag, Bytes)>, Malformed> {
+    loop {
+        match take_frame(input, |header| header.get_u32(), MAX_REQUEST_LENGTH)? {
+            Some((Tag(..FIRST_REQUEST_TAG), _)) => {}
+            frame => return Ok(frame),
+        }
+    }
+}
+
+fn take_frame(
+    input: &mut BytesMut,
+    word: fn(&mut &[u8]) -> u32,
+    cap: usize,
+) -> Result<Option<(Tag, Bytes)>, Malformed> {
+    let Some(mut header) = input.get(..HEADER_LENGTH) else { return Ok(None) };
+    let [_peer, tag, length] = [(); 3].map(|()| word(&mut header));
+    let end = HEADER_LENGTH + length as usize;
+    if length as usize > cap {
+        return Err(Malformed);
+    }
+    Ok((input.len() >= end)
+        .then(|| (Tag(tag), input.split_to(end).freeze().slice(HEADER_LENGTH..))))
+}
+
+pub(crate) fn reply(tag: Tag, body: &[u8]) -> Bytes {
+    let header = [0, tag.0, body.len() as u32, 0].map(u32::to_be_bytes);
+    [header.as_flattened(), body].concat().into()
+}
+
+/// The answer to a hello: a bare status, then the client's index, which it only echoes.
+pub(crate) fn hello_reply(status: Status) -> Bytes {
+    [status as i32, 0].map(i32::to_be_bytes).as_flattened().to_vec().into()
+}
+
+/// Who a client says it is.
+#[derive(Debug)]
+pub(crate) struct Hello<'a> {
+    pub namespace: &'a [u8],
+    pub rank: u32,
+    pub format: &'a [u8],
+}
+
+impl<'a> Hello<'a> {
+    /// `None` is a peer of a kind that is not served: a tool, or one with described buffers.
+    pub fn parse(mut body: &'a [u8]) -> Result<Option<Self>, Malformed> {
+        const CLIENT: u8 = 0;
+        const NOT_DESCRIBED: u8 = 1;
+        fn text<'a>(body: &mut &'a [u8]) -> Result<&'a [u8], Malformed> {
+            let end = body.iter().position(|&byte| byte == 0).ok_or(Malformed)?;
+            Ok(&body.split_off(..=end).ok_or(Malformed)?[..end])
+        }
+
+        let _security = text(&mut body)?;
+        // The credential is only the client's own claim. `psec` has asked the kernel.
+        let credential = body.try_get_u32().map_err(|_| Malformed)?;
+        body.split_off(..credential as usize).ok_or(Malformed)?;
+        if body.split_off_first() != Some(&CLIENT) {
+            return Ok(None);
+        }
+        let namespace = text(&mut body)?;
+        let rank = body.try_get_u32().map_err(|_| Malformed)?;
+        let (_version, format) = (text(&mut body)?, text(&mut body)?);
+        Ok((body.first() == Some(&NOT_DESCRIBED)).then_some(Self { namespace, rank, format }))
+    }
+}

@@ -1,0 +1,3 @@
+//! Networks: what each node is connected to.
+
+pub mod pif;

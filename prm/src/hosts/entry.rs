@@ -1,0 +1,137 @@
+//! `[user@]name[:slots]`, the form that `-H` and hostfiles share.
+
+use std::net::Ipv6Addr;
+
+use super::{Error, Host, HostSet, MAX_HOSTS, Mistake, Slots, ranges};
+use crate::{Allocation, Origin};
+
+#[derive(Debug)]
+pub(super) struct Entry {
+    pub names: Vec<String>,
+    pub user: Option<String>,
+    pub slots: Option<Slots>,
+}
+
+impl Entry {
+    /// `room` is how many more names the list may have, and shrinks by those of this entry.
+    pub fn parse(text: &str, room: &mut usize) -> Result<Self, Mistake> {
+        let (user, rest) = match text.rsplit_once('@') {
+            Some((user, rest)) => (Some(user_name(user)?), rest),
+            None => (None, text),
+        };
+        let (pattern, count) = match rest.rsplit_once(':') {
+            Some((pattern, count)) if ipv6(rest).is_none() => (pattern, Some(count)),
+            _ => (rest, None),
+        };
+        let names = match ipv6(pattern) {
+            Some(address) => vec![address.to_owned()],
+            None => ranges::expand(pattern, *room)?
+                .into_iter()
+                .map(host_name)
+                .collect::<Result<_, _>>()?,
+        };
+        *room = room.checked_sub(names.len()).ok_or(Mistake::TooMany)?;
+        let slots = match count {
+            None => None,
+            Some("*") => Some(Slots::PerCore),
+            Some(count) => Some(Slots::Stated(number("the count of slots", count)?)),
+        };
+        Ok(Self { names, user, slots })
+    }
+}
+
+/// The address in `text`, which may have brackets around it and a zone at its end.
+fn ipv6(text: &str) -> Option<&str> {
+    let bare = text.strip_prefix('[').and_then(|inner| inner.strip_suffix(']')).unwrap_or(text);
+    let (address, zone) = bare.split_once('%').unwrap_or((bare, ""));
+    (address.parse::<Ipv6Addr>().is_ok() && zone.chars().all(is_plain)).then_some(bare)
+}
+
+/// Names reach a remote shell's command line, and through ssh_config even a local one's.
+fn is_plain(letter: char) -> bool {
+    letter.is_ascii_alphanumeric() || "._-+".contains(letter)
+}
+
+fn host_name(name: String) -> Result<String, Mistake> {
+    match name {
+        _ if name.starts_with('-') => Err(Mistake::Dash(name)),
+        _ if name.is_empty() || !name.chars().all(is_plain) => Err(Mistake::Name(name)),
+        _ => Ok(name),
+    }
+}
+
+pub(super) fn user_name(name: &str) -> Result<String, Mistake> {
+    match name.to_owned() {
+        name if name.starts_with('-') => Err(Mistake::Dash(name)),
+        name if name.is_empty() || !name.chars().all(|it| is_plain(it) || it == '@') => {
+            Err(Mistake::User(name))
+        }
+        name => Ok(name),
+    }
+}
+
+pub(super) fn number<T: std::str::FromStr>(what: &'static str, text: &str) -> Result<T, Mistake> {
+    text.parse().map_err(|_| Mistake::Number(what, text.to_owned()))
+}
+
+/// Parses the value of `-H`, where a bare name has one slot.
+pub fn parse_list(list: &str) -> Result<Allocation, Error> {
+    let (mut set, mut room) = (HostSet::default(), MAX_HOSTS);
+    for item in ranges::split(list) {
+        let Entry { names, user, slots } = Entry::parse(item, &mut room).map_err(Error::List)?;
+        for name in names {
+            set.add(Host {
+                user: user.clone(),
+                slots: slots.unwrap_or(Slots::Stated(1)),
+                ..Host::named(name)
+            });
+        }
+    }
+    set.into_allocation(Origin::HostOption)
+}
+
+#[cfg(test)]
+pub(super) mod tests {
+    use super::*;
+
+    pub fn summary(hosts: &[Host]) -> String {
+        let one = |host: &Host| {
+            let user = host.user.as_ref().map(|user| format!("{user}@")).unwrap_or_default();
+            let slots =
+                if let Slots::Stated(count) = host.slots { count.to_string() } else { "*".into() };
+            let limit = host.max_slots.map(|limit| format!("/{limit}")).unwrap_or_default();
+            format!("{user}{}={slots}{limit}", host.name)
+        };
+        hosts.iter().map(one).collect::<Vec<_>>().join(" ")
+    }
+
+    fn parse(list: &str) -> String {
+        parse_list(list).map_or_else(|error| error.to_string(), |it| summary(&it.hosts))
+    }
+
+    #[test]
+    fn repeats_add_up_and_names_stay_whole() {
+        assert_eq!(parse("a:2,b,a,me@c.x:*,c.y"), "a=3 b=1 me@c.x=* c.y=1");
+        assert_eq!(parse("n[1-2]:4, 9_box"), "n1=4 n2=4 9_box=1");
+    }
+
+    #[test]
+    fn an_ipv6_address_takes_its_count_after_brackets() {
+        assert_eq!(
+            parse("::1,[fd00::2]:3,fd00::2:3,fe80::1%eth0:2"),
+            "::1=1 fd00::2=3 fd00::2:3=1 fe80::1%eth0=2"
+        );
+    }
+
+    #[test]
+    fn what_a_shell_or_ssh_could_misread_is_refused() {
+        assert_eq!(
+            parse("-oProxyCommand"),
+            r#"-H: "-oProxyCommand" starts with -, so ssh would take it for an option"#
+        );
+        assert_eq!(parse("-l@a"), r#"-H: "-l" starts with -, so ssh would take it for an option"#);
+        assert_eq!(parse("a;b"), r#"-H: "a;b" is not a host name"#);
+        assert_eq!(parse("a:x"), r#"-H: the count of slots must be a whole number, not "x""#);
+        assert_eq!(parse(","), "-H names no host");
+    }
+}

@@ -1,0 +1,166 @@
+//! Hostfiles, in Open MPI's grammar (`name slots=4`) and in Hydra's (`name:4`).
+
+use std::collections::BTreeSet;
+use std::path::Path;
+
+use super::entry::{Entry, number, user_name};
+use super::{Error, Host, HostSet, MAX_HOSTS, Mistake, Slots, ranges};
+use crate::{Allocation, Origin};
+
+#[derive(Debug)]
+pub struct Hostfile {
+    pub allocation: Allocation,
+    /// The attributes in the file that other launchers act on and prun does not.
+    pub ignored: BTreeSet<&'static str>,
+}
+
+pub fn read_hostfile(path: &Path) -> Result<Hostfile, Error> {
+    let text = mca::text::read(path).map_err(|error| Error::Unreadable(path.to_owned(), error))?;
+    parse(&text, path)
+}
+
+fn parse(text: &str, path: &Path) -> Result<Hostfile, Error> {
+    let at = |line, mistake| Error::Line { path: path.to_owned(), line, mistake };
+    let mut parser = Parser { set: HostSet::default(), room: MAX_HOSTS, ignored: BTreeSet::new() };
+    let mut open_comment = None;
+    for (number, line) in (1..).zip(text.lines()) {
+        let line = without_comments(line, number, &mut open_comment);
+        parser.line(&line).map_err(|mistake| at(number, mistake))?;
+    }
+    if let Some(line) = open_comment {
+        return Err(at(line, Mistake::OpenComment));
+    }
+    let allocation = parser.set.into_allocation(Origin::Hostfile(path.to_owned()))?;
+    Ok(Hostfile { allocation, ignored: parser.ignored })
+}
+
+/// Takes out `#`, `//` and `/* */` comments. `open` is the line of a `/*` that has not ended.
+fn without_comments(line: &str, number: usize, open: &mut Option<usize>) -> String {
+    let mut kept = String::new();
+    let mut letters = line.chars().peekable();
+    while let Some(letter) = letters.next() {
+        match (letter, letters.peek(), *open) {
+            ('#', _, None) | ('/', Some('/'), None) => break,
+            ('/', Some('*'), None) | ('*', Some('/'), Some(_)) => {
+                *open = open.xor(Some(number));
+                letters.next();
+                kept.push(' ');
+            }
+            (_, _, None) => kept.push(letter),
+            (_, _, Some(_)) => {}
+        }
+    }
+    kept
+}
+
+struct Parser {
+    set: HostSet,
+    room: usize,
+    ignored: BTreeSet<&'static str>,
+}
+
+impl Parser {
+    fn line(&mut self, line: &str) -> Result<(), Mistake> {
+        let line = line.split('=').map(str::trim).collect::<Vec<_>>().join("=");
+        let mut words = ranges::split(&line);
+        let Some(first) = words.next() else { return Ok(()) };
+        let Entry { names, mut user, mut slots } = Entry::parse(first, &mut self.room)?;
+        let (mut port, mut max_slots) = (None, None);
+        let mut in_binding = false;
+        for word in words {
+            let (key, value) = word.split_once('=').unwrap_or(("", word));
+            match key.to_ascii_lowercase().replace('-', "_").as_str() {
+                "slots" | "slot" | "cpu" | "count" => {
+                    set("slots", &mut slots, Slots::Stated(number("slots", value)?))?
+                }
+                "max_slots" | "slots_max" | "max_cpu" | "cpu_max" | "max_count" | "count_max" => {
+                    set("max_slots", &mut max_slots, number("max_slots", value)?)?;
+                }
+                "user" | "username" | "user_name" => set("user", &mut user, user_name(value)?)?,
+                "port" => set("port", &mut port, number("port", value)?)?,
+                "binding" => _ = self.ignored.insert("binding"),
+                "ifhn" => _ = self.ignored.insert("ifhn"),
+                // The rest of `binding=user:0,1`.
+                "" if in_binding => continue,
+                _ => return Err(Mistake::Attribute(word.to_owned())),
+            }
+            in_binding = key == "binding";
+        }
+        let slots = match (slots, max_slots) {
+            (Some(Slots::Stated(count)), Some(limit)) if count > limit => {
+                return Err(Mistake::PastMaximum(count, limit));
+            }
+            _ => slots.or(max_slots.map(Slots::Stated)).unwrap_or(Slots::PerCore),
+        };
+        for name in names {
+            self.set.add(Host { name, user: user.clone(), port, slots, max_slots });
+        }
+        Ok(())
+    }
+}
+
+fn set<T>(what: &'static str, place: &mut Option<T>, value: T) -> Result<(), Mistake> {
+    place.replace(value).map_or(Ok(()), |_| Err(Mistake::Twice(what)))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::hosts::entry::tests::summary;
+
+    fn hosts(text: &str) -> String {
+        parse(text, Path::new("f"))
+            .map_or_else(|error| error.to_string(), |it| summary(&it.allocation.hosts))
+    }
+
+    #[test]
+    fn open_mpis_grammar() {
+        assert_eq!(
+            hosts("a slots = 2 max-slots=4 # c\nme@b cpu=3\nc\nd max_slots=5"),
+            "a=2/4 me@b=3 c=* d=5/5"
+        );
+        assert_eq!(hosts("a\nb\na\na // c\n/* x\ny */ b slots=2"), "a=3 b=3");
+    }
+
+    #[test]
+    fn hydras_grammar() {
+        let text = "a:2 binding=user:0,1 user=me\nb:1\na:2";
+        assert_eq!(hosts(text), "me@a=4 b=1");
+        assert_eq!(parse(text, Path::new("f")).unwrap().ignored, ["binding"].into());
+    }
+
+    #[test]
+    fn a_mistake_gives_file_and_line() {
+        assert_eq!(hosts("a\n\nb slots=two"), r#"f:3: slots must be a whole number, not "two""#);
+        assert_eq!(hosts("a 4"), r#"f:1: "4" is none of slots=, max_slots=, user= and port="#);
+        assert_eq!(hosts("a:2 slots=3"), "f:1: slots is given twice");
+        assert_eq!(hosts("a slots=3 max_slots=2"), "f:1: slots=3 is more than max_slots=2");
+        assert_eq!(hosts("a\n/* b\nc"), "f:2: the comment that starts with /* has no end");
+        assert_eq!(hosts("# a\n"), "the hostfile f names no host");
+    }
+
+    #[test]
+    fn the_editor_does_not_matter() {
+        let clean = "# café\na slots=2\n\nb:3\n";
+        let utf16: Vec<u8> =
+            format!("\u{feff}{clean}").encode_utf16().flat_map(u16::to_le_bytes).collect();
+        let latin1: Vec<u8> = clean.chars().map(|letter| letter as u8).collect();
+        let texts = [
+            clean.replace('\n', "\r\n"),
+            clean.replace('\n', "\r"),
+            clean.replace(' ', "\t"),
+            clean.replace(' ', "\u{a0}"),
+            clean.replace('\n', "  \n  "),
+            format!("\u{feff}{}", clean.trim_end()),
+        ];
+        for bytes in texts.map(String::into_bytes).into_iter().chain([utf16, latin1]) {
+            let file = tempfile::NamedTempFile::new().unwrap();
+            std::fs::write(&file, &bytes).unwrap();
+            assert_eq!(
+                summary(&read_hostfile(file.path()).unwrap().allocation.hosts),
+                "a=2 b=3",
+                "{bytes:?}"
+            );
+        }
+    }
+}

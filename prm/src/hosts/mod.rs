@@ -1,0 +1,159 @@
+//! Hosts as users list them: with `-H`, or in a hostfile.
+
+mod entry;
+mod file;
+mod ranges;
+
+use std::collections::HashMap;
+use std::io;
+use std::path::PathBuf;
+
+pub use entry::parse_list;
+pub use file::{Hostfile, read_hostfile};
+pub use ranges::fold;
+
+use crate::{Allocation, Origin};
+
+/// The most names that a list may expand to, repeats included.
+pub const MAX_HOSTS: usize = 1 << 20;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Host {
+    /// Opaque: never cut at a dot, and compared as it is.
+    pub name: String,
+    pub user: Option<String>,
+    pub port: Option<u16>,
+    pub slots: Slots,
+    pub max_slots: Option<u32>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Slots {
+    Stated(u32),
+    /// One for each core, so unknown until the host has checked in.
+    PerCore,
+}
+
+impl Host {
+    pub fn named(name: String) -> Self {
+        Self { name, user: None, port: None, slots: Slots::PerCore, max_slots: None }
+    }
+
+    /// Takes in another mention of the same node. Among repeats, a bare name counts as one slot.
+    pub fn absorb(&mut self, other: &Self) {
+        let count = |slots| if let Slots::Stated(count) = slots { count } else { 1 };
+        self.slots = Slots::Stated(count(self.slots).saturating_add(count(other.slots)));
+        self.max_slots = self.max_slots.zip(other.max_slots).map(|(a, b)| a.saturating_add(b));
+        self.user = self.user.take().or_else(|| other.user.clone());
+        self.port = self.port.or(other.port);
+    }
+}
+
+/// Gathers hosts so that repeats add up.
+#[derive(Debug, Default)]
+pub struct HostSet {
+    hosts: Vec<Host>,
+    by_name: HashMap<String, usize>,
+}
+
+impl HostSet {
+    /// Returns the host's position.
+    pub fn add(&mut self, host: Host) -> usize {
+        let position = *self.by_name.entry(host.name.clone()).or_insert(self.hosts.len());
+        match self.hosts.get_mut(position) {
+            Some(known) => known.absorb(&host),
+            None => self.hosts.push(host),
+        }
+        position
+    }
+
+    pub fn hosts(&self) -> &[Host] {
+        &self.hosts
+    }
+
+    fn into_allocation(self, origin: Origin) -> Result<Allocation, Error> {
+        if self.hosts.is_empty() {
+            Err(Error::Empty(origin))
+        } else {
+            Ok(Allocation { hosts: self.hosts, origin })
+        }
+    }
+}
+
+impl Allocation {
+    /// The hosts of `wanted`, in its order and with its slots, provided that `self` has them.
+    pub fn narrow(&self, mut wanted: Self) -> Result<Self, Error> {
+        let available: HashMap<_, _> =
+            self.hosts.iter().map(|host| (host.name.as_str(), host)).collect();
+        for host in &mut wanted.hosts {
+            let (name, within) = (host.name.clone(), self.origin.clone());
+            let Some(given) = available.get(name.as_str()) else {
+                return Err(Error::Outside { name, within });
+            };
+            match (host.slots, given.slots) {
+                (Slots::Stated(wanted), Slots::Stated(given)) if wanted > given => {
+                    return Err(Error::MoreSlots { name, wanted, given, within });
+                }
+                (Slots::PerCore, slots) => host.slots = slots,
+                _ => {}
+            }
+            *host = Host {
+                user: host.user.take().or(given.user.clone()),
+                slots: host.slots,
+                ..Host::clone(given)
+            };
+        }
+        Ok(wanted)
+    }
+}
+
+pub fn this_host() -> String {
+    nix::unistd::gethostname()
+        .map_or_else(|_| "localhost".into(), |name| name.to_string_lossy().into_owned())
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("-H: {0}")]
+    List(#[source] Mistake),
+    #[error("{}:{line}: {mistake}", path.display())]
+    Line {
+        path: PathBuf,
+        line: usize,
+        #[source]
+        mistake: Mistake,
+    },
+    #[error("cannot read the hostfile {}", .0.display())]
+    Unreadable(PathBuf, #[source] io::Error),
+    #[error("{0} names no host")]
+    Empty(Origin),
+    #[error("{name} is not among the hosts of {within}")]
+    Outside { name: String, within: Origin },
+    #[error("{wanted} slots are asked of {name}, but {within} gives it {given}")]
+    MoreSlots { name: String, wanted: u32, given: u32, within: Origin },
+}
+
+/// What is wrong with one entry of a list or file.
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Mistake {
+    #[error("{0:?} is not a host name")]
+    Name(String),
+    #[error("{0:?} starts with -, so ssh would take it for an option")]
+    Dash(String),
+    #[error("{0:?} is not a user name")]
+    User(String),
+    #[error("{0:?} is not a range such as [1-4,7]")]
+    Range(String),
+    #[error("the list is past the cap of {MAX_HOSTS} hosts")]
+    TooMany,
+    #[error("{0} must be a whole number, not {1:?}")]
+    Number(&'static str, String),
+    #[error("{0:?} is none of slots=, max_slots=, user= and port=")]
+    Attribute(String),
+    #[error("{0} is given twice")]
+    Twice(&'static str),
+    #[error("slots={0} is more than max_slots={1}")]
+    PastMaximum(u32, u32),
+    #[error("the comment that starts with /* has no end")]
+    OpenComment,
+}

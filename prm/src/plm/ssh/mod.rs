@@ -1,0 +1,177 @@
+//! ssh inside prun, through russh: no process per host, and no `ssh` needed.
+//!
+//! It does what OpenSSH would do, or steps aside. Proxies, shared connections, certificates, host
+//! keys that are not known yet and logins without a plain key are left to the next component.
+
+mod config;
+mod keys;
+mod known_hosts;
+mod target;
+
+use std::cell::LazyCell;
+use std::io;
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use pfexec::Children;
+use russh::client::{self, Handle, Msg};
+use russh::keys::PublicKeyOrCertificate;
+use russh::{ChannelMsg, ChannelReadHalf};
+use tokio::io::{AsyncWriteExt, BufReader, DuplexStream};
+use tokio::net::{TcpStream, lookup_host};
+
+use self::config::Config;
+use self::keys::Keys;
+use self::known_hosts::{KnownHosts, Trust};
+use self::target::{Account, Target};
+use super::{Channel, LastWords, Open, Pending, RemoteShell, SHELL, rsh};
+use crate::hosts::Host;
+
+pub(super) static COMPONENT: mca::Component<Open> = mca::Component {
+    name: "ssh",
+    params: &[],
+    implementation: |settings| {
+        let agent_chosen = settings.get(&rsh::AGENT)?.source != mca::Source::Default;
+        Ok((!agent_chosen).then(|| Box::new(LazyCell::new(Client::new as fn() -> Client)) as _))
+    },
+};
+
+/// How much of a channel's output may wait for its reader.
+const BUFFER: usize = 64 << 10;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("ssh_config has {0}, which needs the system's ssh")]
+    Unsupported(String),
+    #[error("cannot resolve the name: {0}")]
+    Resolve(io::Error),
+    #[error("its host key is in no known_hosts file")]
+    UnknownKey,
+    #[error("its host key differs from the one at {}:{line}", file.display())]
+    ChangedKey { file: PathBuf, line: usize },
+    #[error("its host key is revoked at {}:{line}", file.display())]
+    RevokedKey { file: PathBuf, line: usize },
+    #[error("permission denied: no key was accepted for {0}")]
+    Denied(String),
+    #[error("ssh: {0}")]
+    Protocol(#[from] russh::Error),
+    #[error("the connection was closed before the key exchange")]
+    Shed,
+}
+
+impl Error {
+    pub(super) fn may_pass(&self) -> bool {
+        matches!(self, Self::Shed)
+    }
+
+    pub(super) fn leaves_hope(&self) -> bool {
+        matches!(
+            self,
+            Self::Unsupported(_) | Self::UnknownKey | Self::Denied(_) | Self::Protocol(_)
+        )
+    }
+}
+
+/// What the connections to all hosts share, so that each file is read once.
+struct Client {
+    account: Account,
+    config: Config,
+    known_hosts: KnownHosts,
+    keys: Keys,
+}
+
+impl RemoteShell for LazyCell<Client> {
+    fn open<'a>(
+        &'a self,
+        host: &'a Host,
+        _: &'a Children,
+    ) -> Pending<'a, Result<Channel, super::Error>> {
+        Box::pin(async {
+            let target = Target::new(host, &self.config, &self.account)?;
+            let stream = connect(&target).await?;
+            Ok(self.run_shell(&target, stream).await?)
+        })
+    }
+}
+
+impl Client {
+    fn new() -> Self {
+        let account = Account::current();
+        Self {
+            config: Config::read(&account.home),
+            account,
+            known_hosts: KnownHosts::default(),
+            keys: Keys::default(),
+        }
+    }
+
+    async fn run_shell(&self, target: &Target, stream: TcpStream) -> Result<Channel, Error> {
+        let trust = self.known_hosts.trust(target);
+        let mut config = client::Config::default();
+        config.preferred = target.algorithms.clone();
+        // A host with several keys must show one that we can check.
+        config.preferred.key.to_mut().sort_by_key(|algorithm| !trust.knows(algorithm));
+        let mut session =
+            client::connect_stream(Arc::new(config), stream, trust).await.map_err(|error| {
+                match error {
+                    Error::Protocol(russh::Error::Disconnect | russh::Error::IO(_)) => Error::Shed,
+                    error => error,
+                }
+            })?;
+        self.keys.log_in(&mut session, target).await?;
+
+        let channel: russh::Channel<Msg> = session.channel_open_session().await?;
+        channel.exec(true, SHELL).await?;
+        let (incoming, outgoing) = channel.split();
+        let (reader, output) = tokio::io::duplex(BUFFER);
+        Ok(Channel {
+            reader: Box::new(BufReader::new(reader)),
+            writer: Box::new(Box::pin(outgoing.make_writer())),
+            last_words: LastWords(tokio::task::spawn_local(receive(session, incoming, output))),
+        })
+    }
+}
+
+async fn connect(target: &Target) -> Result<TcpStream, super::Error> {
+    let found =
+        lookup_host((target.hostname.as_str(), target.port)).await.map_err(Error::Resolve)?;
+    let addresses: Vec<SocketAddr> =
+        found.filter(|it| target.only_ipv6.is_none_or(|v6| v6 == it.is_ipv6())).collect();
+    let connected = TcpStream::connect(addresses.as_slice()).await;
+    let tuned = connected.and_then(|stream| stream.set_nodelay(true).map(|()| stream));
+    tuned.map_err(|source| super::Error::Connect { port: target.port, source })
+}
+
+/// Sorts the channel's two streams apart, and keeps the session open for as long as it lasts.
+async fn receive(
+    _session: Handle<Trust>,
+    mut incoming: ChannelReadHalf,
+    mut output: DuplexStream,
+) -> Vec<u8> {
+    let mut errors = Vec::new();
+    while let Some(message) = incoming.wait().await {
+        match message {
+            ChannelMsg::Data { data } if output.write_all(&data).await.is_err() => break,
+            ChannelMsg::ExtendedData { data, .. } => LastWords::keep(&mut errors, &data),
+            ChannelMsg::Failure => return b"sshd refused to run a command".into(),
+            ChannelMsg::Eof | ChannelMsg::Close => break,
+            _ => {}
+        }
+    }
+    errors
+}
+
+impl client::Handler for Trust {
+    type Error = Error;
+
+    async fn check_server_key(
+        &mut self,
+        presented: &PublicKeyOrCertificate,
+    ) -> Result<bool, Error> {
+        match presented {
+            PublicKeyOrCertificate::PublicKey { key, .. } => self.check(key).map(|()| true),
+            PublicKeyOrCertificate::Certificate(_) => Err(Error::UnknownKey),
+        }
+    }
+}

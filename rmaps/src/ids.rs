@@ -1,0 +1,49 @@
+//! Numbers that must not be mistaken for each other.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+macro_rules! id {
+    ($(#[$doc:meta])* $name:ident) => {
+        $(#[$doc])*
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+        pub struct $name(pub u32);
+
+        impl $name {
+            pub fn index(self) -> usize {
+                self.0 as usize
+            }
+        }
+
+        impl fmt::Display for $name {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                self.0.fmt(f)
+            }
+        }
+    };
+}
+
+id! {
+    /// One of a run's jobs, counted from 1.
+    JobId
+}
+id! {
+    /// One of the programs that `:` joins into a job, counted from 0.
+    AppId
+}
+id! {
+    /// A process's place in its job, counted from 0.
+    Rank
+}
+id! {
+    /// One of the nodes on which a job has ranks, counted from 0.
+    NodeId
+}
+
+/// A rank of a particular job.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct Proc {
+    pub job: JobId,
+    pub rank: Rank,
+}
