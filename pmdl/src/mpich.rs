@@ -11,8 +11,13 @@ struct Mpich;
 
 impl Model for Mpich {
     fn defaults(&self, context: &Context<'_>) -> Variables {
-        // As under Hydra, Fortran output shows as it is written although it goes to a pipe.
-        let mut defaults = vec![("GFORTRAN_UNBUFFERED_PRECONNECTED", text("y"))];
+        let mut defaults = vec![
+            // MPICH 5 aborts when it finds both PMI and PMIx on offer, unless told which to take.
+            // A build without PMI-1 takes what it has.
+            ("MPIR_CVAR_PMI_VERSION", text(1)),
+            // As under Hydra, Fortran output shows as it is written although it goes to a pipe.
+            ("GFORTRAN_UNBUFFERED_PRECONNECTED", text("y")),
+        ];
         if context.crowded {
             // Waiting ranks sleep between polls. MPICH 4.0 has no such setting.
             defaults.push(("MPIR_CVAR_ENABLE_HEAVY_YIELD", text(1)));

@@ -15,6 +15,7 @@ mod command {
     pub const FENCE: u8 = 3;
     pub const GET: u8 = 4;
     pub const FINALIZE: u8 = 5;
+    pub const REGISTER_EVENTS: u8 = 13;
     pub const DEREGISTER_EVENTS: u8 = 14;
     pub const JOB_CONTROL: u8 = 18;
 }
@@ -38,6 +39,7 @@ pub(crate) enum Request<'a> {
         options: Options<'a>,
     },
     Finalize,
+    RegisterEvents,
     /// It takes no reply. One would make the client print an error.
     DeregisterEvents,
     JobControl(Options<'a>),
@@ -60,6 +62,7 @@ impl<'a> Request<'a> {
                 key: if body.0.is_empty() { b"" } else { body.one()?.string()? },
             },
             command::FINALIZE => Self::Finalize,
+            command::REGISTER_EVENTS => Self::RegisterEvents,
             command::DEREGISTER_EVENTS => Self::DeregisterEvents,
             command::JOB_CONTROL => {
                 let _targets = body.procs()?;

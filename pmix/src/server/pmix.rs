@@ -66,6 +66,9 @@ impl Job {
                 self.stages.insert(rank, Stage::Finalized);
                 Status::Success
             }
+            // The server raises no event, but the same handlers catch those that the client's own
+            // library raises. Open MPI 4 and 5 fail in MPI_Init if this is refused.
+            Request::RegisterEvents => Status::Success,
             Request::DeregisterEvents => return,
             Request::JobControl(options) => register_cleanup(&options, actions),
             Request::NotServed => Status::NotSupported,
