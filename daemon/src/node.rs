@@ -146,7 +146,12 @@ impl Node {
                 None => return,
             },
             Down::Start(job) => Action::Start(job),
-            Down::Signal(signal) => Action::Signal(signal),
+            Down::Signal(signal) => {
+                if signal.asks_to_end() {
+                    self.server.handle_ending();
+                }
+                Action::Signal(signal)
+            }
             Down::Input(piece) => Action::Feed(piece),
             Down::Credit(stream, cost) => Action::Credit(stream, cost),
             Down::Release(job, fence, records) => {
@@ -208,6 +213,7 @@ fn from_server(action: pmix::Action) -> Action {
         Server::Abort { proc, code, message } => Action::Send(Up::Aborted { proc, code, message }),
         Server::Enter(job, fence, records) => Action::Send(Up::Enter(job, fence, records)),
         Server::Awaited(proc) => Action::Send(Up::Awaited(proc)),
+        Server::NeedsAll(job) => Action::Send(Up::NeedsAll(job)),
         Server::Tell(job, node, message) => Action::Send(Up::Tell(job, node, message)),
     }
 }

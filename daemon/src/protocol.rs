@@ -51,6 +51,8 @@ pub enum Up {
     Enter(JobId, Fence, Vec<Record>),
     /// Ranks of this node wait for this one, which has ended.
     Awaited(Proc),
+    /// Ranks of this node cannot finish unless every rank initializes.
+    NeedsAll(JobId),
     Tell(JobId, NodeId, PeerMessage),
     Output(Output),
     /// A piece of input has been passed on. Once all readers have gone, no more is `wanted`.

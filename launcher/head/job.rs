@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use daemon::plan::Plan;
 use daemon::protocol::{DaemonId, Warning};
-use pmix::{Fence, Record};
+use pmix::{Fence, Record, Stage};
 use rmaps::{NodeId, Rank};
 
 /// One occurrence of a fence.
@@ -39,6 +39,9 @@ pub(super) struct Job {
     /// How many ranks are alive on each node that has any.
     living: BTreeMap<NodeId, u32>,
     ended: Vec<Rank>,
+    /// The first rank that ended without ever initializing.
+    absent: Option<Rank>,
+    pub needs_all: bool,
     fences: BTreeMap<Fence, Rounds>,
 }
 
@@ -51,6 +54,8 @@ impl Job {
             warnings: BTreeMap::new(),
             living: BTreeMap::new(),
             ended: Vec::new(),
+            absent: None,
+            needs_all: false,
             fences: BTreeMap::new(),
         }
     }
@@ -90,17 +95,23 @@ impl Job {
     }
 
     /// Counts a rank out, and tells whether ranks on other nodes wait for it.
-    pub fn end(&mut self, rank: Rank) -> bool {
+    pub fn end(&mut self, rank: Rank, stage: Stage) -> bool {
         let Some(node) = self.plan.layout.seat(rank).map(|seat| seat.node) else { return false };
         match self.living.get_mut(&node) {
             Some(count @ 2..) => *count -= 1,
             _ => _ = self.living.remove(&node),
         }
         self.ended.push(rank);
+        self.absent = self.absent.or((stage == Stage::Started).then_some(rank));
         let lacks_node = |rounds: &Rounds| {
             rounds.open.back().is_some_and(|round| !round.arrived.contains(&node))
         };
         self.fences.iter().any(|(fence, rounds)| fence.includes(rank) && lacks_node(rounds))
+    }
+
+    /// A rank that the others cannot do without, and that never joined them.
+    pub fn deserter(&self) -> Option<Rank> {
+        self.absent.filter(|_| self.needs_all)
     }
 
     /// Stops waiting for a daemon. Returns its node, if it was one of this job's.

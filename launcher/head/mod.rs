@@ -22,7 +22,7 @@ use bytes::Bytes;
 use daemon::protocol::{DaemonId, Down, Output, Stream, Up, Warning};
 use pfexec::Signal;
 use prm::hosts::Host;
-use rmaps::JobId;
+use rmaps::{JobId, Proc};
 
 use self::input::Input;
 use self::job::Job;
@@ -112,6 +112,8 @@ pub struct Head {
     /// The job that waits for the hosts.
     submitted: Option<JobSpec>,
     jobs: BTreeMap<JobId, Job>,
+    /// Aborts that have not been acted on yet.
+    aborts: Vec<(Proc, Cause)>,
     printer: Printer,
     input: Input,
     outcome: Outcome,
@@ -132,6 +134,7 @@ impl Head {
             roster: Roster::new(hosts),
             submitted: Some(job),
             jobs: BTreeMap::new(),
+            aborts: Vec::new(),
             input: Input::default(),
             outcome: Outcome::default(),
             actions: Actions::new(),
@@ -226,7 +229,8 @@ impl Head {
                         .for_each(|daemon| self.disconnect(daemon));
                 }
             }
-            Phase::Running | Phase::Done => {}
+            Phase::Running => self.act_on_aborts(now),
+            Phase::Done => {}
         }
     }
 

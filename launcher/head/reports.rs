@@ -5,14 +5,17 @@ use std::time::{Duration, Instant};
 use daemon::protocol::{CheckIn, DaemonId, Down, Up};
 use pfexec::{Exit, Signal};
 use pmix::Stage;
-use rmaps::Proc;
+use rmaps::{JobId, Proc};
 
-use super::job::Entered;
+use super::job::{Entered, Job};
 use super::roster::Link;
 use super::{Action, Cause, Head, LOCAL, Phase, Reason, placement};
 
 /// After one host has failed to start, how long others get to fail too, and share its message.
 const COMPANY: Duration = Duration::from_millis(300);
+/// A library aborts when a peer dies, and may say so before the peer's own node has. So an abort
+/// waits this long for a failure that would be the true first cause.
+const INQUEST: Duration = Duration::from_millis(200);
 
 impl Head {
     pub(super) fn handle_report(&mut self, daemon: DaemonId, message: Up, now: Instant) {
@@ -27,19 +30,30 @@ impl Head {
             }
             Up::NotStarted(proc, problem) => {
                 self.fail(proc, Cause::Problem(problem), now);
-                self.count_out(proc, now);
+                self.count_out(proc, Stage::Started, now);
             }
             Up::Exited(proc, exit, stage) => {
+                if self.aborts.iter().any(|(aborter, _)| *aborter == proc) {
+                    self.act_on_aborts(now);
+                }
                 match (exit, stage) {
                     (Exit::Code(0), Stage::Initialized) => self.fail(proc, Cause::Unfinalized, now),
                     (Exit::Code(0), _) => {}
                     (_, Stage::Finalized) => self.blame(proc, Cause::Ended(exit)),
                     _ => self.fail(proc, Cause::Ended(exit), now),
                 }
-                self.count_out(proc, now);
+                self.count_out(proc, stage, now);
+            }
+            Up::Aborted { proc, code, message } if self.phase == Phase::Running => {
+                self.aborts.push((proc, Cause::Aborted { code, message }));
+                self.deadline.get_or_insert(now + INQUEST);
             }
             Up::Aborted { proc, code, message } => {
-                self.fail(proc, Cause::Aborted { code, message }, now)
+                self.blame(proc, Cause::Aborted { code, message })
+            }
+            Up::NeedsAll(id) => {
+                self.jobs.entry(id).and_modify(|job| job.needs_all = true);
+                self.find_deserter(id, now);
             }
             Up::Awaited(proc) => self.strand(proc, now),
             Up::Enter(id, fence, records) => {
@@ -137,9 +151,23 @@ impl Head {
         }
     }
 
-    fn count_out(&mut self, proc: Proc, now: Instant) {
-        if self.jobs.get_mut(&proc.job).is_some_and(|job| job.end(proc.rank)) {
+    /// No other rank's failure has turned up to explain them.
+    pub(super) fn act_on_aborts(&mut self, now: Instant) {
+        for (proc, cause) in std::mem::take(&mut self.aborts) {
+            self.fail(proc, cause, now);
+        }
+    }
+
+    fn count_out(&mut self, proc: Proc, stage: Stage, now: Instant) {
+        if self.jobs.get_mut(&proc.job).is_some_and(|job| job.end(proc.rank, stage)) {
             self.strand(proc, now);
+        }
+        self.find_deserter(proc.job, now);
+    }
+
+    fn find_deserter(&mut self, job: JobId, now: Instant) {
+        if let Some(rank) = self.jobs.get(&job).and_then(Job::deserter) {
+            self.strand(Proc { job, rank }, now);
         }
     }
 }

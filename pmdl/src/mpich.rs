@@ -10,19 +10,15 @@ pub(crate) static COMPONENT: mca::Component<&dyn Model> =
 struct Mpich;
 
 impl Model for Mpich {
-    fn defaults(&self, context: &Context<'_>) -> Variables {
-        let mut defaults = vec![
+    /// Nothing for a crowded node: the ch4 device of MPICH 4 and 5 has no setting that makes it yield.
+    fn defaults(&self, _: &Context<'_>) -> Variables {
+        vec![
             // MPICH 5 aborts when it finds both PMI and PMIx on offer, unless told which to take.
             // A build without PMI-1 takes what it has.
             ("MPIR_CVAR_PMI_VERSION", text(1)),
             // As under Hydra, Fortran output shows as it is written although it goes to a pipe.
             ("GFORTRAN_UNBUFFERED_PRECONNECTED", text("y")),
-        ];
-        if context.crowded {
-            // Waiting ranks sleep between polls. MPICH 4.0 has no such setting.
-            defaults.push(("MPIR_CVAR_ENABLE_HEAVY_YIELD", text(1)));
-        }
-        defaults
+        ]
     }
 
     fn shared(&self, context: &Context<'_>) -> Variables {

@@ -38,6 +38,9 @@ pub(super) struct Job {
     fences: Fences<Waiter>,
     pub store: Store,
     pub askers: HashMap<Rank, Vec<Asker>>,
+    pub speaks_pmi: bool,
+    /// The replies to aborts. While its caller waits, an abort cannot make other ranks fail.
+    pub held: Vec<Action>,
     /// PMI's key-value space, and what was put here since the last barrier.
     pub values: HashMap<Bytes, Bytes>,
     pub puts: Vec<Record>,
@@ -58,6 +61,8 @@ impl Job {
             fences: Fences::new(),
             store: Store::default(),
             askers: HashMap::new(),
+            speaks_pmi: false,
+            held: Vec::new(),
             values: HashMap::new(),
             puts: Vec::new(),
         }

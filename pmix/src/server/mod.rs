@@ -47,6 +47,9 @@ pub enum Action {
     Enter(JobId, Fence, Vec<Record>),
     /// A fence needs this rank, which has ended.
     Awaited(Proc),
+    /// A rank has started PMI, so the job cannot finish unless all do. No barrier shows that: MPICH 5
+    /// has none at its start, and then waits for the others in shared memory.
+    NeedsAll(JobId),
     /// Pass this to [`Server::handle_peer`] on another node.
     Tell(JobId, NodeId, PeerMessage),
 }
@@ -120,6 +123,11 @@ impl Server {
         if let Some(job) = self.jobs.get_mut(&job) {
             job.handle_release(fence, records, &mut self.actions);
         }
+    }
+
+    /// Ranks have been asked to end, so those that aborted may go on to exit.
+    pub fn handle_ending(&mut self) {
+        self.actions.extend(self.jobs.values_mut().flat_map(|job| job.held.drain(..)));
     }
 
     pub fn handle_peer(&mut self, job: JobId, message: PeerMessage) {

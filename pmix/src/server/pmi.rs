@@ -1,10 +1,12 @@
 //! Serving PMI-1 requests.
 
+use std::path::PathBuf;
+
 use bytes::Bytes;
 use rmaps::Rank;
 
 use super::job::{Job, Waiter};
-use super::{Action, Actions, Client, Stage};
+use super::{Action, Actions, Cleanup, Client, Stage};
 use crate::pmi1::{MAX_KEY, MAX_NAME, MAX_VALUE, Message, process_mapping};
 use crate::{Fence, Malformed, Protocol, Record};
 
@@ -20,6 +22,12 @@ impl Job {
         let mut reply: Vec<u8> = match field("cmd").or_else(|_| field("mcmd"))? {
             b"init" if message.number("pmi_version") == Some(1) => {
                 self.stages.insert(rank, Stage::Initialized);
+                if !std::mem::replace(&mut self.speaks_pmi, true) {
+                    actions.push_back(Action::NeedsAll(self.id));
+                    actions.extend(
+                        self.mpich_segments().map(|path| Action::Register(Cleanup::File, path)),
+                    );
+                }
                 "cmd=response_to_init pmi_version=1 pmi_subversion=1 rc=0".into()
             }
             b"init" => "cmd=response_to_init pmi_version=1 pmi_subversion=1 rc=1".into(),
@@ -79,6 +87,15 @@ impl Job {
         reply.push(b'\n');
         actions.push_back(Action::Reply(Client::Pmi(self.proc(rank)), reply.into()));
         Ok(())
+    }
+
+    /// MPICH 5.0 keeps its shared memory under these names until it finalizes, so a job that is
+    /// killed leaves them. The names hold an FNV-1a hash of the name that we gave the job.
+    fn mpich_segments(&self) -> [PathBuf; 2] {
+        let mix = |hash: u32, byte: u8| (hash ^ u32::from(byte)).wrapping_mul(16_777_619);
+        let world = self.info.namespace.bytes().fold(2_166_136_261, mix);
+        ["shm", "vci"]
+            .map(|kind| format!("/dev/shm/mpich_{kind}_{world:x}_{}", self.info.node).into())
     }
 
     fn value(&self, key: &[u8]) -> Option<Bytes> {

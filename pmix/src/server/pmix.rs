@@ -40,7 +40,7 @@ impl Job {
             }
             Request::Abort { code, message } => {
                 self.abort(rank, code, message, actions);
-                Status::Success
+                return self.held.push(caller.status(Status::Success));
             }
             Request::Commit(committed) => {
                 self.store.own.insert(rank, committed);

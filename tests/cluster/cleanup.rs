@@ -1,0 +1,112 @@
+//! Nothing survives. The harness looks for survivors after each case.
+
+use nix::sys::signal::Signal::*;
+
+use crate::support::*;
+
+/// Leaves children behind: a plain one, one in a session of its own, and one that keeps forking.
+const LITTER: &str =
+    "sleep 999 & setsid -f sleep 999; setsid -f sh -c \"while :; do sleep 999 & sleep 0.01; done\"";
+
+/// A job with such children, and with a file and a directory registered for clean-up.
+fn littering(place: &str) -> Running {
+    let register = "./client cleanup $TMPDIR/file $TMPDIR/tree hang";
+    Running::ready(format!(
+        "prun {place} sh -c '{LITTER}; mkdir -p $TMPDIR/tree/below; touch $TMPDIR/file; {register}'"
+    ))
+}
+
+#[test]
+fn the_job_ends_with_its_ranks_though_children_hold_its_output() {
+    everywhere(|place| {
+        assert_eq!(
+            ok(format!("prun {place} sh -c '{LITTER}; printf done'; ! pgrep sleep")).stdout,
+            "donedone"
+        );
+    });
+}
+
+#[test]
+fn registered_files_go_when_the_job_ends() {
+    everywhere(|place| {
+        Library::Pmix4.build("tests/programs/client.c");
+        ok(format!(
+            "mkdir -p tree/below; touch file; prun {place} ./client cleanup $PWD/file $PWD/tree; [ ! -e file -a ! -e tree ]"
+        ));
+    });
+}
+
+#[test]
+fn killing_the_launcher_its_group_or_its_worker_leaves_nothing() {
+    everywhere(|place| {
+        Library::Pmix4.build("tests/programs/client.c");
+        for (victim, status) in
+            [("$launcher", -9), ("-$launcher", -9), ("$(pgrep -P $launcher)", 137)]
+        {
+            let job = littering(place);
+            ok(format!("launcher={}; kill -9 {victim}", job.pid()));
+            job.wait().ended(status, &[]);
+            assert_nothing_is_left();
+        }
+    });
+}
+
+#[test]
+fn killing_either_process_of_a_daemon_ends_the_job_and_names_the_host() {
+    cluster(|| {
+        Library::Pmix4.build("tests/programs/client.c");
+        for (signal, which, words) in [
+            (9, "-o", "lost the daemon on n1"),
+            (9, "-n", "lost the daemon on n1"),
+            (15, "-o", "n1 was sent SIGTERM"),
+        ] {
+            let job = littering("-H head,n1");
+            ok(format!("kill -{signal} $(pgrep {which} -f 'prun [-]-daemon')"));
+            job.wait().ended(125, &[words]);
+            assert_nothing_is_left();
+        }
+    });
+}
+
+#[test]
+fn killing_a_launcher_that_uses_the_systems_ssh_leaves_nothing() {
+    cluster(|| {
+        Library::Pmix4.build("tests/programs/client.c");
+        let job = littering("--mca plm rsh -H n1,n2");
+        job.signal(SIGKILL);
+        job.wait();
+    });
+}
+
+#[test]
+fn killing_a_stopped_or_nested_job_leaves_nothing() {
+    everywhere(|place| {
+        let job =
+            Running::ready(format!("prun {place} prun -n 1 sh -c 'echo ready; exec sleep 999'"));
+        job.signal(SIGTSTP);
+        until("[ $(pgrep -cxr T sleep) = 2 ]");
+        job.signal(SIGKILL);
+        job.wait();
+    });
+}
+
+#[test]
+fn a_daemon_that_has_stopped_cannot_keep_an_interrupted_job_alive() {
+    cluster(|| {
+        let job = Running::ready("prun -H head,n1 --grace 0 sh -c 'echo ready; exec sleep 999'");
+        ok("pkill -STOP -nf 'prun [-]-daemon'");
+        job.signal(SIGINT);
+        job.wait().ended(130, &["n1 did not answer"]);
+        ok("pkill -CONT -nf 'prun [-]-daemon'");
+    });
+}
+
+#[test]
+fn a_child_that_prun_was_born_with_is_not_its_to_end() {
+    cluster(|| {
+        let job =
+            Running::ready("prun -n 2 sh -c 'echo ready; exec sleep 999' > >(cat; echo spared)");
+        ok(format!("pkill -9 -x -P {} prun", job.pid()));
+        assert!(job.wait().stdout.ends_with("spared\n"));
+    });
+}

@@ -1,0 +1,18 @@
+//! The real `prun` on a cluster with real sshd and real MPI libraries. `tests/run` sets it up.
+//!
+//! Each test has a cluster of its own, and ends by checking that nothing was left on it.
+
+mod arguments;
+mod cleanup;
+mod environment;
+mod hosts;
+mod input;
+mod messages;
+mod mpi;
+mod output;
+mod pmix;
+mod signals;
+mod ssh;
+mod status;
+mod support;
+mod terminal;

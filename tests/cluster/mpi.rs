@@ -1,0 +1,102 @@
+//! Real MPI libraries. Each gets every test.
+
+use nix::sys::signal::Signal::SIGKILL;
+
+use crate::support::*;
+
+fn runs_as_one_world(library: Library) {
+    cluster(|| {
+        library.build("examples/ring.c");
+        assert_eq!(ok("prun -n 4 ./ring").stdout, "ring ok: ranks=4 nodes=1\n");
+        assert_eq!(ok("prun -H n1:2,n2:2,n3:2 ./ring").stdout, "ring ok: ranks=6 nodes=3\n");
+        assert_eq!(
+            ok("prun -H n1,head:2,n2 --mca gds_hash_described_ranks 2 ./ring").stdout,
+            "ring ok: ranks=4 nodes=3\n"
+        );
+        assert_eq!(
+            ok("prun -H head,n1 prun -n 2 ./ring").stdout,
+            "ring ok: ranks=2 nodes=1\n".repeat(2)
+        );
+        assert_eq!(ok("TMPDIR=/missing prun -n 2 ./ring").stdout, "ring ok: ranks=2 nodes=1\n");
+    });
+}
+
+fn joins_several_programs(library: Library) {
+    cluster(|| {
+        library.build("tests/programs/misbehave.c");
+        let ran = ok("prun -H n1:2,n2:2 -n 1 ./misbehave appnum : -n 3 ./misbehave appnum");
+        assert_eq!(ran.sorted(), ["0 of 4 in 0", "1 of 4 in 1", "2 of 4 in 1", "3 of 4 in 1"]);
+    });
+}
+
+fn never_fails_in_silence(library: Library) {
+    everywhere(|place| {
+        library.build("tests/programs/misbehave.c");
+        for (arguments, status, words) in [
+            ("abort 7", 7, "aborted the job with code 7"),
+            ("abort 0", 1, "aborted the job with code 0"),
+            ("abort 256", 1, "aborted the job with code 256"),
+            ("leave 0", 1, "exited without finalizing"),
+            ("leave 5", 5, "exited with status 5"),
+        ] {
+            sh(format!("prun {place} ./misbehave {arguments}"))
+                .ended(status, &["error: rank 1 on ", words]);
+        }
+        sh(format!("prun {place} -n 1 ./misbehave hang : -n 1 true"))
+            .ended(1, &["rank 1 on ", "other ranks wait for it"]);
+        let outlive =
+            "'while [ $(pgrep -cx misbehave) = 2 ]; do sleep 0.01; done; sleep 0.1; echo finished'";
+        assert_eq!(
+            sh(format!("prun {place} ./misbehave after 4 {outlive}")).ended(4, &[]).stdout,
+            "finished\n"
+        );
+    });
+}
+
+fn leaves_no_shared_memory_when_killed(library: Library) {
+    cluster(|| {
+        library.build("tests/programs/misbehave.c");
+        let job = Running::ready("prun -n 2 ./misbehave hang");
+        job.signal(SIGKILL);
+        job.wait();
+    });
+}
+
+macro_rules! for_each_library {
+    ($($module:ident: $library:ident),*) => {$(
+        mod $module {
+            for_each_library!($library => runs_as_one_world, joins_several_programs, never_fails_in_silence,
+                leaves_no_shared_memory_when_killed);
+        }
+    )*};
+    ($library:ident => $($test:ident),*) => {$(
+        #[test]
+        fn $test() {
+            super::$test(super::Library::$library);
+        }
+    )*};
+}
+
+for_each_library!(open_mpi_4: OpenMpi4, mpich_4: Mpich4, conda_open_mpi_5: OpenMpi5, conda_mpich_5: Mpich5);
+
+#[test]
+fn a_rank_may_run_open_mpi_programs_one_after_another() {
+    everywhere(|place| {
+        Library::OpenMpi4.build("examples/ring.c");
+        assert_eq!(
+            ok(format!("prun {place} sh -c './ring && ./ring'")).stdout.matches("ranks=2").count(),
+            2
+        );
+    });
+}
+
+#[test]
+fn sixty_four_ranks_share_memory() {
+    cluster(|| {
+        Library::OpenMpi4.build("examples/ring.c");
+        assert_eq!(
+            ok("prun -n 64 --mca btl vader,self ./ring").stdout,
+            "ring ok: ranks=64 nodes=1\n"
+        );
+    });
+}

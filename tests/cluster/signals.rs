@@ -1,0 +1,103 @@
+//! Signals to the launcher.
+
+use nix::sys::signal::Signal::*;
+
+use crate::support::*;
+
+/// Ranks that name each signal that they get, and carry on.
+fn stubborn(place: &str, options: &str) -> Running {
+    let script = "for s in INT TERM HUP USR1 USR2; do trap \"echo got $s\" $s; done; echo ready; while :; do read -t 1 -u $PMI_FD; done";
+    Running::ready(format!("prun {place} {options} bash -c '{script}'"))
+}
+
+#[test]
+fn a_signal_to_end_arrives_as_itself_and_sets_the_status() {
+    everywhere(|place| {
+        for (signal, name) in [(SIGINT, "INT"), (SIGTERM, "TERM"), (SIGHUP, "HUP")] {
+            let script = format!(
+                "trap \"echo {name}; exit 0\" {name}; echo ready; while :; do read -t 1 -u $PMI_FD; done"
+            );
+            let job = Running::ready(format!("prun {place} --grace 999 bash -c '{script}'"));
+            job.signal(signal);
+            assert_eq!(
+                job.wait().ended(128 + signal as i32, &[]).sorted(),
+                [name, name, "ready", "ready"]
+            );
+        }
+    });
+}
+
+#[test]
+fn ranks_that_stay_are_killed_after_their_grace() {
+    everywhere(|place| {
+        let job = stubborn(place, "--grace 0.5");
+        let start = std::time::Instant::now();
+        job.signal(SIGTERM);
+        job.wait().ended(143, &[]);
+        assert!(start.elapsed().as_millis() >= 500);
+    });
+}
+
+#[test]
+fn a_second_interrupt_kills_at_once() {
+    everywhere(|place| {
+        let mut job = stubborn(place, "--grace 999");
+        job.signal(SIGINT);
+        job.stdout.expect("got INT");
+        // Two within 50 ms are one, delivered twice.
+        std::thread::sleep(std::time::Duration::from_millis(100));
+        job.signal(SIGINT);
+        job.wait().ended(130, &[]);
+    });
+}
+
+#[test]
+fn user_signals_are_passed_on_and_end_nothing() {
+    everywhere(|place| {
+        let mut job = stubborn(place, "--grace 0");
+        for (signal, echo) in [(SIGUSR1, "got USR1"), (SIGUSR2, "got USR2")] {
+            job.signal(signal);
+            job.stdout.expect(echo);
+            job.stdout.expect(echo);
+        }
+        job.signal(SIGTERM);
+        job.wait().ended(143, &[]);
+    });
+}
+
+#[test]
+fn under_nohup_a_hang_up_is_ignored() {
+    everywhere(|place| {
+        let job = Running::ready(format!("nohup prun {place} sh -c 'echo ready; exec sleep 999'"));
+        job.signal(SIGHUP);
+        job.signal(SIGTERM);
+        job.wait().ended(143, &[]);
+    });
+}
+
+#[test]
+fn a_signal_ends_a_job_whose_reader_is_stuck() {
+    everywhere(|place| {
+        ok("rm -f stuck; mkfifo stuck");
+        let mut job = Running::start(format!(
+            "prun {place} sh -c 'head -c 100000 /dev/zero; echo ready >&2; exec yes' 1<>stuck"
+        ));
+        job.stderr.expect("ready");
+        until("grep -qs pipe_write /proc/$(pgrep -nx yes)/wchan");
+        job.signal(SIGTERM);
+        job.wait().ended(143, &[]);
+    });
+}
+
+#[test]
+fn a_signal_ends_a_launch_that_waits_for_a_host() {
+    cluster(|| {
+        write("agent", "#!/bin/sh\ntouch called; exec sleep 999\n");
+        ok("chmod +x agent");
+        let job =
+            Running::start("prun -H n1 --mca plm_rsh_agent ./agent --launch-timeout 999 true");
+        until("[ -e called ]");
+        job.signal(SIGINT);
+        job.wait().ended(130, &[]);
+    });
+}

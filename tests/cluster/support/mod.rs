@@ -1,0 +1,92 @@
+//! What the tests share.
+
+mod libraries;
+mod shell;
+
+use std::path::Path;
+use std::process::Command;
+use std::time::{Duration, Instant};
+use std::{env, fs, thread};
+
+pub use self::libraries::Library;
+pub use self::shell::{Running, Transcript, ok, sh};
+
+pub const ROOT: &str = env!("CARGO_MANIFEST_DIR");
+/// The working directory of a test. All its hosts see it.
+pub const WORK: &str = "/run/testbed/work";
+/// Two ranks on the launcher's machine, and two elsewhere.
+pub const PLACES: [&str; 2] = ["-H head:2", "-H n1,n2"];
+
+/// No wait should come near this. It only turns a hang into a failure.
+const PATIENCE: Duration = Duration::from_secs(120);
+const INSIDE: &str = "IN_TEST_CLUSTER";
+
+/// Runs the calling test on `head`, in a cluster with the hosts `n1` to `n3`.
+pub fn cluster(test: impl FnOnce()) {
+    cluster_with(&["-n", "3"], test);
+}
+
+/// Runs the calling test with the options of each of [`PLACES`].
+pub fn everywhere(test: impl Fn(&str)) {
+    cluster(|| {
+        for place in PLACES {
+            test(place);
+            assert_nothing_is_left();
+        }
+    });
+}
+
+/// The test starts itself again, inside a `testbed` with these options.
+pub fn cluster_with(options: &[&str], test: impl FnOnce()) {
+    if env::var_os(INSIDE).is_some() {
+        fs::create_dir(WORK).unwrap();
+        test();
+        return assert_nothing_is_left();
+    }
+    let own_directory = Path::new(env!("CARGO_BIN_EXE_prun")).parent().unwrap().display();
+    let output = Command::new(format!("{ROOT}/tests/testbed"))
+        .args(options)
+        .arg(env::current_exe().unwrap())
+        .args(["--exact", thread::current().name().unwrap()])
+        .env(INSIDE, "1")
+        .env("PATH", format!("{own_directory}:/usr/sbin:/usr/bin:/sbin:/bin"))
+        .env("LC_ALL", "C")
+        .env_remove("SSH_AUTH_SOCK")
+        .output()
+        .unwrap();
+    let report = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
+    assert!(output.status.success() && report.contains("1 passed"), "{report}");
+}
+
+/// Waits until `observe` finds nothing to complain of.
+pub fn eventually(mut observe: impl FnMut() -> Result<(), String>) {
+    let start = Instant::now();
+    while let Err(complaint) = observe() {
+        assert!(start.elapsed() < PATIENCE / 4, "{complaint}");
+        thread::sleep(Duration::from_millis(10));
+    }
+}
+
+/// Waits until `script` succeeds.
+pub fn until(script: &str) {
+    eventually(|| {
+        Some(sh(script))
+            .filter(|ran| ran.status != 0)
+            .map_or(Ok(()), |ran| Err(format!("{script}\n{ran}")))
+    });
+}
+
+/// No process but the cluster's own, no session directory, and no shared memory.
+pub fn assert_nothing_is_left() {
+    let list = "ps -e -o pid=,stat=,comm= | grep -vE '^ *1 | Z|(sshd|ssh-agent|cluster-.*|ps|grep|ls|munged|slurm.*)$' | grep -v \"^ *$$ \"
+                ls -A $TMPDIR /dev/shm | grep -v '^/\\|^$'";
+    eventually(|| {
+        Some(sh(list).stdout)
+            .filter(|left| !left.is_empty())
+            .map_or(Ok(()), |left| Err(format!("left:\n{left}")))
+    });
+}
+
+pub fn write(name: &str, content: impl AsRef<[u8]>) {
+    fs::write(Path::new(WORK).join(name), content).unwrap();
+}

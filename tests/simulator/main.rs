@@ -1,0 +1,159 @@
+//! The state machines under many seeded orders of events. A failure names its seed.
+
+mod rank;
+mod world;
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::time::Duration;
+
+use daemon::protocol::DaemonId;
+use fastrand::Rng;
+use pfexec::Signal;
+use prun_launcher::head::Event;
+
+use crate::rank::{Script, Step};
+use crate::world::{Ending, Happening, World};
+
+const SEEDS: u64 = 300;
+
+/// A ring on a random cluster, which may include the launcher's machine and a node with two names.
+struct Scenario {
+    rng: Rng,
+    hosts: String,
+    scripts: Vec<Script>,
+}
+
+impl Scenario {
+    fn new(seed: u64) -> Self {
+        let mut rng = Rng::with_seed(seed);
+        let mut names = vec!["n1", "n2"];
+        names.extend(
+            ["n3", "head", "n2.alias", "head.alias", "n4"].into_iter().filter(|_| rng.bool()),
+        );
+        let slots: Vec<u32> = names.iter().map(|_| rng.u32(1..4)).collect();
+        let hosts: Vec<_> =
+            names.iter().zip(&slots).map(|(name, slots)| format!("{name}:{slots}")).collect();
+        let size = slots.iter().sum();
+        let scripts = (0..size)
+            .map(|rank| Script { steps: rank::ring(rank, size), ignores_signals: rng.bool() })
+            .collect();
+        Self { rng, hosts: hosts.join(","), scripts }
+    }
+
+    /// Has a random rank take `steps` in place of the rest of its script, from a step in `when`.
+    fn derail(&mut self, when: std::ops::Range<usize>, steps: &[Step]) {
+        let victim = self.rng.usize(..self.scripts.len());
+        let script = &mut self.scripts[victim].steps;
+        script.truncate(self.rng.usize(when));
+        script.extend(steps.iter().cloned());
+    }
+
+    /// Some time within a run that nothing disturbs.
+    fn moment(&mut self) -> Duration {
+        Duration::from_micros(self.rng.u64(1..150_000))
+    }
+
+    fn world(&mut self) -> World {
+        World::new(self.rng.fork(), &format!("-H {} app", self.hosts), self.scripts.clone())
+    }
+}
+
+/// The steps after init, up to finalize.
+const INITIALIZED: std::ops::Range<usize> = 1..10;
+
+fn for_each_seed(check: impl Fn(Scenario)) {
+    for seed in 0..SEEDS {
+        assert!(
+            catch_unwind(AssertUnwindSafe(|| check(Scenario::new(seed)))).is_ok(),
+            "with seed {seed}"
+        );
+    }
+}
+
+fn signal(signal: Signal) -> Happening {
+    Happening::Head(Event::Signal(signal))
+}
+
+#[test]
+fn a_sound_job_delivers_every_line() {
+    for_each_seed(|mut scenario| {
+        let Ending { status, mut lines, .. } = scenario.world().run();
+        let rounds = |rank| (0..2).map(move |round| format!("{rank} in round {round}\n"));
+        let mut expected: Vec<_> = (0..scenario.scripts.len()).flat_map(rounds).collect();
+        expected.sort();
+        lines.sort();
+        assert_eq!((status, lines), (Some(0), expected));
+    });
+}
+
+#[test]
+fn one_seed_gives_one_history() {
+    assert_eq!(Scenario::new(7).world().run(), Scenario::new(7).world().run());
+    assert_ne!(Scenario::new(7).world().run(), Scenario::new(8).world().run());
+}
+
+#[test]
+fn the_first_cause_sets_the_status() {
+    let abort = Step::Tell("cmd=abort exitcode=7".into());
+    for (when, steps, status) in [
+        (0..11, vec![Step::Exit(3)], 3),
+        (0..10, vec![Step::Exit(0)], 1),
+        (INITIALIZED, vec![abort.clone(), Step::Exit(9)], 7),
+        (INITIALIZED, vec![abort, Step::Hang], 7),
+    ] {
+        for_each_seed(|mut scenario| {
+            scenario.derail(when.clone(), &steps);
+            assert_eq!(scenario.world().run().status, Some(status), "{steps:?}");
+        });
+    }
+}
+
+#[test]
+fn an_abort_that_outruns_the_news_of_a_death_does_not_take_the_blame() {
+    for_each_seed(|mut scenario| {
+        // Both act right after the same barrier.
+        let reactions =
+            [vec![Step::Exit(3)], vec![Step::Tell("cmd=abort exitcode=14".into()), Step::Hang]];
+        for (script, steps) in scenario.scripts.iter_mut().rev().zip(reactions) {
+            script.steps.truncate(3);
+            script.steps.extend(steps);
+        }
+        assert_eq!(scenario.world().run().status, Some(3));
+    });
+}
+
+#[test]
+fn a_signal_ends_a_stuck_job_at_any_moment() {
+    for_each_seed(|mut scenario| {
+        scenario.derail(0..11, &[Step::Hang]);
+        let mut world = scenario.world();
+        world.after(scenario.moment(), signal(Signal::TERM));
+        assert_eq!(world.run().status, Some(143));
+    });
+}
+
+#[test]
+fn a_link_that_closes_ends_the_job_at_any_moment() {
+    for_each_seed(|mut scenario| {
+        scenario.derail(0..11, &[Step::Hang]);
+        let mut world = scenario.world();
+        // By then the daemon has been started.
+        world.after(Duration::from_millis(5) + scenario.moment(), Happening::Cut(DaemonId(1)));
+        assert_eq!(world.run().status, Some(125));
+    });
+}
+
+#[test]
+fn a_silent_host_gets_its_time_and_a_stopped_job_uses_none() {
+    for_each_seed(|mut scenario| {
+        let mut world = scenario.world();
+        world.silent = Some("n2".into());
+        world.after(Duration::from_secs(10), signal(Signal::TSTP));
+        world.after(Duration::from_secs(110), signal(Signal::CONT));
+        let ending = world.run();
+        assert_eq!(
+            (ending.status, ending.ranks_started, ending.took.as_secs()),
+            (Some(125), 0, 160)
+        );
+    });
+}
