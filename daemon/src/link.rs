@@ -11,6 +11,8 @@ use tokio::sync::mpsc::UnboundedReceiver;
 const MAX_MESSAGE_MIB: u32 = 1024;
 /// Messages that are waiting go out in one write, up to about this size.
 const BATCH: usize = 64 << 10;
+/// Room for this much is made on a frame's word: the longest line of output, and some.
+const TRUSTED_LENGTH: usize = 2 << 20;
 const PREFIX: usize = size_of::<u32>();
 
 /// Appends one frame.
@@ -45,7 +47,7 @@ pub async fn receive<T: DeserializeOwned>(
 ) -> io::Result<()> {
     while let Ok(length) = reader.read_u32().await {
         let length = checked(length.into())?;
-        let mut frame = Vec::with_capacity(PREFIX + (length as usize).min(2 * BATCH));
+        let mut frame = Vec::with_capacity(PREFIX + (length as usize).min(TRUSTED_LENGTH));
         frame.resize(PREFIX, 0);
         if (&mut reader).take(length).read_to_end(&mut frame).await? < length as usize {
             break;

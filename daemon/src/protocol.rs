@@ -120,7 +120,7 @@ pub struct Window(pub(crate) u32);
 impl Window {
     /// Keeps the head's memory flat in the number of nodes, for as long as each still gets a useful share.
     pub fn shared_by(nodes: usize) -> Self {
-        Self(((2 << 20) / nodes).clamp(16 << 10, 512 << 10) as u32)
+        Self(((1 << 20) / nodes).clamp(16 << 10, 512 << 10) as u32)
     }
 
     /// A piece also costs its bookkeeping. One that exceeds the window travels alone.

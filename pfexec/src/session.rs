@@ -47,7 +47,8 @@ impl Session {
         let chosen = [Self::VARIABLE, "TMPDIR"].into_iter().filter_map(env::var_os);
         let chosen = chosen.filter_map(|base| path::absolute(base).ok());
         let mut refusals = Vec::new();
-        for base in chosen.chain(["/tmp", "/var/tmp", "/dev/shm"].map(PathBuf::from)) {
+        // On a disk, making and removing the directory can take a quarter of a launch's time.
+        for base in chosen.chain(["/dev/shm", "/tmp", "/var/tmp"].map(PathBuf::from)) {
             let made = match base.as_os_str().len() {
                 ..=MAX_BASE_LENGTH => mkdtemp(&base.join(format!("{PREFIX}XXXXXX"))),
                 _ => Err(Errno::ENAMETOOLONG),

@@ -8,6 +8,8 @@ const MAX_LINE: usize = 1 << 20;
 #[derive(Debug, Default)]
 pub struct Lines {
     unfinished: Vec<u8>,
+    /// The present line is past the cap. Holding more of it back would only cost memory.
+    overlong: bool,
 }
 
 impl Lines {
@@ -17,8 +19,10 @@ impl Lines {
             bytes.split_at(memchr::memrchr(b'\n', bytes).map_or(0, |end| end + 1));
         if finished.is_empty() {
             self.unfinished.extend_from_slice(rest);
-            return if self.unfinished.len() >= MAX_LINE { self.flush() } else { Vec::new() };
+            self.overlong |= self.unfinished.len() >= MAX_LINE;
+            return if self.overlong { self.flush() } else { Vec::new() };
         }
+        self.overlong = false;
         self.unfinished.reserve_exact(finished.len());
         self.unfinished.extend_from_slice(finished);
         mem::replace(&mut self.unfinished, rest.to_vec())
@@ -44,6 +48,9 @@ mod tests {
         let mut lines = Lines::default();
         assert!(lines.push(&vec![b'x'; MAX_LINE - 1]).is_empty());
         assert_eq!(lines.push(b"x").len(), MAX_LINE);
+        assert_eq!(lines.push(b"x"), b"x");
+        assert_eq!(lines.push(b"\ny"), b"\n");
+        assert!(lines.push(b"y").is_empty());
     }
 
     proptest! {
