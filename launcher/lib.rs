@@ -16,17 +16,23 @@ mod worker;
 use std::env;
 use std::ffi::OsString;
 
-use crate::head::status;
 use crate::message::Message;
 
 pub fn main() -> ! {
     let arguments: Vec<OsString> = env::args_os().skip(1).collect();
-    if arguments == [prm::plm::DAEMON_ARGUMENT] {
-        daemon_mode::serve();
+    match arguments.split_first() {
+        Some((mode, [])) if mode == prm::plm::DAEMON_ARGUMENT => daemon_mode::serve_on_stdio(),
+        Some((mode, rest)) if mode == prm::plm::starter::CALL_ARGUMENT => {
+            daemon_mode::call_back(rest)
+        }
+        _ => {}
+    }
+    if let Some(status) = prm::serve_as_helper(&arguments) {
+        std::process::exit(status.into());
     }
     match spec::Run::new(arguments, env::vars_os().collect()) {
         Ok(run) => driver::launch(run),
         Err(spec::Error::Usage(request)) if !request.use_stderr() => request.exit(),
-        Err(error) => Message::from(&error).exit(status::USAGE),
+        Err(error) => Message::from(&error).exit(error.status()),
     }
 }

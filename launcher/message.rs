@@ -4,11 +4,13 @@ use std::collections::BTreeSet;
 use std::error::Error as _;
 use std::fmt::{self, Display, Write as _};
 use std::io::{self, Write as _};
-use std::process;
+use std::{env, process};
 
 use daemon::protocol::{Problem, Stream, Warning};
 use pfexec::{Exit, Signal};
+use prm::Origin;
 use prm::hosts::{self, fold};
+use prm::plm::Way;
 use rmaps::Rank;
 
 use crate::head::{Cause, Failure, Room};
@@ -101,6 +103,8 @@ impl From<&spec::Error> for Message {
             }
             spec::Error::Hosts(error) => message
                 .detail("reason", error.source().map(|it| it.to_string()).unwrap_or_default()),
+            spec::Error::Scheduler(_) => message.hint("--mca prm local ignores the scheduler"),
+            spec::Error::NoClock => message.hint("it works inside a Slurm allocation"),
             spec::Error::Export(_) => message.hint("write -x NAME=VALUE, -x NAME or -x 'PREFIX*'"),
         }
     }
@@ -116,17 +120,37 @@ fn usage(error: &clap::Error) -> Message {
         .hint(format!("{}prun --help shows how to call it", similar.unwrap_or_default()))
 }
 
-impl From<&Failure> for Message {
-    fn from(failure: &Failure) -> Self {
+/// What to check when a host cannot be reached.
+#[derive(Clone, Copy, Debug)]
+pub enum Advice {
+    Login,
+    SamePath,
+}
+
+impl Advice {
+    pub fn new(way: &Way) -> Self {
+        if matches!(way, Way::Shells(_)) { Self::Login } else { Self::SamePath }
+    }
+
+    fn about(self, host: &str) -> String {
+        match self {
+            Self::Login => format!(
+                "check that `ssh {host} true`, with the same user, port or agent, works without a prompt"
+            ),
+            Self::SamePath => {
+                let path = env::current_exe().unwrap_or_default();
+                format!("each node needs prun at {}, and a TCP route to this host", path.display())
+            }
+        }
+    }
+}
+
+impl Message {
+    pub fn failure(failure: &Failure, advice: Advice) -> Self {
         let hosts = shorten(fold(failure.hosts.iter().map(String::as_str)));
         let who = format!("{} on {hosts}", ranks(&failure.ranks));
         let was = if failure.ranks.len() == 1 { "was" } else { "were" };
-        let try_ssh = || {
-            format!(
-                "check that `ssh {} true` works without a prompt",
-                failure.hosts.first().map_or("", |it| it)
-            )
-        };
+        let check = || advice.about(failure.hosts.first().map_or("", |it| it));
         match &failure.cause {
             Cause::Placement(error, rooms) => placement(error, rooms),
             Cause::NoSuchReader { rank, size } => {
@@ -159,14 +183,14 @@ impl From<&Failure> for Message {
                 .hint("if one rank calls MPI_Init, all must"),
             Cause::Unreachable(reason) => Self::error(format!("cannot start a daemon on {hosts}"))
                 .detail("reason", reason.about(&hosts))
-                .hint(try_ssh()),
+                .hint(check()),
             Cause::Silent { waited, refusal } => {
                 Self::error(format!("{hosts} did not answer within {} s", waited.as_secs_f64()))
                     .detail(
                         "last try",
                         refusal.as_ref().map(|it| it.about(&hosts)).unwrap_or_default(),
                     )
-                    .hint(format!("{}; --launch-timeout gives a slow start more time", try_ssh()))
+                    .hint(format!("{}; --launch-timeout gives a slow start more time", check()))
             }
             Cause::Lost(reason) => Self::error(format!("lost the daemon on {hosts}"))
                 .detail("its last words", reason.about(&hosts))
@@ -198,8 +222,13 @@ fn placement(error: &rmaps::Error, rooms: &[Room]) -> Message {
     let slots =
         shorten(kinds.map(kind).collect::<Vec<_>>().join(", ")) + &String::from_iter(origins);
     Message::error(error).detail("slots", slots).hint(match error {
-        rmaps::Error::TooFewSlots { slots: 0, .. } => {
-            "give the hosts slots, or add --oversubscribe".into()
+        rmaps::Error::TooFewSlots { slots: 0, .. } => "give the hosts slots".into(),
+        rmaps::Error::TooFewSlots { slots, .. } if rooms[0].origin == Origin::HostOption => {
+            format!(
+                "use -n {slots}, give more slots as in -H {}:{}, or add --oversubscribe",
+                rooms[0].host,
+                rooms[0].slots + 1
+            )
         }
         rmaps::Error::TooFewSlots { slots, .. } => {
             format!("use -n {slots}, or add --oversubscribe")
@@ -207,7 +236,9 @@ fn placement(error: &rmaps::Error, rooms: &[Room]) -> Message {
         rmaps::Error::TooFewSlotsOnHost { per_node, .. } => {
             format!("give each host {per_node} slots, or add --oversubscribe")
         }
-        rmaps::Error::NoFreeSlot(_) => "give each program its own -n".into(),
+        rmaps::Error::NoFreeSlot(_) => {
+            "give the hosts more slots, or each program its own -n".into()
+        }
         rmaps::Error::PastJobCap(_) => "ask for fewer ranks".into(),
         _ => "ask for fewer ranks, or add hosts".to_owned(),
     })
@@ -227,7 +258,7 @@ fn remedy(problem: &Problem) -> String {
         }
         Problem::Directory(..) => "--wdir must exist on each host".into(),
         Problem::OpenFiles { needed, .. } => {
-            format!("raise ulimit -Hn to {needed}, or put fewer ranks on each host")
+            format!("raise ulimit -Hn to {needed}, or put less on each host")
         }
         Problem::Resources(_) => {
             "check ulimit -u and the free memory, or put fewer ranks on each host".into()

@@ -20,9 +20,8 @@ pub fn run(wants_input: bool, work: impl AsyncFnOnce(&Worker, Signals) -> io::Re
         Message::error(format!("prun's worker process was killed by {signal}")).print();
         signal.status()
     };
-    let cannot_start = |error: io::Error| Message::error(format!("cannot start: {error}"));
     let worker = pfexec::split(session, wants_input, killed)
-        .unwrap_or_else(|error| cannot_start(error).exit(status::SYSTEM));
+        .unwrap_or_else(|error| Message::error(error).exit(status::SYSTEM));
 
     let result = runtime::Builder::new_current_thread().enable_all().build().and_then(|runtime| {
         let result =
@@ -32,7 +31,7 @@ pub fn run(wants_input: bool, work: impl AsyncFnOnce(&Worker, Signals) -> io::Re
         result
     });
     worker.exit(result.unwrap_or_else(|error| {
-        cannot_start(error).print();
+        Message::error(error).print();
         status::SYSTEM
     }))
 }

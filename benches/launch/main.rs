@@ -37,6 +37,15 @@ fn launchers(arguments: &str) -> Vec<Contender> {
 
 fn main() {
     let filter = env::args().skip(1).find(|word| !word.starts_with("--")).unwrap_or_default();
+    if env::var_os("SLURM_JOB_ID").is_some() {
+        let mut contenders = launchers("-n 32 /bin/true");
+        contenders.push(Contender {
+            name: "srun",
+            program: "srun".into(),
+            arguments: vec!["/bin/true".into()],
+        });
+        return race("32 Slurm nodes", 15, &contenders);
+    }
     let hosts = (1..=32).map(|host| format!("n{host}")).collect::<Vec<_>>().join(",");
     for (work, rounds, arguments) in [
         ("1 x /bin/true", 200, "-n 1 /bin/true".to_owned()),

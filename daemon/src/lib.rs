@@ -1,7 +1,7 @@
 //! What runs on every node: it starts the node's ranks, serves them, and reports to the head.
 //!
 //! The [`node`] decides and the [`driver`] acts. On the launcher's own machine both run inside the
-//! launcher. Elsewhere they are a daemon at the end of a [`link`].
+//! launcher. Elsewhere they are a daemon at the end of a [`link`] in the [`tree`].
 
 pub mod driver;
 mod environment;
@@ -11,3 +11,4 @@ pub mod mailbox;
 pub mod node;
 pub mod plan;
 pub mod protocol;
+pub mod tree;

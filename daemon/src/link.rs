@@ -39,22 +39,37 @@ fn checked(length: u64) -> io::Result<u64> {
     }
 }
 
-/// Delivers messages until the stream ends. Memory follows the bytes that come, not the length that
-/// was announced.
+/// `None` once the stream has ended. Past a point, memory follows the bytes that come and not the
+/// length that was announced.
+pub async fn receive_one<T: DeserializeOwned>(
+    reader: &mut (impl AsyncRead + Unpin),
+) -> io::Result<Option<T>> {
+    let Ok(length) = reader.read_u32().await else { return Ok(None) };
+    let length = checked(length.into())?;
+    let mut frame = Vec::with_capacity(PREFIX + (length as usize).min(TRUSTED_LENGTH));
+    frame.resize(PREFIX, 0);
+    let is_whole = reader.take(length).read_to_end(&mut frame).await? == length as usize;
+    is_whole.then(|| decode(&frame)).transpose()
+}
+
+/// Delivers messages until the stream ends.
 pub async fn receive<T: DeserializeOwned>(
     mut reader: impl AsyncRead + Unpin,
     mut deliver: impl FnMut(T),
 ) -> io::Result<()> {
-    while let Ok(length) = reader.read_u32().await {
-        let length = checked(length.into())?;
-        let mut frame = Vec::with_capacity(PREFIX + (length as usize).min(TRUSTED_LENGTH));
-        frame.resize(PREFIX, 0);
-        if (&mut reader).take(length).read_to_end(&mut frame).await? < length as usize {
-            break;
-        }
-        deliver(decode(&frame)?);
+    while let Some(message) = receive_one(&mut reader).await? {
+        deliver(message);
     }
     Ok(())
+}
+
+pub async fn send_one(
+    writer: &mut (impl AsyncWrite + Unpin),
+    message: &impl Serialize,
+) -> io::Result<()> {
+    let mut frame = Vec::new();
+    encode(message, &mut frame)?;
+    writer.write_all(&frame).await
 }
 
 /// Sends messages until there can be no more, then ends the stream.

@@ -13,7 +13,9 @@ use rmaps::{JobId, NodeId, Proc};
 use crate::plan::Plan;
 use crate::protocol::{CheckIn, DaemonId, Down, Problem, Stream, Up, Warning, Window};
 
-/// How long the children that ranks left behind may go on writing.
+/// How long the children that ranks left behind may go on writing, as `tee` does. Time spent
+/// waiting for the head's reader does not count, so the bytes for each stream are capped too.
+const DRAIN_BYTES: usize = 2 << 20;
 const DRAIN: Duration = Duration::from_millis(250);
 /// How long a connection may stay anonymous. A real client on a crowded node can be slow.
 const HELLO_PATIENCE: Duration = Duration::from_secs(60);
@@ -60,6 +62,7 @@ enum Phase {
     Serving,
     Draining {
         until: Instant,
+        bytes: usize,
     },
     Sweeping,
     /// Only output is left, for as long as the head's reader takes.
@@ -73,6 +76,9 @@ pub struct Node {
     id: Option<DaemonId>,
     server: Server,
     open_streams: usize,
+    /// Pieces of output that the head has not written yet, and since when there have been any.
+    unwritten: usize,
+    waiting_since: Option<Instant>,
     /// Connections, each with the time by which it must have said hello.
     newcomers: VecDeque<(Instant, Client)>,
     actions: VecDeque<Action>,
@@ -85,6 +91,8 @@ impl Node {
             id: None,
             server: Server::default(),
             open_streams: 0,
+            unwritten: 0,
+            waiting_since: None,
             newcomers: VecDeque::new(),
             actions: [Action::Send(Up::CheckIn(check_in))].into(),
         }
@@ -98,7 +106,7 @@ impl Node {
     pub fn poll_timeout(&self) -> Option<Instant> {
         match self.phase {
             Phase::Serving => self.newcomers.front().map(|&(deadline, _)| deadline),
-            Phase::Draining { until } => Some(until),
+            Phase::Draining { until, .. } if self.unwritten == 0 => Some(until),
             _ => None,
         }
     }
@@ -126,7 +134,12 @@ impl Node {
             Event::Disconnected(client) => self.server.handle_disconnect(client),
             Event::Swept if self.phase == Phase::Sweeping => self.phase = Phase::Flushing,
             Event::Swept => {}
-            Event::Report(message) => self.send(message),
+            Event::Report(message) => {
+                if let Up::Output(output) = &message {
+                    self.count_output(output.bytes.len(), now);
+                }
+                self.send(message);
+            }
             Event::Timeout => self.drop_silent_newcomers(now),
         }
         while let Some(action) = self.server.poll_action() {
@@ -153,15 +166,38 @@ impl Node {
                 Action::Signal(signal)
             }
             Down::Input(piece) => Action::Feed(piece),
-            Down::Credit(stream, cost) => Action::Credit(stream, cost),
+            Down::Credit(stream, cost) => {
+                self.count_credit(now);
+                Action::Credit(stream, cost)
+            }
             Down::Release(job, fence, records) => {
                 return self.server.handle_release(job, &fence, &records);
             }
             Down::Peer(job, message) => return self.server.handle_peer(job, message),
             Down::Finish if self.phase != Phase::Serving => return,
-            Down::Finish => return self.phase = Phase::Draining { until: now + DRAIN },
+            Down::Finish => {
+                self.waiting_since = self.waiting_since.and(Some(now));
+                return self.phase =
+                    Phase::Draining { until: now + DRAIN, bytes: DRAIN_BYTES * self.open_streams };
+            }
         };
         self.actions.push_back(action);
+    }
+
+    fn count_output(&mut self, length: usize, now: Instant) {
+        self.unwritten += 1;
+        self.waiting_since.get_or_insert(now);
+        if let Phase::Draining { bytes, .. } = &mut self.phase {
+            *bytes = bytes.saturating_sub(length);
+        }
+    }
+
+    fn count_credit(&mut self, now: Instant) {
+        self.unwritten -= 1;
+        let waited = self.waiting_since.take_if(|_| self.unwritten == 0).map(|since| now - since);
+        if let (Phase::Draining { until, .. }, Some(waited)) = (&mut self.phase, waited) {
+            *until += waited;
+        }
     }
 
     fn drop_silent_newcomers(&mut self, now: Instant) {
@@ -177,7 +213,11 @@ impl Node {
 
     fn advance(&mut self, now: Instant) {
         match self.phase {
-            Phase::Draining { until } if self.open_streams == 0 || until <= now => {
+            Phase::Draining { until, bytes }
+                if self.open_streams == 0
+                    || bytes == 0
+                    || (self.unwritten == 0 && until <= now) =>
+            {
                 self.enter(Phase::Sweeping, Action::Sweep)
             }
             Phase::Flushing if self.open_streams == 0 => {

@@ -31,6 +31,7 @@ pub struct Plan {
 pub struct Common {
     /// The launcher's variables that hold on any host.
     pub environment: Variables,
+    pub umask: u32,
     /// Ranks write to terminals of this size, or else to pipes.
     pub terminal: Option<TerminalSize>,
     pub models: pmdl::Models,

@@ -141,8 +141,8 @@ pub enum Problem {
     NotExecutable(String, OsError),
     #[error("cannot enter {0}: {1}")]
     Directory(String, OsError),
-    #[error("{ranks} ranks need {needed} open files, but the hard limit is {limit}")]
-    OpenFiles { ranks: usize, needed: u64, limit: u64 },
+    #[error("{who} need {needed} open files, but the hard limit is {limit}")]
+    OpenFiles { who: String, needed: u64, limit: u64 },
     #[error("cannot start a process: {0}")]
     Resources(OsError),
 }

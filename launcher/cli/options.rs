@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::Parser;
+use pfexec::Signal;
 use rmaps::Rank;
 
 use crate::spec::Readers;
@@ -72,6 +73,10 @@ pub struct Options {
     #[arg(long, value_name = "SECONDS", help_heading = WHOLE, allow_hyphen_values = true, value_parser = seconds)]
     pub launch_timeout: Option<Duration>,
 
+    /// Send ranks a signal some seconds before the Slurm allocation ends, as in USR1@60
+    #[arg(long, value_name = "SIGNAL@SECONDS", help_heading = WHOLE, value_parser = alarm)]
+    pub signal: Option<(Signal, Duration)>,
+
     /// Accepted, and not needed
     #[arg(long, help_heading = WHOLE)]
     allow_run_as_root: bool,
@@ -94,6 +99,12 @@ fn readers(text: &str) -> Result<Readers, &'static str> {
             .map(|rank| Readers::One(Rank(rank)))
             .map_err(|_| "expected a rank, all or none"),
     }
+}
+
+fn alarm(text: &str) -> Result<(Signal, Duration), String> {
+    // sbatch has the same default.
+    let (name, lead) = text.split_once('@').unwrap_or((text, "60"));
+    Ok((Signal::named(name).ok_or("expected a signal, as in USR1@60")?, seconds(lead)?))
 }
 
 fn seconds(text: &str) -> Result<Duration, String> {

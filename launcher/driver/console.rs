@@ -6,11 +6,11 @@ use std::os::fd::{AsFd, BorrowedFd};
 use daemon::protocol::Stream;
 use nix::sys::stat::fstat;
 
-use super::Events;
 use super::labels::Labeller;
 use super::stdio::{Blocking, LazyThread};
+use super::{Events, Work};
 use crate::head::{Event, Printout};
-use crate::message::Message;
+use crate::message::{Advice, Message};
 
 const BUFFER: usize = 64 << 10;
 
@@ -21,13 +21,15 @@ pub struct Console {
 }
 
 impl Console {
-    pub fn new(tagged: bool, events: Events) -> Self {
+    pub fn new(tagged: bool, advice: Advice, events: Events) -> Self {
         let identity = |file: BorrowedFd<'_>| fstat(file).map(|found| (found.st_dev, found.st_ino));
         let files =
             if identity(io::stdout().as_fd()) == identity(io::stderr().as_fd()) { 1 } else { 2 };
         let writer = |_| {
             let events = events.clone();
-            LazyThread::new(move |printouts| write_all(printouts, Labeller::new(tagged), &events))
+            LazyThread::new(move |printouts| {
+                write_all(printouts, Labeller::new(tagged), advice, &events)
+            })
         };
         Self { writers: (0..files).map(writer).collect(), events }
     }
@@ -36,7 +38,7 @@ impl Console {
         let stream = stream_of(&printout);
         let index = stream as usize % self.writers.len();
         if let Err(error) = self.writers[index].send(printout) {
-            self.events.push(Event::Printed(stream, Err(error)));
+            self.events.push(Work::Head(Event::Printed(stream, Err(error))));
         }
     }
 }
@@ -48,6 +50,7 @@ fn stream_of(printout: &Printout) -> Stream {
 fn write_all(
     printouts: impl IntoIterator<Item = Printout>,
     mut labeller: Labeller,
+    advice: Advice,
     events: &Events,
 ) {
     let (stdout, stderr) = (io::stdout(), io::stderr());
@@ -61,8 +64,10 @@ fn write_all(
             Printout::Warning(warning, hosts) => {
                 labeller.interject(&Message::about_hosts(&warning, &hosts), file)
             }
-            Printout::Failure(failure) => labeller.interject(&Message::from(&failure), file),
+            Printout::Failure(failure) => {
+                labeller.interject(&Message::failure(&failure, advice), file)
+            }
         };
-        events.push(Event::Printed(stream, written.and_then(|()| file.flush())));
+        events.push(Work::Head(Event::Printed(stream, written.and_then(|()| file.flush()))));
     }
 }

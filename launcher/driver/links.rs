@@ -1,115 +1,295 @@
-//! The head's ways to its nodes: a queue to its own, and a link to each of the others.
+//! The head's end of the tree: it starts daemons, gives each a parent, and carries the head's
+//! messages. The head's own node is reached through a queue.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, VecDeque};
+use std::io;
 use std::net::IpAddr;
 use std::os::fd::OwnedFd;
 use std::rc::Rc;
+use std::time::Duration;
 
 use daemon::mailbox::Mailbox;
-use daemon::protocol::{CheckIn, DaemonId, Down};
-use daemon::{link, node};
-use pfexec::{Children, Worker};
+use daemon::node;
+use daemon::protocol::{CheckIn, DaemonId, Down, Problem, Up};
+use daemon::tree::door::{Answer, Call, Caller, Door, Ticket};
+use daemon::tree::{Ascending, Branches, News, Order};
+use pfexec::{Children, Session, Worker};
+use pnet::pif::Interface;
 use prm::hosts::Host;
-use prm::plm::{self, Channel, Launcher};
-use tokio::sync::mpsc::{self, UnboundedReceiver, UnboundedSender};
-use tokio::task::{JoinHandle, spawn_local};
+use prm::plm::starter::{self, Starter};
+use prm::plm::{Launcher, Way};
+use tokio::task::spawn_local;
 
-use super::Events;
+use super::shape::Shape;
+use super::{Events, Work};
 use crate::head::{Event, LOCAL};
+
+/// How long a relay has to bring a daemon up, before the head does it.
+const TAKE_OVER: Duration = Duration::from_millis(1800);
+
+/// The three pipes of a remote shell program, and one for a name lookup or an agent.
+const FILES_PER_LINK: u64 = 4;
+
+/// What the tasks of [`Links`] have to tell it.
+pub enum Notice {
+    Below(DaemonId, Ascending),
+    /// The host's name has been looked up. It may lead to the launcher's own machine.
+    Located(DaemonId, bool),
+    Overdue(DaemonId),
+    Call(Call),
+    /// The scheduler says that the daemon on this host has ended badly.
+    Failed(String, String),
+}
 
 pub struct Links {
     local: Mailbox<node::Event>,
-    remote: HashMap<DaemonId, (UnboundedSender<Down>, JoinHandle<()>)>,
-    connector: Rc<Connector>,
-}
-
-struct Connector {
+    branches: Branches,
+    shape: Shape,
     launcher: Launcher,
+    /// For relays, which log in as we would.
+    settings: mca::Settings,
+    /// The hosts whose daemons have not checked in.
+    starting: HashMap<DaemonId, Host>,
+    /// Those of them that wait for a parent with room.
+    queue: VecDeque<DaemonId>,
+    /// Those that a scheduler starts, by name, until they call.
+    expected: HashMap<String, DaemonId>,
+    doors: HashMap<DaemonId, Door>,
+    interfaces: Vec<Interface>,
     children: Children,
-    own_addresses: Vec<IpAddr>,
+    session: Session,
     events: Events,
 }
 
 impl Links {
     /// Starts the launcher's own node.
-    pub fn new(worker: &Worker, stdin: OwnedFd, launcher: Launcher, events: Events) -> Self {
+    pub fn new(
+        worker: &Worker,
+        stdin: OwnedFd,
+        launcher: Launcher,
+        settings: mca::Settings,
+        events: Events,
+    ) -> Self {
         let check_in = CheckIn::gather();
-        let own_addresses = check_in.interfaces.iter().map(|interface| interface.address).collect();
-        let connector = Connector {
-            launcher,
-            children: worker.children.clone(),
-            own_addresses,
-            events: events.clone(),
-        };
+        let interfaces = check_in.interfaces.clone();
         let (local, inbox) = Mailbox::new();
         let node = daemon::driver::Driver::new(worker, check_in, Some(stdin), local.clone());
+        let (own, below) = (events.clone(), events.clone());
         spawn_local(async move {
-            node.run(inbox, |message| events.push(Event::Node(LOCAL, message))).await;
-            events.push(Event::Closed(LOCAL, String::new()));
+            node.run(inbox, |message| own.push(Work::Head(Event::Node(LOCAL, message)))).await;
+            own.push(Work::Head(Event::Closed(LOCAL, String::new())));
         });
-        Self { local, remote: HashMap::new(), connector: Rc::new(connector) }
+        Self {
+            local,
+            branches: Branches::new(move |child, message| {
+                below.push(Work::Link(Notice::Below(child, message)))
+            }),
+            shape: Shape::new(launcher.fanout),
+            launcher,
+            settings,
+            starting: HashMap::new(),
+            queue: VecDeque::new(),
+            expected: HashMap::new(),
+            doors: HashMap::new(),
+            interfaces,
+            children: worker.children.clone(),
+            session: worker.session.clone(),
+            events,
+        }
     }
 
-    pub fn connect(&mut self, daemon: DaemonId, host: Host) {
-        let (sender, outgoing) = mpsc::unbounded_channel();
-        let connector = self.connector.clone();
-        let task = spawn_local(async move {
-            connector.events.push(connector.serve(daemon, &host, outgoing).await)
+    pub fn connect(&mut self, hosts: Vec<(DaemonId, Host)>) {
+        let ((open, limit), links) =
+            (pfexec::open_file_room(), hosts.len().min(self.launcher.fanout));
+        let needed = open + (links as u64 + 1) * FILES_PER_LINK;
+        if needed > limit {
+            let problem =
+                Problem::OpenFiles { who: format!("links to {links} hosts"), needed, limit };
+            return self.events.push(Work::Head(Event::Hopeless(problem)));
+        }
+        match &self.launcher.way {
+            Way::Shells(shells) => {
+                let own: Rc<[IpAddr]> = self.interfaces.iter().map(|it| it.address).collect();
+                for (daemon, host) in hosts.iter().cloned() {
+                    let (shells, own) = (shells.clone(), own.clone());
+                    self.notify(async move {
+                        Notice::Located(daemon, shells.leads_here(&host, &own).await)
+                    });
+                }
+            }
+            Way::Starter(starter) => self.ask_scheduler(starter.clone(), &hosts),
+        }
+        self.starting.extend(hosts);
+    }
+
+    fn ask_scheduler(&mut self, starter: Rc<dyn Starter>, hosts: &[(DaemonId, Host)]) {
+        self.expected.extend(hosts.iter().map(|(daemon, host)| (host.name.clone(), *daemon)));
+        let names: Vec<_> = hosts.iter().map(|(_, host)| host.name.clone()).collect();
+        let (calls, failures) = (self.events.clone(), self.events.clone());
+        let door =
+            Door::open(&self.interfaces, move |call| calls.push(Work::Link(Notice::Call(call))));
+        let ticket = door
+            .and_then(|door| Ticket { door, relays: names.len() > self.launcher.fanout }.to_text());
+        let fail = Rc::new(move |host: &str, words: &str| {
+            failures.push(Work::Link(Notice::Failed(host.into(), words.into())))
         });
-        self.remote.insert(daemon, (sender, task));
+        let (children, session) = (self.children.clone(), self.session.clone());
+        spawn_local(async move {
+            let started: io::Result<()> = async {
+                starter::start(&*starter, &names, &ticket?, (&children, &session), fail.clone())
+                    .await
+            }
+            .await;
+            if let Err(error) = started {
+                names.iter().for_each(|name| fail(name, &error.to_string()));
+            }
+        });
+    }
+
+    /// Returns what the head must hear of it.
+    pub fn handle(&mut self, notice: Notice) -> Vec<Event> {
+        let events = match notice {
+            Notice::Below(child, message) => {
+                let news = self.branches.hear(child, message);
+                news.into_iter().filter_map(|(daemon, news)| self.hear(daemon, news)).collect()
+            }
+            Notice::Located(daemon, true) => {
+                Vec::from_iter(self.starting.remove(&daemon).map(|_| Event::IsLocal(daemon)))
+            }
+            Notice::Located(daemon, false) => {
+                self.queue.push_back(daemon);
+                Vec::new()
+            }
+            Notice::Overdue(daemon) => {
+                self.take_over(daemon);
+                Vec::new()
+            }
+            Notice::Call(call) => {
+                self.answer(call);
+                Vec::new()
+            }
+            // Once a daemon has a link, that tells of its end, and in order with its messages.
+            Notice::Failed(host, words) => {
+                let daemon =
+                    self.expected.remove(&host).filter(|daemon| self.starting.contains_key(daemon));
+                Vec::from_iter(daemon.map(|daemon| Event::Closed(daemon, words)))
+            }
+        };
+        self.start_queued();
+        events
+    }
+
+    fn hear(&mut self, daemon: DaemonId, news: News) -> Option<Event> {
+        match news {
+            News::Node(message) => {
+                let is_new =
+                    matches!(message, Up::CheckIn(_)) && self.starting.remove(&daemon).is_some();
+                if is_new && matches!(self.launcher.way, Way::Shells(_)) {
+                    self.shape.offer(daemon);
+                }
+                Some(Event::Node(daemon, message))
+            }
+            // The relay may lack a key or a route that the head has.
+            News::Refused(_) | News::Closed(_) if self.take_over(daemon) => None,
+            News::Refused(words) => Some(Event::Refused(daemon, words)),
+            News::Closed(words) => {
+                self.starting.remove(&daemon);
+                self.shape.remove(daemon);
+                Some(Event::Closed(daemon, words))
+            }
+        }
+    }
+
+    fn start_queued(&mut self) {
+        while let Some(&daemon) = self.queue.front() {
+            if let (Some(host), Way::Shells(shells)) =
+                (self.starting.get(&daemon).cloned(), &self.launcher.way)
+            {
+                match self.shape.place(daemon) {
+                    None => return,
+                    Some(LOCAL) => {
+                        self.branches.log_in(daemon, host, shells.clone(), self.children.clone())
+                    }
+                    Some(relay) => {
+                        self.branches.send(
+                            relay,
+                            Order::Adopt(daemon, Box::new((host, self.settings.clone()))),
+                        );
+                        self.notify(async move {
+                            tokio::time::sleep(TAKE_OVER).await;
+                            Notice::Overdue(daemon)
+                        });
+                    }
+                }
+            }
+            self.queue.pop_front();
+        }
+    }
+
+    /// Logs in to a host that was left to a relay, and tells whether it was one.
+    fn take_over(&mut self, daemon: DaemonId) -> bool {
+        let host = self.starting.get(&daemon).filter(|_| self.shape.is_relayed(daemon));
+        let (Some(host), Way::Shells(shells)) = (host, &self.launcher.way) else { return false };
+        if let Some(relay) = self.shape.take_over(daemon) {
+            self.branches.send(relay, Order::Drop(daemon));
+        }
+        self.branches.log_in(daemon, host.clone(), shells.clone(), self.children.clone());
+        true
+    }
+
+    /// A call that we do not expect is hung up on.
+    fn answer(&mut self, call: Call) {
+        let (daemon, door) = match &call.caller {
+            Caller::New(name, door) => (self.expected.get(name).copied(), Some(door.clone())),
+            Caller::Sent(daemon) => (Some(*daemon), None),
+        };
+        let Some(daemon) = daemon.filter(|daemon| self.starting.contains_key(daemon)) else {
+            return;
+        };
+        let parent = door.as_ref().and_then(|_| self.shape.place(daemon));
+        match parent.and_then(|parent| self.doors.get(&parent)) {
+            Some(parent) => _ = spawn_local(call.answer(Answer::Go(daemon, parent.clone()))),
+            None => {
+                self.shape.take_over(daemon);
+                self.branches.attach(daemon, call.answer(Answer::Stay));
+            }
+        }
+        if let Some(door) = door.flatten() {
+            self.doors.insert(daemon, door);
+            self.shape.offer(daemon);
+        }
     }
 
     pub fn disconnect(&mut self, daemon: DaemonId) {
-        if daemon == LOCAL {
-            self.local.push(node::Event::HeadLost);
-        } else if let Some((_, task)) = self.remote.remove(&daemon) {
-            task.abort();
+        self.starting.remove(&daemon);
+        match self.shape.remove(daemon) {
+            _ if daemon == LOCAL => self.local.push(node::Event::HeadLost),
+            Some(LOCAL) => {
+                for (below, news) in self.branches.cut(daemon) {
+                    self.hear(below, news)
+                        .into_iter()
+                        .for_each(|event| self.events.push(Work::Head(event)));
+                }
+            }
+            Some(relay) => self.branches.send(relay, Order::Drop(daemon)),
+            None => {}
         }
     }
 
     pub fn send(&self, daemon: DaemonId, message: Down) {
-        if daemon == LOCAL {
-            self.local.push(node::Event::Head(message));
-        } else if let Some((sender, _)) = self.remote.get(&daemon) {
-            _ = sender.send(message);
+        match daemon {
+            LOCAL => self.local.push(node::Event::Head(message)),
+            _ => self.branches.send(daemon, Order::Node(message)),
         }
     }
 
-    pub fn broadcast(&self, message: &Down) {
-        self.remote.keys().chain([&LOCAL]).for_each(|&daemon| self.send(daemon, message.clone()));
+    pub fn broadcast(&self, message: Down) {
+        self.branches.broadcast(&message);
+        self.send(LOCAL, message);
     }
-}
 
-impl Connector {
-    /// Starts a daemon and carries its messages. Returns how that ended.
-    async fn serve(
-        &self,
-        daemon: DaemonId,
-        host: &Host,
-        outgoing: UnboundedReceiver<Down>,
-    ) -> Event {
-        if plm::leads_here(host, &self.own_addresses).await {
-            return Event::IsLocal(daemon);
-        }
-        let on_retry =
-            |error: &plm::Error| self.events.push(Event::Refused(daemon, error.to_string()));
-        let Channel { reader, writer, last_words } =
-            match self.launcher.start(host, &self.children, on_retry).await {
-                Ok(channel) => channel,
-                Err(error) => return Event::Closed(daemon, error.to_string()),
-            };
-        // What a daemon sent before it stopped listening still counts, so only receiving ends the link.
-        let sending = async {
-            _ = link::send(writer, outgoing).await;
-            std::future::pending().await
-        };
-        let received = tokio::select! {
-            received = link::receive(reader, |message| self.events.push(Event::Node(daemon, message))) => received,
-            never = sending => never,
-        };
-        match received {
-            Ok(()) => Event::Closed(daemon, last_words.read().await),
-            Err(error) => Event::Closed(daemon, error.to_string()),
-        }
+    fn notify(&self, notice: impl Future<Output = Notice> + 'static) {
+        let events = self.events.clone();
+        spawn_local(async move { events.push(Work::Link(notice.await)) });
     }
 }

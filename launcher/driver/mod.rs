@@ -1,9 +1,11 @@
 //! The head's driver: it turns what happens into events, and actions into system calls.
 
+mod alarm;
 mod console;
 mod labels;
 mod links;
 mod progress;
+mod shape;
 mod stdio;
 
 use std::io;
@@ -14,36 +16,54 @@ use daemon::mailbox::{Inbox, Mailbox};
 use pfexec::{Signal, Signals, Worker};
 
 use self::console::Console;
-use self::links::Links;
+use self::links::{Links, Notice};
 use self::progress::Progress;
 use self::stdio::Reader;
 use crate::head::{Action, Event, Head};
-use crate::message::Message;
+use crate::message::{Advice, Message};
 use crate::spec::{Readers, Run};
 use crate::worker;
 
-type Events = Mailbox<Event>;
+type Events = Mailbox<Work>;
+
+enum Work {
+    Head(Event),
+    Link(Notice),
+}
 
 pub fn launch(run: Run) -> ! {
     run.notes.iter().for_each(|note| Message::warning(note).print());
     worker::run(run.job.stdin != Readers::None, async |worker, signals| {
-        let stdin = worker
-            .terminal_input
-            .as_ref()
-            .map_or_else(|| io::stdin().as_fd().try_clone_to_owned(), |it| it.try_clone())?;
         let (events, inbox) = Mailbox::new();
-        let driver = Driver {
-            reader: Reader::new(stdin.try_clone()?, events.clone()),
-            links: Links::new(worker, stdin, run.launcher, events.clone()),
-            console: Console::new(run.tag_output, events.clone()),
-            progress: Progress::default(),
-        };
-        let head = Head::new(run_name(worker), run.hosts, run.job, run.patience);
-        Ok(tokio::select! {
-            status = driver.run(head, inbox) => status,
-            () = pass_signals(signals, events) => Signal::KILL.status(),
-        })
+        tokio::select! {
+            status = drive(run, worker, events.clone(), inbox) => status,
+            () = pass_signals(signals, events) => Ok(Signal::KILL.status()),
+        }
     })
+}
+
+async fn drive(run: Run, worker: &Worker, events: Events, inbox: Inbox<Work>) -> io::Result<u8> {
+    if let Some(alarm) = run.alarm {
+        let due = alarm::due(&alarm, &worker.children).await;
+        let due = due.map_err(|error| io::Error::other(format!("--signal: {error}")))?;
+        let (children, events) = (worker.children.clone(), events.clone());
+        tokio::task::spawn_local(async move {
+            alarm::wait(&alarm, due, &children).await;
+            events.push(Work::Head(Event::Alarm(alarm.signal)));
+        });
+    }
+    let stdin = match &worker.terminal_input {
+        Some(relayed) => relayed.try_clone()?,
+        None => io::stdin().as_fd().try_clone_to_owned()?,
+    };
+    let head = Head::new(run_name(worker), run.hosts, run.job, run.policy);
+    let driver = Driver {
+        reader: Reader::new(stdin.try_clone()?, events.clone()),
+        console: Console::new(run.tag_output, Advice::new(&run.launcher.way), events.clone()),
+        links: Links::new(worker, stdin, run.launcher, run.settings, events),
+        progress: Progress::default(),
+    };
+    Ok(driver.run(head, inbox).await)
 }
 
 /// The session's name has a random part, so it tells apart even the runs of cloned containers.
@@ -54,7 +74,7 @@ fn run_name(worker: &Worker) -> String {
 /// Ends when the guard has been killed.
 async fn pass_signals(mut signals: Signals, events: Events) {
     while let Ok(signal) = signals.next().await {
-        events.push(Event::Signal(signal));
+        events.push(Work::Head(Event::Signal(signal)));
     }
 }
 
@@ -66,16 +86,20 @@ struct Driver {
 }
 
 impl Driver {
-    async fn run(mut self, mut head: Head, mut inbox: Inbox<Event>) -> u8 {
+    async fn run(mut self, mut head: Head, mut inbox: Inbox<Work>) -> u8 {
         loop {
-            let event = inbox.next(head.poll_timeout()).await;
-            head.handle(event.unwrap_or(Event::Timeout), Instant::now());
+            let events = match inbox.next(head.poll_timeout()).await {
+                Some(Work::Link(notice)) => self.links.handle(notice),
+                Some(Work::Head(event)) => vec![event],
+                None => vec![Event::Timeout],
+            };
+            events.into_iter().for_each(|event| head.handle(event, Instant::now()));
             while let Some(action) = head.poll_action() {
                 match action {
-                    Action::Connect(daemon, host) => self.links.connect(daemon, host),
+                    Action::Connect(hosts) => self.links.connect(hosts),
                     Action::Disconnect(daemon) => self.links.disconnect(daemon),
                     Action::Send(daemon, message) => self.links.send(daemon, message),
-                    Action::Broadcast(message) => self.links.broadcast(&message),
+                    Action::Broadcast(message) => self.links.broadcast(message),
                     Action::Progress(waiting) => self.progress.show(waiting),
                     Action::Print(printout) => self.console.print(printout),
                     Action::ReadInput => self.reader.request(),

@@ -12,7 +12,7 @@ use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::unistd;
 
-use super::Events;
+use super::{Events, Work};
 use crate::head::Event;
 
 /// What a pipe holds.
@@ -54,12 +54,12 @@ impl<F: AsFd> Write for Blocking<F> {
     }
 }
 
-type Work<T> = Box<dyn FnOnce(Receiver<T>) + Send>;
+type Routine<T> = Box<dyn FnOnce(Receiver<T>) + Send>;
 
 /// A thread that works through requests, and starts with the first.
 pub struct LazyThread<T> {
     requests: Sender<T>,
-    unstarted: Option<(Work<T>, Receiver<T>)>,
+    unstarted: Option<(Routine<T>, Receiver<T>)>,
 }
 
 impl<T: Send + 'static> LazyThread<T> {
@@ -90,7 +90,9 @@ impl Reader {
             for () in requests {
                 // nohup leaves a descriptor that cannot be read. That is an end like any other.
                 let piece = stdin.read(&mut buffer).ok().filter(|&length| length > 0);
-                answers.push(Event::Input(piece.map(|length| buffer[..length].to_vec().into())));
+                answers.push(Work::Head(Event::Input(
+                    piece.map(|length| buffer[..length].to_vec().into()),
+                )));
             }
         });
         Self { thread, events }
@@ -98,7 +100,7 @@ impl Reader {
 
     pub fn request(&mut self) {
         if self.thread.send(()).is_err() {
-            self.events.push(Event::Input(None));
+            self.events.push(Work::Head(Event::Input(None)));
         }
     }
 }

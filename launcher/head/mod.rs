@@ -19,7 +19,7 @@ use std::io;
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
-use daemon::protocol::{DaemonId, Down, Output, Stream, Up, Warning};
+use daemon::protocol::{DaemonId, Down, Output, Problem, Stream, Up, Warning};
 use pfexec::Signal;
 use prm::hosts::Host;
 use rmaps::{JobId, Proc};
@@ -32,7 +32,7 @@ use self::output::Printer;
 pub use self::placement::Room;
 pub use self::roster::LOCAL;
 use self::roster::Roster;
-use crate::spec::{JobSpec, ListedHost, Patience};
+use crate::spec::{JobSpec, ListedHost, Policy};
 
 /// How long killed ranks may take to be reported, before their daemon counts as lost.
 const KILL_PATIENCE: Duration = Duration::from_secs(5);
@@ -50,7 +50,11 @@ pub enum Event {
     Refused(DaemonId, String),
     /// The link has closed, or could not be made, with these last words.
     Closed(DaemonId, String),
+    /// No daemon can be started.
+    Hopeless(Problem),
     Signal(Signal),
+    /// The allocation is about to end, and ranks asked for this signal then.
+    Alarm(Signal),
     /// The oldest [`Action::Print`] to this stream is done.
     Printed(Stream, io::Result<()>),
     Input(Option<Bytes>),
@@ -59,8 +63,8 @@ pub enum Event {
 
 #[derive(Debug)]
 pub enum Action {
-    /// Start a daemon.
-    Connect(DaemonId, Host),
+    /// Start daemons.
+    Connect(Vec<(DaemonId, Host)>),
     /// Give up on a daemon. No event need follow.
     Disconnect(DaemonId),
     Send(DaemonId, Down),
@@ -101,11 +105,15 @@ pub struct Head {
     phase: Phase,
     /// When the present phase runs out of patience.
     deadline: Option<Instant>,
-    patience: Patience,
+    policy: Policy,
     /// Since when Ctrl-Z has stopped the job.
     stopped: Option<Instant>,
     /// The last signal that asked prun to end.
     interrupt: Option<(Signal, Instant)>,
+    /// After a second Ctrl-C, not even output that is moving is waited for.
+    hurried: bool,
+    /// An alarm that came before there were ranks.
+    alarm: Option<Signal>,
     /// Unique to this run, on all its hosts.
     name: String,
     roster: Roster,
@@ -122,16 +130,18 @@ pub struct Head {
 
 impl Head {
     /// The work starts with the check-in of the [`LOCAL`] node.
-    pub fn new(name: String, hosts: Vec<ListedHost>, job: JobSpec, patience: Patience) -> Self {
+    pub fn new(name: String, hosts: Vec<ListedHost>, job: JobSpec, policy: Policy) -> Self {
         Self {
             phase: Phase::Gathering,
             deadline: None,
-            patience,
+            policy,
             stopped: None,
             interrupt: None,
+            hurried: false,
+            alarm: None,
             name,
             printer: Printer::new(hosts.len()),
-            roster: Roster::new(hosts),
+            roster: Roster::new(hosts, policy.own_daemon),
             submitted: Some(job),
             jobs: BTreeMap::new(),
             aborts: Vec::new(),
@@ -159,7 +169,10 @@ impl Head {
             Event::IsLocal(daemon) => self.roster.is_local(daemon),
             Event::Refused(daemon, reason) => self.roster.refused(daemon, reason),
             Event::Closed(daemon, words) => self.handle_closed(daemon, &words, now),
+            Event::Hopeless(problem) => self.refuse(Cause::Problem(problem)),
             Event::Signal(signal) => self.handle_signal(signal, now),
+            Event::Alarm(signal) if self.phase < Phase::Running => self.alarm = Some(signal),
+            Event::Alarm(signal) => self.signal_ranks(signal),
             Event::Printed(stream, Ok(())) => self.printer.printed(stream, &mut self.actions),
             Event::Printed(stream, Err(error)) => {
                 self.printer.discard(stream, &mut self.actions);
@@ -193,10 +206,12 @@ impl Head {
             }
             return;
         }
+        self.act_on_aborts(now);
         self.outcome.record(Cause::Interrupted(signal), None, None);
         match self.interrupt.replace((signal, now)) {
             Some((Signal::INT, before)) if signal == Signal::INT && now - before > ECHO => {
-                self.kill(now)
+                self.hurried = true;
+                self.kill(now);
             }
             Some((before, _)) if before == signal => {}
             _ if self.phase == Phase::Ending => self.signal_ranks(signal),
@@ -211,7 +226,7 @@ impl Head {
                 if self.outcome.is_success() {
                     let preparing = self.jobs.values().flat_map(Job::unprepared);
                     let silent = self.roster.starting().chain(preparing).collect();
-                    self.give_up_on(silent, self.patience.launch);
+                    self.give_up_on(silent, self.policy.launch_timeout);
                 }
                 self.close();
             }
@@ -261,7 +276,7 @@ impl Head {
         let is_impatient = self.interrupt.is_some()
             || (self.phase == Phase::Closing && self.roster.all_said_farewell());
         if is_impatient && matches!(self.phase, Phase::Closing | Phase::Reporting) {
-            self.deadline = Some(now + STALL);
+            self.deadline = self.deadline.filter(|_| self.hurried).or(Some(now + STALL));
         }
     }
 
@@ -276,7 +291,7 @@ impl Head {
                 let job = Job::new(plan.into());
                 self.actions.push_back(Action::Broadcast(Down::Prepare(job.plan.clone())));
                 self.jobs.insert(id, job);
-                self.enter(Phase::Preparing, Some(now + self.patience.launch));
+                self.enter(Phase::Preparing, Some(now + self.policy.launch_timeout));
             }
             Err(cause) => self.refuse(cause),
         }
@@ -293,8 +308,8 @@ impl Head {
             self.actions.push_back(Action::Broadcast(Down::Start(id)));
             self.input.start(&job.plan, &mut self.actions);
         }
-        if self.stopped.is_some() {
-            self.signal_ranks(Signal::TSTP);
+        for signal in self.alarm.into_iter().chain(self.stopped.map(|_| Signal::TSTP)) {
+            self.signal_ranks(signal);
         }
         self.enter(Phase::Running, None);
     }
@@ -310,7 +325,7 @@ impl Head {
             Phase::Gathering | Phase::Preparing => self.close(),
             Phase::Running => {
                 self.signal_ranks(signal);
-                self.enter(Phase::Ending, Some(now + self.patience.grace));
+                self.enter(Phase::Ending, Some(now + self.policy.grace));
             }
             _ => {}
         }

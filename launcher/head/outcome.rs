@@ -67,14 +67,16 @@ impl Cause {
             Self::Problem(Problem::NoProgram(_) | Problem::NoInterpreter(_)) => status::NOT_FOUND,
             Self::Problem(Problem::NotExecutable(..)) => status::NOT_EXECUTABLE,
             Self::Ended(Exit::Code(code)) => *code,
-            Self::Ended(Exit::Killed(signal)) | Self::Interrupted(signal) => signal.status(),
+            // A scheduler that ends a job signals launcher, daemons and ranks, in no order.
+            Self::Ended(Exit::Killed(signal))
+            | Self::Interrupted(signal)
+            | Self::DaemonSignalled(signal) => signal.status(),
             Self::Aborted { code, .. } => (*code as u8).max(1),
             Self::Unfinalized | Self::Awaited => status::MISUSE_OF_MPI,
             Self::Problem(Problem::Resources(_))
             | Self::Unreachable(_)
             | Self::Silent { .. }
             | Self::Lost(_)
-            | Self::DaemonSignalled(_)
             | Self::Unwritable(..) => status::SYSTEM,
         }
     }

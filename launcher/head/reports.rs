@@ -15,7 +15,7 @@ use super::{Action, Cause, Head, LOCAL, Phase, Reason, placement};
 const COMPANY: Duration = Duration::from_millis(300);
 /// A library aborts when a peer dies, and may say so before the peer's own node has. So an abort
 /// waits this long for a failure that would be the true first cause.
-const INQUEST: Duration = Duration::from_millis(200);
+const INQUEST: Duration = Duration::from_millis(100);
 
 impl Head {
     pub(super) fn handle_report(&mut self, daemon: DaemonId, message: Up, now: Instant) {
@@ -104,9 +104,9 @@ impl Head {
             {
                 return self.refuse(cause);
             }
-            self.deadline = Some(now + self.patience.launch);
-            self.actions
-                .extend(self.roster.connect().map(|(daemon, host)| Action::Connect(daemon, host)));
+            self.deadline = Some(now + self.policy.launch_timeout);
+            let remote = self.roster.connect();
+            self.actions.extend((!remote.is_empty()).then_some(Action::Connect(remote)));
         }
         self.actions.push_back(Action::Progress(self.roster.starting_count()));
     }
@@ -146,6 +146,7 @@ impl Head {
 
     /// Others wait for a rank that has ended. Those that end after it are not the reason.
     fn strand(&mut self, proc: Proc, now: Instant) {
+        self.act_on_aborts(now);
         if self.phase == Phase::Running {
             self.fail(proc, Cause::Awaited, now);
         }

@@ -36,23 +36,34 @@ pub(super) struct Roster {
     counts: [usize; 4],
     identities: HashMap<(System, Vec<IpAddr>), DaemonId>,
     local_name: String,
+    /// No listed host is served by the launcher itself.
+    own_daemon: bool,
 }
 
 impl Roster {
-    pub fn new(hosts: Vec<ListedHost>) -> Self {
+    pub fn new(hosts: Vec<ListedHost>, own_daemon: bool) -> Self {
         let members = (0..=hosts.len())
             .map(|_| Member { link: Link::None, node: None, refusal: None })
             .collect();
         let counts = [hosts.len() + 1, 0, 0, 0];
-        let mut roster =
-            Self { hosts, members, counts, identities: HashMap::new(), local_name: String::new() };
+        let mut roster = Self {
+            hosts,
+            members,
+            counts,
+            identities: HashMap::new(),
+            local_name: String::new(),
+            own_daemon,
+        };
         roster.set(LOCAL, Link::Open);
         roster
     }
 
     /// Tells whether the daemon is the first on its node.
     pub fn check_in(&mut self, daemon: DaemonId, check_in: &CheckIn) -> bool {
-        let first = *self.identities.entry(check_in.identity()).or_insert(daemon);
+        let first = match daemon == LOCAL && self.own_daemon {
+            true => daemon,
+            false => *self.identities.entry(check_in.identity()).or_insert(daemon),
+        };
         self.member(daemon).node = Some((first, check_in.topology));
         self.set(daemon, Link::Open);
         if daemon == LOCAL {
@@ -62,11 +73,12 @@ impl Roster {
     }
 
     /// Returns the hosts that need a daemon, as far as their names tell.
-    pub fn connect(&mut self) -> impl Iterator<Item = (DaemonId, Host)> + use<> {
+    pub fn connect(&mut self) -> Vec<(DaemonId, Host)> {
         let mut remote = Vec::new();
         for (index, daemon) in (1..).map(DaemonId).take(self.hosts.len()).enumerate() {
             let host = &self.hosts[index].host;
-            if host.port.is_none()
+            if !self.own_daemon
+                && host.port.is_none()
                 && [self.local_name.as_str(), "localhost"].contains(&host.name.as_str())
             {
                 self.is_local(daemon);
@@ -75,7 +87,7 @@ impl Roster {
                 self.set(daemon, Link::Starting);
             }
         }
-        remote.into_iter()
+        remote
     }
 
     pub fn is_local(&mut self, daemon: DaemonId) {

@@ -28,12 +28,27 @@ impl<T> Framework<T> {
     /// The components to use, best first and never none: `a,b` keeps only those, in that order,
     /// and `^a,b` or `!a,b` keeps the others.
     pub fn select(&self, settings: &Settings) -> Result<Vec<&'static Component<T>>, Error> {
+        Ok(self
+            .select_names(settings, &[])?
+            .into_iter()
+            .filter_map(|name| self.component(name))
+            .collect())
+    }
+
+    /// As [`Self::select`], with `plugins` ahead of the built-in components.
+    pub fn select_names<'a>(
+        &self,
+        settings: &Settings,
+        plugins: &[&'a str],
+    ) -> Result<Vec<&'a str>, Error> {
+        let all: Vec<&str> =
+            plugins.iter().copied().chain(self.components.iter().map(|it| it.name)).collect();
         let given = settings.text(self.name, "").to_text();
         let list = given.value.trim();
         let excluded = list.strip_prefix(['^', '!']);
         let names = excluded.unwrap_or(list).split(',').map(str::trim);
         let names: Vec<_> = names.filter(|name| !name.is_empty()).collect();
-        let known = || self.components.iter().map(|component| component.name).collect();
+        let known = || all.iter().map(|&name| name.to_owned()).collect();
         let unknown = |name: &str| Error::UnknownComponent {
             framework: self.name,
             known: known(),
@@ -44,9 +59,11 @@ impl<T> Framework<T> {
             if let Some(name) = names.iter().find(|name| name.starts_with(['^', '!'])) {
                 return Err(unknown(name));
             }
-            self.components.iter().copied().filter(|it| !names.contains(&it.name)).collect()
+            all.iter().copied().filter(|name| !names.contains(name)).collect()
         } else {
-            let find = |name: &&str| self.component(name).ok_or_else(|| unknown(name));
+            let find = |name: &&str| {
+                all.iter().copied().find(|it| it == name).ok_or_else(|| unknown(name))
+            };
             names.iter().map(find).collect::<Result<_, _>>()?
         };
         if selected.is_empty() {
@@ -69,7 +86,6 @@ impl<T> Framework<T> {
 pub trait Catalog: Sync {
     fn name(&self) -> &'static str;
     fn param(&self, name: &str) -> Option<&'static Declaration>;
-    fn check_selection(&self, settings: &Settings) -> Result<(), Error>;
 }
 
 impl<T: Sync> Catalog for Framework<T> {
@@ -80,10 +96,6 @@ impl<T: Sync> Catalog for Framework<T> {
     fn param(&self, name: &str) -> Option<&'static Declaration> {
         let of_components = self.components.iter().flat_map(|component| component.params);
         self.params.iter().chain(of_components).copied().find(|param| param.name == name)
-    }
-
-    fn check_selection(&self, settings: &Settings) -> Result<(), Error> {
-        self.select(settings).map(drop)
     }
 }
 

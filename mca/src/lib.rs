@@ -5,6 +5,7 @@
 
 mod framework;
 mod param;
+pub mod pdl;
 mod settings;
 pub mod text;
 
@@ -18,9 +19,9 @@ pub enum Error {
     #[error("{} must be {expected}, not {:?}", declaration.name, given.value)]
     BadValue { declaration: &'static Declaration, expected: &'static str, given: Setting<String> },
     #[error("{framework} has no component {:?}", given.value)]
-    UnknownComponent { framework: &'static str, known: Vec<&'static str>, given: Setting<String> },
+    UnknownComponent { framework: &'static str, known: Vec<String>, given: Setting<String> },
     #[error("{:?} leaves {framework} without a component", given.value)]
-    NothingSelected { framework: &'static str, known: Vec<&'static str>, given: Setting<String> },
+    NothingSelected { framework: &'static str, known: Vec<String>, given: Setting<String> },
     #[error("--mca {name} is given twice, as {first:?} and as {second:?}")]
     Conflict { name: String, first: String, second: String },
     #[error("{0:?} is not a parameter name: only letters, digits and _ make one")]

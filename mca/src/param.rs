@@ -2,6 +2,7 @@
 
 use std::ffi::{OsStr, OsString};
 use std::marker::PhantomData;
+use std::num::NonZeroUsize;
 
 /// A type that a parameter can have.
 pub trait Value: Sized {
@@ -55,6 +56,14 @@ impl Value for bool {
 
 impl Value for u32 {
     const EXPECTED: &'static str = "a whole number";
+
+    fn parse(text: &OsStr) -> Option<Self> {
+        text.to_str()?.trim().parse().ok()
+    }
+}
+
+impl Value for NonZeroUsize {
+    const EXPECTED: &'static str = "a whole number above 0";
 
     fn parse(text: &OsStr) -> Option<Self> {
         text.to_str()?.trim().parse().ok()

@@ -4,12 +4,14 @@ use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
 use std::fmt;
 
+use serde::{Deserialize, Serialize};
+
 use crate::{Catalog, Declaration, Error, Param, Value};
 
 const VARIABLE_PREFIX: &str = "PRUN_MCA_";
 
 /// Where a value came from.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Source {
     Default,
     Variable(String),
@@ -27,7 +29,7 @@ impl fmt::Display for Source {
 }
 
 /// A value in force.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Setting<T> {
     pub value: T,
     pub source: Source,
@@ -40,7 +42,7 @@ impl Setting<OsString> {
 }
 
 /// The strongest value given for each name, whether or not prun declares it.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Settings {
     given: BTreeMap<String, Setting<OsString>>,
 }
@@ -93,17 +95,15 @@ impl Settings {
         self.given.get(name).cloned().unwrap_or_else(default)
     }
 
-    /// Checks every value meant for `frameworks`, used in this run or not, and returns the others.
+    /// Checks the parameters of `frameworks`, used in this run or not, and returns the other values.
     pub fn foreign(&self, frameworks: &[&dyn Catalog]) -> Result<Vec<(&str, &OsStr)>, Error> {
         let mut foreign = Vec::new();
         for (name, given) in &self.given {
-            if let Some(framework) = frameworks.iter().find(|ours| ours.name() == name) {
-                framework.check_selection(self)?;
-            } else if let Some(declared) = frameworks.iter().find_map(|ours| ours.param(name)) {
+            if let Some(declared) = frameworks.iter().find_map(|ours| ours.param(name)) {
                 if !(declared.accepts)(&given.value) {
                     return Err(bad_value(declared, given));
                 }
-            } else {
+            } else if frameworks.iter().all(|ours| ours.name() != name) {
                 foreign.push((name.as_str(), given.value.as_os_str()));
             }
         }

@@ -1,8 +1,8 @@
 //! The worker's children: ranks, and helpers such as `ssh`.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
-use std::ffi::{CString, OsString};
+use std::ffi::{CString, OsStr, OsString};
 use std::os::fd::{AsFd, BorrowedFd, RawFd};
 use std::path::Path;
 use std::rc::Rc;
@@ -11,6 +11,7 @@ use std::{env, io};
 
 use nix::sys::signal::{Signal as Known, kill, killpg};
 use nix::unistd::Pid;
+use tokio::io::AsyncReadExt;
 use tokio::net::unix::pipe;
 use tokio::sync::oneshot;
 
@@ -31,6 +32,7 @@ impl Child {
 /// A child that works for prun, with pipes for its standard streams.
 #[derive(Debug)]
 pub struct Helper {
+    pub child: Child,
     pub stdin: pipe::Sender,
     pub stdout: pipe::Receiver,
     pub stderr: pipe::Receiver,
@@ -47,14 +49,30 @@ enum Role {
 #[derive(Clone, Debug)]
 pub struct Children {
     running: Rc<RefCell<Running>>,
+    /// Ranks have been asked to end, and not killed yet.
+    in_grace: Rc<Cell<bool>>,
     inheritance: Rc<Inheritance>,
 }
 
-type Running = HashMap<Pid, (Role, oneshot::Sender<Exit>)>;
+#[derive(Debug)]
+struct Entry {
+    role: Role,
+    waiter: oneshot::Sender<Exit>,
+    /// An exit that is held back.
+    exit: Option<Exit>,
+}
+
+type Running = HashMap<Pid, Entry>;
+
+fn release(running: &mut Running, is_due: impl Fn(Pid) -> bool) {
+    for (_, entry) in running.extract_if(|&pid, entry| entry.exit.is_some() && is_due(pid)) {
+        _ = entry.exit.map(|exit| entry.waiter.send(exit));
+    }
+}
 
 impl Children {
     pub(crate) fn new(inheritance: Inheritance) -> Self {
-        Self { running: Rc::default(), inheritance: Rc::new(inheritance) }
+        Self { running: Rc::default(), in_grace: Rc::default(), inheritance: Rc::new(inheritance) }
     }
 
     /// Starts a rank with `variables` added, and each descriptor under the number beside it.
@@ -68,38 +86,68 @@ impl Children {
         Ok(self.adopt(pid, Role::Rank))
     }
 
-    /// Starts a command from our own `PATH`, in our own environment and directory.
-    pub fn start_helper(&self, command: &[OsString]) -> io::Result<Helper> {
+    /// Starts a command from our own `PATH`, in our own directory, with the variables that `keep` lets by.
+    pub fn start_helper(
+        &self,
+        command: &[OsString],
+        keep: fn(&OsStr) -> bool,
+    ) -> io::Result<Helper> {
         let here = Path::new(".");
         let path = locate(&command[0], env::var_os("PATH").as_deref(), here)?;
-        let program = Program::new(&path, command, env::vars_os(), here)?;
+        let program =
+            Program::new(&path, command, env::vars_os().filter(|(name, _)| keep(name)), here)?;
         let (stdin, input) = stdio::pipe_to_child()?;
         let (stdout, output) = stdio::pipe_from_child()?;
         let (stderr, errors) = stdio::pipe_from_child()?;
         let descriptors = [(input.as_fd(), 0), (output.as_fd(), 1), (errors.as_fd(), 2)];
         let pid = program.spawn(&[], &descriptors, &self.inheritance)?;
-        self.adopt(pid, Role::Helper);
-        Ok(Helper { stdin, stdout, stderr })
+        Ok(Helper { child: self.adopt(pid, Role::Helper), stdin, stdout, stderr })
+    }
+
+    /// Runs a helper that answers in a few words. If it has none, its complaint is the error.
+    pub async fn ask(&self, command: &[OsString], keep: fn(&OsStr) -> bool) -> io::Result<String> {
+        const MAX_ANSWER: u64 = 4096;
+        let Helper { stdout, stderr, .. } = self.start_helper(command, keep)?;
+        let read = async |stream: pipe::Receiver| {
+            let mut bytes = Vec::new();
+            stream.take(MAX_ANSWER).read_to_end(&mut bytes).await?;
+            io::Result::Ok(String::from_utf8_lossy(&bytes).trim().to_owned())
+        };
+        match tokio::try_join!(read(stdout), read(stderr))? {
+            (answer, complaint) if answer.is_empty() => {
+                Err(io::Error::other(complaint.lines().last().unwrap_or("it gave no answer")))
+            }
+            (answer, _) => Ok(answer),
+        }
     }
 
     fn adopt(&self, pid: Pid, role: Role) -> Child {
         let (sender, receiver) = oneshot::channel();
-        self.running.borrow_mut().insert(pid, (role, sender));
+        self.running.borrow_mut().insert(pid, Entry { role, waiter: sender, exit: None });
         Child(receiver)
     }
 
     /// Collects every child that has ended, orphans included.
     pub(crate) fn reap(&self) {
+        let mut running = self.running.borrow_mut();
         while let Some((pid, exit)) = tree::reap() {
-            if let Some((_, waiter)) = self.running.borrow_mut().remove(&pid) {
-                _ = waiter.send(exit);
+            match running.get_mut(&pid) {
+                Some(entry) if entry.role == Role::Rank && self.in_grace.get() => {
+                    entry.exit = Some(exit)
+                }
+                _ => _ = running.remove(&pid).map(|entry| entry.waiter.send(exit)),
             }
+        }
+        // A wrapper script dies of the signal at once, while the program below it still saves its
+        // state. So during the grace, a rank has ended only when its process group has.
+        if self.in_grace.get() {
+            release(&mut running, |group| killpg(group, None).is_err());
         }
     }
 
     fn pids(&self, wanted: Role) -> Vec<Pid> {
         let running = self.running.borrow();
-        running.iter().filter(|(_, (role, _))| *role == wanted).map(|(&pid, _)| pid).collect()
+        running.iter().filter(|(_, entry)| entry.role == wanted).map(|(&pid, _)| pid).collect()
     }
 
     /// Signals each rank's process group. TSTP stops, and CONT resumes, all that ranks started.
@@ -113,6 +161,12 @@ impl Children {
                 // A stopped process would not act on the request.
                 _ = killpg(rank, Known::SIGCONT);
             }
+        }
+        if signal.asks_to_end() || signal == Signal::KILL {
+            self.in_grace.set(signal != Signal::KILL);
+        }
+        if signal == Signal::KILL {
+            release(&mut self.running.borrow_mut(), |_| true);
         }
         if matches!(signal, Signal::TSTP | Signal::CONT | Signal::KILL) {
             for pid in tree::descendants(&self.pids(Role::Helper)) {

@@ -7,7 +7,7 @@
 
 use std::fs::File;
 use std::io::{self, IsTerminal, Read, Write};
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::time::{Duration, Instant};
 use std::{process, thread};
 
@@ -76,7 +76,8 @@ pub fn split(
             // Without the thread, ranks read end-of-file.
             _ = thread::Builder::new().spawn(|| relay_terminal(pipe));
         }
-        let status = match relay_signals(child, &handled) {
+        let (exit, typed) = relay_signals(child, &SignalFd::new(&handled)?);
+        let status = match exit {
             Exit::Code(status) if !session.path().exists() => status,
             exit => {
                 tree::end(&strangers);
@@ -87,26 +88,44 @@ pub fn split(
                 }
             }
         };
+        // A shell breaks out of its loop only if Ctrl-C has killed the command.
+        if typed && status == Signal::INT.status() {
+            _ = raise(SIGINT).and(SigSet::from(SIGINT).thread_unblock());
+        }
         process::exit(status.into());
     }
     setpgid(Pid::from_raw(0), Pid::from_raw(0))?;
     set_child_subreaper(true)?;
     set_pdeathsig(SIGCHLD)?;
+    leave_terminal();
     let terminal_input = reader.map(OwnedFd::from);
     Ok(Worker { children: Children::new(inheritance), session, terminal_input, guard, handled })
 }
 
-fn relay_signals(worker: Pid, handled: &SigSet) -> Exit {
+/// A rank that opened `/dev/tty` from the background would be stopped, and hang the job. This way
+/// it fails, as it does on any other node. The session stays, since schedulers track it.
+fn leave_terminal() {
+    if let Ok(terminal) = File::open("/dev/tty") {
+        // SAFETY: this request takes no argument.
+        unsafe { libc::ioctl(terminal.as_raw_fd(), libc::TIOCNOTTY) };
+    }
+}
+
+/// Returns how the worker ended, and whether Ctrl-C was typed.
+fn relay_signals(worker: Pid, source: &SignalFd) -> (Exit, bool) {
+    let mut typed = false;
     loop {
-        match handled.wait() {
+        let Ok(Some(info)) = source.read_signal() else { continue };
+        match (info.ssi_signo as i32).try_into() {
             Ok(SIGCHLD) => {
                 if let Some((_, exit)) =
                     std::iter::from_fn(tree::reap).find(|(pid, _)| *pid == worker)
                 {
-                    return exit;
+                    return (exit, typed);
                 }
             }
             Ok(signal) => {
+                typed |= signal == SIGINT && info.ssi_code == libc::SI_KERNEL;
                 _ = kill(worker, signal);
                 if signal == SIGTSTP {
                     _ = raise(SIGSTOP);

@@ -19,6 +19,14 @@ impl Signal {
     pub const CONT: Self = Self(libc::SIGCONT);
     pub const TSTP: Self = Self(libc::SIGTSTP);
 
+    /// From `USR1`, `SIGUSR1` or `10`.
+    pub fn named(name: &str) -> Option<Self> {
+        let full = format!("SIG{}", name.to_ascii_uppercase().trim_start_matches("SIG"));
+        let known =
+            name.parse::<i32>().map_or_else(|_| full.parse(), nix::sys::signal::Signal::try_from);
+        known.ok().map(|signal| Self(signal as i32))
+    }
+
     pub fn asks_to_end(self) -> bool {
         matches!(self, Self::HUP | Self::INT | Self::QUIT | Self::TERM)
     }

@@ -34,6 +34,9 @@ pub struct Config {
 
 impl Config {
     pub fn select(settings: &mca::Settings) -> Result<Self, mca::Error> {
+        // Clients need not be told of these two, but a choice that rules them out is still wrong.
+        ptl::FRAMEWORK.best(settings)?;
+        psquash::FRAMEWORK.best(settings)?;
         Ok(Self {
             format: bfrops::FRAMEWORK.best(settings)?.name.to_owned(),
             security: psec::FRAMEWORK.best(settings)?.name.to_owned(),

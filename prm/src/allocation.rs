@@ -1,21 +1,40 @@
-//! The hosts that a job may use when its command line names none.
+//! Finding the allocation that prun runs in.
+//!
+//! A scheduler that is detected but makes no sense is an error. Running on one node instead would
+//! waste the allocation in silence.
 
-use std::fmt;
-use std::path::PathBuf;
+use std::collections::BTreeMap;
+use std::ffi::{OsStr, OsString};
+use std::path::{Path, PathBuf};
+use std::rc::Rc;
+use std::{fmt, io};
 
-use crate::hosts::{Host, this_host};
+use mca::{Component, Framework, Settings, pdl};
 
-pub(crate) static FRAMEWORK: mca::Framework<fn() -> Allocation> =
-    mca::Framework { name: "prm", params: &[], components: &[&LOCAL] };
+use crate::hosts::{self, Host, HostSet, Slots, expand_names, this_host};
+use crate::managers::{gridengine, lsf, pbs, plugin, slurm};
+use crate::plm::starter::Starter;
 
-static LOCAL: mca::Component<fn() -> Allocation> = mca::Component {
-    name: "local",
+pub(crate) static FRAMEWORK: Framework<Detect> = Framework {
+    name: "prm",
     params: &[],
-    implementation: || Allocation {
-        hosts: vec![Host::named(this_host())],
-        origin: Origin::ThisMachine,
-    },
+    components: &[
+        &slurm::COMPONENT,
+        &pbs::COMPONENT,
+        &lsf::COMPONENT,
+        &gridengine::COMPONENT,
+        &LOCAL,
+    ],
 };
+
+/// Always succeeds, with no scheduler.
+static LOCAL: Component<Detect> =
+    Component { name: "local", params: &[], implementation: |_| Ok(None) };
+
+pub type Environment = BTreeMap<OsString, OsString>;
+
+/// `None` outside this scheduler's jobs.
+pub(crate) type Detect = fn(&Context<'_>) -> Result<Option<Scheduler>, Error>;
 
 /// Distinct hosts, in the order in which they were first named.
 #[derive(Clone, Debug)]
@@ -25,8 +44,22 @@ pub struct Allocation {
 }
 
 impl Allocation {
-    pub fn detect(settings: &mca::Settings) -> Result<Self, mca::Error> {
-        Ok((FRAMEWORK.best(settings)?.implementation)())
+    pub fn this_machine() -> Self {
+        Self { hosts: vec![Host::named(this_host())], origin: Origin::ThisMachine }
+    }
+
+    /// From a scheduler's names and counts, in which repeats add up. `source` is where they stood.
+    pub(crate) fn granted<'a>(
+        source: String,
+        grants: impl IntoIterator<Item = (&'a str, u32)>,
+    ) -> Result<Self, Error> {
+        let mut set = HostSet::default();
+        for (name, slots) in grants {
+            for name in expand_names(name).map_err(|mistake| Error::malformed(&source, mistake))? {
+                set.add(Host { slots: Slots::Stated(slots), ..Host::named(name) });
+            }
+        }
+        Ok(set.into_allocation(Origin::Scheduler(source))?)
     }
 }
 
@@ -37,6 +70,8 @@ pub enum Origin {
     ThisMachine,
     HostOption,
     Hostfile(PathBuf),
+    /// The variable or file, with its value if that is short.
+    Scheduler(String),
 }
 
 impl fmt::Display for Origin {
@@ -45,6 +80,120 @@ impl fmt::Display for Origin {
             Self::ThisMachine => f.write_str("this machine's cores"),
             Self::HostOption => f.write_str("-H"),
             Self::Hostfile(path) => write!(f, "the hostfile {}", path.display()),
+            Self::Scheduler(source) => f.write_str(source),
         }
+    }
+}
+
+/// The scheduler whose job prun is part of.
+pub struct Scheduler {
+    pub allocation: Allocation,
+    /// For a scheduler that can tell when the allocation ends.
+    pub clock: Option<crate::Clock>,
+    /// The `plm` component that `starter` stands for.
+    pub(crate) starter_name: String,
+    pub(crate) starter: Rc<dyn Starter>,
+}
+
+/// A plug-in that cannot be used.
+#[derive(Debug, thiserror::Error)]
+#[error("skipping the plug-in {}: {reason}", path.display())]
+pub struct Skipped {
+    path: PathBuf,
+    reason: pdl::Error,
+}
+
+impl Scheduler {
+    pub(crate) fn new(
+        allocation: Allocation,
+        starter_name: &str,
+        starter: impl Starter + 'static,
+    ) -> Self {
+        Self {
+            allocation,
+            clock: None,
+            starter_name: starter_name.to_owned(),
+            starter: Rc::new(starter),
+        }
+    }
+
+    /// Asks the selected components in turn.
+    pub fn detect(
+        settings: &Settings,
+        environment: &Environment,
+        mut skip: impl FnMut(Skipped),
+    ) -> Result<Option<Self>, Error> {
+        let plugins = pdl::find(FRAMEWORK.name, settings)?;
+        let names = FRAMEWORK
+            .select_names(settings, &Vec::from_iter(plugins.keys().map(String::as_str)))?;
+        for &name in &names {
+            let found = match (plugins.get(name), FRAMEWORK.component(name)) {
+                (Some(path), _) => match plugin::Plugin::open(path) {
+                    Ok(plugin) => plugin.detect(name)?,
+                    Err(reason) => {
+                        skip(Skipped { path: path.clone(), reason });
+                        None
+                    }
+                },
+                (None, Some(component)) => {
+                    (component.implementation)(&Context { settings, environment })?
+                }
+                (None, None) => None,
+            };
+            if found.is_some() || name == LOCAL.name {
+                return Ok(found);
+            }
+        }
+        Err(Error::NotInside(names.join(" or ")))
+    }
+}
+
+/// What a component has to go by.
+pub(crate) struct Context<'a> {
+    pub settings: &'a Settings,
+    pub environment: &'a Environment,
+}
+
+impl Context<'_> {
+    /// An empty variable counts as unset.
+    pub fn path(&self, name: &str) -> Option<&Path> {
+        self.environment.get(OsStr::new(name)).filter(|value| !value.is_empty()).map(Path::new)
+    }
+
+    pub fn text(&self, name: &str) -> Option<String> {
+        self.path(name).map(|value| value.to_string_lossy().into_owned())
+    }
+
+    /// The file that the variable `name` leads to, and how to speak of it. `marker` showed the job.
+    pub fn file(&self, name: &str, marker: &'static str) -> Result<(String, String), Error> {
+        let path =
+            self.path(name).ok_or_else(|| Error::Unset { marker, missing: name.to_owned() })?;
+        let source = format!("{name}={}", path.display());
+        match mca::text::read(path) {
+            Ok(text) => Ok((text, source)),
+            Err(reason) => Err(Error::Unreadable { file: source, reason }),
+        }
+    }
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error(transparent)]
+    Parameter(#[from] mca::Error),
+    #[error(transparent)]
+    Hosts(#[from] hosts::Error),
+    #[error("prm asks for {0}, but this is no job of theirs")]
+    NotInside(String),
+    #[error("{marker} is set, but {missing} is not")]
+    Unset { marker: &'static str, missing: String },
+    #[error("cannot read {file}: {reason}")]
+    Unreadable { file: String, reason: io::Error },
+    #[error("{place}: {mistake}")]
+    Malformed { place: String, mistake: String },
+}
+
+impl Error {
+    pub(crate) fn malformed(place: impl fmt::Display, mistake: impl fmt::Display) -> Self {
+        Self::Malformed { place: place.to_string(), mistake: mistake.to_string() }
     }
 }

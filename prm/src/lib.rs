@@ -4,8 +4,23 @@
 
 mod allocation;
 pub mod hosts;
+mod managers;
 pub mod plm;
 
-pub use allocation::{Allocation, Origin};
+pub use allocation::{Allocation, Environment, Error, Origin, Scheduler, Skipped};
+pub use managers::slurm::time::Clock;
 
 pub static FRAMEWORKS: &[&dyn mca::Catalog] = &[&allocation::FRAMEWORK, &plm::FRAMEWORK];
+
+/// The hidden modes in which prun is its own helper. Schedulers' libraries can block or exit their
+/// caller, so they get a process to themselves. Returns the exit status, if `arguments` are one.
+pub fn serve_as_helper(arguments: &[std::ffi::OsString]) -> Option<u8> {
+    use managers::{pbs::tm, slurm::time};
+    let (mode, rest) = arguments.split_first()?;
+    let result = match mode.to_str()? {
+        time::HELPER_ARGUMENT => time::print_remaining(rest),
+        tm::HELPER_ARGUMENT => tm::spawn_daemons(rest),
+        _ => return None,
+    };
+    Some(result.inspect_err(|error| eprintln!("{error}")).is_err().into())
+}

@@ -23,7 +23,12 @@ impl Load {
 
 fn map(request: &Request<'_>) -> Result<Placement, Error> {
     let empty = |offer: &crate::Offer| {
-        let limit = if request.oversubscribe { offer.max_slots } else { Some(offer.slots) };
+        // A host with no slots is meant to be spared.
+        let limit = if request.oversubscribe && offer.slots > 0 {
+            offer.max_slots
+        } else {
+            Some(offer.slots)
+        };
         Load { ranks: 0, slots: offer.slots.into(), limit: limit.unwrap_or(u32::MAX).into() }
     };
     let mut loads: Vec<Load> = request.hosts.iter().map(empty).collect();
@@ -31,7 +36,7 @@ fn map(request: &Request<'_>) -> Result<Placement, Error> {
     for (app, demand) in (0..).map(AppId).zip(request.apps) {
         let usable: Vec<Load> = demand.hosts.iter().map(|&host| loads[host]).collect();
         let counts = match (demand.ranks_per_node, demand.ranks) {
-            (Some(per_node), _) => fixed_shares(demand, per_node, &usable)?,
+            (Some(per_node), _) => fixed_shares(demand, per_node, &usable, request.oversubscribe)?,
             (None, Some(ranks)) => {
                 counted_shares(demand, ranks.into(), &usable, request.oversubscribe)?
             }
@@ -57,7 +62,12 @@ fn map(request: &Request<'_>) -> Result<Placement, Error> {
 }
 
 /// The same number on each host, until the ranks run out.
-fn fixed_shares(demand: &Demand, per_node: u32, loads: &[Load]) -> Result<Vec<u64>, Error> {
+fn fixed_shares(
+    demand: &Demand,
+    per_node: u32,
+    loads: &[Load],
+    oversubscribe: bool,
+) -> Result<Vec<u64>, Error> {
     let room = u64::from(per_node) * loads.len() as u64;
     if let Some(ranks) = demand.ranks.filter(|&ranks| u64::from(ranks) > room) {
         return Err(Error::TooFewNodes { ranks, per_node, nodes: loads.len() });
@@ -66,6 +76,9 @@ fn fixed_shares(demand: &Demand, per_node: u32, loads: &[Load]) -> Result<Vec<u6
     let share = |(&host, load): (&usize, &Load)| {
         let (count, free) = (left.min(per_node.into()), load.limit - load.ranks);
         left -= count;
+        if count > free && oversubscribe {
+            return Err(Error::PastMaxSlots { ranks: load.ranks + count, limit: load.limit });
+        }
         if count > free {
             return Err(Error::TooFewSlotsOnHost { per_node, free: free as u32, host });
         }
@@ -185,7 +198,7 @@ mod tests {
             let offer = |&(slots, extra): &(u32, Option<u32>)| Offer { slots, max_slots: extra.map(|it| slots + it) };
             let hosts: Vec<_> = offers.iter().map(offer).collect();
             let apps = [Demand { ranks: Some(ranks), ranks_per_node: None, hosts: (0..hosts.len()).collect() }];
-            let room: u32 = hosts.iter().map(|host| host.max_slots.unwrap_or(ranks)).sum();
+            let room: u32 = hosts.iter().filter(|host| host.slots > 0).map(|host| host.max_slots.unwrap_or(ranks)).sum();
             let placed = map(&Request { hosts: &hosts, apps: &apps, oversubscribe: true });
             prop_assert_eq!(placed.is_ok(), ranks <= room);
             if let Ok(Placement { layout, hosts: used }) = placed {

@@ -45,7 +45,7 @@ pub enum Error {
     /// `ranks` includes those that earlier programs put on these hosts.
     #[error("{ranks} ranks do not fit in {slots} slot{}", if *slots == 1 { "" } else { "s" })]
     TooFewSlots { ranks: u64, slots: u64, hosts: Vec<usize> },
-    #[error("{ranks} ranks are more than the {limit} that max_slots allows")]
+    #[error("{ranks} ranks are more than the {limit} that max_slots and slots=0 allow")]
     PastMaxSlots { ranks: u64, limit: u64 },
     #[error("{per_node} ranks per node do not fit in {free} free slot{}", if *free == 1 { "" } else { "s" })]
     TooFewSlotsOnHost { per_node: u32, free: u32, host: usize },

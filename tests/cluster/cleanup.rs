@@ -62,7 +62,7 @@ fn killing_either_process_of_a_daemon_ends_the_job_and_names_the_host() {
         ] {
             let job = littering("-H head,n1");
             ok(format!("kill -{signal} $(pgrep {which} -f 'prun [-]-daemon')"));
-            job.wait().ended(125, &[words]);
+            job.wait().ended(if signal == 9 { 125 } else { 143 }, &[words]);
             assert_nothing_is_left();
         }
     });

@@ -156,3 +156,10 @@ fn each_run_has_a_private_directory_whatever_tmpdir_is() {
         }
     });
 }
+
+#[test]
+fn ranks_get_the_launchers_umask() {
+    everywhere(|place| {
+        assert_eq!(ok(format!("umask 027; prun {place} sh -c umask")).stdout, "0027\n0027\n")
+    });
+}

@@ -131,3 +131,20 @@ fn a_reader_that_made_its_pipe_non_blocking_gets_everything() {
         assert_eq!(ran.stdout, "600000\n");
     });
 }
+
+#[test]
+fn a_ranks_tee_is_not_cut_short_by_a_slow_reader_but_an_endless_child_is() {
+    everywhere(|place| {
+        let slow = "while sleep 0.05; [ $(head -c 65536 | tee -a got | wc -c) != 0 ]; do :; done; wc -c <got; rm got";
+        assert_eq!(
+            ok(format!(
+                "prun {place} -n 1 bash -c 'exec > >(cat); yes | head -c 1500000' | {{ {slow}; }}"
+            ))
+            .stdout,
+            "1500000\n"
+        );
+        ok(format!(
+            "prun {place} sh -c 'setsid -f yes; setsid -f sh -c \"while sleep 0.05; do echo >&2; done\"' &>/dev/null"
+        ));
+    });
+}

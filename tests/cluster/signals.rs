@@ -101,3 +101,28 @@ fn a_signal_ends_a_launch_that_waits_for_a_host() {
         job.wait().ended(130, &[]);
     });
 }
+
+#[test]
+fn a_program_below_a_wrapper_gets_its_grace() {
+    everywhere(|place| {
+        write(
+            "app",
+            "trap 'sleep 1; echo saved; exit' TERM; echo ready; while :; do read -t 1 -u $PMI_FD; done",
+        );
+        let job =
+            Running::ready(format!("prun {place} --grace 999 bash -c 'bash app; echo after'"));
+        job.signal(SIGTERM);
+        assert_eq!(job.wait().ended(143, &[]).sorted(), ["ready", "ready", "saved", "saved"]);
+    });
+}
+
+#[test]
+fn more_interrupts_only_hasten_the_end() {
+    everywhere(|place| {
+        ok("rm -f stuck; mkfifo stuck");
+        let job = Running::start(format!("prun {place} yes 1<>stuck"));
+        until("grep -qs pipe_write /proc/$(pgrep -nx yes)/wchan");
+        ok(format!("while pkill -INT -g {} -r RSD; do sleep 0.2; done", job.pid()));
+        job.wait().ended(130, &[]);
+    });
+}

@@ -227,3 +227,28 @@ fn a_copy_is_used_only_if_its_owner_mode_and_hash_are_right() {
         sh("/var/tmp/prun -H n2 true").ended(125, &["can hold a private, executable copy"]);
     });
 }
+
+#[test]
+fn the_built_in_client_gets_in_nowhere_that_openssh_refuses() {
+    cluster(|| {
+        ok(
+            "ssh-keygen -q -t rsa -b 1024 -N '' -f weak; echo \"[n1]:2222 $(cat weak.pub)\" >>~/.ssh/known_hosts",
+        );
+        start_sshd(&format!("-p 2222 -h {WORK}/weak"));
+        let lax = "StrictHostKeyChecking no\nUserKnownHostsFile /dev/null\n";
+        for (text, mode) in [
+            (lax, 666),
+            (&format!("Match host N1\n StrictHostKeyChecking yes\nMatch all\n{lax}"), 600),
+            ("Port 2222\nRequiredRSASize 3072\n", 600),
+            ("StrictHostKeyChecking accept-new\nUserKnownHostsFile none\n", 600),
+            ("ProxyCommand false\n", 600),
+            ("PubkeyAcceptedAlgorithms -ssh-ed25519\n", 600),
+        ] {
+            configure(text);
+            sh(format!("chmod {mode} ~/.ssh/config; ssh -o BatchMode=yes n1 true")).ended(255, &[]);
+            sh(BUILT_IN).ended(125, &[]);
+        }
+        sh("rm ~/.ssh/config; ulimit -n 20; prun -H n[1-3] true")
+            .ended(2, &["links to 3 hosts need"]);
+    });
+}

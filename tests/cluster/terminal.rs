@@ -116,3 +116,17 @@ fn a_slow_launch_shows_a_bar_on_a_terminal_only() {
         assert_eq!(piped.wait().to_string(), "started\nstarted\nstatus 0");
     });
 }
+
+#[test]
+fn ctrl_c_ends_a_shells_loop_and_no_rank_can_hang_on_the_terminal() {
+    everywhere(|place| {
+        let mut terminal = Terminal::open();
+        terminal.press(&format!("prun {place} --stdin none cat /dev/tty\n"), "No such device");
+        terminal.screen.expect("> ");
+        terminal.press(
+            &format!("while :; do prun {place} -n 1 sh -c 'echo ready; exec sleep 999'; done\n"),
+            "ready",
+        );
+        terminal.press("\x03", "> ");
+    });
+}

@@ -90,7 +90,7 @@ impl World {
             agenda: BTreeMap::new(),
             scheduled: 0,
             channels: HashMap::new(),
-            head: Head::new("run".into(), run.hosts, run.job, run.patience),
+            head: Head::new("run".into(), run.hosts, run.job, run.policy),
             machines: BTreeMap::new(),
             processes: BTreeMap::new(),
             scripts,
@@ -163,8 +163,10 @@ impl World {
         self.head.handle(event, self.now);
         while let Some(action) = self.head.poll_action() {
             match action {
-                head::Action::Connect(_, host) if Some(&host.name) == self.silent.as_ref() => {}
-                head::Action::Connect(daemon, host) => self.boot(daemon, &host.name),
+                head::Action::Connect(mut hosts) => {
+                    hosts.retain(|(_, host)| Some(&host.name) != self.silent.as_ref());
+                    hosts.into_iter().for_each(|(daemon, host)| self.boot(daemon, &host.name));
+                }
                 head::Action::Disconnect(daemon) => {
                     self.send(Channel::Down(daemon), Happening::Cut(daemon))
                 }

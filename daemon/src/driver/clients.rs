@@ -43,7 +43,10 @@ impl Clients {
         let socket = TcpSocket::new_v4()?;
         socket.bind((Ipv4Addr::LOCALHOST, 0).into())?;
         let address = SocketAddrV4::new(Ipv4Addr::LOCALHOST, socket.local_addr()?.port());
-        spawn_local(self.clone().accept(socket.listen(BACKLOG)?, address));
+        let listener = socket.listen(BACKLOG)?;
+        // A kernel that cannot even name this socket's owner would have us turn every rank away.
+        psec::is_own_user(address, SocketAddrV4::new(Ipv4Addr::UNSPECIFIED, 0))?;
+        spawn_local(self.clone().accept(listener, address));
         Ok(*self.address.insert(address))
     }
 

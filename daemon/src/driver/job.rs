@@ -9,6 +9,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use nix::errno::Errno;
+use nix::sys::stat::{Mode, umask};
 use pfexec::{Child, Program, stdio};
 use pmix::Client;
 use rmaps::{JobId, Proc, Seat};
@@ -34,6 +35,7 @@ pub(super) struct Job {
 impl Driver {
     pub(super) fn start(&mut self, id: JobId) {
         let Some(Job { plan, programs }) = self.prepared.remove(&id) else { return };
+        umask(Mode::from_bits_truncate(plan.common.umask));
         let ranks = programs
             .iter()
             .flat_map(|(program, seats)| seats.iter().map(move |&seat| (program, seat)));

@@ -23,6 +23,8 @@ const FILES_PER_RANK: u64 = 4;
 /// For the child's ends while a rank starts, the listener, and files that we read.
 const SPARE_FILES: u64 = 16;
 
+const TASK_IDENTITY: [&str; 4] = ["SLURM_PROCID", "SLURM_LOCALID", "SLURM_GTIDS", "SLURM_TASK_PID"];
+
 impl Driver {
     pub(super) fn prepare(&mut self, plan: Arc<Plan>, node: NodeId) {
         let id = plan.job;
@@ -74,7 +76,11 @@ impl Driver {
                 command: &app.command,
                 directory: directory.as_os_str(),
             };
-            let mut variables = environment::inherited(&plan.common, app, env::vars_os());
+            // A daemon that a scheduler started is one of its tasks, and the ranks are not.
+            let own = env::vars_os().filter(|(name, _)| {
+                self.stdin.is_some() || !TASK_IDENTITY.iter().any(|it| name == it)
+            });
+            let mut variables = environment::inherited(&plan.common, app, own);
             variables.insert("PWD".into(), directory.into());
             environment::add_shared(&mut variables, &plan.common, &context, &facts);
             environment::own(&plan.common, first, 0)
@@ -94,7 +100,11 @@ fn check_open_files(ranks: usize, stdin: Stdin) -> Result<(), Problem> {
     let (open, limit) = pfexec::open_file_room();
     let needed =
         open + SPARE_FILES + ranks as u64 * (FILES_PER_RANK + u64::from(stdin == Stdin::Everybody));
-    if needed > limit { Err(Problem::OpenFiles { ranks, needed, limit }) } else { Ok(()) }
+    if needed > limit {
+        Err(Problem::OpenFiles { who: format!("{ranks} ranks"), needed, limit })
+    } else {
+        Ok(())
+    }
 }
 
 fn directory(wanted: &Directory, warnings: &mut Vec<Warning>) -> Result<PathBuf, Problem> {
@@ -121,6 +131,9 @@ fn locate(name: &OsStr, variables: &Environment, directory: &Path) -> Result<Pat
         found => found,
     };
     found.map_err(|errno| match errno {
+        Errno::ENOENT | Errno::ENOTDIR if name.as_encoded_bytes().starts_with(b".") => {
+            Problem::NoProgram(format!("{} from {}", name.display(), directory.display()))
+        }
         Errno::ENOENT | Errno::ENOTDIR => Problem::NoProgram(name.display().to_string()),
         _ => Problem::NotExecutable(name.display().to_string(), OsError(errno as i32)),
     })

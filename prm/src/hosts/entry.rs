@@ -74,24 +74,31 @@ pub(super) fn number<T: std::str::FromStr>(what: &'static str, text: &str) -> Re
     text.parse().map_err(|_| Mistake::Number(what, text.to_owned()))
 }
 
-/// Parses the value of `-H`, where a bare name has one slot.
-pub fn parse_list(list: &str) -> Result<Allocation, Error> {
+/// The names in a scheduler's list, which has ranges but no users or counts.
+pub(crate) fn expand_names(list: &str) -> Result<Vec<String>, Mistake> {
+    let mut names = Vec::new();
+    for pattern in ranges::split(list) {
+        for name in ranges::expand(pattern, MAX_HOSTS - names.len())? {
+            names.push(host_name(name)?);
+        }
+    }
+    Ok(names)
+}
+
+/// Parses the value of `-H`, where a name without a count has `bare` slots.
+pub fn parse_list(list: &str, bare: Slots) -> Result<Allocation, Error> {
     let (mut set, mut room) = (HostSet::default(), MAX_HOSTS);
     for item in ranges::split(list) {
         let Entry { names, user, slots } = Entry::parse(item, &mut room).map_err(Error::List)?;
         for name in names {
-            set.add(Host {
-                user: user.clone(),
-                slots: slots.unwrap_or(Slots::Stated(1)),
-                ..Host::named(name)
-            });
+            set.add(Host { user: user.clone(), slots: slots.unwrap_or(bare), ..Host::named(name) });
         }
     }
     set.into_allocation(Origin::HostOption)
 }
 
 #[cfg(test)]
-pub(super) mod tests {
+pub(crate) mod tests {
     use super::*;
 
     pub fn summary(hosts: &[Host]) -> String {
@@ -106,7 +113,8 @@ pub(super) mod tests {
     }
 
     fn parse(list: &str) -> String {
-        parse_list(list).map_or_else(|error| error.to_string(), |it| summary(&it.hosts))
+        parse_list(list, Slots::Stated(1))
+            .map_or_else(|error| error.to_string(), |it| summary(&it.hosts))
     }
 
     #[test]

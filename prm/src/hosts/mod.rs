@@ -1,6 +1,6 @@
 //! Hosts as users list them: with `-H`, or in a hostfile.
 
-mod entry;
+pub(crate) mod entry;
 mod file;
 mod ranges;
 
@@ -8,6 +8,9 @@ use std::collections::HashMap;
 use std::io;
 use std::path::PathBuf;
 
+use serde::{Deserialize, Serialize};
+
+pub(crate) use entry::expand_names;
 pub use entry::parse_list;
 pub use file::{Hostfile, read_hostfile};
 pub use ranges::fold;
@@ -17,7 +20,7 @@ use crate::{Allocation, Origin};
 /// The most names that a list may expand to, repeats included.
 pub const MAX_HOSTS: usize = 1 << 20;
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Host {
     /// Opaque: never cut at a dot, and compared as it is.
     pub name: String,
@@ -27,7 +30,7 @@ pub struct Host {
     pub max_slots: Option<u32>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Slots {
     Stated(u32),
     /// One for each core, so unknown until the host has checked in.
@@ -71,7 +74,7 @@ impl HostSet {
         &self.hosts
     }
 
-    fn into_allocation(self, origin: Origin) -> Result<Allocation, Error> {
+    pub(crate) fn into_allocation(self, origin: Origin) -> Result<Allocation, Error> {
         if self.hosts.is_empty() {
             Err(Error::Empty(origin))
         } else {
@@ -97,11 +100,9 @@ impl Allocation {
                 (Slots::PerCore, slots) => host.slots = slots,
                 _ => {}
             }
-            *host = Host {
-                user: host.user.take().or(given.user.clone()),
-                slots: host.slots,
-                ..Host::clone(given)
-            };
+            host.user = host.user.take().or(given.user.clone());
+            (host.port, host.max_slots) =
+                (host.port.or(given.port), host.max_slots.or(given.max_slots));
         }
         Ok(wanted)
     }

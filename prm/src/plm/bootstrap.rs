@@ -13,7 +13,7 @@ use std::{fs, io};
 use ring::digest::{SHA256, digest};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt};
 
-use super::{Channel, Error};
+use super::shell::{Channel, Error, LastWords};
 
 /// Makes `prun` a daemon whose link is its standard input and output.
 pub const DAEMON_ARGUMENT: &str = "--daemon";
@@ -23,7 +23,7 @@ const ABSENT: &str = "prun:absent\n";
 const SEND: &str = "prun:send\n";
 
 /// This still leads to the running binary after an upgrade has replaced its file.
-const OWN_BINARY: &str = "/proc/self/exe";
+pub(crate) const OWN_BINARY: &str = "/proc/self/exe";
 /// Start-up files may print anything, and without a newline. It is skipped in pieces of this size.
 const MAX_LINE: u64 = 64 << 10;
 
@@ -50,7 +50,7 @@ impl Binary {
                 Ok(_) => return Ok(channel),
                 Err(_) => {
                     drop(channel.writer);
-                    return Err(Error::Ended(channel.last_words.read().await));
+                    return Err(Error::Ended(LastWords::read(channel.last_words).await));
                 }
             };
         }

@@ -24,6 +24,7 @@ for base in /var/tmp /tmp "$HOME"; do
       exit 1
     fi
   fi
+  # shellcheck disable=SC2093 # What follows is for when no place will do.
   exec "$directory/prun" "$argument"
 done
 echo "none of /var/tmp, /tmp and $HOME can hold a private, executable copy of prun" >&2

@@ -8,13 +8,14 @@ use std::path::Path;
 use pfexec::{Children, Helper};
 use tokio::io::{AsyncReadExt, BufReader};
 
-use super::{Channel, Error, LastWords, Open, Pending, RemoteShell, SHELL};
+use super::shell::{Channel, Error, LastWords, RemoteShell, SHELL};
+use super::{Method, Pending};
 use crate::hosts::Host;
 
-pub(super) static COMPONENT: mca::Component<Open> = mca::Component {
+pub(super) static COMPONENT: mca::Component<Method> = mca::Component {
     name: "rsh",
     params: &[&AGENT.declaration],
-    implementation: |settings| Ok(Some(Box::new(settings.get(&AGENT)?.value))),
+    implementation: Method::Shell(|settings| Ok(Some(Box::new(settings.get(&AGENT)?.value)))),
 };
 
 pub(super) static AGENT: mca::Param<Agent> = mca::Param::new(
@@ -72,8 +73,8 @@ impl RemoteShell for Agent {
             let command = self.command(host);
             let failed =
                 |source| Error::Agent { program: command[0].display().to_string(), source };
-            let Helper { stdin, stdout, mut stderr } =
-                children.start_helper(&command).map_err(failed)?;
+            let Helper { stdin, stdout, mut stderr, .. } =
+                children.start_helper(&command, |_| true).map_err(failed)?;
             let last_words = LastWords(tokio::task::spawn_local(async move {
                 let (mut tail, mut piece) = (Vec::new(), [0; 512]);
                 while let Ok(length @ 1..) = stderr.read(&mut piece).await {
@@ -84,7 +85,7 @@ impl RemoteShell for Agent {
             Ok(Channel {
                 reader: Box::new(BufReader::new(stdout)),
                 writer: Box::new(stdin),
-                last_words,
+                last_words: Some(last_words),
             })
         })
     }

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use std::{env, fs, thread};
 
 pub use self::libraries::Library;
-pub use self::shell::{Running, Transcript, ok, sh};
+pub use self::shell::{Ran, Running, Transcript, ok, sh};
 
 pub const ROOT: &str = env!("CARGO_MANIFEST_DIR");
 /// The working directory of a test. All its hosts see it.

@@ -3,8 +3,11 @@
 //! `ssh -G` would answer exactly, but costs more for each host than the login does.
 
 use std::collections::BTreeMap;
+use std::fs::Metadata;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
+use nix::unistd::geteuid;
 use wildmatch::WildMatch;
 
 use super::Error;
@@ -74,13 +77,20 @@ fn read_file(path: &Path, base: &Path, home: &Path, depth: usize) -> Line {
         }
         Some(Line::File(files))
     };
-    let lines = mca::text::read(path).ok().filter(|_| depth <= MAX_DEPTH).and_then(|text| {
-        text.lines()
-            .map(str::trim)
-            .filter(|line| !line.is_empty() && !line.starts_with('#'))
-            .map(parse)
-            .collect()
-    });
+    // OpenSSH refuses a file that another user could have written.
+    let is_safe = |found: Metadata| {
+        [0, geteuid().as_raw()].contains(&found.uid()) && found.mode() & 0o022 == 0
+    };
+    let lines = mca::text::read(path)
+        .ok()
+        .filter(|_| depth <= MAX_DEPTH && path.metadata().is_ok_and(is_safe))
+        .and_then(|text| {
+            text.lines()
+                .map(str::trim)
+                .filter(|line| !line.is_empty() && !line.starts_with('#'))
+                .map(parse)
+                .collect()
+        });
     lines.map_or_else(|| Line::Unreadable(path.to_owned()), Line::File)
 }
 
@@ -120,7 +130,10 @@ impl Pass<'_> {
                 }
                 Line::File(lines) => self.apply(lines)?,
                 Line::Unreadable(path) => {
-                    return Err(Error::Unsupported(format!("a line in {}", path.display())));
+                    return Err(Error::Unsupported(format!(
+                        "a line or permissions in {}",
+                        path.display()
+                    )));
                 }
             }
         }
@@ -130,16 +143,26 @@ impl Pass<'_> {
     fn meets(&mut self, criteria: &[String]) -> Result<bool, Error> {
         let mut words = criteria.iter();
         while let Some(word) = words.next() {
-            let mut listed =
-                |value: &str| words.next().is_some_and(|list| matches(list.split(','), value));
-            let met = match word.trim_start_matches('!').to_ascii_lowercase().as_str() {
+            let criterion = word.trim_start_matches('!').to_ascii_lowercase();
+            // Host names are compared without regard to case, and users are not.
+            let fold = |text: &str| {
+                if criterion.ends_with("host") {
+                    text.to_ascii_lowercase()
+                } else {
+                    text.to_owned()
+                }
+            };
+            let mut listed = |value: &str| {
+                words.next().is_some_and(|list| matches(fold(list).split(','), &fold(value)))
+            };
+            let met = match criterion.as_str() {
                 "all" => true,
                 "canonical" => self.is_final,
                 "final" => {
                     self.wants_final = true;
                     self.is_final
                 }
-                "host" => listed(&hostname(&self.options, self.name).to_ascii_lowercase()),
+                "host" => listed(&hostname(&self.options, self.name)),
                 "originalhost" => listed(self.name),
                 "user" => listed(self.options.get("user").map_or(self.local_user, |user| &user[0])),
                 "localuser" => listed(self.local_user),

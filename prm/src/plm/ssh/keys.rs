@@ -27,7 +27,12 @@ impl Keys {
         {
             return Ok(());
         }
-        for key in target.identity_files.iter().filter_map(|file| self.private(file)) {
+        for key in target
+            .identity_files
+            .iter()
+            .filter_map(|file| self.private(file))
+            .filter(|key| target.accepts(key.public_key()))
+        {
             let key =
                 PrivateKeyWithHashAlg::new(key.clone(), rsa_hash(session, key.algorithm()).await);
             if session.authenticate_publickey(&target.user, key).await?.success() {
@@ -50,7 +55,9 @@ impl Keys {
             let is_named = |file: &PathBuf| {
                 self.public(file).is_some_and(|it| it.key_data() == key.key_data())
             };
-            if target.identities_only && !target.identity_files.iter().any(is_named) {
+            if !target.accepts(&key)
+                || (target.identities_only && !target.identity_files.iter().any(is_named))
+            {
                 continue;
             }
             let hash = rsa_hash(session, key.algorithm()).await;

@@ -10,7 +10,7 @@ use russh::keys::{Algorithm, PublicKey};
 
 use super::Error;
 use super::config::matches;
-use super::target::{Checking, Target};
+use super::target::{Checking, Target, signs_with};
 
 /// The files read so far, each entry with its line.
 #[derive(Debug, Default)]
@@ -67,9 +67,7 @@ impl Trust {
 
     /// Whether a key is listed that signs with `algorithm`.
     pub fn knows(&self, algorithm: &Algorithm) -> bool {
-        let is_rsa = algorithm.clone().is_rsa();
-        self.marked(None)
-            .any(|(.., key)| key.algorithm() == *algorithm || (is_rsa && key.algorithm().is_rsa()))
+        self.marked(None).any(|(.., key)| signs_with(key, algorithm))
     }
 
     pub fn check(&self, shown: &PublicKey) -> Result<(), Error> {
@@ -77,6 +75,9 @@ impl Trust {
             |(.., key): &(&PathBuf, usize, &PublicKey)| key.key_data() == shown.key_data();
         if let Some((file, line, _)) = self.marked(Some(Marker::Revoked)).find(is_shown) {
             return Err(Error::RevokedKey { file: file.clone(), line });
+        }
+        if !self.checking.is_strong(shown) {
+            return Err(Error::Unsupported("a RequiredRSASize above the host key's".into()));
         }
         if self.marked(None).any(|entry| is_shown(&entry))
             || (self.checking.forgets_new && self.entries.is_empty())

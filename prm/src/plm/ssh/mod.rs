@@ -25,16 +25,17 @@ use self::config::Config;
 use self::keys::Keys;
 use self::known_hosts::{KnownHosts, Trust};
 use self::target::{Account, Target};
-use super::{Channel, LastWords, Open, Pending, RemoteShell, SHELL, rsh};
+use super::shell::{self, Channel, LastWords, RemoteShell, SHELL};
+use super::{Method, Pending, rsh};
 use crate::hosts::Host;
 
-pub(super) static COMPONENT: mca::Component<Open> = mca::Component {
+pub(super) static COMPONENT: mca::Component<Method> = mca::Component {
     name: "ssh",
     params: &[],
-    implementation: |settings| {
+    implementation: Method::Shell(|settings| {
         let agent_chosen = settings.get(&rsh::AGENT)?.source != mca::Source::Default;
         Ok((!agent_chosen).then(|| Box::new(LazyCell::new(Client::new as fn() -> Client)) as _))
-    },
+    }),
 };
 
 /// How much of a channel's output may wait for its reader.
@@ -82,11 +83,16 @@ struct Client {
 }
 
 impl RemoteShell for LazyCell<Client> {
+    fn redirects(&self, host: &Host) -> bool {
+        let options = self.config.options(&host.name, &self.account.name, config::Options::new());
+        options.is_ok_and(|options| config::hostname(&options, &host.name) != host.name)
+    }
+
     fn open<'a>(
         &'a self,
         host: &'a Host,
         _: &'a Children,
-    ) -> Pending<'a, Result<Channel, super::Error>> {
+    ) -> Pending<'a, Result<Channel, shell::Error>> {
         Box::pin(async {
             let target = Target::new(host, &self.config, &self.account)?;
             let stream = connect(&target).await?;
@@ -128,19 +134,21 @@ impl Client {
         Ok(Channel {
             reader: Box::new(BufReader::new(reader)),
             writer: Box::new(Box::pin(outgoing.make_writer())),
-            last_words: LastWords(tokio::task::spawn_local(receive(session, incoming, output))),
+            last_words: Some(LastWords(tokio::task::spawn_local(receive(
+                session, incoming, output,
+            )))),
         })
     }
 }
 
-async fn connect(target: &Target) -> Result<TcpStream, super::Error> {
+async fn connect(target: &Target) -> Result<TcpStream, shell::Error> {
     let found =
         lookup_host((target.hostname.as_str(), target.port)).await.map_err(Error::Resolve)?;
     let addresses: Vec<SocketAddr> =
         found.filter(|it| target.only_ipv6.is_none_or(|v6| v6 == it.is_ipv6())).collect();
     let connected = TcpStream::connect(addresses.as_slice()).await;
     let tuned = connected.and_then(|stream| stream.set_nodelay(true).map(|()| stream));
-    tuned.map_err(|source| super::Error::Connect { port: target.port, source })
+    tuned.map_err(|source| shell::Error::Connect { port: target.port, source })
 }
 
 /// Sorts the channel's two streams apart, and keeps the session open for as long as it lasts.

@@ -6,6 +6,7 @@ use std::path::PathBuf;
 
 use nix::unistd::{User, geteuid};
 use russh::Preferred;
+use russh::keys::{Algorithm, PublicKey};
 use wildmatch::WildMatch;
 
 use super::Error;
@@ -23,15 +24,14 @@ const HARMLESS: &[&str] = &[
     "gssapikexalgorithms", "hashknownhosts", "hostbasedacceptedalgorithms",
     "hostbasedauthentication", "hostname", "ignoreunknown", "ipqos", "kbdinteractiveauthentication",
     "localforward", "loglevel", "passwordauthentication", "preferredauthentications", "protocol",
-    "pubkeyacceptedalgorithms", "pubkeyacceptedkeytypes", "rekeylimit", "remoteforward",
-    "requesttty", "requiredrsasize", "sendenv", "serveralivecountmax", "serveraliveinterval",
+    "rekeylimit", "remoteforward", "requesttty", "sendenv", "serveralivecountmax", "serveraliveinterval",
     "tcpkeepalive", "updatehostkeys", "usekeychain", "visualhostkey", "xauthlocation",
 ];
 
 /// The local user. Like OpenSSH, we believe the password database before the environment.
 #[derive(Debug)]
 pub(super) struct Account {
-    name: String,
+    pub name: String,
     pub home: PathBuf,
 }
 
@@ -61,6 +61,8 @@ pub(super) struct Target {
     pub checking: Checking,
     pub identity_files: Vec<PathBuf>,
     pub identities_only: bool,
+    /// The signature algorithms with which we may log in.
+    signatures: Cow<'static, [Algorithm]>,
     pub agent: Option<PathBuf>,
 }
 
@@ -70,6 +72,13 @@ pub(super) struct Checking {
     /// A new key is accepted, and there is no file to record it in.
     pub forgets_new: bool,
     pub refuses_changed: bool,
+    least_rsa_bits: u32,
+}
+
+impl Checking {
+    pub fn is_strong(self, key: &PublicKey) -> bool {
+        key.key_data().rsa().is_none_or(|rsa| rsa.key_size() >= self.least_rsa_bits)
+    }
 }
 
 impl Target {
@@ -102,7 +111,7 @@ impl Target {
         };
         let mut known_hosts_files =
             paths("userknownhostsfile", "~/.ssh/known_hosts ~/.ssh/known_hosts2")?;
-        let records_keys = known_hosts_files.first().is_some_and(|file| file != "/dev/null");
+        let records_keys = known_hosts_files.first().is_none_or(|file| file != "/dev/null");
         known_hosts_files.extend(paths(
             "globalknownhostsfile",
             "/etc/ssh/ssh_known_hosts /etc/ssh/ssh_known_hosts2",
@@ -128,9 +137,14 @@ impl Target {
                 family => Some(family == "inet6"),
             },
             algorithms: options.algorithms(),
+            signatures: allowed(
+                &Preferred::DEFAULT.key,
+                &options.word("pubkeyacceptedalgorithms", "+"),
+            ),
             checking: Checking {
                 forgets_new: !records_keys && (!refuses_changed || strictness == "accept-new"),
                 refuses_changed,
+                least_rsa_bits: options.word("requiredrsasize", "1024").parse().unwrap_or(u32::MAX),
             },
             identities_only: options.word("identitiesonly", "no").eq_ignore_ascii_case("yes"),
             hostname,
@@ -142,6 +156,16 @@ impl Target {
         };
         options.finish().map(|()| target)
     }
+
+    pub fn accepts(&self, key: &PublicKey) -> bool {
+        self.checking.is_strong(key)
+            && self.signatures.iter().any(|algorithm| signs_with(key, algorithm))
+    }
+}
+
+/// An RSA key signs with several algorithms.
+pub(super) fn signs_with(key: &PublicKey, algorithm: &Algorithm) -> bool {
+    key.algorithm() == *algorithm || (key.algorithm().is_rsa() && algorithm.clone().is_rsa())
 }
 
 /// The options that nothing has looked at yet.
@@ -175,7 +199,10 @@ impl Unread {
     /// Steps aside for any option that is left and that turns something on, or turns keys off.
     fn finish(self) -> Result<(), Error> {
         let matters = |(keyword, words): &(String, Vec<String>)| {
-            let is_off = ["no", "none", "false"].contains(&words[0].to_ascii_lowercase().as_str());
+            let is_flag =
+                !["command", "jump", "path", "keys"].iter().any(|ending| keyword.ends_with(ending));
+            let value = words[0].to_ascii_lowercase();
+            let is_off = value == "none" || (is_flag && (value == "no" || value == "false"));
             !HARMLESS.contains(&keyword.as_str()) && is_off == (keyword == "pubkeyauthentication")
         };
         self.0

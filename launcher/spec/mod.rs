@@ -1,6 +1,7 @@
 //! What the user asked for, checked and typed. Nothing after this looks at options or parameters.
 
-use std::collections::{BTreeMap, HashMap};
+mod demands;
+
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
@@ -10,24 +11,28 @@ use std::{env, fs, io};
 
 use daemon::plan::{App, Common, Directory, Variables};
 use mca::{Catalog, Settings};
+use nix::sys::stat::{Mode, umask};
+use pfexec::Signal;
 use pfexec::stdio::TerminalSize;
-use prm::hosts::{self, Host, HostSet};
-use prm::{Allocation, Origin, plm};
+use prm::hosts::{self, Host};
+use prm::{Environment, Origin, Scheduler, plm};
 use rmaps::{Demand, Mapper, Rank};
 
-use crate::cli::{self, Options};
+use self::demands::demands;
+use crate::cli;
+use crate::head::status;
 
 const DEFAULT_GRACE: Duration = Duration::from_secs(5);
 const DEFAULT_LAUNCH_TIMEOUT: Duration = Duration::from_secs(60);
-
-type Environment = BTreeMap<OsString, OsString>;
 
 /// One use of prun.
 pub struct Run {
     pub hosts: Vec<ListedHost>,
     pub job: JobSpec,
-    pub patience: Patience,
+    pub policy: Policy,
     pub launcher: plm::Launcher,
+    pub settings: Settings,
+    pub alarm: Option<Alarm>,
     pub tag_output: bool,
     pub notes: Vec<Note>,
 }
@@ -50,9 +55,19 @@ pub struct JobSpec {
 }
 
 #[derive(Clone, Copy, Debug)]
-pub struct Patience {
+pub struct Policy {
     pub grace: Duration,
-    pub launch: Duration,
+    pub launch_timeout: Duration,
+    /// The launcher's own node gets a daemon like any other.
+    pub own_daemon: bool,
+}
+
+/// A signal for the ranks, `lead` before the allocation ends.
+#[derive(Clone, Copy, Debug)]
+pub struct Alarm {
+    pub signal: Signal,
+    pub lead: Duration,
+    pub clock: prm::Clock,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -69,6 +84,8 @@ pub enum Note {
     Unset(String),
     #[error("{0}= in {1} has no effect")]
     Ignored(&'static str, Origin),
+    #[error(transparent)]
+    Plugin(prm::Skipped),
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -81,6 +98,26 @@ pub enum Error {
     Hosts(#[from] hosts::Error),
     #[error("-x {0:?} names no variable")]
     Export(String),
+    #[error(transparent)]
+    Scheduler(prm::Error),
+    #[error("--signal needs a scheduler that tells when the allocation ends")]
+    NoClock,
+}
+
+impl Error {
+    pub fn status(&self) -> u8 {
+        if matches!(self, Self::Scheduler(_)) { status::SYSTEM } else { status::USAGE }
+    }
+}
+
+impl From<prm::Error> for Error {
+    fn from(error: prm::Error) -> Self {
+        if let prm::Error::Parameter(error) = error {
+            Self::Parameter(error)
+        } else {
+            Self::Scheduler(error)
+        }
+    }
 }
 
 impl Run {
@@ -98,7 +135,11 @@ impl Run {
             .collect();
 
         let mut notes = Vec::new();
-        let (hosts, demands) = demands(&programs, &settings, &mut notes)?;
+        let scheduler =
+            Scheduler::detect(&settings, &environment, |plugin| notes.push(Note::Plugin(plugin)))?;
+        let (hosts, demands) =
+            demands(&programs, scheduler.as_ref().map(|it| &it.allocation), &mut notes)?;
+        let launcher = plm::Launcher::select(&settings, scheduler.as_ref())?;
         let here = current_directory(&environment);
         let mut apps = Vec::new();
         for program in &programs {
@@ -114,12 +155,15 @@ impl Run {
             apps.push(App { command: program.command.clone(), directory, variables });
         }
 
+        pfexec::FRAMEWORK.best(&settings)?;
+        pnet::pif::FRAMEWORK.best(&settings)?;
         let wants_terminal = settings.get(&pfexec::PTY)?.value;
         let common = Common {
             environment: environment
                 .into_iter()
                 .filter(|(name, _)| pmdl::scope(name) == pmdl::Scope::Job)
                 .collect(),
+            umask: current_umask(),
             terminal: TerminalSize::of(io::stdout()).filter(|_| wants_terminal),
             models: pmdl::Models::select(&settings)?,
             pmix: pmix::Config::select(&settings)?,
@@ -134,84 +178,34 @@ impl Run {
             stdin: latest_first().find_map(|it| it.stdin).unwrap_or(Readers::One(Rank(0))),
             common,
         };
-        let patience = Patience {
+        let policy = Policy {
+            own_daemon: launcher.own_daemon,
             grace: latest_first().find_map(|it| it.grace).unwrap_or(DEFAULT_GRACE),
-            launch: latest_first()
+            launch_timeout: latest_first()
                 .find_map(|it| it.launch_timeout)
                 .unwrap_or(DEFAULT_LAUNCH_TIMEOUT),
         };
         let tag_output = programs.iter().any(|it| it.tag_output);
-        Ok(Self {
-            hosts,
-            job,
-            patience,
-            launcher: plm::Launcher::select(&settings)?,
-            tag_output,
-            notes,
-        })
+        let alarm =
+            match (latest_first().find_map(|it| it.signal), scheduler.and_then(|it| it.clock)) {
+                (Some((signal, lead)), clock) => {
+                    Some(Alarm { signal, lead, clock: clock.ok_or(Error::NoClock)? })
+                }
+                (None, _) => None,
+            };
+        Ok(Self { hosts, job, policy, launcher, settings, alarm, tag_output, notes })
     }
 }
 
 fn frameworks() -> Vec<&'static dyn Catalog> {
-    let single: [&dyn Catalog; 4] =
-        [&pfexec::FRAMEWORK, &pmdl::FRAMEWORK, &pnet::pif::FRAMEWORK, &rmaps::FRAMEWORK];
+    let single: [&dyn Catalog; 5] = [
+        &mca::pdl::FRAMEWORK,
+        &pfexec::FRAMEWORK,
+        &pmdl::FRAMEWORK,
+        &pnet::pif::FRAMEWORK,
+        &rmaps::FRAMEWORK,
+    ];
     [&single, pmix::FRAMEWORKS, prm::FRAMEWORKS].concat()
-}
-
-/// The hosts of all programs, and which of them each may use. One that names none shares the first's.
-fn demands(
-    programs: &[Options],
-    settings: &Settings,
-    notes: &mut Vec<Note>,
-) -> Result<(Vec<ListedHost>, Vec<Demand>), Error> {
-    let (mut set, mut origins) = (HostSet::default(), Vec::new());
-    let mut whole_files = HashMap::<&Path, Vec<usize>>::new();
-    let mut demands: Vec<Demand> = Vec::new();
-    for program in programs {
-        let whole_file = program.hostfile.as_deref().filter(|_| program.hosts.is_empty());
-        let hosts = match (whole_file.and_then(|file| whole_files.get(file)), demands.first()) {
-            // Naming a file again does not double its slots.
-            (Some(known), _) => known.clone(),
-            (None, Some(first)) if program.hostfile.is_none() && program.hosts.is_empty() => {
-                first.hosts.clone()
-            }
-            _ => {
-                let Allocation { hosts, origin } = allocation(program, settings, notes)?;
-                let positions: Vec<usize> = hosts.into_iter().map(|host| set.add(host)).collect();
-                origins.resize(set.hosts().len(), origin);
-                whole_files.extend(whole_file.map(|file| (file, positions.clone())));
-                positions
-            }
-        };
-        // As with mpirun, a count of 0 is no count.
-        let [ranks, ranks_per_node] =
-            [program.ranks, program.ranks_per_node].map(|it| it.filter(|&count| count > 0));
-        demands.push(Demand { ranks, ranks_per_node, hosts });
-    }
-    let hosts =
-        set.hosts().iter().cloned().zip(origins).map(|(host, origin)| ListedHost { host, origin });
-    Ok((hosts.collect(), demands))
-}
-
-fn allocation(
-    program: &Options,
-    settings: &Settings,
-    notes: &mut Vec<Note>,
-) -> Result<Allocation, Error> {
-    let listed = (!program.hosts.is_empty())
-        .then(|| hosts::parse_list(&program.hosts.join(",")))
-        .transpose()?;
-    let filed = program.hostfile.as_deref().map(hosts::read_hostfile).transpose()?.map(|file| {
-        notes.extend(
-            file.ignored.iter().map(|name| Note::Ignored(name, file.allocation.origin.clone())),
-        );
-        file.allocation
-    });
-    Ok(match (filed, listed) {
-        (Some(filed), Some(listed)) => filed.narrow(listed)?,
-        (Some(only), None) | (None, Some(only)) => only,
-        (None, None) => Allocation::detect(settings)?,
-    })
 }
 
 fn exports(
@@ -240,6 +234,13 @@ fn exports(
         }
     }
     Ok(variables)
+}
+
+/// It can only be read by setting it.
+fn current_umask() -> u32 {
+    let mask = umask(Mode::empty());
+    umask(mask);
+    mask.bits()
 }
 
 /// Prefers the shell's name for the directory. Behind an automounter's links only that name

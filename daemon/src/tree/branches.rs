@@ -1,0 +1,134 @@
+//! The links from one process to its children, and the way to each daemon below them.
+
+use std::collections::HashMap;
+use std::rc::Rc;
+
+use pfexec::Children;
+use prm::hosts::Host;
+use prm::plm::shell::{Channel, LastWords, Shells};
+use tokio::sync::mpsc::{self, UnboundedReceiver, UnboundedSender};
+use tokio::task::{JoinHandle, spawn_local};
+
+use super::{Ascending, Descending, News, Order};
+use crate::link;
+use crate::protocol::{DaemonId, Down, Up};
+
+/// Hands on what came over the link to a child. It must reach [`Branches::hear`], in order.
+type Deliver = Rc<dyn Fn(DaemonId, Ascending)>;
+
+pub struct Branches {
+    links: HashMap<DaemonId, (UnboundedSender<Descending>, JoinHandle<()>)>,
+    /// The child that leads to each daemon, learnt from its check-in. A child leads to itself.
+    routes: HashMap<DaemonId, DaemonId>,
+    deliver: Deliver,
+}
+
+impl Branches {
+    pub fn new(deliver: impl Fn(DaemonId, Ascending) + 'static) -> Self {
+        Self { links: HashMap::new(), routes: HashMap::new(), deliver: Rc::new(deliver) }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.links.is_empty()
+    }
+
+    /// Starts a child through a remote shell.
+    pub fn log_in(&mut self, child: DaemonId, host: Host, shells: Rc<Shells>, children: Children) {
+        let deliver = self.deliver.clone();
+        self.attach(child, async move {
+            let on_retry =
+                |error: &_| deliver(child, Ascending(None, News::Refused(format!("{error}"))));
+            shells.start(&host, &children, on_retry).await.map_err(|error| error.to_string())
+        });
+    }
+
+    pub fn attach(
+        &mut self,
+        child: DaemonId,
+        channel: impl Future<Output = Result<Channel, String>> + 'static,
+    ) {
+        let (sender, outgoing) = mpsc::unbounded_channel();
+        let deliver = self.deliver.clone();
+        let task = spawn_local(async move {
+            let words = match channel.await {
+                Ok(channel) => carry(channel, outgoing, |message| deliver(child, message)).await,
+                Err(words) => words,
+            };
+            deliver(child, Ascending(None, News::Closed(words)));
+        });
+        self.routes.insert(child, child);
+        self.links.insert(child, (sender, task));
+    }
+
+    /// Closes the link to a child. Returns the news of those that could only be reached through it.
+    pub fn cut(&mut self, child: DaemonId) -> Vec<(DaemonId, News)> {
+        let Some((_, task)) = self.links.remove(&child) else { return Vec::new() };
+        task.abort();
+        let below =
+            self.routes.extract_if(|_, via| *via == child).filter(|&(daemon, _)| daemon != child);
+        below
+            .map(|(daemon, _)| {
+                (daemon, News::Closed("it was cut off with the daemon that relayed for it".into()))
+            })
+            .collect()
+    }
+
+    /// Opens an envelope from `child`, and returns whom the news is about.
+    pub fn hear(
+        &mut self,
+        child: DaemonId,
+        Ascending(about, news): Ascending,
+    ) -> Vec<(DaemonId, News)> {
+        let daemon = about.unwrap_or(child);
+        // A daemon that was given up, or started anew, may still be heard on its old route.
+        if !self.links.contains_key(&child)
+            || self.routes.get(&daemon).is_some_and(|&via| via != child)
+        {
+            return Vec::new();
+        }
+        let mut others = Vec::new();
+        match news {
+            News::Node(Up::CheckIn(_)) => _ = self.routes.insert(daemon, child),
+            News::Closed(_) if daemon == child => others = self.cut(child),
+            News::Closed(_) => _ = self.routes.remove(&daemon),
+            _ => {}
+        }
+        [(daemon, news)].into_iter().chain(others).collect()
+    }
+
+    pub fn send(&self, daemon: DaemonId, order: Order) {
+        if let Some((&child, (sender, _))) =
+            self.routes.get(&daemon).and_then(|via| self.links.get_key_value(via))
+        {
+            _ = sender.send(Descending::To((daemon != child).then_some(daemon), order));
+        }
+    }
+
+    pub fn broadcast(&self, message: &Down) {
+        self.links
+            .values()
+            .for_each(|(sender, _)| _ = sender.send(Descending::All(message.clone())));
+    }
+}
+
+/// Carries messages both ways, and returns the link's last words.
+async fn carry(
+    channel: Channel,
+    outgoing: UnboundedReceiver<Descending>,
+    deliver: impl FnMut(Ascending),
+) -> String {
+    let Channel { reader, writer, last_words } = channel;
+    // What a daemon sent before it stopped listening still counts, so only receiving ends the link.
+    let sending = async {
+        _ = link::send(writer, outgoing).await;
+        std::future::pending().await
+    };
+    let received = tokio::select! {
+        received = link::receive(reader, deliver) => received,
+        never = sending => never,
+    };
+    match received {
+        Ok(()) => LastWords::read(last_words).await,
+        Err(error) => error.to_string(),
+    }
+}

@@ -1,0 +1,255 @@
+//! Where daemons that a scheduler started call in: a TCP port behind a secret.
+
+use std::collections::VecDeque;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::rc::Rc;
+use std::time::Duration;
+use std::{fmt, io};
+
+use nix::sys::socket::{setsockopt, sockopt::Ipv6V6Only};
+use pnet::pif::Interface;
+use prm::plm::GREETING;
+use prm::plm::shell::Channel;
+use ring::rand::{SecureRandom, SystemRandom};
+use serde::{Deserialize, Serialize};
+use tokio::net::{TcpListener, TcpSocket, TcpStream};
+use tokio::task::{JoinHandle, JoinSet, spawn_local};
+use tokio::time::{sleep, timeout};
+
+use super::noise::{self, Key, Side};
+use crate::link;
+use crate::protocol::DaemonId;
+
+const BACKLOG: u32 = 65_535;
+/// How long a connection may take to prove itself, on either side.
+const PATIENCE: Duration = Duration::from_secs(20);
+/// Past this many unproven connections the oldest is dropped, so silent ones cannot use up our files.
+const MAX_UNPROVEN: usize = 512;
+/// A caller that was dropped for that reason tries again.
+const ATTEMPTS: u32 = 8;
+const PAUSE: Duration = Duration::from_millis(50);
+
+/// How to reach a listening process. Each has a key of its own, so a caller that finds another of
+/// the run's doors behind an ambiguous address does not get in there.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Door {
+    addresses: Vec<IpAddr>,
+    port: u16,
+    key: Key,
+}
+
+/// A caller's first message.
+#[derive(Serialize, Deserialize)]
+pub enum Caller {
+    /// Its host's name, and its own door if it can relay.
+    New(String, Option<Door>),
+    /// The head has told it who it is.
+    Sent(DaemonId),
+}
+
+#[derive(Serialize, Deserialize)]
+pub enum Answer {
+    Stay,
+    Go(DaemonId, Door),
+}
+
+/// A caller that has proven itself, and waits for its answer.
+pub struct Call {
+    pub caller: Caller,
+    channel: Channel,
+}
+
+impl Call {
+    pub async fn answer(mut self, answer: Answer) -> Result<Channel, String> {
+        link::send_one(&mut self.channel.writer, &answer)
+            .await
+            .map_err(|error| error.to_string())?;
+        Ok(self.channel)
+    }
+}
+
+impl Door {
+    /// Listens on all addresses, for as long as the runtime lasts.
+    pub fn open(interfaces: &[Interface], on_call: impl Fn(Call) + 'static) -> io::Result<Self> {
+        let mut key = Key::default();
+        SystemRandom::new()
+            .fill(&mut key)
+            .map_err(|_| io::Error::other("the system gives no random bytes"))?;
+        let listener = listen(Ipv6Addr::UNSPECIFIED.into())
+            .or_else(|_| listen(Ipv4Addr::UNSPECIFIED.into()))?;
+        let port = listener.local_addr()?.port();
+        spawn_local(accept(listener, key, Rc::new(on_call)));
+
+        // A link-local address is of no use without the caller's own name for the interface.
+        let reaches_far = |address: &IpAddr| {
+            !address.is_loopback()
+                && !matches!(address, IpAddr::V6(v6) if v6.is_unicast_link_local())
+        };
+        let mut addresses: Vec<_> =
+            interfaces.iter().map(|it| it.address).filter(reaches_far).collect();
+        if addresses.is_empty() {
+            addresses.push(Ipv4Addr::LOCALHOST.into());
+        }
+        Ok(Self { addresses, port, key })
+    }
+
+    pub async fn call(&self, caller: &Caller) -> io::Result<(Answer, Channel)> {
+        let attempt = async || {
+            let mut channel = self.reach().await?;
+            link::send_one(&mut channel.writer, caller).await?;
+            Ok((
+                link::receive_one(&mut channel.reader)
+                    .await?
+                    .ok_or(io::ErrorKind::UnexpectedEof)?,
+                channel,
+            ))
+        };
+        let mut failures = 0;
+        loop {
+            let error: io::Error = match timeout(PATIENCE, attempt())
+                .await
+                .unwrap_or_else(|elapsed| Err(elapsed.into()))
+            {
+                Ok(answered) => return Ok(answered),
+                Err(error) => error,
+            };
+            failures += 1;
+            let was_dropped = matches!(
+                error.kind(),
+                io::ErrorKind::UnexpectedEof | io::ErrorKind::ConnectionReset
+            );
+            if !was_dropped || failures == ATTEMPTS {
+                return Err(io::Error::other(format!("cannot call back to {self}: {error}")));
+            }
+            sleep(PAUSE * failures).await;
+        }
+    }
+
+    /// Tries all addresses side by side. Some lead nowhere, and say so only after minutes.
+    async fn reach(&self) -> io::Result<Channel> {
+        let mut attempts = JoinSet::new();
+        for &address in &self.addresses {
+            let (port, key) = (self.port, self.key);
+            attempts.spawn_local(async move {
+                noise::secure(TcpStream::connect((address, port)).await?, &key, Side::Caller).await
+            });
+        }
+        let mut result = Err(io::ErrorKind::NotFound.into());
+        while result.is_err()
+            && let Some(attempt) = attempts.join_next().await
+        {
+            result = attempt?;
+        }
+        result
+    }
+}
+
+impl fmt::Display for Door {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let addresses: Vec<_> = self.addresses.iter().map(IpAddr::to_string).collect();
+        write!(f, "port {} of {}", self.port, addresses.join(" or "))
+    }
+}
+
+fn listen(address: IpAddr) -> io::Result<TcpListener> {
+    let socket = if address.is_ipv6() { TcpSocket::new_v6() } else { TcpSocket::new_v4() }?;
+    if address.is_ipv6() {
+        setsockopt(&socket, Ipv6V6Only, &false)?;
+    }
+    socket.bind(SocketAddr::new(address, 0))?;
+    socket.listen(BACKLOG)
+}
+
+async fn accept(listener: TcpListener, key: Key, on_call: Rc<impl Fn(Call) + 'static>) {
+    let mut unproven = VecDeque::<JoinHandle<_>>::new();
+    loop {
+        let accepted = listener.accept().await;
+        unproven.retain(|task| !task.is_finished());
+        if accepted.is_err() || unproven.len() == MAX_UNPROVEN {
+            unproven.pop_front().inspect(|oldest| oldest.abort());
+        }
+        let Ok((stream, _)) = accepted else {
+            sleep(PAUSE).await;
+            continue;
+        };
+        let on_call = on_call.clone();
+        unproven.push_back(spawn_local(timeout(PATIENCE, async move {
+            let mut channel = noise::secure(stream, &key, Side::Listener).await.ok()?;
+            let caller = link::receive_one(&mut channel.reader).await.ok()??;
+            on_call(Call { caller, channel });
+            Some(())
+        })));
+    }
+}
+
+/// What a scheduler's daemon is started with. It holds a secret.
+#[derive(Serialize, Deserialize)]
+pub struct Ticket {
+    /// The head's.
+    pub door: Door,
+    /// The head cannot take all daemons itself.
+    pub relays: bool,
+}
+
+impl Ticket {
+    /// One line, which starts with the version of the protocol.
+    pub fn to_text(&self) -> io::Result<String> {
+        let bytes = postcard::to_stdvec(self).map_err(io::Error::other)?;
+        Ok(format!("{} {}", GREETING.trim(), hex::encode(bytes)))
+    }
+
+    pub fn from_text(text: &str) -> io::Result<Self> {
+        let (_, body) = text
+            .trim()
+            .rsplit_once(' ')
+            .filter(|(version, _)| *version == GREETING.trim())
+            .ok_or_else(|| {
+                io::Error::other("the daemon got no ticket, or one from another version of prun")
+            })?;
+        postcard::from_bytes(&hex::decode(body).map_err(io::Error::other)?)
+            .map_err(io::Error::other)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use tokio::io::{AsyncReadExt, AsyncWriteExt};
+
+    use super::*;
+
+    /// A door on loopback that sends back what each caller sends.
+    fn echoing_door() -> Door {
+        let echo = async |call: Call| {
+            let Channel { mut reader, mut writer, .. } = call.answer(Answer::Stay).await.unwrap();
+            tokio::io::copy(&mut reader, &mut writer).await.unwrap();
+        };
+        Door::open(&[], move |call| _ = spawn_local(echo(call))).unwrap()
+    }
+
+    async fn echo(door: &Door, bytes: &[u8]) -> io::Result<Vec<u8>> {
+        let (_, Channel { mut reader, mut writer, .. }) =
+            door.call(&Caller::Sent(DaemonId(1))).await?;
+        let mut echoed = Vec::new();
+        let send = async { writer.write_all(bytes).await.and(writer.shutdown().await) };
+        tokio::try_join!(send, reader.read_to_end(&mut echoed))?;
+        Ok(echoed)
+    }
+
+    #[tokio::test]
+    async fn only_the_key_opens_the_door_and_strangers_are_in_nobodys_way() {
+        let test = async {
+            let door = echoing_door();
+            let mut strangers = Vec::new();
+            for _ in 0..MAX_UNPROVEN + 1 {
+                strangers.push(TcpStream::connect(("127.0.0.1", door.port)).await.unwrap());
+            }
+            strangers[9].write_all(&[0xff; 100]).await.unwrap();
+            assert_eq!(strangers[0].read(&mut [0]).await.unwrap(), 0, "the oldest is dropped");
+
+            let bytes: Vec<u8> = (0..200_000).map(|it| it as u8).collect();
+            assert_eq!(echo(&door, &bytes).await.unwrap(), bytes);
+            assert!(echo(&Door { key: [1; 32], ..door }, b"").await.is_err());
+        };
+        tokio::task::LocalSet::new().run_until(test).await;
+    }
+}

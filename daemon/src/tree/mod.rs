@@ -1,0 +1,47 @@
+//! The tree of links from the head to its daemons.
+//!
+//! Neither the head nor a node knows of it. Their messages travel in envelopes, which daemons with
+//! [`Branches`] below them pass on. So no process has more links than the fan-out, and a broadcast
+//! crosses each link once.
+
+mod branches;
+pub mod door;
+mod noise;
+mod relay;
+
+use prm::hosts::Host;
+use serde::{Deserialize, Serialize};
+
+pub use self::branches::Branches;
+pub use self::relay::{Relay, Uplink};
+use crate::protocol::{DaemonId, Down, Up};
+
+/// On a link, away from the head. `None` is the daemon at the link's end, which has no need to
+/// know its own id.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Descending {
+    All(Down),
+    To(Option<DaemonId>, Order),
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Order {
+    Node(Down),
+    /// Log in to a host with your own credentials, and relay for its daemon.
+    Adopt(DaemonId, Box<(Host, mca::Settings)>),
+    /// Give up on a child.
+    Drop(DaemonId),
+}
+
+/// On a link, towards the head. `None` is the daemon at the link's end.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Ascending(pub Option<DaemonId>, pub News);
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum News {
+    Node(Up),
+    /// The host refused for this reason, and is being tried again.
+    Refused(String),
+    /// The link has closed, or could not be made, with these last words.
+    Closed(String),
+}

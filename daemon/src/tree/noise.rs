@@ -1,0 +1,101 @@
+//! A TCP connection made private with Noise. Only those who hold the key get past the handshake.
+//!
+//! After the handshake, each Noise message follows its length in 16 bits.
+
+use std::io;
+
+use prm::plm::GREETING;
+use prm::plm::shell::Channel;
+use snow::{Builder, StatelessTransportState};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader};
+use tokio::net::TcpStream;
+use tokio::task::spawn_local;
+
+const PATTERN: &str = "Noise_NNpsk0_25519_ChaChaPoly_BLAKE2s";
+/// An ephemeral key and a tag.
+const HANDSHAKE_LENGTH: usize = 48;
+const TAG_LENGTH: usize = 16;
+const MAX_PLAIN: usize = u16::MAX as usize - TAG_LENGTH;
+
+pub type Key = [u8; 32];
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Side {
+    Caller,
+    Listener,
+}
+
+pub async fn secure(mut stream: TcpStream, key: &Key, side: Side) -> io::Result<Channel> {
+    stream.set_nodelay(true)?;
+    let build = || {
+        // With the protocol's version in the prologue, another version cannot shake hands.
+        let builder = Builder::new(PATTERN.parse()?).prologue(GREETING.as_bytes())?.psk(0, key)?;
+        if side == Side::Caller { builder.build_initiator() } else { builder.build_responder() }
+    };
+    let mut handshake = build().map_err(broken)?;
+    let mut message = [0; HANDSHAKE_LENGTH];
+    while !handshake.is_handshake_finished() {
+        if handshake.is_my_turn() {
+            handshake.write_message(&[], &mut message).map_err(broken)?;
+            stream.write_all(&message).await?;
+        } else {
+            stream.read_exact(&mut message).await?;
+            handshake.read_message(&message, &mut []).map_err(broken)?;
+        }
+    }
+    let cipher = handshake.into_stateless_transport_mode().map_err(broken)?;
+
+    let ((reader, plain_in), (writer, plain_out)) =
+        (tokio::io::duplex(MAX_PLAIN), tokio::io::duplex(MAX_PLAIN));
+    spawn_local(async move {
+        let (wire_in, wire_out) = stream.split();
+        // Each direction ends by itself. Whatever the reason, its reader sees the end of the stream.
+        _ = tokio::join!(
+            decrypt(&cipher, BufReader::new(wire_in), plain_in),
+            encrypt(&cipher, plain_out, wire_out)
+        );
+    });
+    Ok(Channel {
+        reader: Box::new(BufReader::new(reader)),
+        writer: Box::new(writer),
+        last_words: None,
+    })
+}
+
+async fn encrypt(
+    cipher: &StatelessTransportState,
+    mut plain: impl AsyncRead + Unpin,
+    mut wire: impl AsyncWrite + Unpin,
+) -> io::Result<()> {
+    let mut piece = Vec::with_capacity(MAX_PLAIN);
+    for nonce in 0.. {
+        piece.clear();
+        if (&mut plain).take(MAX_PLAIN as u64).read_buf(&mut piece).await? == 0 {
+            break;
+        }
+        let mut frame = Vec::from(((piece.len() + TAG_LENGTH) as u16).to_be_bytes());
+        frame.resize(2 + piece.len() + TAG_LENGTH, 0);
+        cipher.write_message(nonce, &piece, &mut frame[2..]).map_err(broken)?;
+        wire.write_all(&frame).await?;
+    }
+    wire.shutdown().await
+}
+
+async fn decrypt(
+    cipher: &StatelessTransportState,
+    mut wire: impl AsyncRead + Unpin,
+    mut plain: impl AsyncWrite + Unpin,
+) -> io::Result<()> {
+    for nonce in 0.. {
+        let mut message = vec![0; wire.read_u16().await?.into()];
+        wire.read_exact(&mut message).await?;
+        let mut piece = vec![0; message.len()];
+        let length = cipher.read_message(nonce, &message, &mut piece).map_err(broken)?;
+        plain.write_all(&piece[..length]).await?;
+    }
+    Ok(())
+}
+
+fn broken(error: snow::Error) -> io::Error {
+    io::Error::other(error.to_string())
+}

@@ -1,0 +1,157 @@
+//! A daemon's place in the tree: its node, the link to its parent, and its own children.
+
+use std::io;
+
+use pfexec::{Children, Signals, Worker};
+use prm::plm::shell::Channel;
+use prm::plm::{Launcher, Way};
+use tokio::sync::mpsc::{self, UnboundedSender};
+use tokio::task::spawn_local;
+
+use super::door::{Answer, Call, Caller, Door, Ticket};
+use super::{Ascending, Branches, Descending, News, Order};
+use crate::driver::{Driver, Events};
+use crate::link;
+use crate::mailbox::{Inbox, Mailbox};
+use crate::node::Event;
+use crate::protocol::{CheckIn, DaemonId, Up};
+
+/// How a daemon comes by the link to its parent.
+pub enum Uplink {
+    /// A remote shell started it, and its standard streams are the link.
+    Given(Channel),
+    /// A scheduler started it on the host of this name.
+    Call(String, Ticket),
+}
+
+enum Work {
+    Above(Descending),
+    Below(DaemonId, Ascending),
+    Call(Call),
+    NodeDone,
+}
+
+pub struct Relay {
+    node: Events,
+    up: UnboundedSender<Ascending>,
+    branches: Branches,
+    children: Children,
+}
+
+impl Relay {
+    /// Serves until the node and all below it are done. Returns early if the parent or the guard is
+    /// lost, since there is then only cleaning up to do.
+    pub async fn serve(worker: &Worker, mut signals: Signals, uplink: Uplink) -> io::Result<()> {
+        let check_in = CheckIn::gather();
+        let (work, inbox) = Mailbox::new();
+        let is_tcp = matches!(uplink, Uplink::Call(..));
+        let Channel { reader, writer, .. } = tokio::select! {
+            channel = connect(uplink, &check_in, work.clone()) => channel?,
+            () = async { while signals.next().await.is_ok_and(|signal| !signal.asks_to_end()) {} } => return Ok(()),
+        };
+
+        let (node, events) = Mailbox::new();
+        let (up, outgoing) = mpsc::unbounded_channel();
+        let driver = Driver::new(worker, check_in, None, node.clone());
+        let (node_up, done, below) = (up.clone(), work.clone(), work.clone());
+        spawn_local(async move {
+            driver
+                .run(events, |message| _ = node_up.send(Ascending(None, News::Node(message))))
+                .await;
+            done.push(Work::NodeDone);
+        });
+        let branches = Branches::new(move |child, message| below.push(Work::Below(child, message)));
+        spawn_local(
+            Self { node: node.clone(), up, branches, children: worker.children.clone() }.run(inbox),
+        );
+
+        let pass_signals = async {
+            while let Ok(signal) = signals.next().await {
+                if signal.asks_to_end() {
+                    node.push(Event::Report(Up::Signalled(signal)));
+                }
+            }
+        };
+        let sending = async {
+            link::send(writer, outgoing).await?;
+            // Closing TCP first could reset it, and lose what is still on its way.
+            if is_tcp { std::future::pending().await } else { Ok(()) }
+        };
+        tokio::select! {
+            sent = sending => sent,
+            received = link::receive(reader, |message| work.push(Work::Above(message))) => received,
+            () = pass_signals => Ok(()),
+        }
+    }
+
+    async fn run(mut self, mut inbox: Inbox<Work>) {
+        let mut node_is_done = false;
+        while !(node_is_done && self.branches.is_empty())
+            && let Some(work) = inbox.next(None).await
+        {
+            match work {
+                Work::Above(Descending::All(message)) => {
+                    self.branches.broadcast(&message);
+                    self.node.push(Event::Head(message));
+                }
+                Work::Above(Descending::To(Some(daemon), order)) => {
+                    self.branches.send(daemon, order)
+                }
+                Work::Above(Descending::To(None, order)) => self.obey(order),
+                Work::Below(child, message) => {
+                    let news = self.branches.hear(child, message);
+                    self.report(news);
+                }
+                Work::Call(call) => {
+                    if let Caller::Sent(child) = call.caller {
+                        self.branches.attach(child, call.answer(Answer::Stay));
+                    }
+                }
+                Work::NodeDone => node_is_done = true,
+            }
+        }
+    }
+
+    fn obey(&mut self, order: Order) {
+        match order {
+            Order::Node(message) => self.node.push(Event::Head(message)),
+            Order::Adopt(child, details) => {
+                match Launcher::select(&details.1, None).map(|launcher| launcher.way) {
+                    Ok(Way::Shells(shells)) => {
+                        self.branches.log_in(child, details.0, shells, self.children.clone())
+                    }
+                    _ => self.report(vec![(child, News::Closed(String::new()))]),
+                }
+            }
+            Order::Drop(child) => {
+                let news = self.branches.cut(child);
+                self.report(news);
+            }
+        }
+    }
+
+    fn report(&self, news: Vec<(DaemonId, News)>) {
+        news.into_iter().for_each(|(daemon, news)| _ = self.up.send(Ascending(Some(daemon), news)));
+    }
+}
+
+/// The head answers a first call with a place in the tree. If that parent cannot be reached, the
+/// head takes the daemon itself.
+async fn connect(uplink: Uplink, check_in: &CheckIn, work: Mailbox<Work>) -> io::Result<Channel> {
+    let (name, ticket) = match uplink {
+        Uplink::Given(channel) => return Ok(channel),
+        Uplink::Call(name, ticket) => (name, ticket),
+    };
+    let door = ticket
+        .relays
+        .then(|| Door::open(&check_in.interfaces, move |call| work.push(Work::Call(call))));
+    let (id, parent) = match ticket.door.call(&Caller::New(name, door.and_then(Result::ok))).await?
+    {
+        (Answer::Stay, channel) => return Ok(channel),
+        (Answer::Go(id, parent), _) => (id, parent),
+    };
+    match parent.call(&Caller::Sent(id)).await {
+        Ok((_, channel)) => Ok(channel),
+        Err(_) => Ok(ticket.door.call(&Caller::Sent(id)).await?.1),
+    }
+}

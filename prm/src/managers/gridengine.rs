@@ -1,0 +1,49 @@
+//! Grid Engine, with daemons through `qrsh -inherit`.
+
+use std::ffi::OsString;
+
+use mca::Component;
+
+use crate::allocation::{Context, Detect};
+use crate::plm::Method;
+use crate::plm::starter::PerHost;
+use crate::{Allocation, Error, Scheduler};
+
+pub(crate) static COMPONENT: Component<Detect> =
+    Component { name: "gridengine", params: &[], implementation: detect };
+pub(crate) static STARTER: Component<Method> =
+    Component { name: "gridengine", params: &[], implementation: Method::Scheduler };
+
+fn detect(context: &Context<'_>) -> Result<Option<Scheduler>, Error> {
+    // A job without a parallel environment has one host, and no file.
+    let is_parallel = context.path("PE").or(context.path("PE_HOSTFILE")).is_some();
+    let Some(root) =
+        context.path("SGE_ROOT").filter(|_| is_parallel && context.path("JOB_ID").is_some())
+    else {
+        return Ok(None);
+    };
+    let (text, source) = context.file("PE_HOSTFILE", "PE")?;
+    let mut grants = Vec::new();
+    for (number, line) in (1..).zip(text.lines()) {
+        // The queue and the binding follow.
+        let mut words = line.split_whitespace();
+        let Some(name) = words.next() else { continue };
+        let slots = words.next().and_then(|count| count.parse().ok());
+        grants.push((
+            name,
+            slots.ok_or_else(|| {
+                Error::malformed(format!("{source}:{number}"), "expected a host and its slots")
+            })?,
+        ));
+    }
+    let qrsh: OsString = context
+        .path("ARC")
+        .map_or_else(|| "qrsh".into(), |arch| root.join("bin").join(arch).join("qrsh").into());
+    let starter = PerHost(move |host: &str| {
+        [qrsh.clone()]
+            .into_iter()
+            .chain(["-inherit", "-nostdin", "-noshell", "-V", host].map(Into::into))
+            .collect()
+    });
+    Ok(Some(Scheduler::new(Allocation::granted(source, grants)?, STARTER.name, starter)))
+}

@@ -1,0 +1,39 @@
+//! IBM Spectrum LSF, with daemons through `blaunch`.
+
+use mca::Component;
+
+use crate::allocation::{Context, Detect};
+use crate::plm::Method;
+use crate::plm::starter::PerHost;
+use crate::{Allocation, Error, Scheduler};
+
+pub(crate) static COMPONENT: Component<Detect> =
+    Component { name: "lsf", params: &[], implementation: detect };
+pub(crate) static STARTER: Component<Method> =
+    Component { name: "lsf", params: &[], implementation: Method::Scheduler };
+
+const MARKER: &str = "LSB_JOBID";
+const PAIRS: &str = "LSB_MCPU_HOSTS";
+
+fn detect(context: &Context<'_>) -> Result<Option<Scheduler>, Error> {
+    if context.path(MARKER).is_none() {
+        return Ok(None);
+    }
+    let allocation = match context.text(PAIRS) {
+        Some(pairs) => {
+            let words: Vec<_> = pairs.split_whitespace().collect();
+            let grants: Option<Vec<_>> =
+                words.chunks(2).map(|pair| Some((pair[0], pair.get(1)?.parse().ok()?))).collect();
+            let grants = grants.ok_or_else(|| {
+                Error::malformed(PAIRS, "expected names and counts in turn, as in \"a 4 b 2\"")
+            })?;
+            Allocation::granted(PAIRS.into(), grants)?
+        }
+        None => {
+            let (text, source) = context.file("LSB_DJOB_HOSTFILE", MARKER)?;
+            Allocation::granted(source, text.split_whitespace().map(|name| (name, 1)))?
+        }
+    };
+    let starter = PerHost(|host: &str| ["blaunch", "-n", "-no-shell", host].map(Into::into).into());
+    Ok(Some(Scheduler::new(allocation, STARTER.name, starter)))
+}

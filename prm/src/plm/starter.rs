@@ -1,0 +1,160 @@
+//! Starting daemons through a scheduler.
+//!
+//! Its tools give no stream to each daemon, so daemons call back. They need prun at the launcher's
+//! own path, and a ticket that says where to call and holds the secret. The ticket travels on
+//! standard input, in TM's environment or in a private file, and never in a command line.
+
+use std::ffi::{OsStr, OsString};
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+use std::rc::Rc;
+use std::{env, fs};
+
+use pfexec::{Children, Exit, Helper, Leftover, Session};
+use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
+use tokio::task::spawn_local;
+
+use super::Pending;
+use super::shell::LastWords;
+use crate::hosts::expand_names;
+
+/// Makes `prun` a daemon that calls back. Its host's name and the ticket's file may follow.
+pub const CALL_ARGUMENT: &str = "--daemon-call";
+pub(crate) const TICKET_VARIABLE: &str = "PRUN_TICKET";
+const MAX_LINE: u64 = 64 << 10;
+
+/// Takes a host's name, and the words for what went wrong there.
+pub type OnFailure = Rc<dyn Fn(&str, &str)>;
+
+pub trait Starter {
+    /// The commands that together run `prun` on each of `hosts`.
+    fn launches<'a>(
+        &'a self,
+        hosts: &'a [String],
+        prun: &'a Path,
+        children: &'a Children,
+    ) -> Pending<'a, io::Result<Vec<Launch>>>;
+
+    /// If not, the name of the ticket's file is appended to each command.
+    fn takes_ticket_on_stdin(&self) -> bool;
+}
+
+/// One command, which lasts as long as its daemons.
+pub struct Launch {
+    pub(crate) command: Vec<OsString>,
+    pub(crate) hosts: Vec<String>,
+    /// Which of the launcher's variables it may see.
+    pub(crate) keeps: fn(&OsStr) -> bool,
+    /// The hosts that a line of its standard error reports as failed, and its words for that.
+    pub(crate) blames: fn(&str) -> Option<(&str, &str)>,
+}
+
+/// A starter that runs one command for each host: the words that the function gives, then prun's.
+pub(crate) struct PerHost<F>(pub F);
+
+impl<F: Fn(&str) -> Vec<OsString>> Starter for PerHost<F> {
+    fn launches<'a>(
+        &'a self,
+        hosts: &'a [String],
+        prun: &'a Path,
+        _: &'a Children,
+    ) -> Pending<'a, io::Result<Vec<Launch>>> {
+        let launch = |host: &String| Launch {
+            command: [(self.0)(host), vec![prun.into(), CALL_ARGUMENT.into(), host.into()]]
+                .concat(),
+            hosts: vec![host.clone()],
+            keeps: |_| true,
+            blames: |_| None,
+        };
+        Box::pin(async move { Ok(hosts.iter().map(launch).collect()) })
+    }
+
+    fn takes_ticket_on_stdin(&self) -> bool {
+        false
+    }
+}
+
+/// Starts a daemon on each host. `on_failure` hears of each that ends badly, maybe more than once.
+pub async fn start(
+    starter: &dyn Starter,
+    hosts: &[String],
+    ticket: &str,
+    (children, session): (&Children, &Session),
+    on_failure: OnFailure,
+) -> io::Result<()> {
+    let file =
+        (!starter.takes_ticket_on_stdin()).then(|| write_ticket(ticket, session)).transpose()?;
+    for mut launch in starter.launches(hosts, &env::current_exe()?, children).await? {
+        launch.command.extend(file.clone().map(PathBuf::into_os_string));
+        let cannot_run = |error| {
+            io::Error::other(format!("cannot run {}: {error}", launch.command[0].display()))
+        };
+        let mut helper =
+            children.start_helper(&launch.command, launch.keeps).map_err(cannot_run)?;
+        if file.is_none() {
+            // If it has ended already, its own words say why.
+            _ = helper.stdin.write_all(format!("{ticket}\n").as_bytes()).await;
+        }
+        spawn_local(watch(helper, launch, on_failure.clone()));
+    }
+    Ok(())
+}
+
+/// The home directory is the one place that a cluster's nodes are likely to share.
+fn write_ticket(ticket: &str, session: &Session) -> io::Result<PathBuf> {
+    let home = env::home_dir()
+        .ok_or_else(|| io::Error::other("there is no home directory for the daemons' ticket"))?;
+    let (mut file, path) =
+        tempfile::Builder::new().prefix(".prun-ticket.").tempfile_in(home)?.keep()?;
+    session.register(Leftover::File, &path)?;
+    file.write_all(ticket.as_bytes())?;
+    Ok(path)
+}
+
+async fn watch(helper: Helper, launch: Launch, on_failure: OnFailure) {
+    let Helper { mut child, stdin: _open, mut stdout, stderr } = helper;
+    spawn_local(async move { tokio::io::copy(&mut stdout, &mut tokio::io::sink()).await });
+    let (mut stderr, mut tail, mut line) = (BufReader::new(stderr), Vec::new(), Vec::new());
+    while let Ok(1..) = (&mut stderr).take(MAX_LINE).read_until(b'\n', &mut line).await {
+        let text = String::from_utf8_lossy(&line);
+        match (launch.blames)(&text) {
+            Some((hosts, verdict)) => {
+                // A daemon's own complaint says more than its exit status does.
+                let earlier = String::from_utf8_lossy(&tail);
+                let words = earlier
+                    .lines()
+                    .rev()
+                    .find_map(|line| line.strip_prefix("prun: error: "))
+                    .unwrap_or(verdict);
+                expand_names(hosts)
+                    .iter()
+                    .flatten()
+                    .for_each(|host| on_failure(host, words.trim()));
+            }
+            None => LastWords::keep(&mut tail, &line),
+        }
+        line.clear();
+    }
+    let exit = child.exit().await;
+    if exit != Exit::Code(0) {
+        let words = Some(LastWords::of(&tail)).filter(|words| !words.is_empty());
+        let words = words.unwrap_or_else(|| format!("{} {exit}", launch.command[0].display()));
+        launch.hosts.iter().for_each(|host| on_failure(host, &words));
+    }
+}
+
+/// The daemon's side: its host's name and its ticket, from the arguments after [`CALL_ARGUMENT`].
+pub fn collect(arguments: &[OsString]) -> io::Result<(String, String)> {
+    let name = arguments.first().cloned().or_else(|| env::var_os("SLURMD_NODENAME"));
+    let name =
+        name.ok_or_else(|| io::Error::other("SLURMD_NODENAME is not set"))?.display().to_string();
+    let unreadable = |file: &OsString, error| {
+        io::Error::other(format!("the home directory must be shared: {}: {error}", file.display()))
+    };
+    let ticket = match (arguments.get(1), env::var(TICKET_VARIABLE)) {
+        (Some(file), _) => fs::read_to_string(file).map_err(|error| unreadable(file, error))?,
+        (None, Ok(ticket)) => ticket,
+        (None, Err(_)) => io::stdin().lines().next().unwrap_or(Ok(String::new()))?,
+    };
+    Ok((name, ticket))
+}
