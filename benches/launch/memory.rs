@@ -6,7 +6,7 @@ use std::process::{Command, Stdio};
 
 const GIGABYTE: usize = 1 << 30;
 /// Memory is sampled each time that this much more has been read.
-const STRIDE: usize = 4 << 20;
+const STRIDE: usize = 256 << 10;
 
 pub fn report(prun: &str) {
     println!("\n{:<40} {:>16}", "memory, 1 GiB of output from 4 ranks", "peak private MB");

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use pfexec::{Exit, Signal};
 use pmix::{Fence, PeerMessage, Record, Stage};
-use pnet::pif::{self, Interface};
+use pnet::pif::Interface;
 use rmaps::{JobId, NodeId, Proc, Topology};
 use serde::{Deserialize, Serialize};
 
@@ -81,13 +81,13 @@ pub struct System {
 }
 
 impl CheckIn {
-    pub fn gather() -> Self {
+    pub fn gather(interfaces: Vec<Interface>) -> Self {
         let system = System {
             hostname: nix::unistd::gethostname().unwrap_or_default().to_string_lossy().into_owned(),
             boot: fs::read_to_string("/proc/sys/kernel/random/boot_id").ok(),
             network_namespace: fs::metadata("/proc/self/ns/net").ok().map(|found| found.ino()),
         };
-        Self { system, topology: Topology::discover(), interfaces: pif::interfaces() }
+        Self { system, topology: Topology::discover(), interfaces }
     }
 
     /// Equal for two daemons only if they are on one node.

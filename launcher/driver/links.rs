@@ -66,12 +66,12 @@ impl Links {
     pub fn new(
         worker: &Worker,
         stdin: OwnedFd,
+        interfaces: Vec<Interface>,
         launcher: Launcher,
         settings: mca::Settings,
         events: Events,
     ) -> Self {
-        let check_in = CheckIn::gather();
-        let interfaces = check_in.interfaces.clone();
+        let check_in = CheckIn::gather(interfaces.clone());
         let (local, inbox) = Mailbox::new();
         let node = daemon::driver::Driver::new(worker, check_in, Some(stdin), local.clone());
         let (own, below) = (events.clone(), events.clone());

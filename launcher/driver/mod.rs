@@ -56,11 +56,14 @@ async fn drive(run: Run, worker: &Worker, events: Events, inbox: Inbox<Work>) ->
         Some(relayed) => relayed.try_clone()?,
         None => io::stdin().as_fd().try_clone_to_owned()?,
     };
+    // Listing them can take a fifth of a local launch's time, and only tells hosts apart.
+    let is_alone = run.hosts.iter().all(|listed| listed.origin == prm::Origin::ThisMachine);
+    let interfaces = if is_alone { Vec::new() } else { pnet::pif::interfaces() };
     let head = Head::new(run_name(worker), run.hosts, run.job, run.policy);
     let driver = Driver {
         reader: Reader::new(stdin.try_clone()?, events.clone()),
         console: Console::new(run.tag_output, Advice::new(&run.launcher.way), events.clone()),
-        links: Links::new(worker, stdin, run.launcher, run.settings, events),
+        links: Links::new(worker, stdin, interfaces, run.launcher, run.settings, events),
         progress: Progress::default(),
     };
     Ok(driver.run(head, inbox).await)

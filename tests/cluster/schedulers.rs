@@ -5,7 +5,8 @@ use nix::sys::signal::Signal::SIGINT;
 use crate::support::*;
 
 const PBS: &str = "PBS_JOBID=9.s PBS_ENVIRONMENT=PBS_BATCH PBS_JOBCOOKIE=c PBS_NODEFILE=$PWD/nodes PBS_CONF_FILE=pbs.conf";
-const TMRSH: &str = "PBS_JOBID=9.s PBS_ENVIRONMENT=PBS_BATCH PBS_NODEFILE=$PWD/nodes";
+const TMRSH: &str =
+    "PBS_JOBID=9.s PBS_ENVIRONMENT=PBS_BATCH PBS_NODEFILE=$PWD/nodes PBS_CONF_FILE=/dev/null";
 const LSF: &str = "LSB_JOBID=9 LSB_MCPU_HOSTS='n1 2 n2 3 n1 1'";
 const GRID_ENGINE: &str = "SGE_ROOT=$PWD/sge ARC=lx JOB_ID=9 PE=mpi PE_HOSTFILE=pe";
 const TOY: &str = "PRUN_MCA_pdl_dlopen_path=$PWD TOY_NODES='n[1-2]' TOY_SLOTS=3 TOY_EXEC=on-host";

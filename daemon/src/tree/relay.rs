@@ -42,7 +42,7 @@ impl Relay {
     /// Serves until the node and all below it are done. Returns early if the parent or the guard is
     /// lost, since there is then only cleaning up to do.
     pub async fn serve(worker: &Worker, mut signals: Signals, uplink: Uplink) -> io::Result<()> {
-        let check_in = CheckIn::gather();
+        let check_in = CheckIn::gather(pnet::pif::interfaces());
         let (work, inbox) = Mailbox::new();
         let is_tcp = matches!(uplink, Uplink::Call(..));
         let Channel { reader, writer, .. } = tokio::select! {
