@@ -6,7 +6,6 @@ use std::io;
 use std::net::IpAddr;
 use std::os::fd::OwnedFd;
 use std::rc::Rc;
-use std::time::Duration;
 
 use daemon::mailbox::Mailbox;
 use daemon::node;
@@ -23,9 +22,6 @@ use tokio::task::spawn_local;
 use super::shape::Shape;
 use super::{Events, Work};
 use crate::head::{Event, LOCAL};
-
-/// How long a relay has to bring a daemon up, before the head does it.
-const TAKE_OVER: Duration = Duration::from_millis(1800);
 
 /// The three pipes of a remote shell program, and one for a name lookup or an agent.
 const FILES_PER_LINK: u64 = 4;
@@ -215,8 +211,9 @@ impl Links {
                             relay,
                             Order::Adopt(daemon, Box::new((host, self.settings.clone()))),
                         );
+                        let overdue = tokio::time::sleep(self.launcher.take_over);
                         self.notify(async move {
-                            tokio::time::sleep(TAKE_OVER).await;
+                            overdue.await;
                             Notice::Overdue(daemon)
                         });
                     }

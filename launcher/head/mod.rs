@@ -13,6 +13,7 @@ mod output;
 mod placement;
 mod reports;
 mod roster;
+mod signals;
 
 use std::collections::{BTreeMap, VecDeque};
 use std::io;
@@ -38,8 +39,6 @@ use crate::spec::{JobSpec, ListedHost, Policy};
 const KILL_PATIENCE: Duration = Duration::from_secs(5);
 /// How long to wait for a stalled reader or link, once there is no reason to wait for ever.
 const STALL: Duration = Duration::from_secs(1);
-/// `timeout` and `pkill` deliver one Ctrl-C twice. People are slower than this.
-const ECHO: Duration = Duration::from_millis(50);
 
 #[derive(Debug)]
 pub enum Event {
@@ -189,36 +188,6 @@ impl Head {
         self.advance(now);
     }
 
-    fn handle_signal(&mut self, signal: Signal, now: Instant) {
-        let has_ranks = (Phase::Running..Phase::Closing).contains(&self.phase);
-        if (signal == Signal::CONT || signal.asks_to_end())
-            && let Some(since) = self.stopped.take()
-        {
-            self.deadline = self.deadline.map(|deadline| deadline + (now - since));
-            self.signal_ranks(Signal::CONT);
-        }
-        if signal == Signal::TSTP {
-            self.stopped.get_or_insert(now);
-        }
-        if !signal.asks_to_end() {
-            if has_ranks && signal != Signal::CONT {
-                self.signal_ranks(signal);
-            }
-            return;
-        }
-        self.act_on_aborts(now);
-        self.outcome.record(Cause::Interrupted(signal), None, None);
-        match self.interrupt.replace((signal, now)) {
-            Some((Signal::INT, before)) if signal == Signal::INT && now - before > ECHO => {
-                self.hurried = true;
-                self.kill(now);
-            }
-            Some((before, _)) if before == signal => {}
-            _ if self.phase == Phase::Ending => self.signal_ranks(signal),
-            _ => self.end(signal, now),
-        }
-    }
-
     fn handle_timeout(&mut self, now: Instant) {
         match self.phase {
             Phase::Gathering | Phase::Preparing => {
@@ -237,11 +206,9 @@ impl Head {
             Phase::Closing | Phase::Reporting => {
                 self.deadline = None;
                 if self.interrupt.is_none() || !self.printer.discard_stalled(&mut self.actions) {
-                    self.roster
-                        .linked()
-                        .collect::<Vec<_>>()
-                        .into_iter()
-                        .for_each(|daemon| self.disconnect(daemon));
+                    for daemon in Vec::from_iter(self.roster.linked()) {
+                        self.disconnect(daemon);
+                    }
                 }
             }
             Phase::Running => self.act_on_aborts(now),
@@ -340,11 +307,9 @@ impl Head {
 
     fn close(&mut self) {
         self.actions.push_back(Action::Progress(0));
-        self.roster
-            .starting()
-            .collect::<Vec<_>>()
-            .into_iter()
-            .for_each(|daemon| self.disconnect(daemon));
+        for daemon in Vec::from_iter(self.roster.starting()) {
+            self.disconnect(daemon);
+        }
         self.actions.push_back(Action::Broadcast(Down::Finish));
         self.enter(Phase::Closing, None);
     }

@@ -12,7 +12,7 @@ use super::roster::Link;
 use super::{Action, Cause, Head, LOCAL, Phase, Reason, placement};
 
 /// After one host has failed to start, how long others get to fail too, and share its message.
-const COMPANY: Duration = Duration::from_millis(300);
+const COMPANY: Duration = Duration::from_secs(1);
 /// A library aborts when a peer dies, and may say so before the peer's own node has. So an abort
 /// waits this long for a failure that would be the true first cause.
 const INQUEST: Duration = Duration::from_millis(100);

@@ -23,8 +23,13 @@ pub struct Session(PathBuf);
 
 /// Each place that was tried, and why it failed.
 #[derive(Debug, thiserror::Error)]
-#[error("cannot make a session directory: {}", .0.iter().map(|(base, errno)| format!("{base:?}: {}", errno.desc())).collect::<Vec<_>>().join("; "))]
+#[error("cannot make a session directory: {}", list(.0))]
 pub struct SessionError(Vec<(PathBuf, Errno)>);
+
+fn list(refusals: &[(PathBuf, Errno)]) -> String {
+    let each = refusals.iter().map(|(base, errno)| format!("{}: {}", base.display(), errno.desc()));
+    each.collect::<Vec<_>>().join("; ")
+}
 
 /// How a registered path is to be removed. The value marks its entry in the ledger.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -95,7 +95,7 @@ fn sixty_four_ranks_share_memory() {
     cluster(|| {
         Library::OpenMpi4.build("examples/ring.c");
         assert_eq!(
-            ok("prun -n 64 --mca btl vader,self ./ring").stdout,
+            ok("nice -n 19 prun -n 64 --mca btl vader,self ./ring").stdout,
             "ring ok: ranks=64 nodes=1\n"
         );
     });

@@ -37,9 +37,12 @@ fn another_user_cannot_join_even_with_the_ranks_environment() {
     with_client(|| {
         for place in PLACES {
             let stranger = "setpriv --reuid nobody ./client unserved 2>/dev/null || echo refused";
+            // A connection that was let in would stay open, and the read would time out with 142.
+            let hung_up = "setpriv --reuid nobody bash -c \"read -t 30 </dev/tcp/127.0.0.1/${PMIX_SERVER_URI41##*:}\"; echo $?";
             assert_eq!(
-                ok(format!("prun {place} -n 1 sh -c '{stranger}; ./client unserved'")).stdout,
-                "refused\nok\n"
+                ok(format!("prun {place} -n 1 sh -c '{stranger}; {hung_up}; ./client unserved'"))
+                    .stdout,
+                "refused\n1\nok\n"
             );
         }
     });

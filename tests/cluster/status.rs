@@ -74,6 +74,9 @@ fn no_rank_starts_if_one_host_cannot() {
 #[test]
 fn five_hundred_launches_neither_hang_nor_fail() {
     cluster(|| {
-        assert_eq!(ok("for run in {1..500}; do prun -n 64 true && echo; done").stdout.len(), 500)
+        assert_eq!(
+            ok("for run in {1..500}; do nice -n 19 prun -n 64 true && echo; done").stdout.len(),
+            500
+        )
     });
 }

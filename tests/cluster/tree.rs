@@ -4,8 +4,8 @@ use nix::sys::signal::Signal::SIGKILL;
 
 use crate::support::*;
 
-/// A chain: the head, then each host below the one before.
-const CHAIN: &str = "prun --mca plm_base_fanout 1 -H n[1-3]";
+/// A chain: the head, then each host below the one before, however slow the machine is.
+const CHAIN: &str = "prun --mca plm_base_fanout 1 --mca plm_base_take_over_ms 999000 -H n[1-3]";
 const CALLER: &str = "sh -c 'echo ${SSH_CLIENT%% *}'";
 const HEAD: &str = "10.77.0.254";
 
@@ -58,7 +58,7 @@ fn the_head_takes_over_from_a_relay_that_cannot_log_in_or_hangs() {
         write("agent", "#!/bin/sh\n[ $(hostname) = head ] || exec sleep 999\nexec ssh \"$@\"\n");
         assert_eq!(
             logins_by_the_head(&ok(format!(
-                "chmod +x agent; {CHAIN} --mca plm_rsh_agent $PWD/agent {CALLER}"
+                "chmod +x agent; prun --mca plm_base_fanout 1 -H n[1-3] --mca plm_rsh_agent $PWD/agent {CALLER}"
             ))),
             3
         );

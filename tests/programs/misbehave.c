@@ -20,6 +20,10 @@ int main(int argc, char **argv) {
     MPI_Barrier(MPI_COMM_WORLD);
     const char *mode = argv[1];
     int code = argc > 2 ? atoi(argv[2]) : 0, last = rank == size - 1;
+    /* The others are out of the library before the last one acts, so only prun can notice. */
+    if (!last) MPI_Send(NULL, 0, MPI_INT, size - 1, 0, MPI_COMM_WORLD);
+    for (int other = 0; last && other < rank; other++)
+        MPI_Recv(NULL, 0, MPI_INT, other, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
 
     if (last && !strcmp(mode, "abort")) MPI_Abort(MPI_COMM_WORLD, code);
     if (last && !strcmp(mode, "leave")) return code;

@@ -12,6 +12,7 @@ pub mod starter;
 use std::num::NonZeroUsize;
 use std::pin::Pin;
 use std::rc::Rc;
+use std::time::Duration;
 
 use mca::{Framework, Param, Settings};
 
@@ -23,7 +24,7 @@ use crate::managers::{gridengine, lsf, pbs, slurm};
 
 pub(crate) static FRAMEWORK: Framework<Method> = Framework {
     name: "plm",
-    params: &[&FANOUT.declaration, &OWN_DAEMON.declaration],
+    params: &[&FANOUT.declaration, &TAKE_OVER.declaration, &OWN_DAEMON.declaration],
     components: &[
         &slurm::STARTER,
         &pbs::STARTER,
@@ -36,6 +37,12 @@ pub(crate) static FRAMEWORK: Framework<Method> = Framework {
 
 static FANOUT: Param<NonZeroUsize> =
     Param::new("plm_base_fanout", "256", "How many daemons link to the launcher, or to one relay");
+
+static TAKE_OVER: Param<u32> = Param::new(
+    "plm_base_take_over_ms",
+    "1800",
+    "How long a relay has to log in to a host, before the launcher does it",
+);
 
 static OWN_DAEMON: Param<bool> = Param::new(
     "ras_base_launch_orted_on_hn",
@@ -58,6 +65,7 @@ pub(crate) enum Method {
 pub struct Launcher {
     pub way: Way,
     pub fanout: usize,
+    pub take_over: Duration,
     /// The launcher's own node is treated like any other.
     pub own_daemon: bool,
 }
@@ -85,6 +93,7 @@ impl Launcher {
         }
         Ok(Self {
             fanout: settings.get(&FANOUT)?.value.get(),
+            take_over: Duration::from_millis(settings.get(&TAKE_OVER)?.value.into()),
             own_daemon: settings.get(&OWN_DAEMON)?.value && starter.is_some(),
             way: match starter {
                 Some(scheduler) => Way::Starter(scheduler.starter.clone()),

@@ -45,13 +45,9 @@ fn detect(context: &Context<'_>) -> Result<Option<Scheduler>, Error> {
         let list = variables.require(&["SLURM_JOB_NODELIST", "SLURM_NODELIST"])?;
         let names = expand_names(&list.value).map_err(|mistake| list.malformed(mistake))?;
         let (slots, source) = variables.slots(names.len())?;
-        group_of.extend(
-            names
-                .iter()
-                .filter(|name| !group_of.contains_key(*name))
-                .map(|name| (name.clone(), group))
-                .collect::<Vec<_>>(),
-        );
+        for name in &names {
+            group_of.entry(name.clone()).or_insert(group);
+        }
         grants.extend(names.into_iter().zip(slots));
         sources.push(source);
     }

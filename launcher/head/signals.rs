@@ -1,0 +1,42 @@
+//! What the head makes of signals to the launcher.
+
+use std::time::{Duration, Instant};
+
+use pfexec::Signal;
+
+use super::{Cause, Head, Phase};
+
+/// `timeout` and `pkill` deliver one Ctrl-C twice. People are slower than this.
+const ECHO: Duration = Duration::from_millis(50);
+
+impl Head {
+    pub(super) fn handle_signal(&mut self, signal: Signal, now: Instant) {
+        let has_ranks = (Phase::Running..Phase::Closing).contains(&self.phase);
+        if (signal == Signal::CONT || signal.asks_to_end())
+            && let Some(since) = self.stopped.take()
+        {
+            self.deadline = self.deadline.map(|deadline| deadline + (now - since));
+            self.signal_ranks(Signal::CONT);
+        }
+        if signal == Signal::TSTP {
+            self.stopped.get_or_insert(now);
+        }
+        if !signal.asks_to_end() {
+            if has_ranks && signal != Signal::CONT {
+                self.signal_ranks(signal);
+            }
+            return;
+        }
+        self.act_on_aborts(now);
+        self.outcome.record(Cause::Interrupted(signal), None, None);
+        match self.interrupt.replace((signal, now)) {
+            Some((Signal::INT, before)) if signal == Signal::INT && now - before > ECHO => {
+                self.hurried = true;
+                self.kill(now);
+            }
+            Some((before, _)) if before == signal => {}
+            _ if self.phase == Phase::Ending => self.signal_ranks(signal),
+            _ => self.end(signal, now),
+        }
+    }
+}
