@@ -4,6 +4,7 @@ use std::ffi::OsString;
 
 use daemon::tree::door::Ticket;
 use daemon::tree::{Relay, Uplink};
+use pfexec::Places;
 use prm::plm::shell::Channel;
 use prm::plm::{GREETING, starter};
 use tokio::io::{AsyncWriteExt, BufReader};
@@ -13,8 +14,8 @@ use crate::message::Message;
 use crate::worker;
 
 /// Started by a remote shell.
-pub fn serve_on_stdio() -> ! {
-    worker::run(false, async |worker, signals| {
+pub fn serve_on_stdio(arguments: &[OsString]) -> ! {
+    worker::run(&Places::from_words(arguments), false, async |worker, signals| {
         let (reader, mut writer) = pfexec::stdio::own_streams()?;
         writer.write_all(GREETING.as_bytes()).await?;
         let channel = Channel {
@@ -28,10 +29,11 @@ pub fn serve_on_stdio() -> ! {
 
 /// Started by a scheduler.
 pub fn call_back(arguments: &[OsString]) -> ! {
-    let uplink = starter::collect(arguments)
-        .and_then(|(name, text)| Ok(Uplink::Call(name, Ticket::from_text(&text)?)));
-    let uplink = uplink.unwrap_or_else(|error| Message::error(error).exit(status::SYSTEM));
-    worker::run(false, async |worker, signals| {
-        Relay::serve(worker, signals, uplink).await.map(|()| 0)
+    let collected =
+        starter::collect(arguments).and_then(|(name, text)| Ok((name, Ticket::from_text(&text)?)));
+    let (name, ticket) =
+        collected.unwrap_or_else(|error| Message::error(error).exit(status::SYSTEM));
+    worker::run(&ticket.places.clone(), false, async |worker, signals| {
+        Relay::serve(worker, signals, Uplink::Call(name, ticket.into())).await.map(|()| 0)
     })
 }

@@ -5,10 +5,12 @@
 
 #![doc(hidden)]
 
+mod catalog;
 mod cli;
 mod daemon_mode;
 mod driver;
 pub mod head;
+pub mod info;
 mod message;
 pub mod spec;
 mod worker;
@@ -21,7 +23,9 @@ use crate::message::Message;
 pub fn main() -> ! {
     let arguments: Vec<OsString> = env::args_os().skip(1).collect();
     match arguments.split_first() {
-        Some((mode, [])) if mode == prm::plm::DAEMON_ARGUMENT => daemon_mode::serve_on_stdio(),
+        Some((mode, rest)) if mode == prm::plm::DAEMON_ARGUMENT => {
+            daemon_mode::serve_on_stdio(rest)
+        }
         Some((mode, rest)) if mode == prm::plm::starter::CALL_ARGUMENT => {
             daemon_mode::call_back(rest)
         }

@@ -59,19 +59,19 @@ impl Message {
 }
 
 impl Display for Message {
-    /// Names and other programs' words can neither start a line nor steer the terminal.
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        for line in &self.lines {
-            for letter in line.chars() {
-                if letter.is_control() {
-                    letter.escape_default().fmt(f)?
-                } else {
-                    f.write_char(letter)?
-                }
-            }
-            f.write_char('\n')?;
-        }
-        Ok(())
+        self.lines.iter().try_for_each(|line| writeln!(f, "{}", Inert(line)))
+    }
+}
+
+/// Names and other programs' words, which can neither start a line nor steer the terminal.
+pub struct Inert<'a>(pub &'a str);
+
+impl Display for Inert<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.chars().try_for_each(|it| {
+            if it.is_control() { it.escape_default().fmt(f) } else { f.write_char(it) }
+        })
     }
 }
 
@@ -89,6 +89,10 @@ impl From<&spec::Error> for Message {
             ) => message
                 .detail("from", &given.source)
                 .hint(format!("its components are {}", known.join(", "))),
+            spec::Error::Parameter(mca::Error::Line(..)) => {
+                message.hint("write NAME = VALUE, --mca NAME VALUE or -x NAME=VALUE")
+            }
+            spec::Error::Parameter(mca::Error::Unreadable(..)) => message,
             spec::Error::Parameter(_) => message.hint("write --mca NAME VALUE, once for each name"),
             spec::Error::Hosts(hosts::Error::List(_)) => {
                 message.hint("write hosts as in -H a:2,b or -H 'n[1-4]:8'")
@@ -106,6 +110,23 @@ impl From<&spec::Error> for Message {
             spec::Error::Scheduler(_) => message.hint("--mca prm local ignores the scheduler"),
             spec::Error::NoClock => message.hint("it works inside a Slurm allocation"),
             spec::Error::Export(_) => message.hint("write -x NAME=VALUE, -x NAME or -x 'PREFIX*'"),
+        }
+    }
+}
+
+impl From<&spec::Note> for Message {
+    fn from(note: &spec::Note) -> Self {
+        let message = Self::warning(note);
+        match note {
+            spec::Note::Parameter(mca::Doubt::Unknown { place, nearest, .. }) => {
+                message.detail("from", place).hint(format!(
+                    "the nearest name is {nearest}; prun-info --param all all lists them"
+                ))
+            }
+            spec::Note::Parameter(mca::Doubt::Overridden { place, .. }) => {
+                message.detail("in", place)
+            }
+            _ => message,
         }
     }
 }

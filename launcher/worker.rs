@@ -2,7 +2,7 @@
 
 use std::io;
 
-use pfexec::{Session, Signals, Worker};
+use pfexec::{Places, Session, Signals, Worker};
 use tokio::runtime;
 use tokio::task::LocalSet;
 
@@ -10,8 +10,12 @@ use crate::head::status;
 use crate::message::Message;
 
 /// Runs `work` in a worker, then cleans up and exits with the status that it gave.
-pub fn run(wants_input: bool, work: impl AsyncFnOnce(&Worker, Signals) -> io::Result<u8>) -> ! {
-    let session = Session::create().unwrap_or_else(|error| {
+pub fn run(
+    places: &Places,
+    wants_input: bool,
+    work: impl AsyncFnOnce(&Worker, Signals) -> io::Result<u8>,
+) -> ! {
+    let session = Session::create(places).unwrap_or_else(|error| {
         Message::error(error)
             .hint("set TMPDIR to a directory that you can write to")
             .exit(status::SYSTEM)

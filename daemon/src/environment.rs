@@ -1,14 +1,13 @@
 //! A rank's environment.
 
-use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
 
+use mca::Environment;
 use pmdl::{Context, Scope};
 use rmaps::Seat;
 
 use crate::plan::{App, Common};
-
-pub type Environment = BTreeMap<OsString, OsString>;
+use crate::protocol::Wiring;
 
 /// What the user's and the host's variables make of one program's environment. From weakest to
 /// strongest: the launcher's, those of `own` that describe this host, then `-x` and `--mca`.
@@ -46,4 +45,10 @@ pub fn own(
     of_models
         .chain(pmix::JobInfo::own_variables(seat.rank))
         .map(|(name, value)| (name.as_ref(), value))
+}
+
+/// What was not known until all nodes were ready.
+pub fn wired(common: &Common, wiring: &Wiring) -> impl Iterator<Item = (&'static OsStr, OsString)> {
+    let port = common.models.meeting_port().zip(wiring.meeting_port);
+    port.map(|(name, port)| (name.as_ref(), port.to_string().into())).into_iter()
 }

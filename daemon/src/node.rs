@@ -11,7 +11,7 @@ use pmix::{Cleanup, Client, JobInfo, Server};
 use rmaps::{JobId, NodeId, Proc};
 
 use crate::plan::Plan;
-use crate::protocol::{CheckIn, DaemonId, Down, Problem, Stream, Up, Warning, Window};
+use crate::protocol::{CheckIn, DaemonId, Down, Problem, Readiness, Stream, Up, Window, Wiring};
 
 /// How long the children that ranks left behind may go on writing, as `tee` does. Time spent
 /// waiting for the head's reader does not count, so the bytes for each stream are capped too.
@@ -24,7 +24,7 @@ const HELLO_PATIENCE: Duration = Duration::from_secs(60);
 pub enum Event {
     Head(Down),
     HeadLost,
-    Prepared(JobId, Result<(Box<JobInfo>, Vec<Warning>), Problem>),
+    Prepared(JobId, Result<(Box<JobInfo>, Readiness), Problem>),
     /// A rank runs. An [`Event::StreamClosed`] follows for each of its two streams.
     Started,
     Exited(Proc, Exit),
@@ -46,7 +46,7 @@ pub enum Action {
     /// Answer with [`Event::Prepared`].
     Prepare(Arc<Plan>, NodeId),
     /// Start the job's ranks, if it has any here.
-    Start(JobId),
+    Start(JobId, Arc<Wiring>),
     Signal(Signal),
     Feed(Option<Bytes>),
     Reply(Client, Bytes),
@@ -116,9 +116,9 @@ impl Node {
             Event::Head(message) => self.handle_head(message, now),
             Event::HeadLost => self.enter(Phase::Done, Action::Exit),
             Event::Prepared(job, result) => {
-                let result = result.map(|(info, warnings)| {
+                let result = result.map(|(info, readiness)| {
                     self.server.add_job(job, *info);
-                    warnings
+                    readiness
                 });
                 self.send(Up::Prepared(job, result));
             }
@@ -158,7 +158,7 @@ impl Node {
                 Some(node) => Action::Prepare(plan, node),
                 None => return,
             },
-            Down::Start(job) => Action::Start(job),
+            Down::Start(job, wiring) => Action::Start(job, wiring),
             Down::Signal(signal) => {
                 if signal.asks_to_end() {
                     self.server.handle_ending();

@@ -70,6 +70,12 @@ impl Plan {
         self.daemons.iter().position(|&it| it == daemon).map(|node| NodeId(node as u32))
     }
 
+    /// A name by which all of the job's nodes know that of rank 0.
+    pub fn leader(&self) -> &str {
+        let seat = self.layout.seat(Rank(0)).filter(|_| self.hosts.len() > 1);
+        seat.map_or("localhost", |seat| &self.hosts[seat.node.index()])
+    }
+
     /// The job for the server on `node`, where its programs run in `directories`.
     pub fn job_info(
         &self,

@@ -24,7 +24,7 @@ pub enum Down {
     Welcome(DaemonId, Window),
     /// Get the job ready, but start nothing: another node may find that it cannot.
     Prepare(Arc<Plan>),
-    Start(JobId),
+    Start(JobId, Arc<Wiring>),
     Signal(Signal),
     Release(JobId, Fence, Arc<[Record]>),
     Peer(JobId, PeerMessage),
@@ -40,7 +40,7 @@ pub enum Down {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Up {
     CheckIn(CheckIn),
-    Prepared(JobId, Result<Vec<Warning>, Problem>),
+    Prepared(JobId, Result<Readiness, Problem>),
     NotStarted(Proc, Problem),
     Exited(Proc, Exit, Stage),
     Aborted {
@@ -63,6 +63,20 @@ pub enum Up {
     Signalled(Signal),
     /// The last message.
     Farewell,
+}
+
+/// What a node has to say once it is ready for a job.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Readiness {
+    pub warnings: Vec<Warning>,
+    /// A free port, from the node of rank 0, if the job's model wants one.
+    pub meeting_port: Option<u16>,
+}
+
+/// What nodes found while they got ready, and all must know.
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct Wiring {
+    pub meeting_port: Option<u16>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -50,9 +50,24 @@ pub struct Options {
     pub wdir: Option<PathBuf>,
 
     /// Set a parameter of prun or of the MPI library
-    #[arg(long, num_args = 2, value_names = ["NAME", "VALUE"], help_heading = WHOLE, allow_hyphen_values = true)]
+    #[arg(long, visible_alias = "gmca", num_args = 2, value_names = ["NAME", "VALUE"], help_heading = WHOLE, allow_hyphen_values = true)]
     pub mca: Vec<OsString>,
 
+    /// Set a parameter of prun
+    #[arg(long, num_args = 2, value_names = ["NAME", "VALUE"], help_heading = WHOLE, allow_hyphen_values = true)]
+    pub prtemca: Vec<OsString>,
+    /// Set a parameter of the ranks' PMIx library
+    #[arg(long, num_args = 2, value_names = ["NAME", "VALUE"], help_heading = WHOLE, allow_hyphen_values = true)]
+    pub pmixmca: Vec<OsString>,
+    /// Set a parameter of Open MPI
+    #[arg(long, num_args = 2, value_names = ["NAME", "VALUE"], help_heading = WHOLE, allow_hyphen_values = true)]
+    pub omca: Vec<OsString>,
+    /// Read parameters from these files
+    #[arg(long, value_name = "FILES", value_delimiter = ',', help_heading = WHOLE)]
+    pub tune: Vec<PathBuf>,
+    /// Serve a model that waits to be asked for: torch or oshmem
+    #[arg(long, value_name = "MODEL", help_heading = WHOLE)]
+    pub personality: Option<OsString>,
     /// Allow more ranks than slots
     #[arg(long, help_heading = WHOLE)]
     pub oversubscribe: bool,

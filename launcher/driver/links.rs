@@ -15,13 +15,14 @@ use daemon::tree::{Ascending, Branches, News, Order};
 use pfexec::{Children, Session, Worker};
 use pnet::pif::Interface;
 use prm::hosts::Host;
+use prm::plm::Way;
 use prm::plm::starter::{self, Starter};
-use prm::plm::{Launcher, Way};
 use tokio::task::spawn_local;
 
 use super::shape::Shape;
 use super::{Events, Work};
 use crate::head::{Event, LOCAL};
+use crate::spec::Reach;
 
 /// The three pipes of a remote shell program, and one for a name lookup or an agent.
 const FILES_PER_LINK: u64 = 4;
@@ -41,9 +42,7 @@ pub struct Links {
     local: Mailbox<node::Event>,
     branches: Branches,
     shape: Shape,
-    launcher: Launcher,
-    /// For relays, which log in as we would.
-    settings: mca::Settings,
+    reach: Reach,
     /// The hosts whose daemons have not checked in.
     starting: HashMap<DaemonId, Host>,
     /// Those of them that wait for a parent with room.
@@ -63,8 +62,7 @@ impl Links {
         worker: &Worker,
         stdin: OwnedFd,
         interfaces: Vec<Interface>,
-        launcher: Launcher,
-        settings: mca::Settings,
+        reach: Reach,
         events: Events,
     ) -> Self {
         let check_in = CheckIn::gather(interfaces.clone());
@@ -80,9 +78,8 @@ impl Links {
             branches: Branches::new(move |child, message| {
                 below.push(Work::Link(Notice::Below(child, message)))
             }),
-            shape: Shape::new(launcher.fanout),
-            launcher,
-            settings,
+            shape: Shape::new(reach.launcher.fanout),
+            reach,
             starting: HashMap::new(),
             queue: VecDeque::new(),
             expected: HashMap::new(),
@@ -96,14 +93,14 @@ impl Links {
 
     pub fn connect(&mut self, hosts: Vec<(DaemonId, Host)>) {
         let ((open, limit), links) =
-            (pfexec::open_file_room(), hosts.len().min(self.launcher.fanout));
+            (pfexec::open_file_room(), hosts.len().min(self.reach.launcher.fanout));
         let needed = open + (links as u64 + 1) * FILES_PER_LINK;
         if needed > limit {
             let problem =
                 Problem::OpenFiles { who: format!("links to {links} hosts"), needed, limit };
             return self.events.push(Work::Head(Event::Hopeless(problem)));
         }
-        match &self.launcher.way {
+        match &self.reach.launcher.way {
             Way::Shells(shells) => {
                 let own: Rc<[IpAddr]> = self.interfaces.iter().map(|it| it.address).collect();
                 for (daemon, host) in hosts.iter().cloned() {
@@ -122,10 +119,13 @@ impl Links {
         self.expected.extend(hosts.iter().map(|(daemon, host)| (host.name.clone(), *daemon)));
         let names: Vec<_> = hosts.iter().map(|(_, host)| host.name.clone()).collect();
         let (calls, failures) = (self.events.clone(), self.events.clone());
-        let door =
-            Door::open(&self.interfaces, move |call| calls.push(Work::Link(Notice::Call(call))));
-        let ticket = door
-            .and_then(|door| Ticket { door, relays: names.len() > self.launcher.fanout }.to_text());
+        let Reach { launcher, policy, places, .. } = &self.reach;
+        let door = Door::open(&self.interfaces, policy, move |call| {
+            calls.push(Work::Link(Notice::Call(call)))
+        });
+        let (relays, policy, places) =
+            (names.len() > launcher.fanout, policy.clone(), places.clone());
+        let ticket = door.and_then(|door| Ticket { door, relays, policy, places }.to_text());
         let fail = Rc::new(move |host: &str, words: &str| {
             failures.push(Work::Link(Notice::Failed(host.into(), words.into())))
         });
@@ -180,7 +180,7 @@ impl Links {
             News::Node(message) => {
                 let is_new =
                     matches!(message, Up::CheckIn(_)) && self.starting.remove(&daemon).is_some();
-                if is_new && matches!(self.launcher.way, Way::Shells(_)) {
+                if is_new && matches!(self.reach.launcher.way, Way::Shells(_)) {
                     self.shape.offer(daemon);
                 }
                 Some(Event::Node(daemon, message))
@@ -199,7 +199,7 @@ impl Links {
     fn start_queued(&mut self) {
         while let Some(&daemon) = self.queue.front() {
             if let (Some(host), Way::Shells(shells)) =
-                (self.starting.get(&daemon).cloned(), &self.launcher.way)
+                (self.starting.get(&daemon).cloned(), &self.reach.launcher.way)
             {
                 match self.shape.place(daemon) {
                     None => return,
@@ -209,9 +209,9 @@ impl Links {
                     Some(relay) => {
                         self.branches.send(
                             relay,
-                            Order::Adopt(daemon, Box::new((host, self.settings.clone()))),
+                            Order::Adopt(daemon, Box::new((host, self.reach.settings.clone()))),
                         );
-                        let overdue = tokio::time::sleep(self.launcher.take_over);
+                        let overdue = tokio::time::sleep(self.reach.launcher.take_over);
                         self.notify(async move {
                             overdue.await;
                             Notice::Overdue(daemon)
@@ -226,7 +226,9 @@ impl Links {
     /// Logs in to a host that was left to a relay, and tells whether it was one.
     fn take_over(&mut self, daemon: DaemonId) -> bool {
         let host = self.starting.get(&daemon).filter(|_| self.shape.is_relayed(daemon));
-        let (Some(host), Way::Shells(shells)) = (host, &self.launcher.way) else { return false };
+        let (Some(host), Way::Shells(shells)) = (host, &self.reach.launcher.way) else {
+            return false;
+        };
         if let Some(relay) = self.shape.take_over(daemon) {
             self.branches.send(relay, Order::Drop(daemon));
         }

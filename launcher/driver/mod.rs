@@ -32,14 +32,18 @@ enum Work {
 }
 
 pub fn launch(run: Run) -> ! {
-    run.notes.iter().for_each(|note| Message::warning(note).print());
-    worker::run(run.job.stdin != Readers::None, async |worker, signals| {
-        let (events, inbox) = Mailbox::new();
-        tokio::select! {
-            status = drive(run, worker, events.clone(), inbox) => status,
-            () = pass_signals(signals, events) => Ok(Signal::KILL.status()),
-        }
-    })
+    run.notes.iter().for_each(|note| Message::from(note).print());
+    worker::run(
+        &run.reach.places.clone(),
+        run.job.stdin != Readers::None,
+        async |worker, signals| {
+            let (events, inbox) = Mailbox::new();
+            tokio::select! {
+                status = drive(run, worker, events.clone(), inbox) => status,
+                () = pass_signals(signals, events) => Ok(Signal::KILL.status()),
+            }
+        },
+    )
 }
 
 async fn drive(run: Run, worker: &Worker, events: Events, inbox: Inbox<Work>) -> io::Result<u8> {
@@ -62,8 +66,8 @@ async fn drive(run: Run, worker: &Worker, events: Events, inbox: Inbox<Work>) ->
     let head = Head::new(run_name(worker), run.hosts, run.job, run.policy);
     let driver = Driver {
         reader: Reader::new(stdin.try_clone()?, events.clone()),
-        console: Console::new(run.tag_output, Advice::new(&run.launcher.way), events.clone()),
-        links: Links::new(worker, stdin, interfaces, run.launcher, run.settings, events),
+        console: Console::new(run.tag_output, Advice::new(&run.reach.launcher.way), events.clone()),
+        links: Links::new(worker, stdin, interfaces, run.reach, events),
         progress: Progress::default(),
     };
     Ok(driver.run(head, inbox).await)

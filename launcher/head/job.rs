@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
 use std::sync::Arc;
 
 use daemon::plan::Plan;
-use daemon::protocol::{DaemonId, Warning};
+use daemon::protocol::{DaemonId, Readiness, Warning, Wiring};
 use pmix::{Fence, Record, Stage};
 use rmaps::{NodeId, Rank};
 
@@ -36,6 +36,7 @@ pub(super) struct Job {
     nodes: HashMap<DaemonId, NodeId>,
     unprepared: BTreeSet<DaemonId>,
     warnings: BTreeMap<Warning, Vec<String>>,
+    pub wiring: Wiring,
     /// How many ranks are alive on each node that has any.
     living: BTreeMap<NodeId, u32>,
     ended: Vec<Rank>,
@@ -52,6 +53,7 @@ impl Job {
             unprepared: plan.daemons.iter().copied().collect(),
             plan,
             warnings: BTreeMap::new(),
+            wiring: Wiring::default(),
             living: BTreeMap::new(),
             ended: Vec::new(),
             absent: None,
@@ -68,7 +70,8 @@ impl Job {
         Some(&self.plan.hosts[self.plan.layout.seat(rank)?.node.index()])
     }
 
-    pub fn prepared(&mut self, daemon: DaemonId, warnings: Vec<Warning>) {
+    pub fn prepared(&mut self, daemon: DaemonId, Readiness { warnings, meeting_port }: Readiness) {
+        self.wiring.meeting_port = self.wiring.meeting_port.or(meeting_port);
         self.unprepared.remove(&daemon);
         let host = self.host_of(daemon).map(str::to_owned);
         warnings

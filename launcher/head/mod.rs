@@ -272,7 +272,10 @@ impl Head {
             for (warning, hosts) in job.start() {
                 self.printer.notify(Printout::Warning(warning, hosts), &mut self.actions);
             }
-            self.actions.push_back(Action::Broadcast(Down::Start(id)));
+            self.actions.push_back(Action::Broadcast(Down::Start(
+                id,
+                std::mem::take(&mut job.wiring).into(),
+            )));
             self.input.start(&job.plan, &mut self.actions);
         }
         for signal in self.alarm.into_iter().chain(self.stopped.map(|_| Signal::TSTP)) {

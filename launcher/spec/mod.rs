@@ -1,24 +1,26 @@
 //! What the user asked for, checked and typed. Nothing after this looks at options or parameters.
 
 mod demands;
+mod parameters;
 
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
-use std::{env, fs, io};
+use std::{env, fs};
 
 use daemon::plan::{App, Common, Directory, Variables};
-use mca::{Catalog, Settings};
+use mca::{Environment, Settings};
 use nix::sys::stat::{Mode, umask};
 use pfexec::Signal;
 use pfexec::stdio::TerminalSize;
 use prm::hosts::{self, Host};
-use prm::{Environment, Origin, Scheduler, plm};
+use prm::{Origin, Scheduler, plm};
 use rmaps::{Demand, Mapper, Rank};
 
 use self::demands::demands;
+pub(crate) use self::parameters::Parameters;
 use crate::cli;
 use crate::head::status;
 
@@ -30,11 +32,19 @@ pub struct Run {
     pub hosts: Vec<ListedHost>,
     pub job: JobSpec,
     pub policy: Policy,
-    pub launcher: plm::Launcher,
-    pub settings: Settings,
+    pub reach: Reach,
     pub alarm: Option<Alarm>,
     pub tag_output: bool,
     pub notes: Vec<Note>,
+}
+
+/// How daemons are started, and linked to.
+pub struct Reach {
+    pub launcher: plm::Launcher,
+    pub policy: pnet::LinkPolicy,
+    pub places: pfexec::Places,
+    /// For relays, which log in as the launcher would.
+    pub settings: Settings,
 }
 
 #[derive(Clone, Debug)]
@@ -86,6 +96,8 @@ pub enum Note {
     Ignored(&'static str, Origin),
     #[error(transparent)]
     Plugin(prm::Skipped),
+    #[error(transparent)]
+    Parameter(mca::Doubt),
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -123,24 +135,17 @@ impl From<prm::Error> for Error {
 impl Run {
     pub fn new(arguments: Vec<OsString>, environment: Environment) -> Result<Self, Error> {
         let programs = cli::parse(arguments)?;
-        let given = programs
-            .iter()
-            .flat_map(|it| it.mca.chunks_exact(2))
-            .map(|pair| (&*pair[0], &*pair[1]));
-        let settings =
-            Settings::gather(environment.iter().map(|(name, value)| (&**name, &**value)), given)?;
-        let for_library = settings.foreign(&frameworks())?.into_iter();
-        let for_library: Variables = for_library
-            .map(|(name, value)| (pmdl::parameter_variable(name), value.into()))
-            .collect();
-
-        let mut notes = Vec::new();
-        let scheduler =
-            Scheduler::detect(&settings, &environment, |plugin| notes.push(Note::Plugin(plugin)))?;
+        let Parameters { settings, installed, routes } =
+            Parameters::gather(&programs, &environment)?;
+        let mut notes: Vec<_> = routes.doubts.into_iter().map(Note::Parameter).collect();
+        let scheduler = Scheduler::detect(&settings, &installed, &environment, |plugin| {
+            notes.push(Note::Plugin(plugin))
+        })?;
         let (hosts, demands) =
             demands(&programs, scheduler.as_ref().map(|it| &it.allocation), &mut notes)?;
         let launcher = plm::Launcher::select(&settings, scheduler.as_ref())?;
         let here = current_directory(&environment);
+        let listed = exports(&pmdl::listed_exports(&settings)?, &environment, &mut notes)?;
         let mut apps = Vec::new();
         for program in &programs {
             let directory = match &program.wdir {
@@ -149,22 +154,17 @@ impl Run {
                 }
                 None => Directory::Inherited(here.clone().into()),
             };
-            let variables =
-                [exports(&program.exports, &environment, &mut notes)?, for_library.clone()]
-                    .concat();
+            let own = exports(&program.exports, &environment, &mut notes)?;
+            let variables = [&routes.weak[..], &listed, &own, &routes.strong].concat();
             apps.push(App { command: program.command.clone(), directory, variables });
         }
 
         pfexec::FRAMEWORK.best(&settings)?;
         pnet::pif::FRAMEWORK.best(&settings)?;
-        let wants_terminal = settings.get(&pfexec::PTY)?.value;
         let common = Common {
-            environment: environment
-                .into_iter()
-                .filter(|(name, _)| pmdl::scope(name) == pmdl::Scope::Job)
-                .collect(),
+            environment: pmdl::forwarded(environment, &settings)?,
             umask: current_umask(),
-            terminal: TerminalSize::of(io::stdout()).filter(|_| wants_terminal),
+            terminal: TerminalSize::for_ranks(&settings)?,
             models: pmdl::Models::select(&settings)?,
             pmix: pmix::Config::select(&settings)?,
         };
@@ -193,19 +193,14 @@ impl Run {
                 }
                 (None, _) => None,
             };
-        Ok(Self { hosts, job, policy, launcher, settings, alarm, tag_output, notes })
+        let reach = Reach {
+            launcher,
+            policy: pnet::LinkPolicy::select(&settings)?,
+            places: pfexec::Places::select(&settings)?,
+            settings,
+        };
+        Ok(Self { hosts, job, policy, reach, alarm, tag_output, notes })
     }
-}
-
-fn frameworks() -> Vec<&'static dyn Catalog> {
-    let single: [&dyn Catalog; 5] = [
-        &mca::pdl::FRAMEWORK,
-        &pfexec::FRAMEWORK,
-        &pmdl::FRAMEWORK,
-        &pnet::pif::FRAMEWORK,
-        &rmaps::FRAMEWORK,
-    ];
-    [&single, pmix::FRAMEWORKS, prm::FRAMEWORKS].concat()
 }
 
 fn exports(

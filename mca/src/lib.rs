@@ -1,23 +1,42 @@
 //! Modular Component Architecture: typed parameters, and the choice of components at run time.
 //!
 //! Each concern of prun is a [`Framework`] with one or more [`Component`]s. Both declare their
-//! [`Param`]s as statics. [`Settings`] holds what the user gave, and where.
+//! [`Param`]s as statics, so listing them opens nothing. [`Settings`] holds what users and sites
+//! gave, and where. [`route`] finds out whom each setting is for.
 
+// A build without some components does not use all that they share.
+#![cfg_attr(not(feature = "dlopen"), allow(dead_code, unused_imports))]
+
+mod file;
 mod framework;
 mod param;
 pub mod pdl;
+pub mod pinstalldirs;
+mod routing;
 mod settings;
+mod sources;
 pub mod text;
 
-pub use framework::{Catalog, Component, Framework};
-pub use param::{Declaration, Param, Value};
-pub use settings::{Setting, Settings, Source};
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::io;
+
+pub use file::Mistake;
+pub use framework::{Component, Framework, Listing};
+pub use param::{Declaration, List, Param, Value};
+pub use routing::{Doubt, Routes, route};
+pub use settings::{Entry, Setting, Settings, Source};
+pub use sources::{SITE_FILE, parameter_files};
+
+use self::settings::Audience;
+
+pub type Environment = BTreeMap<OsString, OsString>;
 
 /// A setting that cannot be used.
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
-    #[error("{} must be {expected}, not {:?}", declaration.name, given.value)]
-    BadValue { declaration: &'static Declaration, expected: &'static str, given: Setting<String> },
+    #[error("{name} must be {}, not {:?}", declaration.expected, given.value)]
+    BadValue { name: String, declaration: &'static Declaration, given: Setting<String> },
     #[error("{framework} has no component {:?}", given.value)]
     UnknownComponent { framework: &'static str, known: Vec<String>, given: Setting<String> },
     #[error("{:?} leaves {framework} without a component", given.value)]
@@ -26,4 +45,14 @@ pub enum Error {
     Conflict { name: String, first: String, second: String },
     #[error("{0:?} is not a parameter name: only letters, digits and _ make one")]
     BadName(String),
+    #[error("cannot read the parameter file {0}: {1}")]
+    Unreadable(String, io::Error),
+    #[error("{0}: {1}")]
+    Line(Source, Mistake),
+}
+
+/// Whether `name` is `pattern`, in which a final `*` stands for any ending.
+pub fn name_matches(pattern: impl AsRef<[u8]>, name: &[u8]) -> bool {
+    let pattern = pattern.as_ref();
+    pattern.strip_suffix(b"*").map_or(name == pattern, |prefix| name.starts_with(prefix))
 }

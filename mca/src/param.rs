@@ -6,6 +6,8 @@ use std::num::NonZeroUsize;
 
 /// A type that a parameter can have.
 pub trait Value: Sized {
+    /// Its name in listings, as `ompi_info` has it.
+    const KIND: &'static str = "string";
     /// Completes the sentence "NAME must be ...".
     const EXPECTED: &'static str;
 
@@ -16,13 +18,22 @@ pub trait Value: Sized {
 #[derive(Debug)]
 pub struct Declaration {
     pub name: &'static str,
+    /// Its names in Open MPI 4 and 5.
+    pub synonyms: &'static [&'static str],
     pub help: &'static str,
-    pub(crate) default: &'static str,
+    pub default: &'static str,
+    pub kind: &'static str,
     pub(crate) expected: &'static str,
     pub(crate) accepts: fn(&OsStr) -> bool,
 }
 
-/// A parameter of type `T`, named `FRAMEWORK_COMPONENT_NAME`.
+impl Declaration {
+    pub(crate) fn names(&self) -> impl Iterator<Item = &'static str> + use<> {
+        [self.name].into_iter().chain(self.synonyms.iter().copied())
+    }
+}
+
+/// A parameter of type `T`, named `FRAMEWORK_COMPONENT_NAME`. A framework's own are in `base`.
 pub struct Param<T> {
     pub declaration: Declaration,
     value: PhantomData<fn() -> T>,
@@ -33,16 +44,24 @@ impl<T: Value> Param<T> {
     pub const fn new(name: &'static str, default: &'static str, help: &'static str) -> Self {
         let declaration = Declaration {
             name,
+            synonyms: &[],
             help,
             default,
+            kind: T::KIND,
             expected: T::EXPECTED,
             accepts: |text| T::parse(text).is_some(),
         };
         Self { declaration, value: PhantomData }
     }
+
+    pub const fn also(mut self, synonyms: &'static [&'static str]) -> Self {
+        self.declaration.synonyms = synonyms;
+        self
+    }
 }
 
 impl Value for bool {
+    const KIND: &'static str = "bool";
     const EXPECTED: &'static str = "true or false";
 
     fn parse(text: &OsStr) -> Option<Self> {
@@ -55,18 +74,25 @@ impl Value for bool {
 }
 
 impl Value for u32 {
+    const KIND: &'static str = "unsigned_int";
     const EXPECTED: &'static str = "a whole number";
 
+    /// As in Open MPI, `1k` is 1024.
     fn parse(text: &OsStr) -> Option<Self> {
-        text.to_str()?.trim().parse().ok()
+        let text = text.to_str()?.trim().to_ascii_lowercase();
+        let scaled = |(unit, shift)| Some((text.strip_suffix(unit)?, shift));
+        let units = [('k', 10), ('m', 20), ('g', 30)];
+        let (digits, shift) = units.into_iter().find_map(scaled).unwrap_or((&text, 0));
+        digits.parse::<Self>().ok()?.checked_mul(1 << shift)
     }
 }
 
 impl Value for NonZeroUsize {
+    const KIND: &'static str = u32::KIND;
     const EXPECTED: &'static str = "a whole number above 0";
 
     fn parse(text: &OsStr) -> Option<Self> {
-        text.to_str()?.trim().parse().ok()
+        Self::new(u32::parse(text)? as usize)
     }
 }
 
@@ -75,5 +101,38 @@ impl Value for OsString {
 
     fn parse(text: &OsStr) -> Option<Self> {
         Some(text.to_owned())
+    }
+}
+
+/// An empty value means that there is none.
+impl<T: Value> Value for Option<T> {
+    const KIND: &'static str = T::KIND;
+    const EXPECTED: &'static str = T::EXPECTED;
+
+    fn parse(text: &OsStr) -> Option<Self> {
+        if text.is_empty() { Some(None) } else { T::parse(text).map(Some) }
+    }
+}
+
+/// Words between commas.
+#[derive(Clone, Debug, Default)]
+pub struct List(pub Vec<String>);
+
+impl Value for List {
+    const EXPECTED: &'static str = "a list, joined by commas";
+
+    fn parse(text: &OsStr) -> Option<Self> {
+        let words = text.to_str()?.split(',').map(str::trim).filter(|word| !word.is_empty());
+        Some(Self(words.map(str::to_owned).collect()))
+    }
+}
+
+/// The words of a command, quoted as for a shell.
+impl Value for Vec<OsString> {
+    const EXPECTED: &'static str = "words whose quotes are closed";
+
+    fn parse(text: &OsStr) -> Option<Self> {
+        let words = shlex::bytes::split(text.as_encoded_bytes())?;
+        Some(words.into_iter().map(std::os::unix::ffi::OsStringExt::from_vec).collect())
     }
 }

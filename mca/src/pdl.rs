@@ -10,13 +10,18 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::{env, fs};
 
+use crate::pinstalldirs::Directories;
 use crate::{Component, Framework, Param, Settings};
 
-pub static FRAMEWORK: Framework<()> = Framework {
-    name: "pdl",
-    params: &[],
-    components: &[&Component::sole("dlopen", &[&PATH.declaration])],
-};
+pub static FRAMEWORK: Framework<()> = Framework::new(
+    "pdl",
+    "Loading plug-ins",
+    &[
+        #[cfg(feature = "dlopen")]
+        &Component::new("dlopen", "Shared libraries", ()).with(&[&PATH.declaration]),
+    ],
+)
+.shared_with_libpmix(&["pdlopen", "plibltdl"]);
 
 static PATH: Param<OsString> = Param::new(
     "pdl_dlopen_path",
@@ -38,14 +43,14 @@ pub enum Error {
 pub fn find(
     framework: &str,
     settings: &Settings,
+    installed: &Directories,
 ) -> Result<BTreeMap<String, PathBuf>, crate::Error> {
-    FRAMEWORK.best(settings)?;
+    if FRAMEWORK.select(settings)?.is_empty() {
+        return Ok(BTreeMap::new());
+    }
     let listed = settings.get(&PATH)?.value;
-    let own = env::current_exe()
-        .ok()
-        .and_then(|binary| Some(binary.parent()?.parent()?.join("lib/prun")));
-    let directories =
-        env::split_paths(&listed).filter(|path| !path.as_os_str().is_empty()).chain(own);
+    let directories = env::split_paths(&listed).filter(|path| !path.as_os_str().is_empty());
+    let directories = directories.chain([installed.libdir.join("prun")]);
     let prefix = format!("prun_{framework}_");
     let mut found = BTreeMap::new();
     for entry in

@@ -1,29 +1,37 @@
-//! The values that the user gave, each with its source.
+//! The values that users and sites gave, each with its source.
 
-use std::collections::BTreeMap;
-use std::ffi::{OsStr, OsString};
+use std::ffi::OsString;
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Catalog, Declaration, Error, Param, Value};
-
-const VARIABLE_PREFIX: &str = "PRUN_MCA_";
+use crate::{Declaration, Error, Param, Value};
 
 /// Where a value came from.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Source {
     Default,
+    File {
+        path: String,
+        line: usize,
+    },
     Variable(String),
-    CommandLine,
+    /// The command line, through this option.
+    Option(String),
+    /// The site's file that beats all else.
+    Override {
+        path: String,
+        line: usize,
+    },
 }
 
 impl fmt::Display for Source {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Default => f.write_str("the built-in default"),
+            Self::File { path, line } | Self::Override { path, line } => write!(f, "{path}:{line}"),
             Self::Variable(name) => write!(f, "the variable {name}"),
-            Self::CommandLine => f.write_str("--mca"),
+            Self::Option(name) => f.write_str(name),
         }
     }
 }
@@ -36,132 +44,117 @@ pub struct Setting<T> {
 }
 
 impl Setting<OsString> {
-    pub(crate) fn to_text(&self) -> Setting<String> {
+    pub fn to_text(&self) -> Setting<String> {
         Setting { value: self.value.to_string_lossy().into_owned(), source: self.source.clone() }
     }
 }
 
-/// The strongest value given for each name, whether or not prun declares it.
+/// Whom a value was addressed to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub(crate) enum Audience {
+    /// The name decides.
+    Anyone,
+    Launcher,
+    Mpi,
+    Pmix,
+}
+
+impl Audience {
+    /// The audience of an option such as `--mca`, which is given without its dashes.
+    pub(crate) fn of_option(name: &str) -> Option<Self> {
+        match name {
+            "mca" | "gmca" => Some(Self::Anyone),
+            "prtemca" => Some(Self::Launcher),
+            "omca" | "gomca" => Some(Self::Mpi),
+            "pmixmca" | "gpmixmca" => Some(Self::Pmix),
+            _ => None,
+        }
+    }
+}
+
+/// One value, whether or not prun declares its name.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Entry {
+    pub(crate) name: String,
+    pub(crate) audience: Audience,
+    pub(crate) setting: Setting<OsString>,
+}
+
+impl Entry {
+    pub(crate) fn new(
+        name: &str,
+        audience: Audience,
+        value: impl Into<OsString>,
+        source: Source,
+    ) -> Option<Self> {
+        let is_name =
+            !name.is_empty() && name.bytes().all(|b| b.is_ascii_alphanumeric() || b == b'_');
+        let setting = Setting { value: value.into(), source };
+        is_name.then(|| Self { name: name.to_owned(), audience, setting })
+    }
+
+    /// A value from the command line's `option`, such as `--mca`.
+    pub fn from_option(
+        option: &str,
+        name: &str,
+        value: impl Into<OsString>,
+    ) -> Result<Self, Error> {
+        let audience = Audience::of_option(option.trim_start_matches('-'));
+        Self::new(
+            name,
+            audience.unwrap_or(Audience::Launcher),
+            value,
+            Source::Option(option.into()),
+        )
+        .ok_or_else(|| Error::BadName(name.to_owned()))
+    }
+
+    pub(crate) fn sets(&self, declaration: &Declaration) -> bool {
+        matches!(self.audience, Audience::Anyone | Audience::Launcher)
+            && declaration.names().any(|name| name == self.name)
+    }
+}
+
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Settings {
-    given: BTreeMap<String, Setting<OsString>>,
+    /// Weakest first.
+    pub(crate) entries: Vec<Entry>,
+    /// The `-x` options that stood in files, weakest first.
+    pub exports: Vec<OsString>,
 }
 
 impl Settings {
-    /// Merges the sources. The command line beats `PRUN_MCA_` variables.
-    pub fn gather<'a>(
-        environment: impl IntoIterator<Item = (&'a OsStr, &'a OsStr)>,
-        command_line: impl IntoIterator<Item = (&'a OsStr, &'a OsStr)>,
-    ) -> Result<Self, Error> {
-        let mut settings = Self::default();
-        for (variable, value) in environment {
-            let variable = variable.to_string_lossy();
-            if let Some(name) = variable.strip_prefix(VARIABLE_PREFIX) {
-                settings.set(name, value, Source::Variable(variable.to_string()))?;
-            }
-        }
-        for (name, value) in command_line {
-            settings.set(&name.to_string_lossy(), value, Source::CommandLine)?;
-        }
-        Ok(settings)
-    }
-
-    fn set(&mut self, name: &str, value: &OsStr, source: Source) -> Result<(), Error> {
-        if name.is_empty() || !name.bytes().all(|b| b.is_ascii_alphanumeric() || b == b'_') {
-            return Err(Error::BadName(name.to_owned()));
-        }
-        let setting = Setting { value: value.to_owned(), source: source.clone() };
-        match self.given.insert(name.to_owned(), setting) {
-            Some(first) if first.source == source && first.value != value => Err(Error::Conflict {
-                name: name.to_owned(),
-                first: first.to_text().value,
-                second: value.to_string_lossy().into_owned(),
-            }),
-            _ => Ok(()),
-        }
-    }
-
     pub fn get<T: Value>(&self, param: &'static Param<T>) -> Result<Setting<T>, Error> {
-        let declaration = &param.declaration;
-        let text = self.text(declaration.name, declaration.default);
-        match T::parse(&text.value) {
-            Some(value) => Ok(Setting { value, source: text.source }),
-            None => Err(bad_value(declaration, &text)),
+        let Setting { value, source } = self.text(&param.declaration);
+        let value = T::parse(&value).ok_or_else(|| self.bad_value(&param.declaration))?;
+        Ok(Setting { value, source })
+    }
+
+    /// The strongest value under any of the parameter's names.
+    pub fn text(&self, declaration: &Declaration) -> Setting<OsString> {
+        let default = || Setting { value: declaration.default.into(), source: Source::Default };
+        self.strongest(declaration).map_or_else(default, |entry| entry.setting.clone())
+    }
+
+    fn strongest(&self, declaration: &Declaration) -> Option<&Entry> {
+        self.entries.iter().rfind(|entry| entry.sets(declaration))
+    }
+
+    pub(crate) fn bad_value(&self, declaration: &'static Declaration) -> Error {
+        let name = self.strongest(declaration).map_or(declaration.name, |entry| &entry.name);
+        Error::BadValue {
+            name: name.to_owned(),
+            declaration,
+            given: self.text(declaration).to_text(),
         }
     }
 
-    pub(crate) fn text(&self, name: &str, default: &str) -> Setting<OsString> {
-        let default = || Setting { value: default.into(), source: Source::Default };
-        self.given.get(name).cloned().unwrap_or_else(default)
-    }
-
-    /// Checks the parameters of `frameworks`, used in this run or not, and returns the other values.
-    pub fn foreign(&self, frameworks: &[&dyn Catalog]) -> Result<Vec<(&str, &OsStr)>, Error> {
-        let mut foreign = Vec::new();
-        for (name, given) in &self.given {
-            if let Some(declared) = frameworks.iter().find_map(|ours| ours.param(name)) {
-                if !(declared.accepts)(&given.value) {
-                    return Err(bad_value(declared, given));
-                }
-            } else if frameworks.iter().all(|ours| ours.name() != name) {
-                foreign.push((name.as_str(), given.value.as_os_str()));
-            }
-        }
-        Ok(foreign)
-    }
-}
-
-fn bad_value(declaration: &'static Declaration, given: &Setting<OsString>) -> Error {
-    Error::BadValue { declaration, expected: declaration.expected, given: given.to_text() }
-}
-
-#[cfg(test)]
-pub(crate) mod tests {
-    use super::*;
-    use crate::Framework;
-
-    static DEPTH: Param<u32> = Param::new("toy_base_depth", "3", "How deep");
-    static TOY: Framework<()> =
-        Framework { name: "toy", params: &[&DEPTH.declaration], components: &[] };
-
-    pub(crate) fn gather(
-        variables: &[(&str, &str)],
-        options: &[(&str, &str)],
-    ) -> Result<Settings, Error> {
-        fn pair<'a>((name, value): &(&'a str, &'a str)) -> (&'a OsStr, &'a OsStr) {
-            (OsStr::new(*name), OsStr::new(*value))
-        }
-        Settings::gather(variables.iter().map(pair), options.iter().map(pair))
-    }
-
-    #[test]
-    fn the_strongest_source_wins_and_is_remembered() {
-        let variable = [("PRUN_MCA_toy_base_depth", "4")];
-        let depth = |settings: Result<Settings, Error>| {
-            let Setting { value, source } = settings.unwrap().get(&DEPTH).unwrap();
-            (value, source)
+    #[cfg(test)]
+    pub(crate) fn given(options: &[(&str, &str)]) -> Self {
+        let entry = |&(name, value): &(&str, &str)| {
+            let (option, name) = name.split_once(' ').unwrap_or(("--mca", name));
+            Entry::from_option(option, name, value).unwrap()
         };
-        assert_eq!(depth(gather(&[], &[])), (3, Source::Default));
-        assert_eq!(depth(gather(&variable, &[])), (4, Source::Variable(variable[0].0.into())));
-        assert_eq!(depth(gather(&variable, &[("toy_base_depth", "5")])), (5, Source::CommandLine));
-    }
-
-    #[test]
-    fn undeclared_names_are_foreign() {
-        let settings = gather(&[], &[("toy_base_depth", "5"), ("btl", "a,b")]).unwrap();
-        assert_eq!(settings.foreign(&[&TOY]).unwrap(), [("btl", OsStr::new("a,b"))]);
-    }
-
-    #[test]
-    fn a_bad_value_is_refused_before_anything_reads_it() {
-        let settings = gather(&[], &[("toy_base_depth", "x")]).unwrap();
-        let error = settings.foreign(&[&TOY]).unwrap_err().to_string();
-        assert_eq!(error, r#"toy_base_depth must be a whole number, not "x""#);
-    }
-
-    #[test]
-    fn one_name_takes_one_value() {
-        assert!(gather(&[], &[("a", "1"), ("a", "1")]).is_ok());
-        assert!(matches!(gather(&[], &[("a", "1"), ("a", "2")]), Err(Error::Conflict { .. })));
+        Self { entries: options.iter().map(entry).collect(), exports: Vec::new() }
     }
 }

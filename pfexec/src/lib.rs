@@ -18,15 +18,14 @@ mod tree;
 pub use children::{Child, Children, Helper};
 pub use guard::{GuardLost, Signals, Worker, split};
 pub use inheritance::open_file_room;
-pub use session::{Leftover, Session, SessionError};
+pub use session::{Leftover, Places, Session, SessionError};
 pub use spawn::{Program, locate, variable};
 pub use status::{Exit, Signal};
 
-pub static FRAMEWORK: mca::Framework<()> = mca::Framework {
-    name: "pfexec",
-    params: &[],
-    components: &[&mca::Component::sole("linux", &[&PTY.declaration])],
-};
+pub static FRAMEWORK: mca::Framework<()> =
+    mca::Framework::new("pfexec", "Starting processes", &[&LINUX]).with(session::PARAMS);
 
-pub static PTY: mca::Param<bool> =
-    mca::Param::new("pfexec_linux_pty", "true", "Whether ranks write to a terminal when prun does");
+static LINUX: mca::Component<()> = mca::Component::new("linux", "clone and execve", ()).with(&[
+    #[cfg(feature = "pty")]
+    &stdio::PTY.declaration,
+]);

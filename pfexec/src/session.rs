@@ -3,33 +3,76 @@
 //! Those are listed in a ledger inside the directory, where the guard finds them too.
 
 use std::env;
-use std::ffi::OsStr;
+use std::ffi::{OsStr, OsString};
 use std::fs::{self, OpenOptions};
 use std::io::{self, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{self, Path, PathBuf};
 
+use mca::{Declaration, List, Param, Settings};
 use nix::errno::Errno;
 use nix::unistd::{geteuid, mkdtemp};
+use serde::{Deserialize, Serialize};
 
 const PREFIX: &str = "prun.";
 const LEDGER: &str = "leftovers";
 /// Libraries put sockets below the directory, and a socket's path ends at 107 bytes.
 const MAX_BASE_LENGTH: usize = 64;
 
+pub(crate) static PARAMS: &[&Declaration] = &[&PREFERRED.declaration, &AVOIDED.declaration];
+
+static PREFERRED: Param<List> =
+    Param::new("pfexec_base_tmpdir", "", "Places for the session directory, tried before TMPDIR")
+        .also(&["orte_tmpdir_base", "prte_tmpdir_base"]);
+
+static AVOIDED: Param<List> =
+    Param::new("pfexec_base_no_session_dirs", "", "Places that the session directory stays out of")
+        .also(&["orte_no_session_dirs", "prte_no_session_dirs"]);
+
+/// Where sessions should and should not go, on any node.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Places {
+    preferred: Vec<String>,
+    avoided: Vec<String>,
+}
+
+impl Places {
+    const DIVIDER: &str = ",";
+
+    pub fn select(settings: &Settings) -> Result<Self, mca::Error> {
+        let [preferred, avoided] = [&PREFERRED, &AVOIDED].map(|param| settings.get(param));
+        Ok(Self { preferred: preferred?.value.0, avoided: avoided?.value.0 })
+    }
+
+    /// As a daemon's arguments.
+    pub fn words(&self) -> impl Iterator<Item = &str> {
+        let [preferred, avoided] =
+            [&self.preferred, &self.avoided].map(|it| it.iter().map(String::as_str));
+        preferred.chain([Self::DIVIDER]).chain(avoided)
+    }
+
+    pub fn from_words(words: &[OsString]) -> Self {
+        let mut words = words.iter().map(|word| word.display().to_string());
+        let preferred = words.by_ref().take_while(|word| word != Self::DIVIDER).collect();
+        Self { preferred, avoided: words.collect() }
+    }
+
+    /// A link may lead into such a place, and the place itself may be a link.
+    fn avoids(&self, base: &Path) -> bool {
+        let real = |path: &Path| fs::canonicalize(path).unwrap_or_else(|_| path.to_owned());
+        let mut places = self.avoided.iter().map(Path::new);
+        places.any(|place| base.starts_with(place) || real(base).starts_with(real(place)))
+    }
+}
+
 #[derive(Clone, Debug)]
 pub struct Session(PathBuf);
 
 /// Each place that was tried, and why it failed.
 #[derive(Debug, thiserror::Error)]
-#[error("cannot make a session directory: {}", list(.0))]
-pub struct SessionError(Vec<(PathBuf, Errno)>);
-
-fn list(refusals: &[(PathBuf, Errno)]) -> String {
-    let each = refusals.iter().map(|(base, errno)| format!("{}: {}", base.display(), errno.desc()));
-    each.collect::<Vec<_>>().join("; ")
-}
+#[error("cannot make a session directory: {}", .0.join("; "))]
+pub struct SessionError(Vec<String>);
 
 /// How a registered path is to be removed. The value marks its entry in the ledger.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -48,19 +91,24 @@ impl Session {
     pub const VARIABLE: &str = "PRUN_SESSION_DIR";
 
     /// Makes the directory, of mode 0700, in the first place that will have it.
-    pub fn create() -> Result<Self, SessionError> {
-        let chosen = [Self::VARIABLE, "TMPDIR"].into_iter().filter_map(env::var_os);
+    pub fn create(places: &Places) -> Result<Self, SessionError> {
+        let preferred = places.preferred.iter().map(OsString::from);
+        let chosen =
+            env::var_os(Self::VARIABLE).into_iter().chain(preferred).chain(env::var_os("TMPDIR"));
         let chosen = chosen.filter_map(|base| path::absolute(base).ok());
         let mut refusals = Vec::new();
         // On a disk, making and removing the directory can take a quarter of a launch's time.
         for base in chosen.chain(["/dev/shm", "/tmp", "/var/tmp"].map(PathBuf::from)) {
             let made = match base.as_os_str().len() {
-                ..=MAX_BASE_LENGTH => mkdtemp(&base.join(format!("{PREFIX}XXXXXX"))),
-                _ => Err(Errno::ENAMETOOLONG),
+                _ if places.avoids(&base) => Err("it is among the no_session_dirs"),
+                ..=MAX_BASE_LENGTH => {
+                    mkdtemp(&base.join(format!("{PREFIX}XXXXXX"))).map_err(Errno::desc)
+                }
+                _ => Err(Errno::ENAMETOOLONG.desc()),
             };
             match made {
                 Ok(path) => return Ok(Self(path)),
-                Err(errno) => refusals.push((base, errno)),
+                Err(reason) => refusals.push(format!("{}: {reason}", base.display())),
             }
         }
         Err(SessionError(refusals))
@@ -129,7 +177,7 @@ mod tests {
         for file in ["file", "other", "tree/below/file", "flat/file"] {
             fs::write(at(file), "").unwrap();
         }
-        let session = Session::create().unwrap();
+        let session = Session::create(&Places::default()).unwrap();
         session.register(Leftover::File, &at("file")).unwrap();
         session.register(Leftover::File, &at("named-as-file")).unwrap();
         session.register(Leftover::Directory, &at("flat")).unwrap();

@@ -12,6 +12,9 @@ use nix::sys::termios::{OutputFlags, SetArg, tcgetattr, tcsetattr};
 use serde::{Deserialize, Serialize};
 use tokio::net::unix::pipe::{Receiver, Sender};
 
+pub(crate) static PTY: mca::Param<bool> =
+    mca::Param::new("pfexec_linux_pty", "true", "Whether ranks write to a terminal when prun does");
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct TerminalSize {
     rows: u16,
@@ -19,6 +22,12 @@ pub struct TerminalSize {
 }
 
 impl TerminalSize {
+    /// The size of the terminals that ranks write to, if they are to have any.
+    pub fn for_ranks(settings: &mca::Settings) -> Result<Option<Self>, mca::Error> {
+        let wanted = cfg!(feature = "pty") && settings.get(&PTY)?.value;
+        Ok(Self::of(io::stdout()).filter(|_| wanted))
+    }
+
     /// `None` if `file` is not a terminal.
     pub fn of(file: impl AsFd) -> Option<Self> {
         let mut size = libc::winsize { ws_row: 0, ws_col: 0, ws_xpixel: 0, ws_ypixel: 0 };

@@ -41,11 +41,7 @@ const OUTER_LAUNCH: &[&str] = &[
 ];
 
 pub fn scope(name: &OsStr) -> Scope {
-    let name = name.as_encoded_bytes();
-    let matches = |pattern: &&str| match pattern.strip_suffix('*') {
-        Some(prefix) => name.starts_with(prefix.as_bytes()),
-        None => name == pattern.as_bytes(),
-    };
+    let matches = |pattern: &&str| mca::name_matches(pattern, name.as_encoded_bytes());
     if OUTER_LAUNCH.iter().any(matches) {
         Scope::OuterLaunch
     } else if HOST.iter().any(matches) {

@@ -1,25 +1,49 @@
-//! Programming models: the variables that each MPI library, and scripts written for its launcher,
+//! Programming models: the variables that each library, and scripts written for its launcher,
 //! expect in a rank's environment.
 //!
-//! prun does not guess which library a program uses. Every selected model sets its variables.
+//! prun does not guess which MPI a program uses, so both families set their variables. Models whose
+//! variables could mislead other programs wait to be asked for.
 
+// A build without some components does not use all that they share.
+#![cfg_attr(not(feature = "full"), allow(dead_code, unused_imports))]
+
+mod forward;
 mod inherited;
 mod mpich;
 mod ompi;
+mod oshmem;
+mod torch;
 
 use std::ffi::{OsStr, OsString};
 
+use mca::{Framework, List, Param, Settings};
 use rmaps::{Layout, Seat};
 use serde::{Deserialize, Serialize};
 
+pub use forward::{forwarded, listed_exports};
 pub use inherited::{Scope, scope};
-pub use ompi::parameter_variable;
 
-pub static FRAMEWORK: mca::Framework<&dyn Model> = mca::Framework {
-    name: "pmdl",
-    params: &[],
-    components: &[&ompi::COMPONENT, &mpich::COMPONENT],
-};
+pub static FRAMEWORK: Framework<&dyn Model> = Framework::new(
+    "pmdl",
+    "What each programming model needs",
+    &[
+        #[cfg(feature = "ompi")]
+        &ompi::COMPONENT,
+        #[cfg(feature = "oshmem")]
+        &oshmem::COMPONENT,
+        #[cfg(feature = "mpich")]
+        &mpich::COMPONENT,
+        #[cfg(feature = "torch")]
+        &torch::COMPONENT,
+    ],
+)
+.with(&[&PERSONALITY.declaration, &forward::FORWARD.declaration, &forward::EXPORTS.declaration]);
+
+static PERSONALITY: Param<List> = Param::new(
+    "pmdl_base_personality",
+    "",
+    "The models that wait to be asked for, as with --personality",
+);
 
 pub type Variables = Vec<(&'static str, OsString)>;
 
@@ -27,6 +51,8 @@ pub type Variables = Vec<(&'static str, OsString)>;
 pub struct Context<'a> {
     pub layout: &'a Layout,
     pub host: &'a str,
+    /// How to reach the node of rank 0 from here.
+    pub leader: &'a str,
     pub local_size: usize,
     /// The node has more ranks than cores.
     pub crowded: bool,
@@ -35,12 +61,32 @@ pub struct Context<'a> {
 }
 
 pub trait Model: Sync {
+    fn waits_to_be_asked(&self) -> bool {
+        false
+    }
+
+    /// The variables that the library reads. A final `*` matches any ending.
+    fn forwards(&self) -> &'static [&'static str];
+
     /// Settings for the library, which the user's own replace.
-    fn defaults(&self, context: &Context<'_>) -> Variables;
+    fn defaults(&self, _: &Context<'_>) -> Variables {
+        Vec::new()
+    }
+
     /// Facts that all of the program's ranks on the node share.
-    fn shared(&self, context: &Context<'_>) -> Variables;
+    fn shared(&self, _: &Context<'_>) -> Variables {
+        Vec::new()
+    }
+
     /// Facts about one rank.
-    fn own(&self, seat: Seat, local_rank: usize) -> Variables;
+    fn own(&self, _: Seat, _local_rank: usize) -> Variables {
+        Vec::new()
+    }
+
+    /// The variable for a port that is free on the node of rank 0, if ranks meet at one.
+    fn meeting_port(&self) -> Option<&'static str> {
+        None
+    }
 }
 
 /// The models that the head selected, in a form that travels to the nodes.
@@ -48,8 +94,27 @@ pub trait Model: Sync {
 pub struct Models(Vec<String>);
 
 impl Models {
-    pub fn select(settings: &mca::Settings) -> Result<Self, mca::Error> {
-        Ok(Self(FRAMEWORK.select(settings)?.iter().map(|it| it.name.to_owned()).collect()))
+    pub fn select(settings: &Settings) -> Result<Self, mca::Error> {
+        let selected = FRAMEWORK.select(settings)?;
+        let personality = settings.get(&PERSONALITY)?;
+        if let Some(name) =
+            personality.value.0.iter().find(|name| selected.iter().all(|it| it.name != *name))
+        {
+            return Err(mca::Error::UnknownComponent {
+                framework: FRAMEWORK.name(),
+                known: selected.iter().map(|it| it.name.to_owned()).collect(),
+                given: mca::Setting { value: name.clone(), source: personality.source },
+            });
+        }
+        let list = FRAMEWORK.setting(settings).value;
+        let is_asked = |name: &str| {
+            personality.value.0.iter().any(|it| it == name)
+                || list.split(',').any(|it| it.trim() == name)
+        };
+        let active = selected
+            .iter()
+            .filter(|it| !it.implementation.waits_to_be_asked() || is_asked(it.name));
+        Ok(Self(active.map(|it| it.name.to_owned()).collect()))
     }
 
     /// The selected models, after prun's own variables.
@@ -57,14 +122,31 @@ impl Models {
         let selected = self.0.iter().filter_map(|name| FRAMEWORK.component(name));
         [&Prun as &dyn Model].into_iter().chain(selected.map(|it| it.implementation))
     }
+
+    pub fn meeting_port(&self) -> Option<&'static str> {
+        self.iter().find_map(Model::meeting_port)
+    }
 }
 
 /// What every rank gets, whatever its library.
 struct Prun;
 
 impl Model for Prun {
-    fn defaults(&self, _: &Context<'_>) -> Variables {
-        Vec::new()
+    /// Without these, few programs would start at all.
+    fn forwards(&self) -> &'static [&'static str] {
+        &[
+            "PRUN_*",
+            "PMIX_*",
+            "PATH",
+            "LD_LIBRARY_PATH",
+            "HOME",
+            "USER",
+            "LOGNAME",
+            "SHELL",
+            "TERM",
+            "LANG",
+            "LC_*",
+        ]
     }
 
     fn shared(&self, context: &Context<'_>) -> Variables {

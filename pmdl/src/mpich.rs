@@ -5,11 +5,15 @@ use rmaps::Seat;
 use crate::{Context, Model, Variables, text};
 
 pub(crate) static COMPONENT: mca::Component<&dyn Model> =
-    mca::Component { name: "mpich", params: &[], implementation: &Mpich };
+    mca::Component::new("mpich", "MPICH and its derivatives", &Mpich);
 
 struct Mpich;
 
 impl Model for Mpich {
+    fn forwards(&self) -> &'static [&'static str] {
+        &["MPICH_*", "MPIR_*", "I_MPI_*", "MV2_*", "MVP_*", "FI_*", "UCX_*"]
+    }
+
     /// Nothing for a crowded node: the ch4 device of MPICH 4 and 5 has no setting that makes it yield.
     fn defaults(&self, _: &Context<'_>) -> Variables {
         vec![

@@ -1,6 +1,6 @@
 //! Open MPI 4 and 5.
 
-use std::ffi::{OsStr, OsString};
+use std::ffi::OsStr;
 use std::path::Path;
 
 use rmaps::Seat;
@@ -8,19 +8,18 @@ use rmaps::Seat;
 use crate::{Context, Model, Variables, text};
 
 pub(crate) static COMPONENT: mca::Component<&dyn Model> =
-    mca::Component { name: "ompi", params: &[], implementation: &OpenMpi };
+    mca::Component::new("ompi", "Open MPI", &OpenMpi);
 
 /// The kernel refuses to start a program with a variable past 128 KiB.
 const MAX_ARGV_LENGTH: usize = 32 << 10;
 
-/// The variable through which Open MPI reads its parameter `name`.
-pub fn parameter_variable(name: &str) -> OsString {
-    format!("OMPI_MCA_{name}").into()
-}
-
 struct OpenMpi;
 
 impl Model for OpenMpi {
+    fn forwards(&self) -> &'static [&'static str] {
+        &["OMPI_*", "OPAL_*", "FI_*", "UCX_*", "PSM2_*", "HCOLL_*"]
+    }
+
     fn defaults(&self, context: &Context<'_>) -> Variables {
         // Without these two, each rank of Open MPI 4 silently runs as a world of its own.
         // `schizo=^orte` would do on a workstation, but not inside sbatch. Open MPI 5 ignores both.

@@ -7,11 +7,12 @@ use std::borrow::Cow;
 
 use crate::{Malformed, psquash};
 
-pub(crate) static FRAMEWORK: mca::Framework<()> = mca::Framework {
-    name: "bfrops",
-    params: &[],
-    components: &[&mca::Component::sole("v41", &[])],
-};
+pub(crate) static FRAMEWORK: mca::Framework<()> = mca::Framework::new(
+    "bfrops",
+    "PMIx's wire formats",
+    &[&mca::Component::new("v41", "PMIx 4.1 and later", ())],
+)
+.shared_with_libpmix(&["v12", "v20", "v21", "v3", "v4"]);
 
 /// Arrays may hold arrays, but no client goes beyond a few levels.
 const MAX_NESTING: u32 = 16;

@@ -20,8 +20,10 @@ pub use gds::{App, JobInfo};
 pub use pmi1::DESCRIPTOR as PMI_DESCRIPTOR;
 pub use server::{Action, Cleanup, Client, PeerMessage, Server, Stage};
 
-pub static FRAMEWORKS: &[&dyn mca::Catalog] =
-    &[&bfrops::FRAMEWORK, &gds::FRAMEWORK, &psec::FRAMEWORK, &psquash::FRAMEWORK, &ptl::FRAMEWORK];
+pub fn frameworks() -> [mca::Listing; 5] {
+    [&bfrops::FRAMEWORK, &gds::FRAMEWORK, &psec::FRAMEWORK, &psquash::FRAMEWORK, &ptl::FRAMEWORK]
+        .map(mca::Framework::listing)
+}
 
 /// The head's choices for the servers on all nodes.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -14,11 +14,12 @@ use nix::sys::socket::{
 };
 use nix::unistd::geteuid;
 
-pub(crate) static FRAMEWORK: mca::Framework<()> = mca::Framework {
-    name: "psec",
-    params: &[],
-    components: &[&mca::Component::sole("native", &[])],
-};
+pub(crate) static FRAMEWORK: mca::Framework<()> = mca::Framework::new(
+    "psec",
+    "Who may join a job",
+    &[&mca::Component::new("native", "The job's owner, as the kernel tells", ())],
+)
+.shared_with_libpmix(&["none", "munge", "dummy_handshake"]);
 
 const SOCK_DIAG_BY_FAMILY: u16 = 20;
 const REQUEST_LENGTH: usize = 72;

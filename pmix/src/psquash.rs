@@ -5,11 +5,12 @@
 
 use crate::Malformed;
 
-pub(crate) static FRAMEWORK: mca::Framework<()> = mca::Framework {
-    name: "psquash",
-    params: &[],
-    components: &[&mca::Component::sole("flex128", &[])],
-};
+pub(crate) static FRAMEWORK: mca::Framework<()> = mca::Framework::new(
+    "psquash",
+    "PMIx's integer codings",
+    &[&mca::Component::new("flex128", "Variable length", ())],
+)
+.shared_with_libpmix(&["native"]);
 
 const MORE: u8 = 0x80;
 const SHORT_GROUPS: u32 = 8;

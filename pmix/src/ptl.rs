@@ -4,8 +4,12 @@ use bytes::{Buf, Bytes, BytesMut};
 
 use crate::{Malformed, Status};
 
-pub(crate) static FRAMEWORK: mca::Framework<()> =
-    mca::Framework { name: "ptl", params: &[], components: &[&mca::Component::sole("tcp", &[])] };
+pub(crate) static FRAMEWORK: mca::Framework<()> = mca::Framework::new(
+    "ptl",
+    "PMIx's transport",
+    &[&mca::Component::new("tcp", "Loopback TCP", ())],
+)
+.shared_with_libpmix(&["usock", "client", "server", "tool"]);
 
 const HEADER_LENGTH: usize = 16;
 const MAX_HELLO_LENGTH: usize = 64 << 10;

@@ -3,35 +3,38 @@
 //! A scheduler that is detected but makes no sense is an error. Running on one node instead would
 //! waste the allocation in silence.
 
-use std::collections::BTreeMap;
-use std::ffi::{OsStr, OsString};
+use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 use std::{fmt, io};
 
-use mca::{Component, Framework, Settings, pdl};
+use mca::pinstalldirs::Directories;
+use mca::{Component, Environment, Framework, Settings, Source, pdl};
 
 use crate::hosts::{self, Host, HostSet, Slots, expand_names, this_host};
 use crate::managers::{gridengine, lsf, pbs, plugin, slurm};
 use crate::plm::starter::Starter;
 
-pub(crate) static FRAMEWORK: Framework<Detect> = Framework {
-    name: "prm",
-    params: &[],
-    components: &[
+pub(crate) static FRAMEWORK: Framework<Detect> = Framework::new(
+    "prm",
+    "Where the hosts come from",
+    &[
+        #[cfg(feature = "prm-slurm")]
         &slurm::COMPONENT,
+        #[cfg(feature = "prm-pbs")]
         &pbs::COMPONENT,
+        #[cfg(feature = "prm-lsf")]
         &lsf::COMPONENT,
+        #[cfg(feature = "prm-gridengine")]
         &gridengine::COMPONENT,
         &LOCAL,
     ],
-};
+)
+.also(&["ras"], &[("tm", "pbs")]);
 
 /// Always succeeds, with no scheduler.
 static LOCAL: Component<Detect> =
-    Component { name: "local", params: &[], implementation: |_| Ok(None) };
-
-pub type Environment = BTreeMap<OsString, OsString>;
+    Component::new("local", "This machine, or the hosts that you name", |_| Ok(None));
 
 /// `None` outside this scheduler's jobs.
 pub(crate) type Detect = fn(&Context<'_>) -> Result<Option<Scheduler>, Error>;
@@ -90,9 +93,8 @@ pub struct Scheduler {
     pub allocation: Allocation,
     /// For a scheduler that can tell when the allocation ends.
     pub clock: Option<crate::Clock>,
-    /// The `plm` component that `starter` stands for.
-    pub(crate) starter_name: String,
-    pub(crate) starter: Rc<dyn Starter>,
+    /// The scheduler's own way to start daemons, under the name of its `plm` component.
+    pub(crate) starter: Option<(String, Rc<dyn Starter>)>,
 }
 
 /// A plug-in that cannot be used.
@@ -104,26 +106,22 @@ pub struct Skipped {
 }
 
 impl Scheduler {
-    pub(crate) fn new(
-        allocation: Allocation,
-        starter_name: &str,
-        starter: impl Starter + 'static,
-    ) -> Self {
-        Self {
-            allocation,
-            clock: None,
-            starter_name: starter_name.to_owned(),
-            starter: Rc::new(starter),
-        }
+    pub(crate) fn new(allocation: Allocation) -> Self {
+        Self { allocation, clock: None, starter: None }
+    }
+
+    pub(crate) fn starting_with(self, name: &str, starter: impl Starter + 'static) -> Self {
+        Self { starter: Some((name.to_owned(), Rc::new(starter))), ..self }
     }
 
     /// Asks the selected components in turn.
     pub fn detect(
         settings: &Settings,
+        installed: &Directories,
         environment: &Environment,
         mut skip: impl FnMut(Skipped),
     ) -> Result<Option<Self>, Error> {
-        let plugins = pdl::find(FRAMEWORK.name, settings)?;
+        let plugins = pdl::find(FRAMEWORK.name(), settings, installed)?;
         let names = FRAMEWORK
             .select_names(settings, &Vec::from_iter(plugins.keys().map(String::as_str)))?;
         for &name in &names {
@@ -144,7 +142,12 @@ impl Scheduler {
                 return Ok(found);
             }
         }
-        Err(Error::NotInside(names.join(" or ")))
+        match FRAMEWORK.setting(settings).source {
+            _ if names.is_empty() => Err(FRAMEWORK.nothing_selected(settings).into()),
+            // A site's file names its scheduler for the login nodes too.
+            Source::File { .. } | Source::Override { .. } => Ok(None),
+            _ => Err(Error::NotInside(names.join(" or "))),
+        }
     }
 }
 

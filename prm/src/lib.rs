@@ -2,15 +2,20 @@
 //!
 //! These are two frameworks, `prm` and `plm`, because an allocation may be reached in several ways.
 
+// A build without some components does not use all that they share.
+#![cfg_attr(not(feature = "full"), allow(dead_code, unused_imports))]
+
 mod allocation;
 pub mod hosts;
 mod managers;
 pub mod plm;
 
-pub use allocation::{Allocation, Environment, Error, Origin, Scheduler, Skipped};
+pub use allocation::{Allocation, Error, Origin, Scheduler, Skipped};
 pub use managers::slurm::time::Clock;
 
-pub static FRAMEWORKS: &[&dyn mca::Catalog] = &[&allocation::FRAMEWORK, &plm::FRAMEWORK];
+pub fn frameworks() -> [mca::Listing; 2] {
+    [allocation::FRAMEWORK.listing(), plm::FRAMEWORK.listing()]
+}
 
 /// The hidden modes in which prun is its own helper. Schedulers' libraries can block or exit their
 /// caller, so they get a process to themselves. Returns the exit status, if `arguments` are one.
@@ -18,8 +23,8 @@ pub fn serve_as_helper(arguments: &[std::ffi::OsString]) -> Option<u8> {
     use managers::{pbs::tm, slurm::time};
     let (mode, rest) = arguments.split_first()?;
     let result = match mode.to_str()? {
-        time::HELPER_ARGUMENT => time::print_remaining(rest),
-        tm::HELPER_ARGUMENT => tm::spawn_daemons(rest),
+        time::HELPER_ARGUMENT if cfg!(feature = "prm-slurm") => time::print_remaining(rest),
+        tm::HELPER_ARGUMENT if cfg!(feature = "plm-tm") => tm::spawn_daemons(rest),
         _ => return None,
     };
     Some(result.inspect_err(|error| eprintln!("{error}")).is_err().into())

@@ -5,7 +5,7 @@ use crate::{AppId, Demand, Error, Layout, MAX_RANKS, Mapper, NodeId, Placement, 
 
 /// It carries Open MPI's name for the same policy.
 pub(crate) static COMPONENT: mca::Component<Mapper> =
-    mca::Component { name: "round_robin", params: &[], implementation: map };
+    mca::Component::new("round_robin", "Fills hosts in turn", map);
 
 /// The ranks on one host so far, and its limits. Sums over many hosts need 64 bits.
 #[derive(Clone, Copy)]

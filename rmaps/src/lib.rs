@@ -18,4 +18,4 @@ pub use topology::Topology;
 pub type Mapper = fn(&Request<'_>) -> Result<Placement, Error>;
 
 pub static FRAMEWORK: mca::Framework<Mapper> =
-    mca::Framework { name: "rmaps", params: &[], components: &[&by_slot::COMPONENT] };
+    mca::Framework::new("rmaps", "Placing ranks", &[&by_slot::COMPONENT]);

@@ -244,11 +244,11 @@ impl World {
                     );
                     self.tell_node(
                         daemon,
-                        node::Event::Prepared(plan.job, Ok((Box::new(info), Vec::new()))),
+                        node::Event::Prepared(plan.job, Ok((Box::new(info), Default::default()))),
                     );
                     machine.prepared = Some((plan, node));
                 }
-                node::Action::Start(_) => machine
+                node::Action::Start(..) => machine
                     .prepared
                     .iter()
                     .for_each(|(plan, node)| self.start_ranks(daemon, plan, *node)),

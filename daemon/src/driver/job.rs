@@ -24,7 +24,7 @@ use crate::environment;
 use crate::iof::input;
 use crate::node::Event;
 use crate::plan::{Plan, Stdin};
-use crate::protocol::{OsError, Problem, Stream, Up};
+use crate::protocol::{OsError, Problem, Stream, Up, Wiring};
 
 pub(super) struct Job {
     pub plan: Arc<Plan>,
@@ -33,7 +33,7 @@ pub(super) struct Job {
 }
 
 impl Driver {
-    pub(super) fn start(&mut self, id: JobId) {
+    pub(super) fn start(&mut self, id: JobId, wiring: &Wiring) {
         let Some(Job { plan, programs }) = self.prepared.remove(&id) else { return };
         umask(Mode::from_bits_truncate(plan.common.umask));
         let ranks = programs
@@ -43,7 +43,8 @@ impl Driver {
         let mut failure = None;
         for (local_rank, (program, seat)) in ranks.enumerate() {
             if failure.is_none() {
-                let started = self.start_rank(&plan, program, seat, local_rank, &mut readers);
+                let started =
+                    self.start_rank(&plan, wiring, program, seat, local_rank, &mut readers);
                 failure = started
                     .err()
                     .map(|error| failure_to_start(&plan.apps[seat.app.index()].command[0], &error));
@@ -64,13 +65,15 @@ impl Driver {
     fn start_rank(
         &self,
         plan: &Plan,
+        wiring: &Wiring,
         program: &Program,
         seat: Seat,
         local_rank: usize,
         readers: &mut Vec<Sender>,
     ) -> io::Result<()> {
         let proc = Proc { job: plan.job, rank: seat.rank };
-        let own = environment::own(&plan.common, seat, local_rank);
+        let own = environment::own(&plan.common, seat, local_rank)
+            .chain(environment::wired(&plan.common, wiring));
         let variables: Vec<_> =
             own.map(|(name, value)| pfexec::variable(name, &value)).collect::<Result<_, _>>()?;
 

@@ -63,7 +63,7 @@ impl Driver {
                     Action::OpenWindow(window) => self.outlet.open(window),
                     Action::Credit(stream, cost) => self.outlet.credit(stream, cost),
                     Action::Prepare(plan, node) => self.prepare(plan, node),
-                    Action::Start(job) => self.start(job),
+                    Action::Start(job, wiring) => self.start(job, &wiring),
                     Action::Signal(signal) => self.children.signal_ranks(signal),
                     Action::Feed(Some(piece)) => {
                         _ = self.input.as_ref().map(|input| input.send(piece))

@@ -2,21 +2,23 @@
 
 use std::env;
 use std::ffi::OsStr;
+use std::net::{Ipv4Addr, TcpListener};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use mca::Environment;
 use nix::errno::Errno;
 use nix::unistd::{AccessFlags, access};
 use pfexec::{Program, Session};
 use pmix::JobInfo;
-use rmaps::{NodeId, Seat};
+use rmaps::{NodeId, Rank, Seat};
 
 use super::Driver;
 use super::job::{Job, failure_to_start};
-use crate::environment::{self, Environment};
+use crate::environment;
 use crate::node::Event;
 use crate::plan::{Directory, Plan, Stdin};
-use crate::protocol::{OsError, Problem, Warning};
+use crate::protocol::{OsError, Problem, Readiness, Warning};
 
 /// Two pipes, a PMI socket and a PMIx connection.
 const FILES_PER_RANK: u64 = 4;
@@ -28,10 +30,10 @@ const TASK_IDENTITY: [&str; 4] = ["SLURM_PROCID", "SLURM_LOCALID", "SLURM_GTIDS"
 impl Driver {
     pub(super) fn prepare(&mut self, plan: Arc<Plan>, node: NodeId) {
         let id = plan.job;
-        let mut warnings = Vec::new();
-        let result = self.resolve(plan, node, &mut warnings).map(|(job, info)| {
+        let mut readiness = Readiness::default();
+        let result = self.resolve(plan, node, &mut readiness).map(|(job, info)| {
             self.prepared.insert(id, job);
-            (Box::new(info), warnings)
+            (Box::new(info), readiness)
         });
         self.events.push(Event::Prepared(id, result));
     }
@@ -40,7 +42,7 @@ impl Driver {
         &mut self,
         plan: Arc<Plan>,
         node: NodeId,
-        warnings: &mut Vec<Warning>,
+        Readiness { warnings, meeting_port }: &mut Readiness,
     ) -> Result<(Job, JobInfo), Problem> {
         let seats: Vec<Seat> = plan.layout.seats_on(node).collect();
         check_open_files(seats.len(), plan.stdin)?;
@@ -71,6 +73,7 @@ impl Driver {
             let context = pmdl::Context {
                 layout: &plan.layout,
                 host: &plan.hosts[node.index()],
+                leader: plan.leader(),
                 local_size: seats.len(),
                 crowded,
                 command: &app.command,
@@ -85,6 +88,10 @@ impl Driver {
             environment::add_shared(&mut variables, &plan.common, &context, &facts);
             environment::own(&plan.common, first, 0)
                 .for_each(|(name, _)| _ = variables.remove(name));
+            let wanted = plan.common.models.meeting_port().filter(|_| first.rank == Rank(0));
+            if wanted.is_some_and(|name| !variables.contains_key(OsStr::new(name))) {
+                *meeting_port = free_port();
+            }
             let path = locate(&app.command[0], &variables, directory)?;
             let program = Program::new(&path, &app.command, &variables, directory);
             programs.push((
@@ -94,6 +101,10 @@ impl Driver {
         }
         Ok((Job { plan, programs }, info))
     }
+}
+
+fn free_port() -> Option<u16> {
+    Some(TcpListener::bind((Ipv4Addr::UNSPECIFIED, 0)).ok()?.local_addr().ok()?.port())
 }
 
 fn check_open_files(ranks: usize, stdin: Stdin) -> Result<(), Problem> {

@@ -7,6 +7,8 @@ use std::time::Duration;
 use std::{fmt, io};
 
 use nix::sys::socket::{setsockopt, sockopt::Ipv6V6Only};
+use pfexec::Places;
+use pnet::LinkPolicy;
 use pnet::pif::Interface;
 use prm::plm::GREETING;
 use prm::plm::shell::Channel;
@@ -70,26 +72,25 @@ impl Call {
 
 impl Door {
     /// Listens on all addresses, for as long as the runtime lasts.
-    pub fn open(interfaces: &[Interface], on_call: impl Fn(Call) + 'static) -> io::Result<Self> {
+    pub fn open(
+        interfaces: &[Interface],
+        policy: &LinkPolicy,
+        on_call: impl Fn(Call) + 'static,
+    ) -> io::Result<Self> {
         let mut key = Key::default();
         SystemRandom::new()
             .fill(&mut key)
             .map_err(|_| io::Error::other("the system gives no random bytes"))?;
-        let listener = listen(Ipv6Addr::UNSPECIFIED.into())
-            .or_else(|_| listen(Ipv4Addr::UNSPECIFIED.into()))?;
+        let addresses = policy.addresses(interfaces).map_err(io::Error::other)?;
+        let on = |port| {
+            listen((Ipv6Addr::UNSPECIFIED, port).into())
+                .or_else(|_| listen((Ipv4Addr::UNSPECIFIED, port).into()))
+        };
+        let listener = policy.ports().find_map(|port| on(port).ok());
+        let listener = listener
+            .ok_or_else(|| io::Error::other("no port that pif_base_ports allows is free"))?;
         let port = listener.local_addr()?.port();
         spawn_local(accept(listener, key, Rc::new(on_call)));
-
-        // A link-local address is of no use without the caller's own name for the interface.
-        let reaches_far = |address: &IpAddr| {
-            !address.is_loopback()
-                && !matches!(address, IpAddr::V6(v6) if v6.is_unicast_link_local())
-        };
-        let mut addresses: Vec<_> =
-            interfaces.iter().map(|it| it.address).filter(reaches_far).collect();
-        if addresses.is_empty() {
-            addresses.push(Ipv4Addr::LOCALHOST.into());
-        }
         Ok(Self { addresses, port, key })
     }
 
@@ -151,12 +152,14 @@ impl fmt::Display for Door {
     }
 }
 
-fn listen(address: IpAddr) -> io::Result<TcpListener> {
+fn listen(address: SocketAddr) -> io::Result<TcpListener> {
     let socket = if address.is_ipv6() { TcpSocket::new_v6() } else { TcpSocket::new_v4() }?;
     if address.is_ipv6() {
         setsockopt(&socket, Ipv6V6Only, &false)?;
     }
-    socket.bind(SocketAddr::new(address, 0))?;
+    // A fixed port is still held by the connections of the run before.
+    socket.set_reuseaddr(address.port() != 0)?;
+    socket.bind(address)?;
     socket.listen(BACKLOG)
 }
 
@@ -189,6 +192,8 @@ pub struct Ticket {
     pub door: Door,
     /// The head cannot take all daemons itself.
     pub relays: bool,
+    pub policy: LinkPolicy,
+    pub places: Places,
 }
 
 impl Ticket {
@@ -223,7 +228,7 @@ mod tests {
             let Channel { mut reader, mut writer, .. } = call.answer(Answer::Stay).await.unwrap();
             tokio::io::copy(&mut reader, &mut writer).await.unwrap();
         };
-        Door::open(&[], move |call| _ = spawn_local(echo(call))).unwrap()
+        Door::open(&[], &LinkPolicy::default(), move |call| _ = spawn_local(echo(call))).unwrap()
     }
 
     async fn echo(door: &Door, bytes: &[u8]) -> io::Result<Vec<u8>> {

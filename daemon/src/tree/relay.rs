@@ -21,7 +21,7 @@ pub enum Uplink {
     /// A remote shell started it, and its standard streams are the link.
     Given(Channel),
     /// A scheduler started it on the host of this name.
-    Call(String, Ticket),
+    Call(String, Box<Ticket>),
 }
 
 enum Work {
@@ -142,9 +142,9 @@ async fn connect(uplink: Uplink, check_in: &CheckIn, work: Mailbox<Work>) -> io:
         Uplink::Given(channel) => return Ok(channel),
         Uplink::Call(name, ticket) => (name, ticket),
     };
-    let door = ticket
-        .relays
-        .then(|| Door::open(&check_in.interfaces, move |call| work.push(Work::Call(call))));
+    let door = ticket.relays.then(|| {
+        Door::open(&check_in.interfaces, &ticket.policy, move |call| work.push(Work::Call(call)))
+    });
     let (id, parent) = match ticket.door.call(&Caller::New(name, door.and_then(Result::ok))).await?
     {
         (Answer::Stay, channel) => return Ok(channel),

@@ -7,11 +7,13 @@ pub use job_info::{App, JobInfo};
 pub(crate) use store::{Committed, Store};
 
 /// The name also tells clients to keep what they get in a hash table of their own.
-pub(crate) static FRAMEWORK: mca::Framework<()> = mca::Framework {
-    name: "gds",
-    params: &[],
-    components: &[&mca::Component::sole("hash", &[&DESCRIBED_RANKS.declaration])],
-};
+pub(crate) static FRAMEWORK: mca::Framework<()> = mca::Framework::new(
+    "gds",
+    "PMIx's data store",
+    &[&mca::Component::new("hash", "A table in each client", ())
+        .with(&[&DESCRIBED_RANKS.declaration])],
+)
+.shared_with_libpmix(&["hash", "ds12", "ds21", "shmem", "shmem2", "shmem3"]);
 
 /// libpmix 4.2.2 does not ask the server for another rank's host, so it has to be told up front.
 /// That costs each rank memory for every other, which a large job cannot afford.

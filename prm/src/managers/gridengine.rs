@@ -10,9 +10,9 @@ use crate::plm::starter::PerHost;
 use crate::{Allocation, Error, Scheduler};
 
 pub(crate) static COMPONENT: Component<Detect> =
-    Component { name: "gridengine", params: &[], implementation: detect };
+    Component::new("gridengine", "A Grid Engine job", detect);
 pub(crate) static STARTER: Component<Method> =
-    Component { name: "gridengine", params: &[], implementation: Method::Scheduler };
+    Component::new("gridengine", "qrsh -inherit", Method::Scheduler);
 
 fn detect(context: &Context<'_>) -> Result<Option<Scheduler>, Error> {
     // A job without a parallel environment has one host, and no file.
@@ -36,6 +36,10 @@ fn detect(context: &Context<'_>) -> Result<Option<Scheduler>, Error> {
             })?,
         ));
     }
+    let scheduler = Scheduler::new(Allocation::granted(source, grants)?);
+    if !cfg!(feature = "plm-gridengine") {
+        return Ok(Some(scheduler));
+    }
     let qrsh: OsString = context
         .path("ARC")
         .map_or_else(|| "qrsh".into(), |arch| root.join("bin").join(arch).join("qrsh").into());
@@ -45,5 +49,5 @@ fn detect(context: &Context<'_>) -> Result<Option<Scheduler>, Error> {
             .chain(["-inherit", "-nostdin", "-noshell", "-V", host].map(Into::into))
             .collect()
     });
-    Ok(Some(Scheduler::new(Allocation::granted(source, grants)?, STARTER.name, starter)))
+    Ok(Some(scheduler.starting_with(STARTER.name, starter)))
 }

@@ -1,5 +1,7 @@
 //! IBM Spectrum LSF, with daemons through `blaunch`.
 
+use std::ffi::OsString;
+
 use mca::Component;
 
 use crate::allocation::{Context, Detect};
@@ -7,10 +9,8 @@ use crate::plm::Method;
 use crate::plm::starter::PerHost;
 use crate::{Allocation, Error, Scheduler};
 
-pub(crate) static COMPONENT: Component<Detect> =
-    Component { name: "lsf", params: &[], implementation: detect };
-pub(crate) static STARTER: Component<Method> =
-    Component { name: "lsf", params: &[], implementation: Method::Scheduler };
+pub(crate) static COMPONENT: Component<Detect> = Component::new("lsf", "An LSF job", detect);
+pub(crate) static STARTER: Component<Method> = Component::new("lsf", "blaunch", Method::Scheduler);
 
 const MARKER: &str = "LSB_JOBID";
 const PAIRS: &str = "LSB_MCPU_HOSTS";
@@ -34,6 +34,12 @@ fn detect(context: &Context<'_>) -> Result<Option<Scheduler>, Error> {
             Allocation::granted(source, text.split_whitespace().map(|name| (name, 1)))?
         }
     };
-    let starter = PerHost(|host: &str| ["blaunch", "-n", "-no-shell", host].map(Into::into).into());
-    Ok(Some(Scheduler::new(allocation, STARTER.name, starter)))
+    let scheduler = Scheduler::new(allocation);
+    #[cfg(feature = "plm-lsf")]
+    let scheduler = scheduler.starting_with(STARTER.name, PerHost(blaunch));
+    Ok(Some(scheduler))
+}
+
+fn blaunch(host: &str) -> Vec<OsString> {
+    ["blaunch", "-n", "-no-shell", host].map(Into::into).into()
 }

@@ -71,11 +71,10 @@ impl Plugin {
                     source,
                     sink.hosts.iter().map(|(host, slots)| (host.as_str(), *slots)),
                 )?;
-                Ok(Some(Scheduler::new(
-                    allocation,
-                    name,
-                    PerHost(move |host: &str| self.command(host)),
-                )))
+                Ok(Some(
+                    Scheduler::new(allocation)
+                        .starting_with(name, PerHost(move |host: &str| self.command(host))),
+                ))
             }
         }
     }

@@ -11,8 +11,9 @@ fn detect(variables: &str, text: &str) -> String {
     let pairs = variables.split(';').map(|pair| pair.split_once('=').unwrap());
     let environment =
         pairs.map(|(name, value)| (name.into(), value.replace("=FILE", path).into())).collect();
-    match Scheduler::detect(&mca::Settings::default(), &environment, |skipped| panic!("{skipped}"))
-    {
+    let settings = mca::Settings::default();
+    let installed = mca::pinstalldirs::Directories::find(&settings, &environment).unwrap();
+    match Scheduler::detect(&settings, &installed, &environment, |skipped| panic!("{skipped}")) {
         Ok(Some(scheduler)) => summary(&scheduler.allocation.hosts),
         Ok(None) => "none".into(),
         Err(error) => error.to_string().replace(path, "FILE"),

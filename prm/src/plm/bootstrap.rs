@@ -10,12 +10,13 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::{fs, io};
 
+use pfexec::Places;
 use ring::digest::{SHA256, digest};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt};
 
 use super::shell::{Channel, Error, LastWords};
 
-/// Makes `prun` a daemon whose link is its standard input and output.
+/// Makes `prun` a daemon whose link is its standard input and output. Its [`Places`] follow.
 pub const DAEMON_ARGUMENT: &str = "--daemon";
 /// A daemon's first line. The number is the version of the link's protocol.
 pub const GREETING: &str = "prun:daemon 1\n";
@@ -28,8 +29,9 @@ pub(crate) const OWN_BINARY: &str = "/proc/self/exe";
 const MAX_LINE: u64 = 64 << 10;
 
 /// prun's own binary. Each part is worked out when the first host needs it.
-#[derive(Default)]
 pub(super) struct Binary {
+    /// The daemon's arguments, quoted for the shell.
+    arguments: String,
     probe: OnceCell<Vec<u8>>,
     copy: tokio::sync::OnceCell<Copy>,
 }
@@ -40,9 +42,19 @@ struct Copy {
 }
 
 impl Binary {
+    pub fn new(places: &Places) -> Self {
+        let words = [DAEMON_ARGUMENT].into_iter().chain(places.words());
+        // A parameter's value has no NUL, which is all that cannot be quoted.
+        let arguments = shlex::try_join(words).unwrap_or_default();
+        Self { arguments, probe: OnceCell::new(), copy: Default::default() }
+    }
+
     pub async fn start_daemon(&self, mut channel: Channel) -> Result<Channel, Error> {
-        let mut message = self.probe.get_or_init(probe).as_slice();
-        let copy = || self.copy.get_or_try_init(async || Copy::read().map_err(Error::OwnBinary));
+        let mut message = self.probe.get_or_init(|| probe(&self.arguments)).as_slice();
+        let copy = || {
+            self.copy
+                .get_or_try_init(async || Copy::read(&self.arguments).map_err(Error::OwnBinary))
+        };
         loop {
             message = match exchange(&mut channel, message).await {
                 Ok(ABSENT) => copy().await?.script.as_bytes(),
@@ -74,15 +86,15 @@ async fn exchange(channel: &mut Channel, message: &[u8]) -> io::Result<&'static 
     }
 }
 
-fn probe() -> Vec<u8> {
-    let run = run_if_same_file().unwrap_or_default();
+fn probe(arguments: &str) -> Vec<u8> {
+    let run = run_if_same_file(arguments).unwrap_or_default();
     [b"{ ", run.as_slice(), b" echo ", ABSENT.as_bytes(), b"}\n"].concat()
 }
 
 /// Hashing on every host would double a launch's time. So the file counts as the same if its size
 /// and time agree, and if it and each directory above have the owner and mode that they have here:
 /// then only those who could replace it here could have put it there.
-fn run_if_same_file() -> Option<Vec<u8>> {
+fn run_if_same_file(arguments: &str) -> Option<Vec<u8>> {
     let quote = |text: &[u8]| Some(shlex::bytes::try_quote(text).ok()?.into_owned());
     let access = |found: &fs::Metadata| format!("{} {:o} ", found.uid(), found.mode() & 0o7777);
     let (path, file) = (fs::read_link(OWN_BINARY).ok()?, fs::metadata(OWN_BINARY).ok()?);
@@ -105,19 +117,19 @@ fn run_if_same_file() -> Option<Vec<u8>> {
         b" ] && exec ",
         &program,
         b" ",
-        DAEMON_ARGUMENT.as_bytes(),
+        arguments.as_bytes(),
         b";; esac;",
     ];
     Some(script.concat())
 }
 
 impl Copy {
-    fn read() -> io::Result<Self> {
+    fn read(arguments: &str) -> io::Result<Self> {
         let bytes = fs::read(OWN_BINARY)?;
         let hash: String =
             digest(&SHA256, &bytes).as_ref().iter().map(|byte| format!("{byte:02x}")).collect();
         let install = include_str!("install.sh");
-        let script = format!("{{ set -- {hash} {} {DAEMON_ARGUMENT}\n{install}}}\n", bytes.len());
+        let script = format!("{{ set -- {hash} {} {arguments}\n{install}}}\n", bytes.len());
         Ok(Self { script, bytes })
     }
 }

@@ -1,6 +1,7 @@
 # shellcheck shell=sh
 # Runs this host's cached copy of prun. If there is none, asks for one on standard input first.
-hash=$1 size=$2 argument=$3
+hash=$1 size=$2
+shift 2
 uid=$(id -u)
 
 private() { [ "$(stat -c '%u %a' "$1" 2>/dev/null)" = "$uid 700" ]; }
@@ -25,7 +26,7 @@ for base in /var/tmp /tmp "$HOME"; do
     fi
   fi
   # shellcheck disable=SC2093 # What follows is for when no place will do.
-  exec "$directory/prun" "$argument"
+  exec "$directory/prun" "$@"
 done
 echo "none of /var/tmp, /tmp and $HOME can hold a private, executable copy of prun" >&2
 exit 1

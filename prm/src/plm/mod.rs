@@ -6,6 +6,7 @@
 pub(crate) mod bootstrap;
 mod rsh;
 pub mod shell;
+#[cfg(feature = "plm-ssh")]
 mod ssh;
 pub mod starter;
 
@@ -14,7 +15,7 @@ use std::pin::Pin;
 use std::rc::Rc;
 use std::time::Duration;
 
-use mca::{Framework, Param, Settings};
+use mca::{Component, Framework, Param, Settings};
 
 pub use self::bootstrap::{DAEMON_ARGUMENT, GREETING};
 use self::shell::{RemoteShell, Shells};
@@ -22,21 +23,33 @@ use self::starter::Starter;
 use crate::Scheduler;
 use crate::managers::{gridengine, lsf, pbs, slurm};
 
-pub(crate) static FRAMEWORK: Framework<Method> = Framework {
-    name: "plm",
-    params: &[&FANOUT.declaration, &TAKE_OVER.declaration, &OWN_DAEMON.declaration],
-    components: &[
+pub(crate) static FRAMEWORK: Framework<Method> = Framework::new(
+    "plm",
+    "How daemons are started",
+    &[
+        #[cfg(feature = "plm-slurm")]
         &slurm::STARTER,
+        #[cfg(feature = "plm-tm")]
         &pbs::STARTER,
+        #[cfg(feature = "plm-lsf")]
         &lsf::STARTER,
+        #[cfg(feature = "plm-gridengine")]
         &gridengine::STARTER,
+        #[cfg(feature = "plm-ssh")]
         &ssh::COMPONENT,
+        #[cfg(feature = "plm-rsh")]
         &rsh::COMPONENT,
+        &ISOLATED,
     ],
-};
+)
+.with(&[&FANOUT.declaration, &TAKE_OVER.declaration, &OWN_DAEMON.declaration]);
+
+static ISOLATED: Component<Method> =
+    Component::new("isolated", "None: ranks run on this machine only", Method::Shell(|_| Ok(None)));
 
 static FANOUT: Param<NonZeroUsize> =
-    Param::new("plm_base_fanout", "256", "How many daemons link to the launcher, or to one relay");
+    Param::new("plm_base_fanout", "256", "How many daemons link to the launcher, or to one relay")
+        .also(&["routed_radix", "rml_base_radix"]);
 
 static TAKE_OVER: Param<u32> = Param::new(
     "plm_base_take_over_ms",
@@ -45,10 +58,11 @@ static TAKE_OVER: Param<u32> = Param::new(
 );
 
 static OWN_DAEMON: Param<bool> = Param::new(
-    "ras_base_launch_orted_on_hn",
+    "plm_base_own_daemon",
     "false",
     "Whether the scheduler starts a daemon on the launcher's own node too",
-);
+)
+.also(&["ras_base_launch_orted_on_hn"]);
 
 pub(crate) type Pending<'a, T> = Pin<Box<dyn Future<Output = T> + 'a>>;
 
@@ -77,8 +91,9 @@ pub enum Way {
 
 impl Launcher {
     pub fn select(settings: &Settings, scheduler: Option<&Scheduler>) -> Result<Self, mca::Error> {
-        let plugin = scheduler
-            .map(|it| it.starter_name.as_str())
+        let offered = scheduler.and_then(|it| it.starter.as_ref());
+        let plugin = offered
+            .map(|(name, _)| name.as_str())
             .filter(|name| FRAMEWORK.component(name).is_none());
         let mut shells = Vec::new();
         let mut starter = None;
@@ -86,7 +101,7 @@ impl Launcher {
             match FRAMEWORK.component(name).map(|component| &component.implementation) {
                 Some(Method::Shell(open)) => shells.extend(open(settings)?),
                 _ if shells.is_empty() => {
-                    starter = starter.or(scheduler.filter(|it| it.starter_name == name))
+                    starter = starter.or(offered.filter(|(offered, _)| offered == name))
                 }
                 _ => {}
             }
@@ -96,8 +111,10 @@ impl Launcher {
             take_over: Duration::from_millis(settings.get(&TAKE_OVER)?.value.into()),
             own_daemon: settings.get(&OWN_DAEMON)?.value && starter.is_some(),
             way: match starter {
-                Some(scheduler) => Way::Starter(scheduler.starter.clone()),
-                None => Way::Shells(Rc::new(Shells::new(shells))),
+                Some((_, starter)) => Way::Starter(starter.clone()),
+                None => {
+                    Way::Shells(Rc::new(Shells::new(shells, &pfexec::Places::select(settings)?)))
+                }
             },
         })
     }

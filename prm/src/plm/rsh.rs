@@ -2,7 +2,7 @@
 
 use std::env;
 use std::ffi::{OsStr, OsString};
-use std::os::unix::ffi::{OsStrExt, OsStringExt};
+
 use std::path::Path;
 
 use pfexec::{Children, Helper};
@@ -12,17 +12,25 @@ use super::shell::{Channel, Error, LastWords, RemoteShell, SHELL};
 use super::{Method, Pending};
 use crate::hosts::Host;
 
-pub(super) static COMPONENT: mca::Component<Method> = mca::Component {
-    name: "rsh",
-    params: &[&AGENT.declaration],
-    implementation: Method::Shell(|settings| Ok(Some(Box::new(settings.get(&AGENT)?.value)))),
-};
+pub(super) static COMPONENT: mca::Component<Method> =
+    mca::Component::new("rsh", "The system's ssh, or another remote shell", Method::Shell(set_up))
+        .with(&[&AGENT.declaration, &ARGUMENTS.declaration]);
 
-pub(super) static AGENT: mca::Param<Agent> = mca::Param::new(
+static AGENT: mca::Param<Agent> = mca::Param::new(
     "plm_rsh_agent",
     "ssh",
     "The remote shell, with its options. Of several joined by \" : \", the first that exists is used",
-);
+).also(&["plm_ssh_agent", "orte_rsh_agent", "pls_rsh_agent"]);
+
+static ARGUMENTS: mca::Param<Vec<OsString>> =
+    mca::Param::new("plm_rsh_args", "", "More options for the remote shell")
+        .also(&["plm_ssh_args"]);
+
+fn set_up(settings: &mca::Settings) -> Result<Option<Box<dyn RemoteShell>>, mca::Error> {
+    let (mut agent, arguments) = (settings.get(&AGENT)?.value, settings.get(&ARGUMENTS)?.value);
+    agent.0.iter_mut().for_each(|command| command.extend_from_slice(&arguments));
+    Ok(Some(Box::new(agent)))
+}
 
 /// No prompt could be answered, since the terminal belongs to the job. An existing ControlMaster is
 /// used, but a new one would be ended with the job under the feet of its other users.
@@ -30,14 +38,13 @@ const SSH_OPTIONS: [&str; 4] =
     ["-xT", "-oBatchMode=yes", "-oControlMaster=no", "-oClearAllForwardings=yes"];
 
 /// Commands to choose from. There is at least one, and none is empty.
-pub(super) struct Agent(Vec<Vec<OsString>>);
+struct Agent(Vec<Vec<OsString>>);
 
 impl mca::Value for Agent {
     const EXPECTED: &'static str = "a command";
 
     fn parse(text: &OsStr) -> Option<Self> {
-        let words: Vec<_> =
-            shlex::bytes::split(text.as_bytes())?.into_iter().map(OsString::from_vec).collect();
+        let words = Vec::<OsString>::parse(text)?;
         let commands: Vec<_> = words.split(|word| word == ":").map(<[_]>::to_vec).collect();
         commands.iter().all(|command| !command.is_empty()).then_some(Self(commands))
     }

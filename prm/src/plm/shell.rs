@@ -7,14 +7,14 @@ use std::io;
 use std::net::IpAddr;
 use std::time::Duration;
 
-use pfexec::Children;
+use pfexec::{Children, Places};
 use tokio::io::{AsyncBufRead, AsyncWrite};
 use tokio::task::JoinHandle;
 use tokio::time::{sleep, timeout};
 
 use super::Pending;
 use super::bootstrap::Binary;
-use super::ssh;
+
 use crate::hosts::Host;
 
 /// All that is ever run remotely. It means the same to every login shell, and to none.
@@ -78,8 +78,9 @@ impl LastWords {
 pub enum Error {
     #[error("cannot connect to port {port}: {source}")]
     Connect { port: u16, source: io::Error },
+    #[cfg(feature = "plm-ssh")]
     #[error(transparent)]
-    Ssh(#[from] ssh::Error),
+    Ssh(#[from] super::ssh::Error),
     #[error("cannot run {program}: {source}")]
     Agent { program: String, source: io::Error },
     /// The shell ended before it had become the daemon, with these last words.
@@ -96,6 +97,7 @@ impl Error {
     fn may_pass(&self) -> bool {
         match self {
             Self::Connect { source, .. } => source.kind() == io::ErrorKind::ConnectionRefused,
+            #[cfg(feature = "plm-ssh")]
             Self::Ssh(error) => error.may_pass(),
             Self::Ended(words) => ["Connection refused", "kex_exchange_identification"]
                 .iter()
@@ -106,7 +108,11 @@ impl Error {
 
     /// The next component may succeed where this one did not.
     fn leaves_hope(&self) -> bool {
-        matches!(self, Self::Ssh(error) if error.leaves_hope())
+        match self {
+            #[cfg(feature = "plm-ssh")]
+            Self::Ssh(error) => error.leaves_hope(),
+            _ => false,
+        }
     }
 }
 
@@ -117,8 +123,8 @@ pub struct Shells {
 }
 
 impl Shells {
-    pub(super) fn new(shells: Vec<Box<dyn RemoteShell>>) -> Self {
-        Self { shells, binary: Binary::default() }
+    pub(super) fn new(shells: Vec<Box<dyn RemoteShell>>, places: &Places) -> Self {
+        Self { shells, binary: Binary::new(places) }
     }
 
     /// Returns the link to a daemon that has greeted us. A refusal that may pass is reported to

@@ -17,11 +17,12 @@ use crate::plm::{Method, Pending};
 use crate::{Allocation, Error, Scheduler};
 
 pub(crate) static COMPONENT: Component<Detect> =
-    Component { name: "pbs", params: &[], implementation: detect };
+    Component::new("pbs", "A PBS or Torque job", detect);
 pub(crate) static STARTER: Component<Method> =
-    Component { name: "tm", params: &[&LIBRARY.declaration], implementation: Method::Scheduler };
+    Component::new("tm", "PBS's task manager, or pbs_tmrsh", Method::Scheduler)
+        .with(&[&LIBRARY.declaration]);
 
-static LIBRARY: Param<OsString> = Param::new(
+static LIBRARY: Param<Option<OsString>> = Param::new(
     "plm_tm_library",
     "",
     "The library with the TM interface, if it is not where PBS or Torque put it",
@@ -37,28 +38,29 @@ fn detect(context: &Context<'_>) -> Result<Option<Scheduler>, Error> {
     // Each line is one slot, and its number is that slot's node id in TM.
     let (text, source) = context.file("PBS_NODEFILE", MARKER)?;
     let allocation = Allocation::granted(source, text.split_whitespace().map(|name| (name, 1)))?;
+    let scheduler = Scheduler::new(allocation);
+    if !cfg!(feature = "plm-tm") {
+        return Ok(Some(scheduler));
+    }
     let mut node_ids = HashMap::new();
     text.split_whitespace()
         .enumerate()
         .for_each(|(id, name)| _ = node_ids.entry(name.to_owned()).or_insert(id));
 
     let prefix = installation(context);
-    let chosen = Some(context.settings.get(&LIBRARY)?.value).filter(|path| !path.is_empty());
+    let chosen = context.settings.get(&LIBRARY)?.value;
     let installed = prefix.iter().flat_map(|prefix| {
         ["lib", "lib64"].map(|folder| prefix.join(folder).join(SONAMES[0]).into())
     });
     let library = chosen
         .or_else(|| installed.chain(SONAMES.map(OsString::from)).find(|name| tm::loads(name)));
     Ok(Some(match library {
-        Some(library) => {
-            Scheduler::new(allocation, STARTER.name, TaskManager { library, node_ids })
-        }
+        Some(library) => scheduler.starting_with(STARTER.name, TaskManager { library, node_ids }),
         None => {
             let installed =
                 prefix.map(|prefix| prefix.join("bin/pbs_tmrsh")).filter(|path| path.exists());
             let tmrsh = installed.map_or_else(|| "pbs_tmrsh".into(), PathBuf::into_os_string);
-            Scheduler::new(
-                allocation,
+            scheduler.starting_with(
                 STARTER.name,
                 PerHost(move |host: &str| vec![tmrsh.clone(), host.into()]),
             )

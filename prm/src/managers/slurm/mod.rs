@@ -16,9 +16,9 @@ use crate::plm::Method;
 use crate::{Allocation, Error, Scheduler};
 
 pub(crate) static COMPONENT: Component<Detect> =
-    Component { name: "slurm", params: &[], implementation: detect };
+    Component::new("slurm", "A Slurm allocation", detect);
 pub(crate) static STARTER: Component<Method> =
-    Component { name: "slurm", params: &[], implementation: Method::Scheduler };
+    Component::new("slurm", "srun", Method::Scheduler).with(&[&srun::ARGUMENTS.declaration]);
 
 const MARKER: &str = "SLURM_JOB_ID";
 /// The step of `salloc`'s shell, which keeps the job's own counts.
@@ -55,10 +55,13 @@ fn detect(context: &Context<'_>) -> Result<Option<Scheduler>, Error> {
         sources.join(" and "),
         grants.iter().map(|(name, slots)| (name.as_str(), *slots)),
     )?;
-    Ok(Some(Scheduler {
-        clock: Some(Clock(id.number()?)),
-        ..Scheduler::new(allocation, STARTER.name, Srun { group_of })
-    }))
+    let scheduler = Scheduler { clock: Some(Clock(id.number()?)), ..Scheduler::new(allocation) };
+    #[cfg(feature = "plm-slurm")]
+    let scheduler = {
+        let arguments = context.settings.get(&srun::ARGUMENTS)?.value;
+        scheduler.starting_with(STARTER.name, Srun { group_of, arguments })
+    };
+    Ok(Some(scheduler))
 }
 
 /// The variables of the job, or of one of its components.

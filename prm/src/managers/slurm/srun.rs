@@ -11,6 +11,9 @@ use crate::hosts::fold;
 use crate::plm::Pending;
 use crate::plm::starter::{CALL_ARGUMENT, Launch, Starter};
 
+pub(super) static ARGUMENTS: mca::Param<Vec<OsString>> =
+    mca::Param::new("plm_slurm_args", "", "More options for srun");
+
 /// `srun` reads these as options. `sbatch` or an enclosing step set them for other purposes, and
 /// some pairs of them are fatal. Each stands for all names that start with it, after `SLURM_`.
 #[rustfmt::skip]
@@ -41,6 +44,7 @@ const FLAGS: [&str; 8] = [
 pub(super) struct Srun {
     /// For each node, the first component of a heterogeneous job that has it.
     pub group_of: HashMap<String, Option<u32>>,
+    pub arguments: Vec<OsString>,
 }
 
 impl Starter for Srun {
@@ -73,6 +77,7 @@ impl Starter for Srun {
                 command.extend(
                     shape.map(Into::into).chain(FLAGS.iter().chain(sharing).map(Into::into)),
                 );
+                command.extend(self.arguments.iter().cloned());
                 // Tasks are numbered in Slurm's own order, so each daemon looks up its node's name.
                 command.extend([prun.into(), CALL_ARGUMENT.into()]);
                 Launch { command, hosts, keeps, blames }

@@ -29,14 +29,15 @@ use super::shell::{self, Channel, LastWords, RemoteShell, SHELL};
 use super::{Method, Pending, rsh};
 use crate::hosts::Host;
 
-pub(super) static COMPONENT: mca::Component<Method> = mca::Component {
-    name: "ssh",
-    params: &[],
-    implementation: Method::Shell(|settings| {
-        let agent_chosen = settings.get(&rsh::AGENT)?.source != mca::Source::Default;
-        Ok((!agent_chosen).then(|| Box::new(LazyCell::new(Client::new as fn() -> Client)) as _))
-    }),
-};
+pub(super) static COMPONENT: mca::Component<Method> =
+    mca::Component::new("ssh", "The built-in ssh client", Method::Shell(set_up));
+
+/// Steps aside for a remote shell program that the user has set up.
+fn set_up(settings: &mca::Settings) -> Result<Option<Box<dyn RemoteShell>>, mca::Error> {
+    let is_given = |param| settings.text(param).source != mca::Source::Default;
+    let yields = cfg!(feature = "plm-rsh") && rsh::COMPONENT.params.iter().copied().any(is_given);
+    Ok((!yields).then(|| Box::new(LazyCell::new(Client::new as fn() -> Client)) as _))
+}
 
 /// How much of a channel's output may wait for its reader.
 const BUFFER: usize = 64 << 10;

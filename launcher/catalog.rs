@@ -1,0 +1,17 @@
+//! All of prun's frameworks.
+
+/// In the order of their names. Listing them opens nothing.
+pub fn frameworks() -> Vec<mca::Listing> {
+    let mut all = vec![
+        mca::pdl::FRAMEWORK.listing(),
+        mca::pinstalldirs::FRAMEWORK.listing(),
+        pfexec::FRAMEWORK.listing(),
+        pmdl::FRAMEWORK.listing(),
+        pnet::pif::FRAMEWORK.listing(),
+        rmaps::FRAMEWORK.listing(),
+    ];
+    all.extend(pmix::frameworks());
+    all.extend(prm::frameworks());
+    all.sort_by_key(mca::Listing::name);
+    all
+}

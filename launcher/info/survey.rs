@@ -1,0 +1,169 @@
+//! All that `prun-info` can show. This is also the shape of its JSON.
+
+use std::path::{Path, PathBuf};
+
+use mca::pinstalldirs::Directories;
+use mca::{Declaration, Listing, Settings, Source};
+use serde::Serialize;
+
+use crate::catalog;
+
+pub const VERSION: &str = env!("CARGO_PKG_VERSION");
+/// Holds what belongs to a framework as a whole.
+pub const BASE: &str = "base";
+
+#[derive(Serialize)]
+pub struct Survey {
+    pub version: &'static str,
+    /// The platform file that this prun was built from.
+    pub platform: Option<&'static str>,
+    pub prefix: String,
+    pub sysconfdir: String,
+    pub libdir: String,
+    /// The parameter files that were read unasked, weakest first.
+    pub files: Vec<String>,
+    pub frameworks: Vec<Framework>,
+}
+
+#[derive(Serialize)]
+pub struct Framework {
+    pub name: &'static str,
+    pub help: &'static str,
+    pub components: Vec<Component>,
+}
+
+#[derive(Serialize)]
+pub struct Component {
+    pub name: String,
+    pub help: String,
+    /// That of a plug-in is not known, since it is not opened.
+    pub version: Option<&'static str>,
+    /// The setting that turns it off.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub inactive: Option<String>,
+    pub parameters: Vec<Parameter>,
+}
+
+#[derive(Serialize)]
+pub struct Parameter {
+    pub name: &'static str,
+    pub value: String,
+    pub default: &'static str,
+    #[serde(rename = "type")]
+    pub kind: &'static str,
+    #[serde(serialize_with = "in_words")]
+    pub source: Source,
+    pub synonyms: &'static [&'static str],
+    pub help: &'static str,
+}
+
+fn in_words<S: serde::Serializer>(source: &Source, serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.collect_str(source)
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("there is no {kind} {name:?}")]
+pub struct Unknown {
+    kind: &'static str,
+    name: String,
+    pub known: Vec<String>,
+}
+
+impl Survey {
+    pub fn new(
+        settings: &Settings,
+        installed: &Directories,
+        files: Vec<PathBuf>,
+    ) -> Result<Self, mca::Error> {
+        let text = |path: &Path| path.display().to_string();
+        let frameworks =
+            catalog::frameworks().into_iter().map(|it| Framework::new(&it, settings, installed));
+        Ok(Self {
+            version: VERSION,
+            platform: option_env!("PRUN_PLATFORM"),
+            prefix: text(&installed.prefix),
+            sysconfdir: text(&installed.sysconfdir),
+            libdir: text(&installed.libdir),
+            files: files.iter().map(|file| text(file)).collect(),
+            frameworks: frameworks.collect::<Result<_, _>>()?,
+        })
+    }
+
+    /// Keeps only what has these names.
+    pub fn narrow(
+        &mut self,
+        framework: Option<&str>,
+        component: Option<&str>,
+    ) -> Result<(), Unknown> {
+        let check = |kind, name: Option<&str>, known: Vec<String>| match name {
+            Some(name) if known.iter().all(|it| it != name) => {
+                Err(Unknown { kind, name: name.into(), known })
+            }
+            _ => Ok(()),
+        };
+        check("framework", framework, self.frameworks.iter().map(|it| it.name.into()).collect())?;
+        self.frameworks.retain(|it| framework.is_none_or(|name| it.name == name));
+        check("component", component, self.components().map(|(_, it)| it.name.clone()).collect())?;
+        for framework in &mut self.frameworks {
+            framework.components.retain(|it| component.is_none_or(|name| it.name == name));
+        }
+        Ok(())
+    }
+
+    /// Each with the name of its framework.
+    pub fn components(&self) -> impl Iterator<Item = (&str, &Component)> {
+        self.frameworks
+            .iter()
+            .flat_map(|it| it.components.iter().map(|component| (it.name, component)))
+    }
+}
+
+impl Framework {
+    fn new(
+        listing: &Listing,
+        settings: &Settings,
+        installed: &Directories,
+    ) -> Result<Self, mca::Error> {
+        let (name, selection) = (listing.name(), &listing.selection.declaration);
+        // A scheduler's plug-in also starts its daemons.
+        let plugins =
+            mca::pdl::find(if name == "plm" { "prm" } else { name }, settings, installed)?;
+        let selected =
+            listing.select(settings, &Vec::from_iter(plugins.keys().map(String::as_str)))?;
+        let given = settings.text(selection).to_text();
+        let component =
+            |component: &str, help: String, version, declarations: &[&Declaration]| Component {
+                name: component.to_owned(),
+                help,
+                version,
+                inactive: (component != BASE && !selected.contains(&component))
+                    .then(|| format!("{name}={}, from {}", given.value, given.source)),
+                parameters: declarations.iter().map(|it| Parameter::new(it, settings)).collect(),
+            };
+
+        let mut components = vec![component(
+            BASE,
+            selection.help.into(),
+            Some(VERSION),
+            &[&[selection], listing.params].concat(),
+        )];
+        components.extend(plugins.iter().map(|(name, path)| {
+            component(name, format!("The plug-in {}", path.display()), None, &[])
+        }));
+        components.extend(
+            listing
+                .components
+                .iter()
+                .map(|it| component(it.name, it.help.into(), Some(VERSION), it.params)),
+        );
+        Ok(Self { name, help: selection.help, components })
+    }
+}
+
+impl Parameter {
+    fn new(declaration: &Declaration, settings: &Settings) -> Self {
+        let &Declaration { name, synonyms, help, default, kind, .. } = declaration;
+        let mca::Setting { value, source } = settings.text(declaration).to_text();
+        Self { name, value, default, kind, source, synonyms, help }
+    }
+}

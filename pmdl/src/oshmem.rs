@@ -1,0 +1,24 @@
+//! Open MPI's OpenSHMEM, which starts as its MPI does.
+
+use crate::{Context, Model, Variables, text};
+
+pub(crate) static COMPONENT: mca::Component<&dyn Model> =
+    mca::Component::new("oshmem", "Open MPI's OpenSHMEM", &OpenShmem);
+
+struct OpenShmem;
+
+impl Model for OpenShmem {
+    /// Its default would cost MPI programs their cache of registered memory.
+    fn waits_to_be_asked(&self) -> bool {
+        true
+    }
+
+    fn forwards(&self) -> &'static [&'static str] {
+        &["SHMEM_*", "SMA_*", "OSHMEM_*"]
+    }
+
+    /// With the patcher, Debian's build of 4.1.4 crashes in `shmem_finalize` under any launcher.
+    fn defaults(&self, _: &Context<'_>) -> Variables {
+        vec![("OMPI_MCA_memory", text("^patcher"))]
+    }
+}
