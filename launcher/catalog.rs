@@ -9,6 +9,7 @@ pub fn frameworks() -> Vec<mca::Listing> {
         pmdl::FRAMEWORK.listing(),
         pnet::pif::FRAMEWORK.listing(),
         rmaps::FRAMEWORK.listing(),
+        rmaps::pgpu::FRAMEWORK.listing(),
     ];
     all.extend(pmix::frameworks());
     all.extend(prm::frameworks());

@@ -7,7 +7,9 @@
 
 mod catalog;
 mod cli;
+mod console;
 mod daemon_mode;
+mod display;
 mod driver;
 pub mod head;
 pub mod info;
@@ -17,6 +19,7 @@ mod worker;
 
 use std::env;
 use std::ffi::OsString;
+use std::io::{self, Write};
 
 use crate::message::Message;
 
@@ -36,7 +39,9 @@ pub fn main() -> ! {
     }
     match spec::Run::new(arguments, env::vars_os().collect()) {
         Ok(run) => driver::launch(run),
-        Err(spec::Error::Usage(request)) if !request.use_stderr() => request.exit(),
+        Err(spec::Error::Usage(cli::Error::Answer(text))) => {
+            std::process::exit(io::stdout().write_all(text.as_bytes()).is_err().into())
+        }
         Err(error) => Message::from(&error).exit(error.status()),
     }
 }

@@ -11,10 +11,10 @@ use pfexec::{Exit, Signal};
 use prm::Origin;
 use prm::hosts::{self, fold};
 use prm::plm::Way;
-use rmaps::Rank;
+use rmaps::{Object, RangeSet, Rank};
 
 use crate::head::{Cause, Failure, Room};
-use crate::spec;
+use crate::{cli, spec};
 
 /// A list that is longer than this ends in "...".
 const MAX_LIST_LENGTH: usize = 200;
@@ -79,7 +79,16 @@ impl From<&spec::Error> for Message {
     fn from(error: &spec::Error) -> Self {
         let message = Self::error(error);
         match error {
-            spec::Error::Usage(error) => usage(error),
+            spec::Error::Usage(error) => message.hint(usage(error)),
+            spec::Error::Rankfile(rmaps::FileError::Unreadable(..)) => message,
+            spec::Error::Rankfile(_) => {
+                message.hint("write a line for each rank from 0 on, as in \"rank 0=n1 slot=0-3\"")
+            }
+            spec::Error::NoRankfile => message.hint("write --map-by rankfile:file=FILE"),
+            spec::Error::Unlisted(..) => {
+                message.hint("add it to -H or the hostfile, or give neither")
+            }
+            spec::Error::TopologyForReal => message.hint("add --dry-run"),
             spec::Error::Parameter(mca::Error::BadValue { declaration, given, .. }) => {
                 message.detail("from", &given.source).detail("meaning", declaration.help)
             }
@@ -131,14 +140,16 @@ impl From<&spec::Note> for Message {
     }
 }
 
-fn usage(error: &clap::Error) -> Message {
-    let text = error.to_string();
-    let title = text.lines().next().unwrap_or_default().trim_start_matches("error: ");
-    let similar = error
-        .get(clap::error::ContextKind::SuggestedArg)
-        .map(|option| format!("did you mean {option}? "));
-    Message::error(title)
-        .hint(format!("{}prun --help shows how to call it", similar.unwrap_or_default()))
+fn usage(error: &cli::Error) -> String {
+    match error {
+        cli::Error::Line(_, _, error) => usage(error),
+        cli::Error::Refused { instead, .. } => (*instead).into(),
+        cli::Error::Unknown { nearest: Some(name), .. } => {
+            format!("did you mean --{name}? prun --help-all lists the options")
+        }
+        cli::Error::Unknown { .. } => "prun --help-all lists the options".into(),
+        _ => "prun --help shows how to call it".into(),
+    }
 }
 
 /// What to check when a host cannot be reached.
@@ -220,6 +231,9 @@ impl Message {
                 Self::error(format!("the daemon on {hosts} was sent {signal}"))
             }
             Cause::Interrupted(signal) => Self::error(format!("ended by {signal}")),
+            Cause::TimedOut(limit) => {
+                Self::error(format!("the job did not end within {} s", limit.as_secs_f64()))
+            }
             Cause::Unwritable(stream, reason) => {
                 let stream = if *stream == Stream::Stdout { "output" } else { "error" };
                 Self::error(format!("cannot write to standard {stream}, so output is lost"))
@@ -230,38 +244,66 @@ impl Message {
 }
 
 fn placement(error: &rmaps::Error, rooms: &[Room]) -> Message {
-    let kinds = rooms.chunk_by(|a, b| (a.slots, &a.origin) == (b.slots, &b.origin));
-    let kind = |rooms: &[Room]| {
-        let (hosts, slots) = (fold(rooms.iter().map(|room| room.host.as_str())), rooms[0].slots);
-        if rooms.len() == 1 {
-            format!("{hosts} has {slots}")
-        } else {
-            format!("{hosts} have {slots} each")
-        }
+    use rmaps::Error::*;
+    let counts = |count: &dyn Fn(&Room) -> u32| {
+        let kind = |rooms: &[Room]| {
+            let (hosts, count) =
+                (fold(rooms.iter().map(|room| room.host.as_str())), count(&rooms[0]));
+            if rooms.len() == 1 {
+                format!("{hosts} has {count}")
+            } else {
+                format!("{hosts} have {count} each")
+            }
+        };
+        shorten(Vec::from_iter(rooms.chunk_by(|a, b| count(a) == count(b)).map(kind)).join(", "))
     };
     let origins: BTreeSet<_> = rooms.iter().map(|room| format!(", from {}", room.origin)).collect();
-    let slots =
-        shorten(kinds.map(kind).collect::<Vec<_>>().join(", ")) + &String::from_iter(origins);
-    Message::error(error).detail("slots", slots).hint(match error {
-        rmaps::Error::TooFewSlots { slots: 0, .. } => "give the hosts slots".into(),
-        rmaps::Error::TooFewSlots { slots, .. } if rooms[0].origin == Origin::HostOption => {
+    let message = match *error {
+        TooFewSlots { .. } | TooFewSlotsOnHost { .. } => Message::error(error)
+            .detail("slots", counts(&|room| room.slots) + &String::from_iter(origins)),
+        TooFewCpus { unit, .. } => Message::error(error)
+            .detail(&format!("{unit}s"), counts(&|room| room.topology.count(unit))),
+        _ => Message::error(error).detail("on", rooms.first().map_or("", |room| &room.host)),
+    };
+    message.hint(match error {
+        TooFewSlots { slots: 0, .. } => "give the hosts slots".into(),
+        TooFewSlots { slots, .. } if rooms[0].origin == Origin::HostOption => {
             format!(
                 "use -n {slots}, give more slots as in -H {}:{}, or add --oversubscribe",
                 rooms[0].host,
                 rooms[0].slots + 1
             )
         }
-        rmaps::Error::TooFewSlots { slots, .. } => {
-            format!("use -n {slots}, or add --oversubscribe")
-        }
-        rmaps::Error::TooFewSlotsOnHost { per_node, .. } => {
+        TooFewSlots { slots, .. } => format!("use -n {slots}, or add --oversubscribe"),
+        TooFewSlotsOnHost { per_node, .. } => {
             format!("give each host {per_node} slots, or add --oversubscribe")
         }
-        rmaps::Error::NoFreeSlot(_) => {
-            "give the hosts more slots, or each program its own -n".into()
+        NoFreeSlot(_) => "give the hosts more slots, or each program its own -n".into(),
+        TooFewCpus { .. } | SharedCpu { .. } => {
+            "use --bind-to none, or let ranks share with --bind-to core:overload-allowed".into()
         }
-        rmaps::Error::PastJobCap(_) => "ask for fewer ranks".into(),
-        _ => "ask for fewer ranks, or add hosts".to_owned(),
+        TooFewGpus { .. } => "use --map-by ppr:2:gpu, or add --oversubscribe".into(),
+        NoSuchObject { object: Object::Gpu, .. } => {
+            "the vendor's visibility variable, or the scheduler, may hide them".into()
+        }
+        NoSuchObject { .. } => "map and bind by package, numa or core".into(),
+        NoSuchCpu { .. } => {
+            "they are counted from 0, among those that taskset or the scheduler allows".into()
+        }
+        ListTooShort { listed, .. } => format!("use -n {listed}, or add lines"),
+        BindingAboveMapping(..) => {
+            "leave out --map-by, and ranks are mapped by what they are bound to".into()
+        }
+        SeveralCpusOf(_) => "leave out --bind-to".into(),
+        RankingNeedsObjects => "use --rank-by slot or node, or --map-by package".into(),
+        CpuListWithMapping | ListSpansPackages => {
+            "start prun under taskset instead, or use a rankfile".into()
+        }
+        OnlyLocal => "name other hosts with -H".into(),
+        PastJobCap(_) => "ask for fewer ranks".into(),
+        PastMaxSlots { .. } | TooFewNodes { .. } | PastNodeCap(_) => {
+            "ask for fewer ranks, or add hosts".to_owned()
+        }
     })
 }
 
@@ -277,6 +319,7 @@ fn remedy(problem: &Problem) -> String {
         Problem::NotExecutable(..) => {
             "a program needs chmod +x, and a script also a #! line".into()
         }
+        Problem::OutputFile(_) => "the files are written where prun was started".into(),
         Problem::Directory(..) => "--wdir must exist on each host".into(),
         Problem::OpenFiles { needed, .. } => {
             format!("raise ulimit -Hn to {needed}, or put less on each host")
@@ -289,16 +332,11 @@ fn remedy(problem: &Problem) -> String {
 
 /// "rank 3", or "ranks 0-2,7".
 fn ranks(set: &BTreeSet<Rank>) -> String {
-    let sorted = Vec::from_iter(set);
-    let run = |run: &[&Rank]| match run {
-        [first, .., last] => format!("{first}-{last}"),
-        _ => run[0].to_string(),
-    };
-    let runs: Vec<_> = sorted.chunk_by(|a, b| a.0 + 1 == b.0).map(run).collect();
-    format!("rank{} {}", if set.len() == 1 { "" } else { "s" }, shorten(runs.join(",")))
+    let numbers = RangeSet::from_iter(set.iter().map(|rank| rank.0));
+    format!("rank{} {}", if set.len() == 1 { "" } else { "s" }, shorten(numbers.to_string()))
 }
 
-fn shorten(list: String) -> String {
+pub fn shorten(list: String) -> String {
     match list.char_indices().nth(MAX_LIST_LENGTH) {
         Some((end, _)) => format!("{}...", &list[..end]),
         None => list,

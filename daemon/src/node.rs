@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 use bytes::Bytes;
 use pfexec::{Exit, Leftover, Signal};
 use pmix::{Cleanup, Client, JobInfo, Server};
+use rmaps::pgpu::Search;
 use rmaps::{JobId, NodeId, Proc};
 
 use crate::plan::Plan;
@@ -43,6 +44,8 @@ pub enum Action {
     Send(Up),
     OpenWindow(Window),
     Credit(Stream, u32),
+    /// Answer with [`Up::Gpus`].
+    FindGpus(Search),
     /// Answer with [`Event::Prepared`].
     Prepare(Arc<Plan>, NodeId),
     /// Start the job's ranks, if it has any here.
@@ -158,6 +161,7 @@ impl Node {
                 Some(node) => Action::Prepare(plan, node),
                 None => return,
             },
+            Down::FindGpus(search) => Action::FindGpus(search),
             Down::Start(job, wiring) => Action::Start(job, wiring),
             Down::Signal(signal) => {
                 if signal.asks_to_end() {

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use pfexec::stdio::TerminalSize;
-use rmaps::{JobId, Layout, NodeId, Rank};
+use rmaps::{Binding, Bindings, JobId, Layout, NodeId, Rank, Topology};
 use serde::{Deserialize, Serialize};
 
 use crate::protocol::DaemonId;
@@ -18,6 +18,7 @@ pub struct Plan {
     /// The job's name in PMIx and PMI. Libraries derive names of shared memory from it.
     pub namespace: String,
     pub layout: Arc<Layout>,
+    pub bindings: Bindings,
     /// For each node, its daemon and its name.
     pub daemons: Vec<DaemonId>,
     pub hosts: Arc<[String]>,
@@ -34,6 +35,8 @@ pub struct Common {
     pub umask: u32,
     /// Ranks write to terminals of this size, or else to pipes.
     pub terminal: Option<TerminalSize>,
+    /// A rank's standard error is its standard output.
+    pub merges_streams: bool,
     pub models: pmdl::Models,
     pub pmix: pmix::Config,
 }
@@ -42,6 +45,8 @@ pub struct Common {
 pub struct App {
     /// Never empty.
     pub command: Vec<OsString>,
+    /// Where to look for the program before `PATH`.
+    pub search: Option<OsString>,
     pub directory: Directory,
     /// From `-x` and `--mca`.
     pub variables: Variables,
@@ -80,12 +85,20 @@ impl Plan {
     pub fn job_info(
         &self,
         node: NodeId,
+        topology: &Topology,
         directories: Vec<PathBuf>,
         session: &Path,
     ) -> pmix::JobInfo {
         let app =
             |(app, directory): (&App, _)| pmix::App { command: app.command.clone(), directory };
+        let locality = |Binding { cpus, .. }: &Binding| {
+            (!cpus.is_empty()).then(|| pmix::Locality {
+                cpus: topology.os_numbers(cpus).to_string(),
+                objects: topology.locality(cpus),
+            })
+        };
         pmix::JobInfo {
+            localities: self.bindings.on(node).iter().map(locality).collect(),
             config: self.common.pmix.clone(),
             namespace: self.namespace.clone(),
             layout: self.layout.clone(),

@@ -9,6 +9,7 @@ use bytes::Bytes;
 use pfexec::{Exit, Signal};
 use pmix::{Fence, PeerMessage, Record, Stage};
 use pnet::pif::Interface;
+use rmaps::pgpu::{Gpu, Search};
 use rmaps::{JobId, NodeId, Proc, Topology};
 use serde::{Deserialize, Serialize};
 
@@ -22,6 +23,7 @@ pub struct DaemonId(pub u32);
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Down {
     Welcome(DaemonId, Window),
+    FindGpus(Search),
     /// Get the job ready, but start nothing: another node may find that it cannot.
     Prepare(Arc<Plan>),
     Start(JobId, Arc<Wiring>),
@@ -40,6 +42,7 @@ pub enum Down {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Up {
     CheckIn(CheckIn),
+    Gpus(Vec<Gpu>),
     Prepared(JobId, Result<Readiness, Problem>),
     NotStarted(Proc, Problem),
     Exited(Proc, Exit, Stage),
@@ -82,7 +85,7 @@ pub struct Wiring {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct CheckIn {
     pub system: System,
-    pub topology: Topology,
+    pub topology: Arc<Topology>,
     pub interfaces: Vec<Interface>,
 }
 
@@ -101,7 +104,7 @@ impl CheckIn {
             boot: fs::read_to_string("/proc/sys/kernel/random/boot_id").ok(),
             network_namespace: fs::metadata("/proc/self/ns/net").ok().map(|found| found.ino()),
         };
-        Self { system, topology: Topology::discover(), interfaces }
+        Self { system, topology: Topology::discover().into(), interfaces }
     }
 
     /// Equal for two daemons only if they are on one node.
@@ -119,10 +122,17 @@ pub enum Stream {
     Stderr,
 }
 
+impl Stream {
+    pub fn name(self) -> &'static str {
+        if self == Self::Stdout { "stdout" } else { "stderr" }
+    }
+}
+
 /// Whole lines of one rank, or a line that could not wait for its end.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Output {
     pub proc: Proc,
+    pub pid: u32,
     pub stream: Stream,
     pub bytes: Bytes,
 }
@@ -157,6 +167,8 @@ pub enum Problem {
     Directory(String, OsError),
     #[error("{who} need {needed} open files, but the hard limit is {limit}")]
     OpenFiles { who: String, needed: u64, limit: u64 },
+    #[error("cannot make {0}")]
+    OutputFile(String),
     #[error("cannot start a process: {0}")]
     Resources(OsError),
 }

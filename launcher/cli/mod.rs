@@ -1,67 +1,243 @@
-//! The command line, cut into programs.
+//! The command line, in the dialects of Open MPI 4, Open MPI 5 and Hydra.
 //!
-//! clap parses each program's options. A pass before it does what clap cannot: it finds where the
-//! options end, splits at `:`, and gives long options with one dash their second.
+//! One [`table`] drives parsing, `--help` and the reference page. Every option takes one dash or
+//! two, its first value may follow `=`, and with two dashes it may be cut short.
 
-mod options;
+mod help;
+mod table;
+mod values;
 
 use std::ffi::{OsStr, OsString};
+use std::io;
+use std::iter::{self, Peekable};
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
 
-use clap::error::ErrorKind;
-use clap::{Command, CommandFactory, FromArgMatches};
+use pfexec::Signal;
+use rmaps::Topology;
 
-pub use self::options::Options;
+use self::table::{Effect, Row, rows};
+pub use self::values::seconds;
+use crate::console::Style;
+use crate::display::Views;
+use crate::spec::Readers;
 
-/// Returns the options and the command of each program. There is at least one.
-pub fn parse(arguments: Vec<OsString>) -> Result<Vec<Options>, clap::Error> {
-    let mut table = Options::command();
-    table.build();
-    let mut arguments = arguments.into_iter().peekable();
-    let mut programs = Vec::new();
-    loop {
-        let mut options = Vec::new();
-        while let Some(word) =
-            arguments.next_if(|word| word.as_encoded_bytes().starts_with(b"-") && word != "--")
+#[derive(Debug, Default)]
+pub struct Options {
+    /// At least one.
+    pub programs: Vec<Program>,
+    /// The one whose options are being read.
+    program: Program,
+    appfile: Option<PathBuf>,
+    pub parameters: Vec<mca::Entry>,
+    pub tune: Vec<PathBuf>,
+    /// For all programs.
+    pub exports: Vec<OsString>,
+    pub prefix: Option<PathBuf>,
+    pub rank_map: Option<Vec<usize>>,
+    pub stdin: Option<Readers>,
+    pub grace: Option<Duration>,
+    pub launch_timeout: Option<Duration>,
+    pub timeout: Option<Duration>,
+    pub signal: Option<(Signal, Duration)>,
+    pub keep_going: bool,
+    pub style: Style,
+    pub views: Views,
+    pub topology: Option<Arc<Topology>>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Program {
+    pub ranks: Option<u32>,
+    pub ranks_per_node: Option<u32>,
+    pub hosts: Vec<String>,
+    pub hostfile: Option<PathBuf>,
+    /// The hosts were given in Hydra's words, where a count is no limit.
+    pub hydra_hosts: bool,
+    /// So was the count per node.
+    pub hydra_count: bool,
+    pub exports: Vec<OsString>,
+    pub wdir: Option<PathBuf>,
+    pub path: Option<OsString>,
+    pub command: Vec<OsString>,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    /// No mistake: the user asked for this text.
+    #[error("{0}")]
+    Answer(String),
+    #[error("there is no option {given}")]
+    Unknown { given: String, nearest: Option<&'static str> },
+    #[error("prun does not serve {option}")]
+    Refused { option: String, instead: &'static str },
+    #[error("{option} needs {}", if values.is_empty() { "no value" } else { values })]
+    Values { option: String, values: &'static str },
+    #[error("{option} must be {expected}, not {value:?}")]
+    BadValue { option: String, value: String, expected: String },
+    #[error("no program to run{0}")]
+    NoProgram(&'static str),
+    #[error("an appfile names all the programs, so no other program or appfile can be given")]
+    BesideAppfile,
+    #[error("cannot read the appfile {}: {}", .0.display(), .1)]
+    Unreadable(PathBuf, io::Error),
+    #[error("{}:{}: {}", .0.display(), .1, .2)]
+    Line(PathBuf, usize, Box<Error>),
+    #[error(transparent)]
+    Parameter(#[from] mca::Error),
+}
+
+pub fn parse(arguments: Vec<OsString>) -> Result<Options, Error> {
+    let mut options = Options::default();
+    options.read_programs(arguments, &Program::default())?;
+    if let Some(path) = options.appfile.take() {
+        options.read_appfile(&path)?;
+    }
+    if options.programs.is_empty() { Err(Error::NoProgram("")) } else { Ok(options) }
+}
+
+impl Options {
+    /// Each program starts with the options of `shared`.
+    fn read_programs(&mut self, words: Vec<OsString>, shared: &Program) -> Result<(), Error> {
+        let mut words = words.into_iter().peekable();
+        loop {
+            self.program = shared.clone();
+            while let Some(word) =
+                words.next_if(|word| word.as_bytes().starts_with(b"-") && word != "--")
+            {
+                self.read_option(&word, &mut words)?;
+            }
+            let literal = words.next_if_eq("--").is_some();
+            self.program
+                .command
+                .extend(iter::from_fn(|| words.next_if(|word| literal || word != ":")));
+            match (self.program.command.is_empty(), &self.appfile) {
+                (true, Some(_)) if self.programs.is_empty() && words.peek().is_none() => {
+                    return Ok(());
+                }
+                (_, Some(_)) => return Err(Error::BesideAppfile),
+                (true, None) => {
+                    return Err(Error::NoProgram(if self.programs.is_empty() {
+                        ""
+                    } else {
+                        " after ':'"
+                    }));
+                }
+                (false, None) => self.programs.push(std::mem::take(&mut self.program)),
+            }
+            if words.next().is_none() {
+                return Ok(());
+            }
+        }
+    }
+
+    /// Each line is a program. As under the other launchers, quotes are ordinary characters.
+    fn read_appfile(&mut self, path: &Path) -> Result<(), Error> {
+        let text = mca::text::read(path).map_err(|error| Error::Unreadable(path.into(), error))?;
+        let shared = std::mem::take(&mut self.program);
+        for (number, line) in (1..).zip(text.lines()) {
+            let words: Vec<_> = line
+                .split_whitespace()
+                .take_while(|word| !word.starts_with('#'))
+                .map(OsString::from)
+                .collect();
+            let read = match words.is_empty() {
+                true => Ok(()),
+                false => self
+                    .read_programs(words, &shared)
+                    .and(self.appfile.take().map_or(Ok(()), |_| Err(Error::BesideAppfile))),
+            };
+            read.map_err(|error| Error::Line(path.into(), number, error.into()))?;
+        }
+        Ok(())
+    }
+
+    fn read_option(
+        &mut self,
+        word: &OsStr,
+        rest: &mut Peekable<impl Iterator<Item = OsString>>,
+    ) -> Result<(), Error> {
+        let (option, attached) = split(word);
+        let row = find(&option)?;
+        let mut values = Vec::from_iter(attached.map(OsStr::to_owned));
+        let mut wanted = row.values.split_whitespace().count();
+        values.extend(rest.by_ref().take(wanted.min(1).saturating_sub(values.len())));
+        // Hydra takes both `-genv A 1` and `-genv A=1`.
+        if row.values == table::VARIABLE
+            && values.first().is_some_and(|it| it.as_bytes().contains(&b'='))
         {
-            let (word, values) = normalize(&table, word);
-            options.push(word);
-            options.extend(arguments.by_ref().take(values));
+            wanted = 1;
         }
-        let literal = arguments.next_if_eq("--").is_some();
-        let mut program =
-            Options::from_arg_matches_mut(&mut table.try_get_matches_from_mut(options)?)?;
-        program
-            .command
-            .extend(std::iter::from_fn(|| arguments.next_if(|word| literal || word != ":")));
-        if program.command.is_empty() {
-            let place = if programs.is_empty() { "" } else { " after ':'" };
-            return Err(table
-                .error(ErrorKind::MissingRequiredArgument, format!("no program to run{place}")));
+        values.extend(rest.by_ref().take(wanted.saturating_sub(values.len())));
+
+        let value = values.join(OsStr::new("="));
+        match row.effect {
+            Effect::Refused(instead) => return Err(Error::Refused { option, instead }),
+            _ if values.len() != wanted => {
+                return Err(Error::Values { option, values: row.values });
+            }
+            Effect::Answer(text) => return Err(Error::Answer(text())),
+            Effect::Nothing => {}
+            Effect::Flag(set) => set(self),
+            Effect::Text(set) => set(self, value),
+            Effect::Checked(set) => set(self, &value).map_err(|expected| Error::BadValue {
+                option,
+                value: value.display().to_string(),
+                expected,
+            })?,
+            Effect::AnyParameter => {
+                let option = format!("--{}", row.names[0]);
+                self.parameters.push(mca::Entry::from_option(
+                    &option,
+                    &values[0].to_string_lossy(),
+                    &values[1],
+                )?);
+            }
+            Effect::Parameter(name, template) => {
+                let pieces = Vec::from_iter(template.split("{}").map(OsStr::new));
+                self.set(&option, name, pieces.join(&*value));
+            }
         }
-        programs.push(program);
-        if arguments.next().is_none() {
-            return Ok(programs);
-        }
+        Ok(())
+    }
+
+    /// An option that stands for a parameter replaces an earlier one that stands for the same.
+    fn set(&mut self, option: &str, name: &'static str, value: impl Into<OsString>) {
+        self.parameters.retain(|entry| !entry.is_shorthand_for(name));
+        self.parameters.extend(mca::Entry::from_option(option, name, value));
     }
 }
 
-/// An option as clap wants it, and how many of the next words are its values.
-fn normalize(table: &Command, word: OsString) -> (OsString, usize) {
-    let text = word.to_string_lossy();
-    let name = text.trim_start_matches('-');
-    let is_named = |option: &&clap::Arg| {
-        option.get_short().is_some_and(|short| name.chars().eq([short]))
-            || option.get_long_and_visible_aliases().is_some_and(|names| names.contains(&name))
+/// `--np=2` and `-n2` as the option and its value.
+fn split(word: &OsStr) -> (String, Option<&OsStr>) {
+    let bytes = word.as_bytes();
+    let (option, value) = match (bytes, bytes.iter().position(|&byte| byte == b'=')) {
+        (_, Some(at)) => (&bytes[..at], Some(&bytes[at + 1..])),
+        ([b'-', _, digits @ ..], _) if digits.first().is_some_and(u8::is_ascii_digit) => {
+            (&bytes[..2], Some(digits))
+        }
+        _ => (bytes, None),
     };
-    let values = table.get_arguments().find(is_named).and_then(clap::Arg::get_num_args);
-    // `-n4` is short, but `-xml` must not pass for `-x ml`.
-    let is_short = name.chars().skip(1).all(|letter| letter.is_ascii_digit());
-    let word = match (text.starts_with("--"), is_short) {
-        (false, false) => [OsStr::new("-"), &word].join(OsStr::new("")),
-        (true, true) if values.is_some() => format!("-{name}").into(),
-        _ => word,
-    };
-    (word, values.map_or(0, |count| count.min_values()))
+    (String::from_utf8_lossy(option).into_owned(), value.map(OsStr::from_bytes))
+}
+
+fn find(option: &str) -> Result<&'static Row, Error> {
+    let name = option.strip_prefix("--").unwrap_or(&option[1..]);
+    if let Some(row) = rows().find(|row| row.names.contains(&name)) {
+        return Ok(row);
+    }
+    let mut longer = rows().filter(|row| row.names.iter().any(|it| it.starts_with(name)));
+    if let (Some(row), None, true) = (longer.next(), longer.next(), option.starts_with("--")) {
+        return Ok(row);
+    }
+    let distance = |it: &&str| strsim::damerau_levenshtein(it, name);
+    let nearest = rows().flat_map(|row| row.names).copied().min_by_key(distance);
+    Err(Error::Unknown {
+        given: option.to_owned(),
+        nearest: nearest.filter(|it| distance(it) <= name.len() / 3),
+    })
 }
 
 #[cfg(test)]
@@ -69,7 +245,7 @@ mod tests {
     use super::*;
 
     fn programs(line: &str) -> Vec<(Option<u32>, String)> {
-        let parsed = parse(line.split(' ').map(OsString::from).collect()).unwrap();
+        let parsed = parse(line.split(' ').map(OsString::from).collect()).unwrap().programs;
         parsed
             .into_iter()
             .map(|it| (it.ranks, it.command.join(OsStr::new(" ")).into_string().unwrap()))
@@ -78,7 +254,9 @@ mod tests {
 
     #[test]
     fn a_count_has_many_spellings() {
-        for count in ["-n 2", "-np 2", "--np 2", "--n 2", "--np=2", "-np=2", "-n2", "-n 1 -n 2"] {
+        for count in
+            ["-n 2", "-np 2", "--np 2", "--n 2", "-c 2", "--np=2", "-np=2", "-n2", "-n 1 -n 2"]
+        {
             assert_eq!(programs(&format!("{count} a")), [(Some(2), "a".into())], "{count}");
         }
     }
@@ -94,5 +272,20 @@ mod tests {
             programs("--mca x : a -- : -n 2 -- b : c"),
             [(None, "a --".into()), (Some(2), "b : c".into())]
         );
+    }
+
+    #[test]
+    fn no_name_is_in_two_rows_and_each_is_found_with_either_dash() {
+        for (row, name) in rows().flat_map(|row| row.names.iter().map(move |name| (row, name))) {
+            for dashes in ["-", "--"] {
+                assert!(std::ptr::eq(find(&format!("{dashes}{name}")).unwrap(), row), "{name}");
+            }
+        }
+    }
+
+    #[test]
+    fn only_a_unique_start_stands_for_a_name() {
+        assert_eq!(find("--oversub").unwrap().names[0], "oversubscribe");
+        assert!(find("--out").is_err() && find("-oversub").is_err());
     }
 }

@@ -1,24 +1,22 @@
 //! The head's driver: it turns what happens into events, and actions into system calls.
 
 mod alarm;
-mod console;
-mod labels;
 mod links;
 mod progress;
 mod shape;
-mod stdio;
 
 use std::io;
 use std::os::fd::AsFd;
 use std::time::Instant;
 
 use daemon::mailbox::{Inbox, Mailbox};
+use daemon::protocol::Problem;
 use pfexec::{Signal, Signals, Worker};
 
-use self::console::Console;
 use self::links::{Links, Notice};
 use self::progress::Progress;
-use self::stdio::Reader;
+use crate::console::Console;
+use crate::console::stdio::{self, LazyThread};
 use crate::head::{Action, Event, Head};
 use crate::message::{Advice, Message};
 use crate::spec::{Readers, Run};
@@ -64,9 +62,17 @@ async fn drive(run: Run, worker: &Worker, events: Events, inbox: Inbox<Work>) ->
     let is_alone = run.hosts.iter().all(|listed| listed.origin == prm::Origin::ThisMachine);
     let interfaces = if is_alone { Vec::new() } else { pnet::pif::interfaces() };
     let head = Head::new(run_name(worker), run.hosts, run.job, run.policy);
+    let (pieces, receipts) = (events.clone(), events.clone());
     let driver = Driver {
-        reader: Reader::new(stdin.try_clone()?, events.clone()),
-        console: Console::new(run.tag_output, Advice::new(&run.reach.launcher.way), events.clone()),
+        reader: stdio::reader(stdin.try_clone()?, move |piece| {
+            pieces.push(Work::Head(Event::Input(piece)))
+        }),
+        console: Console::new(
+            run.style,
+            Advice::new(&run.reach.launcher.way),
+            move |stream, result| receipts.push(Work::Head(Event::Printed(stream, result))),
+        ),
+        events: events.clone(),
         links: Links::new(worker, stdin, interfaces, run.reach, events),
         progress: Progress::default(),
     };
@@ -88,7 +94,8 @@ async fn pass_signals(mut signals: Signals, events: Events) {
 struct Driver {
     links: Links,
     console: Console,
-    reader: Reader,
+    reader: LazyThread<()>,
+    events: Events,
     progress: Progress,
 }
 
@@ -109,7 +116,18 @@ impl Driver {
                     Action::Broadcast(message) => self.links.broadcast(message),
                     Action::Progress(waiting) => self.progress.show(waiting),
                     Action::Print(printout) => self.console.print(printout),
-                    Action::ReadInput => self.reader.request(),
+                    Action::Open(plan) => {
+                        if let Err(error) = self.console.open(&plan) {
+                            self.events.push(Work::Head(Event::Hopeless(Problem::OutputFile(
+                                error.to_string(),
+                            ))));
+                        }
+                    }
+                    Action::ReadInput => {
+                        if self.reader.send(()).is_err() {
+                            self.events.push(Work::Head(Event::Input(None)));
+                        }
+                    }
                     Action::Exit(status) => return status,
                 }
             }

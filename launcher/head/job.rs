@@ -89,10 +89,8 @@ impl Job {
 
     /// Counts all ranks as alive, and returns each warning with the hosts that gave it.
     pub fn start(&mut self) -> BTreeMap<Warning, Vec<String>> {
-        for block in self.plan.layout.blocks() {
-            for node in (block.first_node.0..).map(NodeId).take(block.nodes as usize) {
-                *self.living.entry(node).or_default() += block.ranks_per_node;
-            }
+        for (node, ranks) in self.plan.layout.runs() {
+            *self.living.entry(node).or_default() += ranks.len() as u32;
         }
         std::mem::take(&mut self.warnings)
     }

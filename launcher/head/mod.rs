@@ -17,9 +17,11 @@ mod signals;
 
 use std::collections::{BTreeMap, VecDeque};
 use std::io;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
+use daemon::plan::Plan;
 use daemon::protocol::{DaemonId, Down, Output, Problem, Stream, Up, Warning};
 use pfexec::Signal;
 use prm::hosts::Host;
@@ -30,9 +32,10 @@ use self::job::Job;
 use self::outcome::Outcome;
 pub use self::outcome::{Cause, Failure, Reason, status};
 use self::output::Printer;
-pub use self::placement::Room;
+pub use self::placement::{Placed, Room};
 pub use self::roster::LOCAL;
 use self::roster::Roster;
+use crate::display::View;
 use crate::spec::{JobSpec, ListedHost, Policy};
 
 /// How long killed ranks may take to be reported, before their daemon counts as lost.
@@ -49,7 +52,7 @@ pub enum Event {
     Refused(DaemonId, String),
     /// The link has closed, or could not be made, with these last words.
     Closed(DaemonId, String),
-    /// No daemon can be started.
+    /// No daemon can be started, or no file for the output made.
     Hopeless(Problem),
     Signal(Signal),
     /// The allocation is about to end, and ranks asked for this signal then.
@@ -70,6 +73,8 @@ pub enum Action {
     Broadcast(Down),
     /// How many hosts are still to answer.
     Progress(usize),
+    /// Make the files for this job's output.
+    Open(Arc<Plan>),
     Print(Printout),
     /// Answer with one [`Event::Input`].
     ReadInput,
@@ -78,9 +83,20 @@ pub enum Action {
 
 #[derive(Debug)]
 pub enum Printout {
-    Output(Output),
+    Output(Output, Arc<Plan>),
     Warning(Warning, Vec<String>),
     Failure(Failure),
+    View(View, Arc<Placed>),
+}
+
+impl Printout {
+    pub fn stream(&self) -> Stream {
+        match self {
+            Self::Output(output, _) => output.stream,
+            Self::View(view, _) => view.stream(),
+            _ => Stream::Stderr,
+        }
+    }
 }
 
 type Actions = VecDeque<Action>;
@@ -104,6 +120,8 @@ pub struct Head {
     phase: Phase,
     /// When the present phase runs out of patience.
     deadline: Option<Instant>,
+    /// When `--timeout` runs out.
+    time_limit: Option<Instant>,
     policy: Policy,
     /// Since when Ctrl-Z has stopped the job.
     stopped: Option<Instant>,
@@ -133,7 +151,7 @@ impl Head {
         Self {
             phase: Phase::Gathering,
             deadline: None,
-            policy,
+            time_limit: None,
             stopped: None,
             interrupt: None,
             hurried: false,
@@ -141,6 +159,7 @@ impl Head {
             name,
             printer: Printer::new(hosts.len()),
             roster: Roster::new(hosts, policy.own_daemon),
+            policy,
             submitted: Some(job),
             jobs: BTreeMap::new(),
             aborts: Vec::new(),
@@ -156,7 +175,8 @@ impl Head {
 
     /// When to deliver [`Event::Timeout`], if nothing comes before.
     pub fn poll_timeout(&self) -> Option<Instant> {
-        self.deadline.filter(|_| self.stopped.is_none())
+        let time_limit = self.time_limit.filter(|_| self.phase <= Phase::Running);
+        self.deadline.into_iter().chain(time_limit).min().filter(|_| self.stopped.is_none())
     }
 
     pub fn handle(&mut self, event: Event, now: Instant) {
@@ -189,6 +209,15 @@ impl Head {
     }
 
     fn handle_timeout(&mut self, now: Instant) {
+        if self.phase <= Phase::Running && self.time_limit.take_if(|limit| *limit <= now).is_some()
+        {
+            self.outcome.record(
+                Cause::TimedOut(self.policy.timeout.unwrap_or_default()),
+                None,
+                None,
+            );
+            return self.end(Signal::TERM, now);
+        }
         match self.phase {
             Phase::Gathering | Phase::Preparing => {
                 // After another host's failure the deadline is short, and says nothing of these.
@@ -253,9 +282,17 @@ impl Head {
             return self.close();
         };
         let id = JobId(self.jobs.len() as u32 + 1);
-        match placement::plan(id, &self.name, spec, &self.roster) {
-            Ok(plan) => {
-                let job = Job::new(plan.into());
+        let views = spec.views;
+        match placement::plan(id, &self.name, spec, &self.roster).map(Arc::new) {
+            Ok(placed) => {
+                views.list().for_each(|view| {
+                    self.printer.notify(Printout::View(view, placed.clone()), &mut self.actions)
+                });
+                if views.dry_run {
+                    return self.close();
+                }
+                let job = Job::new(placed.plan.clone());
+                self.actions.push_back(Action::Open(job.plan.clone()));
                 self.actions.push_back(Action::Broadcast(Down::Prepare(job.plan.clone())));
                 self.jobs.insert(id, job);
                 self.enter(Phase::Preparing, Some(now + self.policy.launch_timeout));

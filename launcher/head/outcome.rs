@@ -14,6 +14,7 @@ use super::Room;
 pub mod status {
     pub const MISUSE_OF_MPI: u8 = 1;
     pub const USAGE: u8 = 2;
+    pub const TIMED_OUT: u8 = 124;
     pub const SYSTEM: u8 = 125;
     pub const NOT_EXECUTABLE: u8 = 126;
     pub const NOT_FOUND: u8 = 127;
@@ -47,6 +48,7 @@ pub enum Cause {
     Lost(Reason),
     DaemonSignalled(Signal),
     Interrupted(Signal),
+    TimedOut(Duration),
     Unwritable(Stream, String),
 }
 
@@ -63,10 +65,13 @@ impl Cause {
     fn status(&self) -> u8 {
         match self {
             Self::Placement(..) | Self::NoSuchReader { .. } => status::USAGE,
-            Self::Problem(Problem::Directory(..) | Problem::OpenFiles { .. }) => status::USAGE,
+            Self::Problem(
+                Problem::Directory(..) | Problem::OpenFiles { .. } | Problem::OutputFile(_),
+            ) => status::USAGE,
             Self::Problem(Problem::NoProgram(_) | Problem::NoInterpreter(_)) => status::NOT_FOUND,
             Self::Problem(Problem::NotExecutable(..)) => status::NOT_EXECUTABLE,
             Self::Ended(Exit::Code(code)) => *code,
+            Self::TimedOut(_) => status::TIMED_OUT,
             // A scheduler that ends a job signals launcher, daemons and ranks, in no order.
             Self::Ended(Exit::Killed(signal))
             | Self::Interrupted(signal)

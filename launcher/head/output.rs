@@ -1,7 +1,9 @@
 //! Output on its way to the user. A node gets its credit back only when the bytes are written.
 
 use std::collections::VecDeque;
+use std::sync::Arc;
 
+use daemon::plan::Plan;
 use daemon::protocol::{DaemonId, Down, Output, Stream, Window};
 
 use super::{Action, Actions, Printout};
@@ -25,23 +27,24 @@ impl Printer {
         Self { window: Window::shared_by(hosts), queues: Default::default() }
     }
 
-    pub fn print(&mut self, daemon: DaemonId, output: Output, actions: &mut Actions) {
+    pub fn print(
+        &mut self,
+        daemon: DaemonId,
+        output: Output,
+        plan: Arc<Plan>,
+        actions: &mut Actions,
+    ) {
         let credit = (daemon, self.window.cost(output.bytes.len()));
-        self.push(output.stream, Printout::Output(output), Some(credit), actions);
+        self.push(Printout::Output(output, plan), Some(credit), actions);
     }
 
     /// Prints a message of prun's own.
     pub fn notify(&mut self, printout: Printout, actions: &mut Actions) {
-        self.push(Stream::Stderr, printout, None, actions);
+        self.push(printout, None, actions);
     }
 
-    fn push(
-        &mut self,
-        stream: Stream,
-        printout: Printout,
-        credit: Option<(DaemonId, u32)>,
-        actions: &mut Actions,
-    ) {
+    fn push(&mut self, printout: Printout, credit: Option<(DaemonId, u32)>, actions: &mut Actions) {
+        let stream = printout.stream();
         let queue = &mut self.queues[stream as usize];
         queue.pending.push_back(credit);
         match queue.discards {

@@ -1,76 +1,89 @@
 //! From a job's spec and the nodes that answered to its plan.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
+use std::sync::Arc;
 
 use daemon::plan::{Plan, Stdin};
 use daemon::protocol::DaemonId;
 use prm::Origin;
-use prm::hosts::Slots;
-use rmaps::{Demand, JobId, Offer, Placement, Request};
+use rmaps::{Claim, Demand, JobId, Offer, Placement, Rank, Request, Topology};
 
 use super::roster::Roster;
 use super::{Cause, LOCAL};
-use crate::spec::{JobSpec, ListedHost, Readers};
+use crate::spec::{Demands, JobSpec, ListedHost, Readers};
 
-/// The slots of one host, and who said so.
+/// The slots of one node, and who said so.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Room {
     pub host: String,
     pub slots: u32,
     pub origin: Origin,
+    pub topology: Arc<Topology>,
+}
+
+/// A plan, with what it takes to show it.
+#[derive(Debug)]
+pub struct Placed {
+    pub plan: Arc<Plan>,
+    /// All nodes, with or without ranks.
+    pub rooms: Vec<Room>,
+    pub room_of_node: Vec<usize>,
+}
+
+struct Node {
+    daemon: DaemonId,
+    listed: ListedHost,
+    topology: Arc<Topology>,
 }
 
 /// Refuses a job that stated slots cannot hold, before any host is bothered.
-pub(super) fn foresee(spec: &JobSpec, roster: &Roster) -> Option<Cause> {
+pub(super) fn foresee(spec: &JobSpec, roster: &Roster, topology: &Arc<Topology>) -> Option<Cause> {
     // Only a plain count is sure to fail in the same way once aliases have been merged.
-    let is_plain = matches!(spec.demands[..], [Demand { ranks_per_node: None, .. }]);
-    if !is_plain || roster.hosts.iter().any(|listed| listed.host.slots == Slots::PerCore) {
+    let [Demand { ranks: Some(ranks), ranks_per_node: None, .. }] = spec.demands.apps[..] else {
+        return None;
+    };
+    let slots =
+        roster.hosts.iter().map(|it| it.host.slots.stated().map(u64::from)).sum::<Option<u64>>()?;
+    if u64::from(ranks) <= slots {
         return None;
     }
-    let hosts: Vec<_> = roster.hosts.iter().map(|listed| (listed.clone(), 0)).collect();
-    place(spec, &hosts, &spec.demands).err()
+    let node = |(daemon, listed): (_, &ListedHost)| Node {
+        daemon: DaemonId(daemon),
+        listed: listed.clone(),
+        topology: topology.clone(),
+    };
+    let nodes: Vec<_> = (1..).zip(&roster.hosts).map(node).collect();
+    place(spec, &nodes, &spec.demands)
+        .err()
+        .filter(|cause| matches!(cause, Cause::Placement(rmaps::Error::TooFewSlots { .. }, _)))
 }
 
-pub(super) fn plan(job: JobId, run: &str, spec: JobSpec, roster: &Roster) -> Result<Plan, Cause> {
-    let (mut daemons, mut nodes) = (Vec::<DaemonId>::new(), Vec::<(ListedHost, u32)>::new());
-    let mut by_daemon = HashMap::new();
-    let mut node_of_host = Vec::new();
+pub(super) fn plan(job: JobId, run: &str, spec: JobSpec, roster: &Roster) -> Result<Placed, Cause> {
+    let (mut nodes, mut by_daemon, mut node_of_host) =
+        (Vec::<Node>::new(), HashMap::new(), Vec::new());
     for (index, listed) in roster.hosts.iter().enumerate() {
         let (daemon, topology) = roster.node(index).expect("placement waits for every host");
         let node = *by_daemon.entry(daemon).or_insert(nodes.len());
         match nodes.get_mut(node) {
-            Some((known, _)) => known.host.absorb(&listed.host),
-            None => {
-                daemons.push(daemon);
-                nodes.push((listed.clone(), topology.cores));
-            }
+            Some(known) => known.listed.host.absorb(&listed.host),
+            None => nodes.push(Node { daemon, listed: listed.clone(), topology }),
         }
         node_of_host.push(node);
     }
-    let on_nodes = |demand: &Demand| {
-        let mut seen = HashSet::new();
-        let hosts = demand
-            .hosts
-            .iter()
-            .map(|&host| node_of_host[host])
-            .filter(|&node| seen.insert(node))
-            .collect();
-        Demand { hosts, ..*demand }
-    };
-    let demands: Vec<_> = spec.demands.iter().map(on_nodes).collect();
-    let Placement { layout, hosts: used } = place(&spec, &nodes, &demands)?;
+    let (Placement { layout, bindings, hosts: used }, rooms) =
+        place(&spec, &nodes, &on_nodes(&spec.demands, &node_of_host))?;
 
     // `localhost` would mislead the ranks on other nodes.
     let name = |&node: &usize| {
-        if daemons[node] == LOCAL { roster.name(LOCAL) } else { &nodes[node].0.host.name }
+        if nodes[node].daemon == LOCAL { roster.name(LOCAL) } else { &nodes[node].listed.host.name }
     };
     let hosts = used.iter().map(name).map(str::to_owned).collect();
-    let daemons: Vec<_> = used.iter().map(|&node| daemons[node]).collect();
+    let daemons: Vec<_> = used.iter().map(|&node| nodes[node].daemon).collect();
     let stdin = match spec.stdin {
         Readers::None => Stdin::Nobody,
         Readers::All if layout.size() > 1 => Stdin::Everybody,
         readers => {
-            let rank = if let Readers::One(rank) = readers { rank } else { rmaps::Rank(0) };
+            let rank = if let Readers::One(rank) = readers { rank } else { Rank(0) };
             let seat =
                 layout.seat(rank).ok_or(Cause::NoSuchReader { rank, size: layout.size() })?;
             if daemons[seat.node.index()] == LOCAL {
@@ -81,40 +94,78 @@ pub(super) fn plan(job: JobId, run: &str, spec: JobSpec, roster: &Roster) -> Res
         }
     };
     let namespace = format!("{run}@{job}");
-    Ok(Plan {
+    let plan = Plan {
         job,
         namespace,
         layout: layout.into(),
+        bindings,
         daemons,
         hosts,
         apps: spec.apps,
         stdin,
         common: spec.common,
-    })
+    };
+    Ok(Placed { plan: plan.into(), rooms, room_of_node: used })
 }
 
-/// Each host comes with its number of cores.
+/// The same demands, once the names of one node have been merged.
+fn on_nodes(demands: &Demands, node_of_host: &[usize]) -> Demands {
+    let merge = |demand: &Demand| {
+        let (mut hosts, mut places) = (Vec::<Claim>::new(), HashMap::new());
+        for &Claim { host, slots } in &demand.hosts {
+            let host = node_of_host[host];
+            let place = *places.entry(host).or_insert(hosts.len());
+            match hosts.get_mut(place) {
+                Some(known) => {
+                    known.slots = known.slots.zip(slots).map(|(a, b)| a.saturating_add(b))
+                }
+                None => hosts.push(Claim { host, slots }),
+            }
+        }
+        Demand { hosts, ..*demand }
+    };
+    let list = demands.list.iter().map(|it| it.with_host(node_of_host[it.host])).collect();
+    Demands { apps: demands.apps.iter().map(merge).collect(), list, ..*demands }
+}
+
 fn place(
     spec: &JobSpec,
-    hosts: &[(ListedHost, u32)],
-    demands: &[Demand],
-) -> Result<Placement, Cause> {
-    let offer = |(listed, cores): &(ListedHost, u32)| Offer {
-        slots: if let Slots::Stated(slots) = listed.host.slots { slots } else { *cores },
-        max_slots: listed.host.max_slots,
+    nodes: &[Node],
+    demands: &Demands,
+) -> Result<(Placement, Vec<Room>), Cause> {
+    let describe =
+        |Node { daemon, listed: ListedHost { host, origin, is_elastic }, topology }: &Node| {
+            let slots = host.slots.stated().unwrap_or(topology.count(spec.placement.slot_unit));
+            let offer = Offer {
+                topology: topology.clone(),
+                slots,
+                max_slots: host.max_slots,
+                is_elastic: *is_elastic,
+                is_launchers: *daemon == LOCAL,
+            };
+            (
+                offer,
+                Room {
+                    host: host.name.clone(),
+                    slots,
+                    origin: origin.clone(),
+                    topology: topology.clone(),
+                },
+            )
+        };
+    let (hosts, rooms): (Vec<_>, Vec<_>) = nodes.iter().map(describe).unzip();
+    let request = Request {
+        policy: &spec.placement,
+        hosts: &hosts,
+        apps: &demands.apps,
+        list: &demands.list,
+        list_wraps: demands.list_wraps,
     };
-    let offers: Vec<_> = hosts.iter().map(offer).collect();
-    (spec.mapper)(&Request { hosts: &offers, apps: demands, oversubscribe: spec.oversubscribe })
-        .map_err(|error| {
-            let room = |&index: &usize| {
-                let ListedHost { host, origin } = hosts[index].0.clone();
-                Room { host: host.name, slots: offers[index].slots, origin }
-            };
-            let rooms = match &error {
-                rmaps::Error::TooFewSlots { hosts, .. } => hosts.iter().map(room).collect(),
-                rmaps::Error::TooFewSlotsOnHost { host, .. } => vec![room(host)],
-                _ => Vec::new(),
-            };
-            Cause::Placement(error, rooms)
-        })
+    match rmaps::place(&request) {
+        Ok(placement) => Ok((placement, rooms)),
+        Err(error) => {
+            let rooms = error.hosts().iter().map(|&host| rooms[host].clone()).collect();
+            Err(Cause::Placement(error, rooms))
+        }
+    }
 }

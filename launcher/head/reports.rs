@@ -20,7 +20,8 @@ const INQUEST: Duration = Duration::from_millis(100);
 impl Head {
     pub(super) fn handle_report(&mut self, daemon: DaemonId, message: Up, now: Instant) {
         match message {
-            Up::CheckIn(check_in) => self.handle_check_in(daemon, &check_in, now),
+            Up::CheckIn(check_in) => self.handle_check_in(daemon, check_in, now),
+            Up::Gpus(gpus) => self.roster.found(daemon, gpus),
             Up::Prepared(id, result) => {
                 let Some(job) = self.jobs.get_mut(&id) else { return };
                 if let Err(problem) = &result {
@@ -76,7 +77,11 @@ impl Head {
                 self.actions
                     .extend(daemon.map(|&daemon| Action::Send(daemon, Down::Peer(id, message))));
             }
-            Up::Output(output) => self.printer.print(daemon, output, &mut self.actions),
+            Up::Output(output) => {
+                if let Some(job) = self.jobs.get(&output.proc.job) {
+                    self.printer.print(daemon, output, job.plan.clone(), &mut self.actions);
+                }
+            }
             Up::Fed { wanted } => self.input.fed(daemon, wanted, &mut self.actions),
             Up::Signalled(signal) => {
                 if self.phase <= Phase::Running {
@@ -92,20 +97,27 @@ impl Head {
         }
     }
 
-    fn handle_check_in(&mut self, daemon: DaemonId, check_in: &CheckIn, now: Instant) {
+    fn handle_check_in(&mut self, daemon: DaemonId, mut check_in: CheckIn, now: Instant) {
+        check_in.topology = self.policy.assumed.clone().unwrap_or(check_in.topology);
         self.actions.push_back(Action::Send(daemon, Down::Welcome(daemon, self.printer.window)));
-        if !self.roster.check_in(daemon, check_in) {
+        if !self.roster.check_in(daemon, &check_in) {
             // Its node has a daemon already, under another name.
             self.actions.push_back(Action::Send(daemon, Down::Finish));
+        } else if let Some(search) = self.submitted.as_ref().and_then(|spec| spec.gpus.clone()) {
+            self.roster.searching.insert(daemon);
+            self.actions.push_back(Action::Send(daemon, Down::FindGpus(search)));
         }
         if daemon == LOCAL {
-            if let Some(cause) =
-                self.submitted.as_ref().and_then(|spec| placement::foresee(spec, &self.roster))
+            self.time_limit = self.policy.timeout.map(|timeout| now + timeout);
+            if let Some(cause) = self
+                .submitted
+                .as_ref()
+                .and_then(|spec| placement::foresee(spec, &self.roster, &check_in.topology))
             {
                 return self.refuse(cause);
             }
             self.deadline = Some(now + self.policy.launch_timeout);
-            let remote = self.roster.connect();
+            let remote = self.roster.connect(self.policy.assumed.as_ref());
             self.actions.extend((!remote.is_empty()).then_some(Action::Connect(remote)));
         }
         self.actions.push_back(Action::Progress(self.roster.starting_count()));
@@ -140,8 +152,12 @@ impl Head {
     }
 
     fn fail(&mut self, proc: Proc, cause: Cause, now: Instant) {
+        let is_survivable =
+            self.policy.keep_going && matches!(cause, Cause::Ended(_) | Cause::Unfinalized);
         self.blame(proc, cause);
-        self.end(Signal::TERM, now);
+        if !is_survivable {
+            self.end(Signal::TERM, now);
+        }
     }
 
     /// Others wait for a rank that has ended. Those that end after it are not the reason.

@@ -1,11 +1,13 @@
 //! The run's hosts: which have answered, and which turned out to be one node.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::net::IpAddr;
+use std::sync::Arc;
 
 use daemon::protocol::{CheckIn, DaemonId, System};
 use prm::hosts::Host;
 use rmaps::Topology;
+use rmaps::pgpu::Gpu;
 
 use crate::spec::ListedHost;
 
@@ -23,8 +25,9 @@ pub(super) enum Link {
 #[derive(Debug)]
 struct Member {
     link: Link,
-    /// The daemon that serves this host, which may be another name's, and what it found.
-    node: Option<(DaemonId, Topology)>,
+    /// The daemon that serves this host, which may be another name's.
+    server: Option<DaemonId>,
+    topology: Option<Arc<Topology>>,
     refusal: Option<String>,
 }
 
@@ -35,6 +38,10 @@ pub(super) struct Roster {
     /// How many members have each kind of link, so that no event has to look at them all.
     counts: [usize; 4],
     identities: HashMap<(System, Vec<IpAddr>), DaemonId>,
+    /// Equal nodes share one.
+    topologies: HashSet<Arc<Topology>>,
+    /// The daemons that are looking for GPUs.
+    pub searching: HashSet<DaemonId>,
     local_name: String,
     /// No listed host is served by the launcher itself.
     own_daemon: bool,
@@ -43,7 +50,7 @@ pub(super) struct Roster {
 impl Roster {
     pub fn new(hosts: Vec<ListedHost>, own_daemon: bool) -> Self {
         let members = (0..=hosts.len())
-            .map(|_| Member { link: Link::None, node: None, refusal: None })
+            .map(|_| Member { link: Link::None, server: None, topology: None, refusal: None })
             .collect();
         let counts = [hosts.len() + 1, 0, 0, 0];
         let mut roster = Self {
@@ -51,6 +58,8 @@ impl Roster {
             members,
             counts,
             identities: HashMap::new(),
+            topologies: HashSet::new(),
+            searching: HashSet::new(),
             local_name: String::new(),
             own_daemon,
         };
@@ -64,7 +73,8 @@ impl Roster {
             true => daemon,
             false => *self.identities.entry(check_in.identity()).or_insert(daemon),
         };
-        self.member(daemon).node = Some((first, check_in.topology));
+        self.member(daemon).server = Some(first);
+        self.describe(daemon, check_in.topology.clone());
         self.set(daemon, Link::Open);
         if daemon == LOCAL {
             self.local_name.clone_from(&check_in.system.hostname);
@@ -72,8 +82,22 @@ impl Roster {
         first == daemon
     }
 
-    /// Returns the hosts that need a daemon, as far as their names tell.
-    pub fn connect(&mut self) -> Vec<(DaemonId, Host)> {
+    fn describe(&mut self, daemon: DaemonId, topology: Arc<Topology>) {
+        let topology = self.topologies.get(&topology).cloned().unwrap_or(topology);
+        self.topologies.insert(topology.clone());
+        self.member(daemon).topology = Some(topology);
+    }
+
+    pub fn found(&mut self, daemon: DaemonId, gpus: Vec<Gpu>) {
+        self.searching.remove(&daemon);
+        if let Some(topology) = self.member(daemon).topology.take() {
+            self.describe(daemon, topology.with_gpus(gpus).into());
+        }
+    }
+
+    /// Returns the hosts that need a daemon, as far as their names tell. With an `assumed` topology
+    /// none does.
+    pub fn connect(&mut self, assumed: Option<&Arc<Topology>>) -> Vec<(DaemonId, Host)> {
         let mut remote = Vec::new();
         for (index, daemon) in (1..).map(DaemonId).take(self.hosts.len()).enumerate() {
             let host = &self.hosts[index].host;
@@ -82,6 +106,9 @@ impl Roster {
                 && [self.local_name.as_str(), "localhost"].contains(&host.name.as_str())
             {
                 self.is_local(daemon);
+            } else if let Some(topology) = assumed {
+                let member = self.member(daemon);
+                (member.server, member.topology) = (Some(daemon), Some(topology.clone()));
             } else {
                 remote.push((daemon, host.clone()));
                 self.set(daemon, Link::Starting);
@@ -91,7 +118,7 @@ impl Roster {
     }
 
     pub fn is_local(&mut self, daemon: DaemonId) {
-        self.member(daemon).node = self.member(LOCAL).node;
+        self.member(daemon).server = Some(LOCAL);
         self.set(daemon, Link::None);
     }
 
@@ -105,6 +132,7 @@ impl Roster {
 
     /// Returns the link as it was.
     pub fn unlink(&mut self, daemon: DaemonId) -> Link {
+        self.searching.remove(&daemon);
         self.set(daemon, Link::None)
     }
 
@@ -120,8 +148,9 @@ impl Roster {
     }
 
     /// The node behind the listed host at `index`, once it is known.
-    pub fn node(&self, index: usize) -> Option<(DaemonId, Topology)> {
-        self.members[index + 1].node
+    pub fn node(&self, index: usize) -> Option<(DaemonId, Arc<Topology>)> {
+        let server = self.members[index + 1].server?;
+        Some((server, self.members[server.0 as usize].topology.clone()?))
     }
 
     /// The name under which the daemon was started, or this machine's own.
@@ -157,7 +186,7 @@ impl Roster {
 
     /// Every host has checked in or failed.
     pub fn is_complete(&self) -> bool {
-        self.members[0].node.is_some() && self.starting_count() == 0
+        self.members[0].server.is_some() && self.searching.is_empty() && self.starting_count() == 0
     }
 
     pub fn all_said_farewell(&self) -> bool {

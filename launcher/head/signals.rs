@@ -15,7 +15,10 @@ impl Head {
         if (signal == Signal::CONT || signal.asks_to_end())
             && let Some(since) = self.stopped.take()
         {
-            self.deadline = self.deadline.map(|deadline| deadline + (now - since));
+            [&mut self.deadline, &mut self.time_limit]
+                .into_iter()
+                .flatten()
+                .for_each(|time| *time += now - since);
             self.signal_ranks(Signal::CONT);
         }
         if signal == Signal::TSTP {

@@ -1,68 +1,160 @@
 //! Which hosts each program may use.
 
 use std::collections::HashMap;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
-use prm::Allocation;
 use prm::hosts::{self, HostSet, Slots};
-use rmaps::Demand;
+use prm::{Allocation, Origin};
+use rmaps::{Assignment, Claim, Demand, Mapping, Policy};
 
 use super::{Error, ListedHost, Note};
-use crate::cli::Options;
+use crate::cli::{Options, Program};
+
+/// The programs' wishes. They index the run's hosts.
+#[derive(Clone, Debug, Default)]
+pub struct Demands {
+    pub apps: Vec<Demand>,
+    /// The place of each rank, where those are spelled out.
+    pub list: Vec<Assignment<usize>>,
+    pub list_wraps: bool,
+}
+
+/// Where hosts may come from, beside a program's own options.
+pub(super) struct Sources<'a> {
+    pub granted: Option<&'a Allocation>,
+    pub default_hostfile: Option<PathBuf>,
+    pub policy: &'a Policy,
+}
 
 /// The hosts of all programs, and which of them each may use. One that names none shares the first's.
 pub(super) fn demands(
-    programs: &[Options],
-    granted: Option<&Allocation>,
+    options: &Options,
+    sources: &Sources<'_>,
     notes: &mut Vec<Note>,
-) -> Result<(Vec<ListedHost>, Vec<Demand>), Error> {
-    let (mut set, mut origins) = (HostSet::default(), Vec::new());
-    let mut whole_files = HashMap::<&Path, Vec<usize>>::new();
-    let mut demands: Vec<Demand> = Vec::new();
-    for program in programs {
+) -> Result<(Vec<ListedHost>, Demands), Error> {
+    let list = read_list(sources.policy)?;
+    let (mut set, mut origins, mut sequence) = (HostSet::default(), Vec::new(), Vec::new());
+    let mut whole_files = HashMap::<&Path, usize>::new();
+    let mut apps: Vec<Demand> = Vec::new();
+    for program in &options.programs {
         let whole_file = program.hostfile.as_deref().filter(|_| program.hosts.is_empty());
-        let hosts = match (whole_file.and_then(|file| whole_files.get(file)), demands.first()) {
-            // Naming a file again does not double its slots.
-            (Some(known), _) => known.clone(),
-            (None, Some(first)) if program.hostfile.is_none() && program.hosts.is_empty() => {
-                first.hosts.clone()
-            }
-            _ => {
-                let Allocation { hosts, origin } = allocation(program, granted, notes)?;
-                let positions: Vec<usize> = hosts.into_iter().map(|host| set.add(host)).collect();
-                origins.resize(set.hosts().len(), origin);
-                whole_files.extend(whole_file.map(|file| (file, positions.clone())));
-                positions
-            }
+        let names_none = program.hostfile.is_none() && program.hosts.is_empty();
+        // Naming a file again does not double its slots.
+        let twin = whole_file.and_then(|file| whole_files.get(file)).or(names_none.then_some(&0));
+        let mut demand = Demand {
+            ranks: program.ranks,
+            ranks_per_node: program.ranks_per_node,
+            ..Demand::default()
         };
-        // As with mpirun, a count of 0 is no count.
-        let [ranks, ranks_per_node] =
-            [program.ranks, program.ranks_per_node].map(|it| it.filter(|&count| count > 0));
-        demands.push(Demand { ranks, ranks_per_node, hosts });
+        if let Some(twin) = twin.and_then(|&app| apps.get(app)) {
+            demand.hosts = twin.hosts.iter().map(|&claim| Claim { slots: None, ..claim }).collect();
+            demand.wraps = twin.wraps;
+            demand.ranks_per_node =
+                demand.ranks_per_node.or(twin.ranks_per_node.filter(|_| twin.wraps));
+        } else {
+            let Allocation { hosts, origin, mentions } =
+                match (allocation(program, sources, notes)?, &list) {
+                    (Some(allocation), _) => allocation,
+                    (None, Some((path, list))) => hosts::of_names(
+                        list.iter().map(|it| it.host.as_str()),
+                        Origin::File(path.clone()),
+                    )?,
+                    (None, None) => Allocation::this_machine(),
+                };
+            let claim =
+                |host: hosts::Host| Claim { slots: host.slots.stated(), host: set.add(host) };
+            demand.hosts = hosts.into_iter().map(claim).collect();
+            sequence.extend(mentions.iter().map(|&host| demand.hosts[host].host));
+            let is_elastic = program.hydra_hosts
+                || (origin == Origin::ThisMachine && !sources.policy.limits_this_machine());
+            origins.resize(set.hosts().len(), (origin, is_elastic));
+            whole_files.extend(whole_file.map(|file| (file, apps.len())));
+        }
+        demand.wraps |= program.hydra_hosts || program.hydra_count;
+        apps.push(demand);
     }
-    let hosts =
-        set.hosts().iter().cloned().zip(origins).map(|(host, origin)| ListedHost { host, origin });
-    Ok((hosts.collect(), demands))
+
+    let list = match (list, &options.rank_map) {
+        (Some((path, list)), _) => {
+            let position = |name: &str| match name.strip_prefix("+n") {
+                Some(number) => number.parse().ok().filter(|&number| number < set.hosts().len()),
+                None => set.position(name),
+            };
+            let outside = |name: &str| Error::Unlisted(name.to_owned(), path.display().to_string());
+            list.iter()
+                .map(|it| Ok(it.with_host(position(&it.host).ok_or_else(|| outside(&it.host))?)))
+                .collect::<Result<_, Error>>()?
+        }
+        (None, Some(map)) => match map.iter().find(|&&host| host >= set.hosts().len()) {
+            Some(host) => return Err(Error::Unlisted(format!("host {host}"), "-rankmap".into())),
+            None => map.iter().copied().map(Assignment::anywhere_on).collect(),
+        },
+        _ if sources.policy.mapping == Some(Mapping::Sequence) => {
+            sequence.into_iter().map(Assignment::anywhere_on).collect()
+        }
+        _ => Vec::new(),
+    };
+    let listed = |(host, (origin, is_elastic))| ListedHost { host, origin, is_elastic };
+    let hosts = set.hosts().iter().cloned().zip(origins).map(listed).collect();
+    Ok((hosts, Demands { apps, list, list_wraps: options.rank_map.is_some() }))
+}
+
+type List = (PathBuf, Vec<Assignment<String>>);
+
+/// The rankfile, or the file of a sequence.
+fn read_list(policy: &Policy) -> Result<Option<List>, Error> {
+    let list = match (&policy.mapping, &policy.file) {
+        (Some(Mapping::Rankfile), Some(path)) => rmaps::read_rankfile(path)?,
+        (Some(Mapping::Rankfile), None) => return Err(Error::NoRankfile),
+        (Some(Mapping::Sequence), Some(path)) => {
+            let Allocation { hosts, mentions, .. } =
+                hosts::read_hostfile(path, Slots::PerCore)?.allocation;
+            mentions.iter().map(|&host| Assignment::anywhere_on(hosts[host].name.clone())).collect()
+        }
+        _ => return Ok(None),
+    };
+    Ok(policy.file.clone().map(|path| (path, list)))
 }
 
 /// Each of the scheduler, the hostfile and `-H` narrows those before it.
 fn allocation(
-    program: &Options,
-    granted: Option<&Allocation>,
+    program: &Program,
+    sources: &Sources<'_>,
     notes: &mut Vec<Note>,
-) -> Result<Allocation, Error> {
-    // Within an allocation, a bare name keeps the slots that the scheduler gave it.
-    let bare = if granted.is_some() { Slots::PerCore } else { Slots::Stated(1) };
+) -> Result<Option<Allocation>, Error> {
+    // Within an allocation, a bare name keeps the slots that the scheduler gave it. Not so for Hydra.
+    let bare = |is_one: bool| {
+        if is_one || program.hydra_hosts { Slots::Stated(1) } else { Slots::PerCore }
+    };
     let listed = (!program.hosts.is_empty())
-        .then(|| hosts::parse_list(&program.hosts.join(","), bare))
-        .transpose()?;
-    let filed = program.hostfile.as_deref().map(hosts::read_hostfile).transpose()?.map(|file| {
-        notes.extend(
-            file.ignored.iter().map(|name| Note::Ignored(name, file.allocation.origin.clone())),
-        );
-        file.allocation
-    });
-    let mut lists = granted.cloned().into_iter().chain(filed).chain(listed);
-    let widest = lists.next().unwrap_or_else(Allocation::this_machine);
-    Ok(lists.try_fold(widest, |wider, list| wider.narrow(list))?)
+        .then(|| hosts::parse_list(&program.hosts.join(","), bare(sources.granted.is_none())));
+    let default = sources
+        .default_hostfile
+        .as_ref()
+        .filter(|_| sources.granted.is_none() && program.hosts.is_empty());
+    let filed = program
+        .hostfile
+        .as_ref()
+        .or(default)
+        .map(|path| hosts::read_hostfile(path, bare(false)))
+        .transpose()?
+        .map(|file| {
+            notes.extend(
+                file.ignored.iter().map(|name| Note::Ignored(name, file.allocation.origin.clone())),
+            );
+            file.allocation
+        });
+    let mut lists = sources.granted.cloned().into_iter().chain(filed).chain(listed.transpose()?);
+    let Some(widest) = lists.next() else { return Ok(None) };
+    let mut narrowest = lists.try_fold(widest, |wider, list| wider.narrow(list))?;
+    // Hydra's counts are no limit, but the scheduler's are.
+    if let Some(granted) = sources
+        .granted
+        .filter(|_| program.hydra_hosts && sources.policy.oversubscribe != Some(true))
+    {
+        let slots: HashMap<_, _> =
+            granted.hosts.iter().map(|host| (&host.name, host.slots.stated())).collect();
+        narrowest.hosts.iter_mut().for_each(|host| host.max_slots = slots[&host.name]);
+    }
+    Ok(Some(narrowest))
 }

@@ -2,28 +2,32 @@
 
 mod demands;
 mod parameters;
+mod programs;
 
 use std::ffi::{OsStr, OsString};
-use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::MetadataExt;
-use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::Duration;
-use std::{env, fs};
 
-use daemon::plan::{App, Common, Directory, Variables};
+use daemon::plan::{App, Common};
 use mca::{Environment, Settings};
 use nix::sys::stat::{Mode, umask};
 use pfexec::Signal;
 use pfexec::stdio::TerminalSize;
 use prm::hosts::{self, Host};
 use prm::{Origin, Scheduler, plm};
-use rmaps::{Demand, Mapper, Rank};
+use rmaps::pgpu::Search;
+use rmaps::{Rank, Topology};
 
-use self::demands::demands;
+pub use self::demands::Demands;
+use self::demands::{Sources, demands};
 pub(crate) use self::parameters::Parameters;
 use crate::cli;
+use crate::console::Style;
+use crate::display::Views;
 use crate::head::status;
 
+/// All three peers honour it.
+const TIMEOUT_VARIABLE: &str = "MPIEXEC_TIMEOUT";
 const DEFAULT_GRACE: Duration = Duration::from_secs(5);
 const DEFAULT_LAUNCH_TIMEOUT: Duration = Duration::from_secs(60);
 
@@ -34,7 +38,7 @@ pub struct Run {
     pub policy: Policy,
     pub reach: Reach,
     pub alarm: Option<Alarm>,
-    pub tag_output: bool,
+    pub style: Style,
     pub notes: Vec<Note>,
 }
 
@@ -51,21 +55,28 @@ pub struct Reach {
 pub struct ListedHost {
     pub host: Host,
     pub origin: Origin,
+    /// Nobody meant its slots as a limit.
+    pub is_elastic: bool,
 }
 
 #[derive(Debug)]
 pub struct JobSpec {
     pub apps: Vec<App>,
-    /// For each program. They index the run's hosts.
-    pub demands: Vec<Demand>,
-    pub oversubscribe: bool,
-    pub mapper: Mapper,
+    pub demands: Demands,
+    pub placement: rmaps::Policy,
+    /// If placement needs them.
+    pub gpus: Option<Search>,
+    pub views: Views,
     pub stdin: Readers,
     pub common: Common,
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 pub struct Policy {
+    pub timeout: Option<Duration>,
+    pub keep_going: bool,
+    /// Every host is taken to have this, and none is contacted.
+    pub assumed: Option<Arc<Topology>>,
     pub grace: Duration,
     pub launch_timeout: Duration,
     /// The launcher's own node gets a daemon like any other.
@@ -103,7 +114,7 @@ pub enum Note {
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     #[error(transparent)]
-    Usage(#[from] clap::Error),
+    Usage(#[from] cli::Error),
     #[error(transparent)]
     Parameter(#[from] mca::Error),
     #[error(transparent)]
@@ -114,6 +125,14 @@ pub enum Error {
     Scheduler(prm::Error),
     #[error("--signal needs a scheduler that tells when the allocation ends")]
     NoClock,
+    #[error(transparent)]
+    Rankfile(#[from] rmaps::FileError),
+    #[error("mapping by rankfile needs a file")]
+    NoRankfile,
+    #[error("{1} names {0}, which is not among the job's hosts")]
+    Unlisted(String, String),
+    #[error("--topology describes hosts that are not there, so no rank can start")]
+    TopologyForReal,
 }
 
 impl Error {
@@ -134,101 +153,86 @@ impl From<prm::Error> for Error {
 
 impl Run {
     pub fn new(arguments: Vec<OsString>, environment: Environment) -> Result<Self, Error> {
-        let programs = cli::parse(arguments)?;
+        let mut options = cli::parse(arguments)?;
+        if options.topology.is_some() && !options.views.dry_run {
+            return Err(Error::TopologyForReal);
+        }
         let Parameters { settings, installed, routes } =
-            Parameters::gather(&programs, &environment)?;
-        let mut notes: Vec<_> = routes.doubts.into_iter().map(Note::Parameter).collect();
+            Parameters::new(&environment, &options.tune, std::mem::take(&mut options.parameters))?;
+        let mut notes: Vec<_> = routes.doubts.iter().cloned().map(Note::Parameter).collect();
         let scheduler = Scheduler::detect(&settings, &installed, &environment, |plugin| {
             notes.push(Note::Plugin(plugin))
         })?;
-        let (hosts, demands) =
-            demands(&programs, scheduler.as_ref().map(|it| &it.allocation), &mut notes)?;
+        let placement = rmaps::Policy::select(&settings)?;
+        let sources = Sources {
+            granted: scheduler.as_ref().map(|it| &it.allocation),
+            default_hostfile: prm::default_hostfile(&settings)?,
+            policy: &placement,
+        };
+        let (hosts, mut demands) = demands(&options, &sources, &mut notes)?;
         let launcher = plm::Launcher::select(&settings, scheduler.as_ref())?;
-        let here = current_directory(&environment);
-        let listed = exports(&pmdl::listed_exports(&settings)?, &environment, &mut notes)?;
-        let mut apps = Vec::new();
-        for program in &programs {
-            let directory = match &program.wdir {
-                Some(wanted) => {
-                    Directory::Required(here.join(wanted).components().collect::<PathBuf>().into())
-                }
-                None => Directory::Inherited(here.clone().into()),
-            };
-            let own = exports(&program.exports, &environment, &mut notes)?;
-            let variables = [&routes.weak[..], &listed, &own, &routes.strong].concat();
-            apps.push(App { command: program.command.clone(), directory, variables });
-        }
 
+        let apps = programs::apps(&options, &settings, &routes, &environment, &mut notes)?;
+        for (demand, app) in demands.apps.iter_mut().zip(&apps) {
+            let per_task = scheduler.as_ref().and_then(|it| it.cpus_per_task);
+            demand.threads = programs::threads(app, &environment).max(per_task).unwrap_or(1);
+        }
+        let timeout = match (options.timeout, environment.get(OsStr::new(TIMEOUT_VARIABLE))) {
+            (None, Some(value)) if !value.is_empty() => {
+                Some(cli::seconds(value).map_err(|expected| cli::Error::BadValue {
+                    option: TIMEOUT_VARIABLE.into(),
+                    value: value.display().to_string(),
+                    expected,
+                })?)
+            }
+            (timeout, _) => timeout,
+        };
         pfexec::FRAMEWORK.best(&settings)?;
         pnet::pif::FRAMEWORK.best(&settings)?;
         let common = Common {
             environment: pmdl::forwarded(environment, &settings)?,
             umask: current_umask(),
-            terminal: TerminalSize::for_ranks(&settings)?,
+            terminal: TerminalSize::for_ranks(&settings)?
+                .filter(|_| options.style.files[0].is_none()),
+            merges_streams: options.style.merges,
             models: pmdl::Models::select(&settings)?,
             pmix: pmix::Config::select(&settings)?,
         };
-        let latest_first = || programs.iter().rev();
         let job = JobSpec {
+            gpus: placement
+                .wants_gpus()
+                .then(|| Search::select(&settings, apps[0].variables.clone()))
+                .transpose()?,
             apps,
             demands,
-            oversubscribe: programs.iter().any(|it| it.oversubscribe)
-                || hosts.iter().all(|it| it.origin == Origin::ThisMachine),
-            mapper: rmaps::FRAMEWORK.best(&settings)?.implementation,
-            stdin: latest_first().find_map(|it| it.stdin).unwrap_or(Readers::One(Rank(0))),
+            placement,
+            views: options.views,
+            stdin: options.stdin.unwrap_or(Readers::One(Rank(0))),
             common,
         };
         let policy = Policy {
             own_daemon: launcher.own_daemon,
-            grace: latest_first().find_map(|it| it.grace).unwrap_or(DEFAULT_GRACE),
-            launch_timeout: latest_first()
-                .find_map(|it| it.launch_timeout)
-                .unwrap_or(DEFAULT_LAUNCH_TIMEOUT),
+            grace: options.grace.unwrap_or(DEFAULT_GRACE),
+            launch_timeout: options.launch_timeout.unwrap_or(DEFAULT_LAUNCH_TIMEOUT),
+            timeout: timeout.filter(|it| !it.is_zero()),
+            keep_going: options.keep_going,
+            assumed: options.topology,
         };
-        let tag_output = programs.iter().any(|it| it.tag_output);
-        let alarm =
-            match (latest_first().find_map(|it| it.signal), scheduler.and_then(|it| it.clock)) {
-                (Some((signal, lead)), clock) => {
-                    Some(Alarm { signal, lead, clock: clock.ok_or(Error::NoClock)? })
-                }
-                (None, _) => None,
-            };
+        let alarm = match (options.signal, scheduler.and_then(|it| it.clock)) {
+            (Some((signal, lead)), clock) => {
+                Some(Alarm { signal, lead, clock: clock.ok_or(Error::NoClock)? })
+            }
+            (None, _) => None,
+        };
         let reach = Reach {
             launcher,
             policy: pnet::LinkPolicy::select(&settings)?,
             places: pfexec::Places::select(&settings)?,
             settings,
         };
-        Ok(Self { hosts, job, policy, reach, alarm, tag_output, notes })
+        notes.retain(|_| !options.style.is_quiet);
+        Ok(Self { hosts, job, policy, reach, alarm, style: options.style, notes })
     }
-}
-
-fn exports(
-    requests: &[OsString],
-    environment: &Environment,
-    notes: &mut Vec<Note>,
-) -> Result<Variables, Error> {
-    let mut variables = Variables::new();
-    for request in requests {
-        let mut parts = request.as_bytes().splitn(2, |&byte| byte == b'=').map(OsStr::from_bytes);
-        let name = parts
-            .next()
-            .filter(|name| !name.is_empty())
-            .ok_or_else(|| Error::Export(request.display().to_string()))?;
-        match (
-            parts.next().or(environment.get(name).map(|value| &**value)),
-            name.as_bytes().strip_suffix(b"*"),
-        ) {
-            (Some(value), _) => variables.push((name.into(), value.into())),
-            (None, Some(prefix)) => {
-                let matching =
-                    environment.iter().filter(|(name, _)| name.as_bytes().starts_with(prefix));
-                variables.extend(matching.map(|(name, value)| (name.clone(), value.clone())));
-            }
-            (None, None) => notes.push(Note::Unset(name.display().to_string())),
-        }
-    }
-    Ok(variables)
 }
 
 /// It can only be read by setting it.
@@ -236,16 +240,4 @@ fn current_umask() -> u32 {
     let mask = umask(Mode::empty());
     umask(mask);
     mask.bits()
-}
-
-/// Prefers the shell's name for the directory. Behind an automounter's links only that name
-/// exists on other hosts.
-fn current_directory(environment: &Environment) -> PathBuf {
-    let identity = |path: &Path| fs::metadata(path).ok().map(|found| (found.dev(), found.ino()));
-    let named =
-        environment.get(OsStr::new("PWD")).map(PathBuf::from).filter(|path| path.is_absolute());
-    match env::current_dir() {
-        Ok(real) => named.filter(|named| identity(named) == identity(&real)).unwrap_or(real),
-        Err(_) => named.unwrap_or_else(|| "/".into()),
-    }
 }

@@ -4,7 +4,6 @@ use mca::pinstalldirs::Directories;
 use mca::{Entry, Environment, Routes, Settings};
 
 use crate::catalog;
-use crate::cli::Options;
 
 pub struct Parameters {
     pub settings: Settings,
@@ -13,28 +12,6 @@ pub struct Parameters {
 }
 
 impl Parameters {
-    pub fn gather(programs: &[Options], environment: &Environment) -> Result<Self, mca::Error> {
-        let mut entries = Vec::new();
-        for program in programs {
-            let pairs = [
-                ("--mca", &program.mca),
-                ("--prtemca", &program.prtemca),
-                ("--pmixmca", &program.pmixmca),
-                ("--omca", &program.omca),
-            ];
-            for (option, words) in pairs {
-                for pair in words.chunks_exact(2) {
-                    entries.push(Entry::from_option(option, &pair[0].to_string_lossy(), &pair[1])?);
-                }
-            }
-            if let Some(models) = &program.personality {
-                entries.push(Entry::from_option("--personality", "pmdl_base_personality", models)?);
-            }
-        }
-        let files: Vec<_> = programs.iter().flat_map(|it| it.tune.clone()).collect();
-        Self::new(environment, &files, entries)
-    }
-
     pub fn new(
         environment: &Environment,
         files: &[std::path::PathBuf],

@@ -41,7 +41,7 @@ impl Library {
 }
 
 /// A setting that will not do what its author expects.
-#[derive(Debug, thiserror::Error)]
+#[derive(Clone, Debug, thiserror::Error)]
 pub enum Doubt {
     #[error("prun has no parameter {name}, so it has no effect")]
     Unknown { name: String, place: Source, nearest: &'static str },

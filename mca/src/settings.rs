@@ -109,6 +109,16 @@ impl Entry {
         .ok_or_else(|| Error::BadName(name.to_owned()))
     }
 
+    /// Whether an option of its own, such as `--map-by`, gave this value for the parameter `name`.
+    pub fn is_shorthand_for(&self, name: &str) -> bool {
+        self.name == name && self.shorthand().is_some()
+    }
+
+    fn shorthand(&self) -> Option<&str> {
+        let Source::Option(option) = &self.setting.source else { return None };
+        Audience::of_option(option.trim_start_matches('-')).is_none().then_some(option)
+    }
+
     pub(crate) fn sets(&self, declaration: &Declaration) -> bool {
         matches!(self.audience, Audience::Anyone | Audience::Launcher)
             && declaration.names().any(|name| name == self.name)
@@ -141,7 +151,9 @@ impl Settings {
     }
 
     pub(crate) fn bad_value(&self, declaration: &'static Declaration) -> Error {
-        let name = self.strongest(declaration).map_or(declaration.name, |entry| &entry.name);
+        let name = self
+            .strongest(declaration)
+            .map_or(declaration.name, |entry| entry.shorthand().unwrap_or(&entry.name));
         Error::BadValue {
             name: name.to_owned(),
             declaration,

@@ -9,6 +9,7 @@ use std::rc::Rc;
 use std::time::Instant;
 use std::{env, io};
 
+use nix::sched::CpuSet;
 use nix::sys::signal::{Signal as Known, kill, killpg};
 use nix::unistd::Pid;
 use tokio::io::AsyncReadExt;
@@ -20,9 +21,13 @@ use crate::{Exit, Program, Signal, locate, stdio, tree};
 
 /// A running child.
 #[derive(Debug)]
-pub struct Child(oneshot::Receiver<Exit>);
+pub struct Child(oneshot::Receiver<Exit>, Pid);
 
 impl Child {
+    pub fn pid(&self) -> u32 {
+        self.1.as_raw() as u32
+    }
+
     /// Waits for the end. Safe to cancel, but not to call again once it has answered.
     pub async fn exit(&mut self) -> Exit {
         (&mut self.0).await.unwrap_or(Exit::Killed(Signal::KILL))
@@ -76,13 +81,22 @@ impl Children {
     }
 
     /// Starts a rank with `variables` added, and each descriptor under the number beside it.
+    /// It is bound to `cpus`, if there are any.
     pub fn start_rank(
         &self,
         program: &Program,
         variables: &[CString],
         descriptors: &[(BorrowedFd<'_>, RawFd)],
+        cpus: &[u32],
     ) -> io::Result<Child> {
-        let pid = program.spawn(variables, descriptors, &self.inheritance)?;
+        let mut set = CpuSet::new();
+        cpus.iter().try_for_each(|&cpu| set.set(cpu as usize))?;
+        let pid = program.spawn(
+            variables,
+            descriptors,
+            (!cpus.is_empty()).then_some(&set),
+            &self.inheritance,
+        )?;
         Ok(self.adopt(pid, Role::Rank))
     }
 
@@ -100,7 +114,7 @@ impl Children {
         let (stdout, output) = stdio::pipe_from_child()?;
         let (stderr, errors) = stdio::pipe_from_child()?;
         let descriptors = [(input.as_fd(), 0), (output.as_fd(), 1), (errors.as_fd(), 2)];
-        let pid = program.spawn(&[], &descriptors, &self.inheritance)?;
+        let pid = program.spawn(&[], &descriptors, None, &self.inheritance)?;
         Ok(Helper { child: self.adopt(pid, Role::Helper), stdin, stdout, stderr })
     }
 
@@ -124,7 +138,7 @@ impl Children {
     fn adopt(&self, pid: Pid, role: Role) -> Child {
         let (sender, receiver) = oneshot::channel();
         self.running.borrow_mut().insert(pid, Entry { role, waiter: sender, exit: None });
-        Child(receiver)
+        Child(receiver, pid)
     }
 
     /// Collects every child that has ended, orphans included.

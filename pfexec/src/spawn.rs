@@ -13,7 +13,7 @@ use std::{env, io, ptr};
 
 use nix::errno::Errno;
 use nix::libc;
-use nix::sched::{CloneFlags, clone};
+use nix::sched::{CloneFlags, CpuSet, clone, sched_setaffinity};
 use nix::sys::prctl::set_pdeathsig;
 use nix::sys::signal::Signal::SIGKILL;
 use nix::unistd::{AccessFlags, Pid, access, chdir, setpgid};
@@ -58,6 +58,7 @@ impl Program {
         &self,
         more_environment: &[CString],
         descriptors: &[(BorrowedFd<'_>, RawFd)],
+        cpus: Option<&CpuSet>,
         inheritance: &Inheritance,
     ) -> io::Result<Pid> {
         let arguments = pointers(&self.arguments);
@@ -76,6 +77,7 @@ impl Program {
             }
             chdir(self.directory.as_c_str())?;
             inheritance.restore()?;
+            cpus.map_or(Ok(()), |cpus| sched_setaffinity(Pid::from_raw(0), cpus))?;
             // SAFETY: both lists end in null, and point to strings that `self` and the caller hold.
             unsafe { libc::execve(self.path.as_ptr(), arguments.as_ptr(), environment.as_ptr()) };
             Err(Errno::last())

@@ -56,6 +56,8 @@ pub struct Context<'a> {
     pub local_size: usize,
     /// The node has more ranks than cores.
     pub crowded: bool,
+    /// All of the node's ranks are.
+    pub is_bound: bool,
     pub command: &'a [OsString],
     pub directory: &'a OsStr,
 }

@@ -52,6 +52,8 @@ impl Model for OpenMpi {
         if (1..=MAX_ARGV_LENGTH).contains(&arguments.len()) {
             variables.push(("OMPI_ARGV", arguments));
         }
+        // Otherwise Open MPI 4 works out a binding of its own for the record.
+        variables.extend(context.is_bound.then(|| ("OMPI_MCA_orte_bound_at_launch", text(1))));
         variables
     }
 

@@ -16,7 +16,7 @@ mod server;
 use serde::{Deserialize, Serialize};
 
 pub use fence::{Fence, Protocol, Record};
-pub use gds::{App, JobInfo};
+pub use gds::{App, JobInfo, Locality};
 pub use pmi1::DESCRIPTOR as PMI_DESCRIPTOR;
 pub use server::{Action, Cleanup, Client, PeerMessage, Server, Stage};
 

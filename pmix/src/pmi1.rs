@@ -4,7 +4,7 @@ use std::fmt::Write;
 use std::os::fd::RawFd;
 
 use bytes::{Bytes, BytesMut};
-use rmaps::Layout;
+use rmaps::{Block, Layout};
 
 use crate::Malformed;
 
@@ -50,9 +50,14 @@ impl Message {
 
 /// The value of `PMI_process_mapping`. Where it is too long, MPICH compares host names instead.
 pub(crate) fn process_mapping(layout: &Layout) -> Option<String> {
+    let shape = |block: &Block| (block.first_node, block.nodes, block.ranks_per_node);
+    let shapes = Vec::from_iter(layout.blocks().iter().map(shape));
+    // MPICH starts over at the end, so one round of a mapping by node will do.
+    let repeats = |&period: &usize| shapes.iter().zip(&shapes[period..]).all(|(a, b)| a == b);
+    let period = (1..=shapes.len().min(MAX_VALUE / "(0,1,1),".len())).find(repeats)?;
     let mut mapping = String::from("(vector");
-    for block in layout.blocks() {
-        write!(mapping, ",({},{},{})", block.first_node, block.nodes, block.ranks_per_node).ok()?;
+    for (first, nodes, ranks) in &shapes[..period] {
+        write!(mapping, ",({first},{nodes},{ranks})").ok()?;
     }
     mapping.push(')');
     (mapping.len() < MAX_VALUE).then_some(mapping)

@@ -3,15 +3,15 @@
 //! A scheduler that is detected but makes no sense is an error. Running on one node instead would
 //! waste the allocation in silence.
 
-use std::ffi::OsStr;
+use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 use std::{fmt, io};
 
 use mca::pinstalldirs::Directories;
-use mca::{Component, Environment, Framework, Settings, Source, pdl};
+use mca::{Component, Environment, Framework, Param, Settings, Source, pdl};
 
-use crate::hosts::{self, Host, HostSet, Slots, expand_names, this_host};
+use crate::hosts::{self, Host, HostSet, Slots, expand_names};
 use crate::managers::{gridengine, lsf, pbs, plugin, slurm};
 use crate::plm::starter::Starter;
 
@@ -30,7 +30,16 @@ pub(crate) static FRAMEWORK: Framework<Detect> = Framework::new(
         &LOCAL,
     ],
 )
+.with(&[&DEFAULT_HOSTFILE.declaration])
 .also(&["ras"], &[("tm", "pbs")]);
+
+static DEFAULT_HOSTFILE: Param<Option<OsString>> =
+    Param::new("prm_base_default_hostfile", "", "The hostfile for a job that has no other hosts")
+        .also(&["orte_default_hostfile", "prte_default_hostfile"]);
+
+pub fn default_hostfile(settings: &Settings) -> Result<Option<PathBuf>, mca::Error> {
+    Ok(settings.get(&DEFAULT_HOSTFILE)?.value.filter(|path| path != "none").map(PathBuf::from))
+}
 
 /// Always succeeds, with no scheduler.
 static LOCAL: Component<Detect> =
@@ -44,11 +53,17 @@ pub(crate) type Detect = fn(&Context<'_>) -> Result<Option<Scheduler>, Error>;
 pub struct Allocation {
     pub hosts: Vec<Host>,
     pub origin: Origin,
+    /// The hosts as they were named, with repeats.
+    pub mentions: Vec<usize>,
 }
 
 impl Allocation {
     pub fn this_machine() -> Self {
-        Self { hosts: vec![Host::named(this_host())], origin: Origin::ThisMachine }
+        Self {
+            hosts: vec![Host::named("localhost".into())],
+            origin: Origin::ThisMachine,
+            mentions: vec![0],
+        }
     }
 
     /// From a scheduler's names and counts, in which repeats add up. `source` is where they stood.
@@ -73,6 +88,8 @@ pub enum Origin {
     ThisMachine,
     HostOption,
     Hostfile(PathBuf),
+    /// A rankfile or a sequence, which stands in for a hostfile.
+    File(PathBuf),
     /// The variable or file, with its value if that is short.
     Scheduler(String),
 }
@@ -83,6 +100,7 @@ impl fmt::Display for Origin {
             Self::ThisMachine => f.write_str("this machine's cores"),
             Self::HostOption => f.write_str("-H"),
             Self::Hostfile(path) => write!(f, "the hostfile {}", path.display()),
+            Self::File(path) => path.display().fmt(f),
             Self::Scheduler(source) => f.write_str(source),
         }
     }
@@ -93,6 +111,7 @@ pub struct Scheduler {
     pub allocation: Allocation,
     /// For a scheduler that can tell when the allocation ends.
     pub clock: Option<crate::Clock>,
+    pub cpus_per_task: Option<u32>,
     /// The scheduler's own way to start daemons, under the name of its `plm` component.
     pub(crate) starter: Option<(String, Rc<dyn Starter>)>,
 }
@@ -107,7 +126,7 @@ pub struct Skipped {
 
 impl Scheduler {
     pub(crate) fn new(allocation: Allocation) -> Self {
-        Self { allocation, clock: None, starter: None }
+        Self { allocation, clock: None, cpus_per_task: None, starter: None }
     }
 
     pub(crate) fn starting_with(self, name: &str, starter: impl Starter + 'static) -> Self {

@@ -10,7 +10,7 @@ pub mod hosts;
 mod managers;
 pub mod plm;
 
-pub use allocation::{Allocation, Error, Origin, Scheduler, Skipped};
+pub use allocation::{Allocation, Error, Origin, Scheduler, Skipped, default_hostfile};
 pub use managers::slurm::time::Clock;
 
 pub fn frameworks() -> [mca::Listing; 2] {

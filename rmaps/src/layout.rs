@@ -75,6 +75,14 @@ impl Layout {
         Some(self.blocks.get(index)?.seat(rank.0))
     }
 
+    /// Each stretch of ranks that is on one node, in order.
+    pub fn runs(&self) -> impl Iterator<Item = (NodeId, Range<u32>)> {
+        self.blocks.iter().flat_map(|block| {
+            let run = |first: u32| (block.seat(first).node, first..first + block.ranks_per_node);
+            block.ranks().step_by(block.ranks_per_node as usize).map(run)
+        })
+    }
+
     /// Every rank, in order.
     pub fn seats(&self) -> impl Iterator<Item = Seat> {
         self.blocks.iter().flat_map(|block| block.ranks().map(|rank| block.seat(rank)))

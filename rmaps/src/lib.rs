@@ -1,21 +1,34 @@
-//! Resource mapping: which rank runs where.
+//! Resource mapping: which rank runs where, and on which CPUs.
 //!
-//! Placement is a pure function from what the programs ask and what the hosts offer to a compact
-//! [`Layout`]. This crate also owns the ids that all the others use.
+//! [`place`] is a pure function from what the programs ask and what the hosts offer to a compact
+//! [`Placement`]. For each program in turn it decides how many ranks each host gets (`shares`),
+//! deals them over the host's objects and binds them (`board`), and numbers them (`ranking`).
+//!
+//! This crate also owns the ids that all the others use.
 
-mod by_slot;
+mod board;
 mod ids;
 mod layout;
+mod listed;
+pub mod pgpu;
+mod placement;
+mod policy;
+mod ranges;
+mod ranking;
 mod request;
+mod rules;
+mod shares;
+#[cfg(test)]
+mod tests;
 mod topology;
+mod words;
 
 pub use ids::{AppId, JobId, NodeId, Proc, Rank};
 pub use layout::{Block, Layout, Seat};
-pub use request::{Demand, Error, MAX_RANKS, Offer, Placement, Request};
-pub use topology::Topology;
-
-/// Places a job's ranks.
-pub type Mapper = fn(&Request<'_>) -> Result<Placement, Error>;
-
-pub static FRAMEWORK: mca::Framework<Mapper> =
-    mca::Framework::new("rmaps", "Placing ranks", &[&by_slot::COMPONENT]);
+pub use listed::{Assignment, FileError, parse_rank_map, read_rankfile};
+pub use placement::{Binding, Bindings, Placement, place};
+pub use policy::{FRAMEWORK, Policy};
+pub use ranges::RangeSet;
+pub use request::{Claim, Demand, Error, MAX_RANKS, Offer, Request};
+pub use topology::{Object, Topology};
+pub use words::Mapping;

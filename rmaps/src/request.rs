@@ -1,6 +1,8 @@
-//! What a mapper is asked, and what it answers.
+//! What placement is asked, and why it may refuse.
 
-use crate::{AppId, Layout};
+use std::sync::Arc;
+
+use crate::{AppId, Assignment, Object, Policy, Topology};
 
 /// The most ranks in one job.
 pub const MAX_RANKS: u32 = 1 << 24;
@@ -9,52 +11,107 @@ pub(crate) const MAX_RANKS_PER_NODE: u32 = u16::MAX as u32;
 
 #[derive(Debug)]
 pub struct Request<'a> {
+    pub policy: &'a Policy,
     pub hosts: &'a [Offer],
     pub apps: &'a [Demand],
-    /// Whether a host may take more ranks than it has slots.
-    pub oversubscribe: bool,
+    /// For a sequence, a rankfile or a rank map: where each rank goes.
+    pub list: &'a [Assignment<usize>],
+    /// The list starts over when it runs out.
+    pub list_wraps: bool,
 }
 
 /// The room on one host.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 pub struct Offer {
+    pub topology: Arc<Topology>,
     pub slots: u32,
     /// A limit that holds under oversubscription too.
     pub max_slots: Option<u32>,
+    /// Nobody meant the slots as a limit.
+    pub is_elastic: bool,
+    pub is_launchers: bool,
 }
 
 /// The room that one program asks for.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Demand {
     /// With neither count, the program takes the free slots.
     pub ranks: Option<u32>,
     pub ranks_per_node: Option<u32>,
-    /// The hosts that it may use, as distinct indexes into the offers.
-    pub hosts: Vec<usize>,
+    /// As under Hydra, hosts take their count of ranks in turn, again and again.
+    pub wraps: bool,
+    /// How many threads each rank is expected to run, if more than one.
+    pub threads: u32,
+    /// No host comes twice.
+    pub hosts: Vec<Claim>,
 }
 
-#[derive(Debug)]
-pub struct Placement {
-    pub layout: Layout,
-    /// For each node of the layout, the index of its offer. Hosts without ranks are left out.
-    pub hosts: Vec<usize>,
+/// A host that a program may use.
+#[derive(Clone, Copy, Debug)]
+pub struct Claim {
+    /// An index into the offers.
+    pub host: usize,
+    /// How many of its slots the program's own list of hosts gave.
+    pub slots: Option<u32>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Error {
     /// `ranks` includes those that earlier programs put on these hosts.
-    #[error("{ranks} ranks do not fit in {slots} slot{}", if *slots == 1 { "" } else { "s" })]
+    #[error("{ranks} ranks do not fit in {}", some(*slots, "slot"))]
     TooFewSlots { ranks: u64, slots: u64, hosts: Vec<usize> },
     #[error("{ranks} ranks are more than the {limit} that max_slots and slots=0 allow")]
     PastMaxSlots { ranks: u64, limit: u64 },
-    #[error("{per_node} ranks per node do not fit in {free} free slot{}", if *free == 1 { "" } else { "s" })]
-    TooFewSlotsOnHost { per_node: u32, free: u32, host: usize },
-    #[error("{ranks} ranks at {per_node} per node need {} nodes, not {nodes}", ranks.div_ceil(*per_node))]
-    TooFewNodes { ranks: u32, per_node: u32, nodes: usize },
+    #[error("{} per node {} not fit in {}", some(*per_node, "rank"), if *per_node == 1 { "does" } else { "do" }, some(*free, "free slot"))]
+    TooFewSlotsOnHost { per_node: u64, free: u64, host: usize },
+    #[error("{ranks} ranks are more than the {room} that the count per node or object gives on {}", some(*nodes as u64, "node"))]
+    TooFewNodes { ranks: u64, room: u64, nodes: usize },
     #[error("no slot is free for program {}", .0.0 + 1)]
     NoFreeSlot(AppId),
+    #[error("no host is left once the launcher's own is spared")]
+    OnlyLocal,
+    #[error("cannot bind {} to {} each: there is room for {room}", some(*ranks, "rank"), some((*each).into(), unit))]
+    TooFewCpus { ranks: u64, each: u32, unit: Object, room: u64, hosts: Vec<usize> },
+    #[error("{ranks} ranks do not fit on {}", some(*gpus, "GPU"))]
+    TooFewGpus { ranks: u64, gpus: u64 },
+    #[error("found no {object}")]
+    NoSuchObject { object: Object, host: usize },
+    #[error("there is no {unit} {number} among the {count} that may be used")]
+    NoSuchCpu { unit: Object, number: u32, count: usize, host: usize },
+    #[error("rank {rank} would share a {unit} with another")]
+    SharedCpu { rank: usize, unit: Object, host: usize },
+    #[error("the list of CPUs spans packages, which Open MPI 5 refuses")]
+    ListSpansPackages,
+    #[error("{ranks} ranks are more than the {listed} that the rankfile or sequence places")]
+    ListTooShort { ranks: usize, listed: usize },
+    #[error("cannot bind to a {0}, which is larger than the {1} that ranks are mapped by")]
+    BindingAboveMapping(Object, Object),
+    #[error("several CPUs for each rank cannot be bound by {0}")]
+    SeveralCpusOf(Object),
+    #[error("ranking by fill or span needs a mapping by an object")]
+    RankingNeedsObjects,
+    #[error("a list of CPUs cannot be combined with another mapping")]
+    CpuListWithMapping,
     #[error("{0} ranks are past the cap of {MAX_RANKS} in one job")]
     PastJobCap(u64),
     #[error("{0} ranks on one node are past the cap of {MAX_RANKS_PER_NODE}")]
     PastNodeCap(u64),
+}
+
+impl Error {
+    /// The offers that the refusal is about.
+    pub fn hosts(&self) -> &[usize] {
+        match self {
+            Self::TooFewSlots { hosts, .. } | Self::TooFewCpus { hosts, .. } => hosts,
+            Self::TooFewSlotsOnHost { host, .. }
+            | Self::NoSuchObject { host, .. }
+            | Self::NoSuchCpu { host, .. }
+            | Self::SharedCpu { host, .. } => std::slice::from_ref(host),
+            _ => &[],
+        }
+    }
+}
+
+fn some(count: u64, noun: impl std::fmt::Display) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }

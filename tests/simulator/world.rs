@@ -22,6 +22,10 @@ use crate::rank::{Script, Step};
 
 const MAX_DELAY_MICROSECONDS: u64 = 5_000;
 
+fn topology() -> Topology {
+    Topology::described("core:2 pu:1").unwrap()
+}
+
 #[derive(Debug)]
 pub enum Happening {
     Head(head::Event),
@@ -151,7 +155,7 @@ impl World {
         let system =
             System { hostname: name.split('.').next().unwrap().into(), ..System::default() };
         let node =
-            Node::new(CheckIn { system, topology: Topology { cores: 2 }, interfaces: Vec::new() });
+            Node::new(CheckIn { system, topology: topology().into(), interfaces: Vec::new() });
         self.machines.insert(daemon, Machine { node, prepared: None, owed: 0, window: None });
         self.drive_node(daemon, node::Event::Timeout);
     }
@@ -178,7 +182,7 @@ impl World {
                 }
                 head::Action::Print(printout) => {
                     let mut stream = Stream::Stderr;
-                    if let Printout::Output(output) = printout {
+                    if let Printout::Output(output, _) = printout {
                         self.ending.lines.push(String::from_utf8(output.bytes.into()).unwrap());
                         stream = output.stream;
                     }
@@ -190,7 +194,7 @@ impl World {
                 head::Action::ReadInput => {
                     self.send(Channel::Console, Happening::Head(head::Event::Input(None)))
                 }
-                head::Action::Progress(_) => {}
+                head::Action::Progress(_) | head::Action::Open(_) => {}
                 head::Action::Exit(status) => {
                     (self.ending.status, self.ending.took) = (Some(status), self.now - self.start)
                 }
@@ -239,6 +243,7 @@ impl World {
                 node::Action::Prepare(plan, node) => {
                     let info = plan.job_info(
                         node,
+                        &topology(),
                         vec!["/".into(); plan.apps.len()],
                         Path::new("/session"),
                     );
@@ -321,6 +326,7 @@ impl World {
             Step::Tell(line) => says(line),
             Step::Print(line) => node::Event::Report(Up::Output(Output {
                 proc,
+                pid: 0,
                 stream: Stream::Stdout,
                 bytes: line.into(),
             })),

@@ -12,7 +12,7 @@ use nix::errno::Errno;
 use nix::sys::stat::{Mode, umask};
 use pfexec::{Child, Program, stdio};
 use pmix::Client;
-use rmaps::{JobId, Proc, Seat};
+use rmaps::{Binding, JobId, Proc, Seat};
 use tokio::net::UnixStream;
 use tokio::net::unix::pipe::Sender;
 use tokio::sync::mpsc;
@@ -72,10 +72,17 @@ impl Driver {
         readers: &mut Vec<Sender>,
     ) -> io::Result<()> {
         let proc = Proc { job: plan.job, rank: seat.rank };
+        let Binding { cpus, gpu } = &plan.bindings.on(seat.node)[local_rank];
+        let of_gpu = gpu
+            .iter()
+            .flat_map(|gpu| &gpu.variables)
+            .map(|(name, value)| pfexec::variable(name.as_ref(), value.as_ref()));
         let own = environment::own(&plan.common, seat, local_rank)
             .chain(environment::wired(&plan.common, wiring));
-        let variables: Vec<_> =
-            own.map(|(name, value)| pfexec::variable(name, &value)).collect::<Result<_, _>>()?;
+        let variables: Vec<_> = own
+            .map(|(name, value)| pfexec::variable(name, &value))
+            .chain(of_gpu)
+            .collect::<Result<_, _>>()?;
 
         let stdin = match (plan.stdin, &self.stdin) {
             (Stdin::Direct(reader), Some(ours)) if reader == seat.rank => ours.try_clone()?,
@@ -97,12 +104,13 @@ impl Driver {
         let descriptors = [
             (stdin.as_fd(), 0),
             (stdout.as_fd(), 1),
-            (stderr.as_fd(), 2),
+            (if plan.common.merges_streams { &stdout } else { &stderr }.as_fd(), 2),
             (pmi.as_fd(), pmix::PMI_DESCRIPTOR),
         ];
-        let child = self.children.start_rank(program, &variables, &descriptors)?;
-        spawn_local(self.outlet.clone().forward(output, proc, Stream::Stdout));
-        spawn_local(self.outlet.clone().forward(errors, proc, Stream::Stderr));
+        let cpus = Vec::from_iter(self.check_in.topology.os_numbers(cpus).iter());
+        let child = self.children.start_rank(program, &variables, &descriptors, &cpus)?;
+        spawn_local(self.outlet.clone().forward(output, proc, child.pid(), Stream::Stdout));
+        spawn_local(self.outlet.clone().forward(errors, proc, child.pid(), Stream::Stderr));
         spawn_local(watch(proc, child, socket, self.clients.clone(), self.events.clone()));
         Ok(())
     }

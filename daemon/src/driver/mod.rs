@@ -62,6 +62,9 @@ impl Driver {
                     Action::Send(message) => send(message),
                     Action::OpenWindow(window) => self.outlet.open(window),
                     Action::Credit(stream, cost) => self.outlet.credit(stream, cost),
+                    Action::FindGpus(search) => {
+                        send(Up::Gpus(search.run(std::env::vars_os().collect())))
+                    }
                     Action::Prepare(plan, node) => self.prepare(plan, node),
                     Action::Start(job, wiring) => self.start(job, &wiring),
                     Action::Signal(signal) => self.children.signal_ranks(signal),

@@ -11,13 +11,13 @@ use nix::errno::Errno;
 use nix::unistd::{AccessFlags, access};
 use pfexec::{Program, Session};
 use pmix::JobInfo;
-use rmaps::{NodeId, Rank, Seat};
+use rmaps::{NodeId, Object, Rank, Seat};
 
 use super::Driver;
 use super::job::{Job, failure_to_start};
 use crate::environment;
 use crate::node::Event;
-use crate::plan::{Directory, Plan, Stdin};
+use crate::plan::{App, Directory, Plan, Stdin};
 use crate::protocol::{OsError, Problem, Readiness, Warning};
 
 /// Two pipes, a PMI socket and a PMIx connection.
@@ -56,14 +56,21 @@ impl Driver {
                 path.into()
             });
         }
-        let info = plan.job_info(node, directories, self.session.path());
+        let info = plan.job_info(node, &self.check_in.topology, directories, self.session.path());
         let address = self
             .clients
             .listen()
             .map_err(|error| warnings.push(Warning::NoPmix(error.to_string())));
         let mut facts = info.shared_variables(address.ok());
         facts.push((Session::VARIABLE, self.session.path().into()));
-        let crowded = seats.len() > self.check_in.topology.cores as usize;
+        let bindings = plan.bindings.on(node);
+        let is_bound = bindings.iter().all(|it| !it.cpus.is_empty());
+        let crowded = seats.len()
+            > self
+                .check_in
+                .topology
+                .objects(if is_bound { Object::Thread } else { Object::Core })
+                .len();
 
         let mut programs = Vec::new();
         for seats_of_app in seats.chunk_by(|a, b| a.app == b.app) {
@@ -76,6 +83,7 @@ impl Driver {
                 leader: plan.leader(),
                 local_size: seats.len(),
                 crowded,
+                is_bound,
                 command: &app.command,
                 directory: directory.as_os_str(),
             };
@@ -88,11 +96,16 @@ impl Driver {
             environment::add_shared(&mut variables, &plan.common, &context, &facts);
             environment::own(&plan.common, first, 0)
                 .for_each(|(name, _)| _ = variables.remove(name));
+            for (name, _) in
+                bindings.iter().flat_map(|it| &it.gpu).take(1).flat_map(|gpu| &gpu.variables)
+            {
+                variables.remove(OsStr::new(name));
+            }
             let wanted = plan.common.models.meeting_port().filter(|_| first.rank == Rank(0));
             if wanted.is_some_and(|name| !variables.contains_key(OsStr::new(name))) {
                 *meeting_port = free_port();
             }
-            let path = locate(&app.command[0], &variables, directory)?;
+            let path = locate(app, &variables, directory)?;
             let program = Program::new(&path, &app.command, &variables, directory);
             programs.push((
                 program.map_err(|error| failure_to_start(&app.command[0], &error))?,
@@ -135,12 +148,12 @@ fn directory(wanted: &Directory, warnings: &mut Vec<Warning>) -> Result<PathBuf,
 }
 
 /// Like mpirun, looks in the working directory after `PATH`.
-fn locate(name: &OsStr, variables: &Environment, directory: &Path) -> Result<PathBuf, Problem> {
-    let search = variables.get(OsStr::new("PATH")).map(|path| path.as_os_str());
-    let found = match pfexec::locate(name, search, directory) {
-        Err(Errno::ENOENT) => pfexec::locate(name, Some(".".as_ref()), directory),
-        found => found,
-    };
+fn locate(app: &App, variables: &Environment, directory: &Path) -> Result<PathBuf, Problem> {
+    let (name, path) =
+        (&app.command[0], variables.get(OsStr::new("PATH")).map(|path| path.as_os_str()));
+    let searches = app.search.as_deref().map(Some).into_iter().chain([path, Some(".".as_ref())]);
+    let mut results = searches.map(|search| pfexec::locate(name, search, directory));
+    let found = results.find(|result| *result != Err(Errno::ENOENT)).unwrap_or(Err(Errno::ENOENT));
     found.map_err(|errno| match errno {
         Errno::ENOENT | Errno::ENOTDIR if name.as_encoded_bytes().starts_with(b".") => {
             Problem::NoProgram(format!("{} from {}", name.display(), directory.display()))

@@ -54,7 +54,7 @@ impl Outlet {
         self.swept.send_replace(true);
     }
 
-    pub async fn forward(self: Rc<Self>, pipe: Receiver, proc: Proc, stream: Stream) {
+    pub async fn forward(self: Rc<Self>, pipe: Receiver, proc: Proc, pid: u32, stream: Stream) {
         let (mut lines, mut swept) = (Lines::default(), self.swept.subscribe());
         let mut open = true;
         while open {
@@ -80,6 +80,7 @@ impl Outlet {
                 credit.forget();
                 self.events.push(Event::Report(Up::Output(Output {
                     proc,
+                    pid,
                     stream,
                     bytes: bytes.into(),
                 })));

@@ -23,6 +23,16 @@ pub struct JobInfo {
     /// The node that this server is on.
     pub node: NodeId,
     pub session: PathBuf,
+    /// By local rank. An unbound rank has none.
+    pub localities: Vec<Option<Locality>>,
+}
+
+#[derive(Debug)]
+pub struct Locality {
+    /// The kernel's numbers.
+    pub cpus: String,
+    /// The cores, caches and so on that they are in.
+    pub objects: String,
 }
 
 #[derive(Debug)]
@@ -128,6 +138,15 @@ impl JobInfo {
             (b"pmix.lrank", Value::Uint16(local_rank)),
             (b"pmix.nrank", Value::Uint16(local_rank)),
         ]);
+        if seat.node == self.node
+            && let Some(Some(Locality { cpus, objects })) =
+                self.localities.get(usize::from(local_rank))
+        {
+            blob.key_values(&[
+                (b"pmix.cpuset", Value::String(cpus.as_bytes().into())),
+                (b"pmix.locstr", Value::String(objects.as_bytes().into())),
+            ]);
+        }
         (b"pmix.pblob", Value::Bytes(blob.0.into()))
     }
 }

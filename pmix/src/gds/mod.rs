@@ -3,7 +3,7 @@
 mod job_info;
 mod store;
 
-pub use job_info::{App, JobInfo};
+pub use job_info::{App, JobInfo, Locality};
 pub(crate) use store::{Committed, Store};
 
 /// The name also tells clients to keep what they get in a hash table of their own.

@@ -20,6 +20,7 @@ fn server() -> Server {
         layout: layout.into(),
         hosts: ["a".into(), "b".into()].into(),
         apps: vec![App { command: vec!["app".into()], directory: "/".into() }],
+        localities: Vec::new(),
         node: NodeId(0),
         session: "/session".into(),
     };

@@ -85,6 +85,20 @@ pub(crate) fn expand_names(list: &str) -> Result<Vec<String>, Mistake> {
     Ok(names)
 }
 
+/// A slot for each time that a host is named. `+n0`, the first host of an allocation, is this machine.
+pub fn of_names<'a>(
+    names: impl Iterator<Item = &'a str>,
+    origin: Origin,
+) -> Result<Allocation, Error> {
+    let mut set = HostSet::default();
+    for name in names.map(|name| if name.starts_with("+n") { "localhost" } else { name }) {
+        let name = ipv6(name).map_or_else(|| host_name(name.into()), |address| Ok(address.into()));
+        let name = name.map_err(|mistake| Error::Name(origin.clone(), mistake))?;
+        set.add(Host { slots: Slots::Stated(1), ..Host::named(name) });
+    }
+    set.into_allocation(origin)
+}
+
 /// Parses the value of `-H`, where a name without a count has `bare` slots.
 pub fn parse_list(list: &str, bare: Slots) -> Result<Allocation, Error> {
     let (mut set, mut room) = (HostSet::default(), MAX_HOSTS);

@@ -14,14 +14,16 @@ pub struct Hostfile {
     pub ignored: BTreeSet<&'static str>,
 }
 
-pub fn read_hostfile(path: &Path) -> Result<Hostfile, Error> {
+/// A name without a count has `bare` slots.
+pub fn read_hostfile(path: &Path, bare: Slots) -> Result<Hostfile, Error> {
     let text = mca::text::read(path).map_err(|error| Error::Unreadable(path.to_owned(), error))?;
-    parse(&text, path)
+    parse(&text, path, bare)
 }
 
-fn parse(text: &str, path: &Path) -> Result<Hostfile, Error> {
+fn parse(text: &str, path: &Path, bare: Slots) -> Result<Hostfile, Error> {
     let at = |line, mistake| Error::Line { path: path.to_owned(), line, mistake };
-    let mut parser = Parser { set: HostSet::default(), room: MAX_HOSTS, ignored: BTreeSet::new() };
+    let mut parser =
+        Parser { set: HostSet::default(), bare, room: MAX_HOSTS, ignored: BTreeSet::new() };
     let mut open_comment = None;
     for (number, line) in (1..).zip(text.lines()) {
         let line = without_comments(line, number, &mut open_comment);
@@ -55,6 +57,7 @@ fn without_comments(line: &str, number: usize, open: &mut Option<usize>) -> Stri
 
 struct Parser {
     set: HostSet,
+    bare: Slots,
     room: usize,
     ignored: BTreeSet<&'static str>,
 }
@@ -90,7 +93,7 @@ impl Parser {
             (Some(Slots::Stated(count)), Some(limit)) if count > limit => {
                 return Err(Mistake::PastMaximum(count, limit));
             }
-            _ => slots.or(max_slots.map(Slots::Stated)).unwrap_or(Slots::PerCore),
+            _ => slots.or(max_slots.map(Slots::Stated)).unwrap_or(self.bare),
         };
         for name in names {
             self.set.add(Host { name, user: user.clone(), port, slots, max_slots });
@@ -109,7 +112,7 @@ mod tests {
     use crate::hosts::entry::tests::summary;
 
     fn hosts(text: &str) -> String {
-        parse(text, Path::new("f"))
+        parse(text, Path::new("f"), Slots::PerCore)
             .map_or_else(|error| error.to_string(), |it| summary(&it.allocation.hosts))
     }
 
@@ -126,7 +129,10 @@ mod tests {
     fn hydras_grammar() {
         let text = "a:2 binding=user:0,1 user=me\nb:1\na:2";
         assert_eq!(hosts(text), "me@a=4 b=1");
-        assert_eq!(parse(text, Path::new("f")).unwrap().ignored, ["binding"].into());
+        assert_eq!(
+            parse(text, Path::new("f"), Slots::PerCore).unwrap().ignored,
+            ["binding"].into()
+        );
     }
 
     #[test]
@@ -157,7 +163,7 @@ mod tests {
             let file = tempfile::NamedTempFile::new().unwrap();
             std::fs::write(&file, &bytes).unwrap();
             assert_eq!(
-                summary(&read_hostfile(file.path()).unwrap().allocation.hosts),
+                summary(&read_hostfile(file.path(), Slots::PerCore).unwrap().allocation.hosts),
                 "a=2 b=3",
                 "{bytes:?}"
             );

@@ -11,7 +11,7 @@ use std::path::PathBuf;
 use serde::{Deserialize, Serialize};
 
 pub(crate) use entry::expand_names;
-pub use entry::parse_list;
+pub use entry::{of_names, parse_list};
 pub use file::{Hostfile, read_hostfile};
 pub use ranges::fold;
 
@@ -37,6 +37,12 @@ pub enum Slots {
     PerCore,
 }
 
+impl Slots {
+    pub fn stated(self) -> Option<u32> {
+        if let Self::Stated(count) = self { Some(count) } else { None }
+    }
+}
+
 impl Host {
     pub fn named(name: String) -> Self {
         Self { name, user: None, port: None, slots: Slots::PerCore, max_slots: None }
@@ -44,7 +50,7 @@ impl Host {
 
     /// Takes in another mention of the same node. Among repeats, a bare name counts as one slot.
     pub fn absorb(&mut self, other: &Self) {
-        let count = |slots| if let Slots::Stated(count) = slots { count } else { 1 };
+        let count = |slots: Slots| slots.stated().unwrap_or(1);
         self.slots = Slots::Stated(count(self.slots).saturating_add(count(other.slots)));
         self.max_slots = self.max_slots.zip(other.max_slots).map(|(a, b)| a.saturating_add(b));
         self.user = self.user.take().or_else(|| other.user.clone());
@@ -57,6 +63,7 @@ impl Host {
 pub struct HostSet {
     hosts: Vec<Host>,
     by_name: HashMap<String, usize>,
+    mentions: Vec<usize>,
 }
 
 impl HostSet {
@@ -67,7 +74,17 @@ impl HostSet {
             Some(known) => known.absorb(&host),
             None => self.hosts.push(host),
         }
+        self.mentions.push(position);
         position
+    }
+
+    /// This machine is found under either of its names.
+    pub fn position(&self, name: &str) -> Option<usize> {
+        let twin = || match this_host() {
+            own if name == own => Some("localhost".to_owned()),
+            own => (name == "localhost").then_some(own),
+        };
+        self.by_name.get(name).or_else(|| self.by_name.get(&twin()?)).copied()
     }
 
     pub fn hosts(&self) -> &[Host] {
@@ -78,7 +95,7 @@ impl HostSet {
         if self.hosts.is_empty() {
             Err(Error::Empty(origin))
         } else {
-            Ok(Allocation { hosts: self.hosts, origin })
+            Ok(Allocation { hosts: self.hosts, origin, mentions: self.mentions })
         }
     }
 }
@@ -124,6 +141,8 @@ pub enum Error {
         #[source]
         mistake: Mistake,
     },
+    #[error("{0}: {1}")]
+    Name(Origin, Mistake),
     #[error("cannot read the hostfile {}", .0.display())]
     Unreadable(PathBuf, #[source] io::Error),
     #[error("{0} names no host")]

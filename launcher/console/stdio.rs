@@ -8,12 +8,10 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::mpsc::{self, Receiver, Sender};
 use std::thread;
 
+use bytes::Bytes;
 use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::unistd;
-
-use super::{Events, Work};
-use crate::head::Event;
 
 /// What a pipe holds.
 const PIECE: usize = 64 << 10;
@@ -76,31 +74,14 @@ impl<T: Send + 'static> LazyThread<T> {
     }
 }
 
-/// Reads standard input, one piece for each request.
-pub struct Reader {
-    thread: LazyThread<()>,
-    events: Events,
-}
-
-impl Reader {
-    pub fn new(stdin: OwnedFd, events: Events) -> Self {
-        let answers = events.clone();
-        let thread = LazyThread::new(move |requests| {
-            let (mut stdin, mut buffer) = (Blocking(stdin), vec![0; PIECE]);
-            for () in requests {
-                // nohup leaves a descriptor that cannot be read. That is an end like any other.
-                let piece = stdin.read(&mut buffer).ok().filter(|&length| length > 0);
-                answers.push(Work::Head(Event::Input(
-                    piece.map(|length| buffer[..length].to_vec().into()),
-                )));
-            }
-        });
-        Self { thread, events }
-    }
-
-    pub fn request(&mut self) {
-        if self.thread.send(()).is_err() {
-            self.events.push(Work::Head(Event::Input(None)));
+/// A thread that reads standard input, one piece for each request. `None` is its end.
+pub fn reader(stdin: OwnedFd, deliver: impl Fn(Option<Bytes>) + Send + 'static) -> LazyThread<()> {
+    LazyThread::new(move |requests| {
+        let (mut stdin, mut buffer) = (Blocking(stdin), vec![0; PIECE]);
+        for () in requests {
+            // nohup leaves a descriptor that cannot be read. That is an end like any other.
+            let piece = stdin.read(&mut buffer).ok().filter(|&length| length > 0);
+            deliver(piece.map(|length| Bytes::copy_from_slice(&buffer[..length])));
         }
-    }
+    })
 }

@@ -1,0 +1,158 @@
+//! The values of options. Each error completes the sentence "OPTION must be ...".
+
+use std::ffi::{OsStr, OsString};
+use std::os::unix::ffi::OsStrExt;
+use std::time::Duration;
+
+use pfexec::Signal;
+use rmaps::{Rank, Topology};
+
+use super::{Options, table};
+use crate::console::Pattern;
+use crate::spec::Readers;
+
+type Checked<T = ()> = Result<T, String>;
+
+pub fn parsed<T>(
+    value: &OsStr,
+    parse: impl FnOnce(&str) -> Option<T>,
+    expected: &str,
+) -> Checked<T> {
+    value.to_str().and_then(parse).ok_or_else(|| expected.to_owned())
+}
+
+pub fn items(list: &OsStr) -> impl Iterator<Item = &OsStr> {
+    list.as_bytes()
+        .split(|&byte| byte == b',')
+        .filter(|item| !item.is_empty())
+        .map(OsStr::from_bytes)
+}
+
+/// As with mpirun, a count of 0 is no count.
+pub fn count(value: &OsStr) -> Checked<Option<u32>> {
+    let expected = format!("a whole number up to the cap of {}", rmaps::MAX_RANKS);
+    let count = parsed(
+        value,
+        |text| text.parse().ok().filter(|&count| count <= rmaps::MAX_RANKS),
+        &expected,
+    )?;
+    Ok((count > 0).then_some(count))
+}
+
+pub fn seconds(value: &OsStr) -> Checked<Duration> {
+    let within_cap =
+        |text: &str| text.trim().parse().ok().filter(|seconds| (0.0..=1e9).contains(seconds));
+    parsed(value, within_cap, "seconds, from 0 to 1000000000").map(Duration::from_secs_f64)
+}
+
+pub fn readers(options: &mut Options, value: &OsStr) -> Checked {
+    let readers = |text: &str| match text {
+        "all" => Some(Readers::All),
+        "none" => Some(Readers::None),
+        rank => Some(Readers::One(Rank(rank.parse().ok()?))),
+    };
+    parsed(value, readers, "a rank, all or none").map(|it| options.stdin = Some(it))
+}
+
+pub fn alarm(options: &mut Options, value: &OsStr) -> Checked {
+    let alarm = |text: &str| {
+        // sbatch has the same default.
+        let (name, lead) = text.split_once('@').unwrap_or((text, "60"));
+        Some((Signal::named(name)?, seconds(lead.as_ref()).ok()?))
+    };
+    parsed(value, alarm, "a signal and seconds, as in USR1@60").map(|it| options.signal = Some(it))
+}
+
+pub fn topology(options: &mut Options, value: &OsStr) -> Checked {
+    let topology = Topology::described(&value.to_string_lossy());
+    options.topology =
+        Some(topology.map_err(|mistake| format!("a synthetic description ({mistake})"))?.into());
+    Ok(())
+}
+
+pub fn forward_only(
+    options: &mut Options,
+    names: &OsStr,
+    exports: fn(&mut Options) -> &mut Vec<OsString>,
+) {
+    options.set("-genvlist", table::FORWARD, "selected");
+    exports(options).extend(items(names).map(Into::into));
+}
+
+pub fn launcher(options: &mut Options, value: &OsStr) -> Checked {
+    let components = match value.to_str() {
+        Some("ssh" | "rsh") => "ssh,rsh",
+        Some("fork") => "isolated",
+        Some("pbs") => "tm",
+        Some("sge") => "gridengine",
+        Some(same @ ("slurm" | "lsf")) => same,
+        _ => return Err("ssh, rsh, fork, slurm, pbs, lsf or sge".into()),
+    };
+    if value == "rsh" && !options.parameters.iter().any(|it| it.is_shorthand_for("plm_rsh_agent")) {
+        options.set("-launcher", "plm_rsh_agent", value);
+    }
+    options.set("-launcher", "plm", components);
+    Ok(())
+}
+
+/// Open MPI 5's lists of `WORD` and `WORD=VALUE`, in any letter case.
+fn directives(list: &OsStr) -> impl Iterator<Item = (String, &OsStr)> {
+    items(list).map(|item| {
+        let mut parts = item.as_bytes().splitn(2, |&byte| byte == b'=');
+        let word = String::from_utf8_lossy(parts.next().unwrap_or_default()).to_ascii_lowercase();
+        (word, OsStr::from_bytes(parts.next().unwrap_or_default()))
+    })
+}
+
+pub fn display(options: &mut Options, list: &OsStr) -> Checked {
+    for (word, _) in directives(list) {
+        match word.as_str() {
+            "map" | "map-devel" => options.views.map = true,
+            "bind" | "bindings" => options.views.bindings = true,
+            "allocation" | "alloc" => options.views.allocation = true,
+            _ => return Err("a list of map, bind and allocation".into()),
+        }
+    }
+    Ok(())
+}
+
+pub fn output(options: &mut Options, list: &OsStr) -> Checked {
+    let style = &mut options.style;
+    for (word, mut value) in directives(list) {
+        if let Some(at) = value.as_bytes().iter().rposition(|&byte| byte == b':') {
+            let qualifier = value.as_bytes()[at..].to_ascii_lowercase();
+            if [&b":nocopy"[..], b":copy", b":raw"].contains(&qualifier.as_slice()) {
+                style.hides = [qualifier == b":nocopy"; 2];
+                value = OsStr::from_bytes(&value.as_bytes()[..at]);
+            }
+        }
+        match word.as_str() {
+            "tag" => style.tag = Some(Pattern::of(Pattern::TAG)),
+            "tag-detailed" => style.tag = Some(Pattern::of("[%j,%r][%h:%i]<%s>: ")),
+            "tag-fullname" => style.tag = Some(Pattern::of("[%n,%r]<%s>: ")),
+            "rank" => style.tag = Some(Pattern::of("[%r]<%s>: ")),
+            "timestamp" => style.timestamps = true,
+            "merge" | "merge-stderr-to-stdout" => style.merges = true,
+            "fold" => style.folds = true,
+            "nocopy" => style.hides = [true; 2],
+            "copy" | "raw" => {}
+            "dir" | "directory" if !value.is_empty() => style.copy_to_directory(value),
+            "file" if !value.is_empty() => style.files = [".%j.%R.out", ".%j.%R.err"].map(|it| Some(Pattern::of(it).after(value))),
+            _ => return Err("a list of tag, tag-detailed, tag-fullname, rank, timestamp, merge, fold, dir=DIR, file=NAME and nocopy".into()),
+        }
+    }
+    Ok(())
+}
+
+pub fn runtime(options: &mut Options, list: &OsStr) -> Checked {
+    for (word, value) in directives(list) {
+        match (word.as_str(), if value.is_empty() { Some(true) } else { mca::Value::parse(value) }) {
+            ("donotlaunch", Some(is_on)) => options.views.dry_run = is_on,
+            ("recoverable" | "continuous", Some(is_on)) => options.keep_going = is_on,
+            ("error-nonzero-status", Some(is_on)) => options.keep_going = !is_on,
+            ("timeout", _) => options.timeout = Some(seconds(value)?),
+            _ => return Err("a list of donotlaunch, recoverable, continuous, error-nonzero-status=false and timeout=SECONDS".into()),
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,136 @@
+//! Where the ranks' output and prun's own words go: standard output, standard error and files.
+
+mod files;
+mod fold;
+mod pattern;
+mod screen;
+pub mod stdio;
+
+use std::ffi::OsStr;
+use std::io::{self, BufWriter, Write};
+use std::os::fd::{AsFd, BorrowedFd};
+use std::sync::Arc;
+use std::sync::mpsc::Receiver;
+
+use daemon::plan::Plan;
+use daemon::protocol::Stream;
+use nix::sys::stat::fstat;
+use rmaps::RangeSet;
+
+use self::files::Files;
+pub use self::pattern::Pattern;
+use self::screen::Screen;
+use self::stdio::{Blocking, LazyThread};
+use crate::display;
+use crate::head::Printout;
+use crate::message::{Advice, Message};
+
+const BUFFER: usize = 64 << 10;
+
+/// What the output options ask for. Arrays are by [`Stream`].
+#[derive(Clone, Debug, Default)]
+pub struct Style {
+    pub tag: Option<Pattern>,
+    pub timestamps: bool,
+    pub folds: bool,
+    pub merges: bool,
+    /// The only ranks that are shown. Files get all.
+    pub ranks: Option<RangeSet>,
+    pub files: [Option<Pattern>; 2],
+    /// What goes to files is not shown too.
+    pub hides: [bool; 2],
+    pub is_quiet: bool,
+}
+
+impl Style {
+    pub fn copy_to_directory(&mut self, directory: &OsStr) {
+        let pattern = Pattern::of("/%j/rank.%R/%s").after(directory);
+        self.files = [Some(pattern.clone()), Some(pattern)];
+    }
+}
+
+/// Told of each printout, in order, once it is written.
+type Receipt = Arc<dyn Fn(Stream, io::Result<()>) + Send + Sync>;
+
+pub struct Console {
+    /// One for each stream. Streams that lead to one file share one, or their lines could mix.
+    writers: Vec<LazyThread<Printout>>,
+    style: Style,
+    receipt: Receipt,
+}
+
+impl Console {
+    pub fn new(
+        style: Style,
+        advice: Advice,
+        receipt: impl Fn(Stream, io::Result<()>) + Send + Sync + 'static,
+    ) -> Self {
+        let receipt: Receipt = Arc::new(receipt);
+        let identity = |file: BorrowedFd<'_>| fstat(file).map(|found| (found.st_dev, found.st_ino));
+        let files =
+            if identity(io::stdout().as_fd()) == identity(io::stderr().as_fd()) { 1 } else { 2 };
+        let writer = |_| {
+            let (style, receipt) = (style.clone(), receipt.clone());
+            LazyThread::new(move |printouts| write_all(&printouts, &style, advice, &receipt))
+        };
+        Self { writers: (0..files).map(writer).collect(), style, receipt }
+    }
+
+    /// Makes the job's files, empty. So a rank that writes nothing has one too.
+    pub fn open(&self, plan: &Plan) -> io::Result<()> {
+        files::create(&self.style, plan)
+    }
+
+    pub fn print(&mut self, printout: Printout) {
+        let stream = printout.stream();
+        let index = stream as usize % self.writers.len();
+        if let Err(error) = self.writers[index].send(printout) {
+            (self.receipt)(stream, Err(error));
+        }
+    }
+}
+
+fn write_all(printouts: &Receiver<Printout>, style: &Style, advice: Advice, receipt: &Receipt) {
+    let (stdout, stderr) = (io::stdout(), io::stderr());
+    let mut streams = [stdout.as_fd(), stderr.as_fd()]
+        .map(|file| BufWriter::with_capacity(BUFFER, Blocking(file)));
+    let (mut screen, mut files) = (Screen::new(style), Files::new(style));
+    let is_shown = |printout: &Printout| match printout {
+        Printout::Output(output, _) => {
+            let is_filed = style.files[output.stream as usize].is_some()
+                && style.hides[output.stream as usize];
+            !is_filed && style.ranks.as_ref().is_none_or(|ranks| ranks.contains(output.proc.rank.0))
+        }
+        Printout::Warning(..) => !style.is_quiet,
+        _ => true,
+    };
+    while let Ok(first) = printouts.recv() {
+        let batch = if style.folds { fold::gather(first, printouts) } else { vec![first] };
+        let mut folded = style.folds.then(|| fold::fold(batch.iter().filter(|it| is_shown(it))));
+        for printout in &batch {
+            let file = &mut streams[printout.stream() as usize];
+            let shown = match (printout, &mut folded) {
+                _ if !is_shown(printout) => Ok(()),
+                (Printout::Output(output, plan), None) => screen.write(output, plan, file),
+                (Printout::Output(output, plan), Some(folded)) => folded
+                    .next()
+                    .into_iter()
+                    .flatten()
+                    .try_for_each(|line| screen.write_folded(&line, output, plan, file)),
+                (Printout::Warning(warning, hosts), _) => {
+                    screen.interject(&Message::about_hosts(warning, hosts), file)
+                }
+                (Printout::Failure(failure), _) => {
+                    screen.interject(&Message::failure(failure, advice), file)
+                }
+                (Printout::View(view, placed), _) => display::show(*view, placed, file),
+            };
+            let filed = if let Printout::Output(output, plan) = printout {
+                files.write(output, plan)
+            } else {
+                Ok(())
+            };
+            receipt(printout.stream(), shown.and_then(|()| file.flush()).and(filed));
+        }
+    }
+}

@@ -1,0 +1,77 @@
+//! Tags and file names with a rank's particulars in them, as in Hydra's `%r@%h`.
+
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+
+use daemon::plan::Plan;
+use daemon::protocol::Stream;
+use rmaps::Rank;
+
+const LETTERS: &[u8] = b"%rRhpgjnsit";
+
+/// Every `%` in it is followed by one of [`LETTERS`].
+#[derive(Clone, Debug)]
+pub struct Pattern(Vec<u8>);
+
+/// Whose line or file it is.
+#[derive(Clone, Copy)]
+pub struct Author<'a> {
+    pub plan: &'a Plan,
+    pub rank: Rank,
+    pub stream: Stream,
+    pub pid: u32,
+}
+
+impl Pattern {
+    /// That of Open MPI 5's `--tag-output`.
+    pub const TAG: &str = "[%j,%r]<%s>: ";
+
+    pub fn of(ours: &'static str) -> Self {
+        Self(ours.into())
+    }
+
+    pub fn parse(text: &OsStr) -> Result<Self, String> {
+        let mut bytes = text.as_bytes().iter();
+        while bytes.any(|&byte| byte == b'%') {
+            bytes
+                .next()
+                .filter(|it| LETTERS.contains(it))
+                .ok_or("a pattern with %r, %R, %h, %p, %g, %j, %n, %s, %i, %t or %%")?;
+        }
+        Ok(Self(text.as_bytes().into()))
+    }
+
+    /// With `text` before it, in which `%` means nothing.
+    pub fn after(self, text: &OsStr) -> Self {
+        let pieces = Vec::from_iter(text.as_bytes().split(|&byte| byte == b'%'));
+        Self([pieces.join(&b"%%"[..]), self.0].concat())
+    }
+
+    pub fn fill(&self, Author { plan, rank, stream, pid }: Author<'_>) -> Vec<u8> {
+        let node = || plan.layout.seat(rank).map_or(0, |seat| seat.node.index());
+        let (mut bytes, mut filled) = (self.0.iter(), Vec::new());
+        while let Some(&byte) = bytes.next() {
+            let Some(letter) = (byte == b'%').then(|| bytes.next()).flatten() else {
+                filled.push(byte);
+                continue;
+            };
+            filled.extend(
+                match letter {
+                    b'r' => rank.to_string(),
+                    b'R' => format!("{:01$}", rank.0, plan.layout.size().to_string().len()),
+                    b'h' => plan.hosts[node()].clone(),
+                    b'p' => node().to_string(),
+                    b'g' => (plan.job.0 - 1).to_string(),
+                    b'j' => plan.job.to_string(),
+                    b'n' => plan.namespace.clone(),
+                    b's' => stream.name().into(),
+                    b'i' => pid.to_string(),
+                    b't' => jiff::Zoned::now().strftime("%a %b %e %H:%M:%S %Y").to_string(),
+                    _ => "%".into(),
+                }
+                .bytes(),
+            );
+        }
+        filled
+    }
+}

@@ -1,0 +1,122 @@
+//! The lines of many ranks in one file, each after its tag.
+
+use std::io::{self, Write};
+
+use daemon::plan::Plan;
+use daemon::protocol::{Output, Stream};
+use rmaps::Proc;
+
+use super::fold::Line;
+use super::pattern::Author;
+use super::{Pattern, Style};
+use crate::message::Message;
+
+pub struct Screen<'a> {
+    style: &'a Style,
+    /// Whose line the file ends in, if it is unfinished.
+    open: Option<(Proc, Stream)>,
+}
+
+impl<'a> Author<'a> {
+    pub fn of(output: &Output, plan: &'a Plan) -> Self {
+        Self { plan, rank: output.proc.rank, stream: output.stream, pid: output.pid }
+    }
+}
+
+impl<'a> Screen<'a> {
+    pub fn new(style: &'a Style) -> Self {
+        Self { style, open: None }
+    }
+
+    fn time(&self, author: Author<'_>) -> Vec<u8> {
+        match (self.style.timestamps, &self.style.tag) {
+            (true, Some(_)) => Pattern::of("[%t]").fill(author),
+            (true, None) => Pattern::of("[%t] ").fill(author),
+            (false, _) => Vec::new(),
+        }
+    }
+
+    pub fn write(&mut self, output: &Output, plan: &Plan, file: &mut impl Write) -> io::Result<()> {
+        let author = Author::of(output, plan);
+        let mut tag = self.time(author);
+        tag.extend(self.style.tag.iter().flat_map(|pattern| pattern.fill(author)));
+        self.write_tagged(&tag, (output.proc, output.stream), &output.bytes, file)
+    }
+
+    /// `output` is that of the first rank that wrote the line.
+    pub fn write_folded(
+        &mut self,
+        line: &Line<'_>,
+        output: &Output,
+        plan: &Plan,
+        file: &mut impl Write,
+    ) -> io::Result<()> {
+        let mut tag = self.time(Author::of(output, plan));
+        write!(tag, "[{}] ", rmaps::RangeSet::from_iter(line.ranks.iter().copied()))?;
+        self.write_tagged(&tag, (output.proc, output.stream), line.text, file)
+    }
+
+    fn write_tagged(
+        &mut self,
+        tag: &[u8],
+        author: (Proc, Stream),
+        bytes: &[u8],
+        file: &mut impl Write,
+    ) -> io::Result<()> {
+        if tag.is_empty() {
+            file.write_all(bytes)?;
+        } else {
+            if self.open != Some(author) {
+                self.close_line(file)?;
+            }
+            for line in bytes.split_inclusive(|&byte| byte == b'\n') {
+                if self.open.take().is_none() {
+                    file.write_all(tag)?;
+                }
+                file.write_all(line)?;
+            }
+        }
+        self.open = (!bytes.ends_with(b"\n")).then_some(author);
+        Ok(())
+    }
+
+    /// Puts a message of prun's own on lines of its own.
+    pub fn interject(&mut self, message: &Message, file: &mut impl Write) -> io::Result<()> {
+        self.close_line(file)?;
+        write!(file, "{message}")
+    }
+
+    fn close_line(&mut self, file: &mut impl Write) -> io::Result<()> {
+        self.open.take().map_or(Ok(()), |_| file.write_all(b"\n"))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use rmaps::{JobId, Rank};
+
+    use super::*;
+
+    fn written(tagged: bool, pieces: &[(u32, &str)]) -> String {
+        let style = Style::default();
+        let (mut screen, mut file) = (Screen::new(&style), Vec::new());
+        for &(rank, text) in pieces {
+            let tag = if tagged { format!("{rank}: ") } else { String::new() };
+            let author = (Proc { job: JobId(1), rank: Rank(rank) }, Stream::Stdout);
+            screen.write_tagged(tag.as_bytes(), author, text.as_bytes(), &mut file).unwrap();
+        }
+        String::from_utf8(file).unwrap()
+    }
+
+    #[test]
+    fn a_line_gets_one_tag_however_it_was_split() {
+        assert_eq!(written(true, &[(0, "a"), (0, "b\n\n")]), "0: ab\n0: \n");
+    }
+
+    #[test]
+    fn an_interrupted_line_is_closed_only_when_tagged() {
+        let pieces = [(0, "a"), (1, "b\n"), (0, "c\n")];
+        assert_eq!(written(true, &pieces), "0: a\n1: b\n0: c\n");
+        assert_eq!(written(false, &pieces), "ab\nc\n");
+    }
+}

@@ -1,0 +1,108 @@
+//! Each program's command, directory and variables.
+
+use std::ffi::{OsStr, OsString};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::{env, fs};
+
+use daemon::plan::{App, Directory, Variables};
+use mca::{Environment, Routes, Settings};
+
+use super::{Error, Note};
+use crate::cli::Options;
+
+pub(super) fn apps(
+    options: &Options,
+    settings: &Settings,
+    routes: &Routes,
+    environment: &Environment,
+    notes: &mut Vec<Note>,
+) -> Result<Vec<App>, Error> {
+    let here = current_directory(environment);
+    let shared = exports(
+        &[pmdl::listed_exports(settings)?, options.exports.clone()].concat(),
+        environment,
+        notes,
+    )?;
+    let mut apps = Vec::new();
+    for program in &options.programs {
+        let directory = match &program.wdir {
+            Some(wanted) => {
+                Directory::Required(here.join(wanted).components().collect::<PathBuf>().into())
+            }
+            None => Directory::Inherited(here.clone().into()),
+        };
+        let own = exports(&program.exports, environment, notes)?;
+        let variables = [&routes.weak[..], &shared, &own, &routes.strong].concat();
+        let mut app = App {
+            command: program.command.clone(),
+            search: program.path.clone(),
+            directory,
+            variables,
+        };
+        for (name, below) in [("PATH", "bin"), ("LD_LIBRARY_PATH", "lib")] {
+            if let Some(prefix) = &options.prefix {
+                let first = here.join(prefix).join(below).into_os_string();
+                let parts = Vec::from_iter(
+                    [&first].into_iter().chain(value(&app, environment, name)).cloned(),
+                );
+                app.variables.push((name.into(), parts.join(OsStr::new(":"))));
+            }
+        }
+        apps.push(app);
+    }
+    Ok(apps)
+}
+
+/// What the program's ranks will see, unless it is empty.
+fn value<'a>(app: &'a App, environment: &'a Environment, name: &str) -> Option<&'a OsString> {
+    let exported = app.variables.iter().rfind(|(it, _)| it == name).map(|(_, value)| value);
+    exported.or(environment.get(OsStr::new(name))).filter(|value| !value.is_empty())
+}
+
+/// `OMP_NUM_THREADS` has a count for each level of nesting.
+pub(super) fn threads(app: &App, environment: &Environment) -> Option<u32> {
+    let mut counts = value(app, environment, "OMP_NUM_THREADS")?.to_str()?.split(',');
+    counts.try_fold(1u32, |product, count| product.checked_mul(count.trim().parse().ok()?))
+}
+
+fn exports(
+    requests: &[OsString],
+    environment: &Environment,
+    notes: &mut Vec<Note>,
+) -> Result<Variables, Error> {
+    let mut variables = Variables::new();
+    for request in requests {
+        let mut parts = request.as_bytes().splitn(2, |&byte| byte == b'=').map(OsStr::from_bytes);
+        let name = parts
+            .next()
+            .filter(|name| !name.is_empty())
+            .ok_or_else(|| Error::Export(request.display().to_string()))?;
+        match (
+            parts.next().or(environment.get(name).map(|value| &**value)),
+            name.as_bytes().strip_suffix(b"*"),
+        ) {
+            (Some(value), _) => variables.push((name.into(), value.into())),
+            (None, Some(prefix)) => {
+                let matching =
+                    environment.iter().filter(|(name, _)| name.as_bytes().starts_with(prefix));
+                variables.extend(matching.map(|(name, value)| (name.clone(), value.clone())));
+            }
+            (None, None) => notes.push(Note::Unset(name.display().to_string())),
+        }
+    }
+    Ok(variables)
+}
+
+/// Prefers the shell's name for the directory. Behind an automounter's links only that name
+/// exists on other hosts.
+fn current_directory(environment: &Environment) -> PathBuf {
+    let identity = |path: &Path| fs::metadata(path).ok().map(|found| (found.dev(), found.ino()));
+    let named =
+        environment.get(OsStr::new("PWD")).map(PathBuf::from).filter(|path| path.is_absolute());
+    match env::current_dir() {
+        Ok(real) => named.filter(|named| identity(named) == identity(&real)).unwrap_or(real),
+        Err(_) => named.unwrap_or_else(|| "/".into()),
+    }
+}

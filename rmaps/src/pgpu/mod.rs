@@ -1,0 +1,158 @@
+//! GPUs: which a node may use, which CPUs are nearest to each, and how a rank is given one.
+//!
+//! All comes from sysfs and procfs, so no vendor's library is loaded. Nothing is read unless a job
+//! asks for GPUs.
+
+mod amd;
+mod intel;
+mod nvidia;
+#[cfg(test)]
+mod tests;
+
+use std::ffi::{OsStr, OsString};
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use mca::{Environment, Framework, Param, Settings};
+use serde::{Deserialize, Serialize};
+
+use crate::RangeSet;
+
+type Find = fn(&Machine<'_>) -> Vec<Gpu>;
+
+pub static FRAMEWORK: Framework<Find> = Framework::new(
+    "pgpu",
+    "Finding GPUs",
+    &[&nvidia::COMPONENT, &amd::COMPONENT, &intel::COMPONENT],
+)
+.with(&[&ROOT.declaration]);
+
+static ROOT: Param<OsString> =
+    Param::new("pgpu_base_root", "/", "The directory that has sys, proc and dev");
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Gpu {
+    /// What gives a rank this GPU alone. The first is the vendor's visibility variable.
+    pub variables: Vec<(String, String)>,
+    /// The kernel's numbers of the nearest CPUs, if it knows.
+    pub(crate) near: RangeSet,
+}
+
+/// The head's order to look for GPUs.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Search {
+    vendors: Vec<String>,
+    root: OsString,
+    /// What `-x` sets beats the node's own variables.
+    exported: Vec<(OsString, OsString)>,
+}
+
+impl Search {
+    pub fn select(
+        settings: &Settings,
+        exported: Vec<(OsString, OsString)>,
+    ) -> Result<Self, mca::Error> {
+        let vendors = FRAMEWORK.select(settings)?.iter().map(|it| it.name.to_owned()).collect();
+        Ok(Self { vendors, root: settings.get(&ROOT)?.value, exported })
+    }
+
+    /// The GPUs of the first vendor that has any.
+    pub fn run(&self, mut environment: Environment) -> Vec<Gpu> {
+        environment.extend(self.exported.iter().cloned());
+        let machine = Machine { root: self.root.as_ref(), environment: &environment };
+        let vendors = self.vendors.iter().filter_map(|name| FRAMEWORK.component(name));
+        vendors
+            .map(|it| (it.implementation)(&machine))
+            .find(|gpus| !gpus.is_empty())
+            .unwrap_or_default()
+    }
+}
+
+pub struct Machine<'a> {
+    root: &'a Path,
+    environment: &'a Environment,
+}
+
+/// A GPU as its vendor's runtime counts it.
+struct Card {
+    /// As in `0000:3b:00.0`.
+    address: String,
+    uuid: Option<String>,
+}
+
+impl Machine<'_> {
+    const DEVICES: &'static str = "sys/bus/pci/devices";
+
+    fn read(&self, path: impl AsRef<Path>) -> String {
+        fs::read_to_string(self.root.join(path)).unwrap_or_default()
+    }
+
+    /// The names in a directory, sorted.
+    fn list(&self, directory: &str) -> Vec<String> {
+        let entries = fs::read_dir(self.root.join(directory)).into_iter().flatten().flatten();
+        let mut names: Vec<_> =
+            entries.map(|entry| entry.file_name().display().to_string()).collect();
+        names.sort();
+        names
+    }
+
+    /// The addresses of a vendor's display controllers, in PCI order.
+    fn controllers(&self, vendor: &str) -> Vec<String> {
+        let field =
+            |address: &str, name| self.read(PathBuf::from_iter([Self::DEVICES, address, name]));
+        let mut addresses = self.list(Self::DEVICES);
+        addresses.retain(|it| {
+            field(it, "vendor").trim() == vendor && field(it, "class").starts_with("0x03")
+        });
+        addresses
+    }
+
+    /// A container or a scheduler's cgroup hides a GPU by its device file, and sysfs still shows it.
+    /// The vendors' runtimes do not count such a one.
+    fn may_open(&self, device: String) -> bool {
+        fs::File::open(self.root.join("dev").join(device)).is_ok()
+    }
+
+    fn variable(&self, name: &str) -> Option<String> {
+        self.environment.get(OsStr::new(name)).map(|value| value.display().to_string())
+    }
+
+    /// Those of `cards` that the variable `name` allows, each under the word by which it does.
+    fn visible(&self, cards: &[Card], name: &str) -> Vec<Gpu> {
+        let all = || Vec::from_iter((0..cards.len()).map(|number| number.to_string())).join(",");
+        let gpu = |word: &str| {
+            // `0.1` is a part of card 0.
+            let card = match word.split('.').next()?.parse::<usize>() {
+                Ok(number) => Some(cards.get(number)?),
+                // The card behind a MIG instance cannot be told without NVIDIA's library.
+                Err(_) if word.starts_with("MIG-") => None,
+                Err(_) => Some(cards.iter().find(|it| {
+                    !word.is_empty() && it.uuid.as_ref().is_some_and(|uuid| uuid.starts_with(word))
+                })?),
+            };
+            let near = card.and_then(|it| {
+                RangeSet::parse(&self.read(format!(
+                    "{}/{}/local_cpulist",
+                    Self::DEVICES,
+                    it.address
+                )))
+            });
+            Some(Gpu {
+                variables: vec![(name.into(), word.into())],
+                near: near.unwrap_or_default(),
+            })
+        };
+        // As in the runtimes, a word that names no card ends the list.
+        self.variable(name).unwrap_or_else(all).split(',').map(str::trim).map_while(gpu).collect()
+    }
+}
+
+/// The value in a file of `NAME VALUE` lines.
+fn field<'a>(text: &'a str, name: &str) -> Option<&'a str> {
+    text.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix([' ', '\t'])).map(str::trim)
+}
+
+fn with(mut gpus: Vec<Gpu>, name: &str, value: &str) -> Vec<Gpu> {
+    gpus.iter_mut().for_each(|gpu| gpu.variables.push((name.into(), value.into())));
+    gpus
+}

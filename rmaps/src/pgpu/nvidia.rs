@@ -1,0 +1,17 @@
+//! NVIDIA. CUDA numbers the fastest GPU first, unless it is told to go by PCI address.
+
+use super::{Card, Find, Gpu, Machine, field, with};
+
+pub(super) static COMPONENT: mca::Component<Find> =
+    mca::Component::new("nvidia", "NVIDIA, through CUDA_VISIBLE_DEVICES", find);
+
+fn find(machine: &Machine<'_>) -> Vec<Gpu> {
+    let card = |address: String| {
+        let information = machine.read(format!("proc/driver/nvidia/gpus/{address}/information"));
+        let is_usable =
+            machine.may_open(format!("nvidia{}", field(&information, "Device Minor:")?));
+        is_usable.then(|| Card { address, uuid: field(&information, "GPU UUID:").map(Into::into) })
+    };
+    let cards: Vec<_> = machine.controllers("0x10de").into_iter().filter_map(card).collect();
+    with(machine.visible(&cards, "CUDA_VISIBLE_DEVICES"), "CUDA_DEVICE_ORDER", "PCI_BUS_ID")
+}

@@ -1,0 +1,144 @@
+//! A whole job's placement, in a form that grows with its nodes and not with its ranks.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use crate::board::{Board, Spot};
+use crate::pgpu::Gpu;
+use crate::rules::Rules;
+use crate::{
+    AppId, Error, Layout, MAX_RANKS, Mapping, NodeId, Object, RangeSet, Request, Topology,
+};
+use crate::{listed, ranking, shares};
+
+#[derive(Debug)]
+pub struct Placement {
+    pub layout: Layout,
+    pub bindings: Bindings,
+    /// For each node of the layout, the index of its offer. Nodes are in the order of their first
+    /// ranks, and hosts without ranks are left out.
+    pub hosts: Vec<usize>,
+}
+
+/// What one rank has of its node.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Binding {
+    /// Positions in the node's [`Topology`]. An unbound rank has none.
+    pub cpus: RangeSet,
+    pub gpu: Option<Arc<Gpu>>,
+}
+
+/// Nodes whose ranks are bound alike share one pattern.
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct Bindings {
+    patterns: Vec<Vec<Binding>>,
+    of_node: Vec<u32>,
+}
+
+impl Bindings {
+    /// By local rank.
+    pub fn on(&self, node: NodeId) -> &[Binding] {
+        &self.patterns[self.of_node[node.index()] as usize]
+    }
+
+    fn new(nodes: impl Iterator<Item = Vec<Binding>>) -> Self {
+        let mut known = HashMap::new();
+        let number = |pattern| {
+            let next = known.len() as u32;
+            *known.entry(pattern).or_insert(next)
+        };
+        let of_node = nodes.map(number).collect();
+        let mut patterns = Vec::from_iter(known);
+        patterns.sort_unstable_by_key(|&(_, number)| number);
+        Self { patterns: patterns.into_iter().map(|(pattern, _)| pattern).collect(), of_node }
+    }
+}
+
+/// One node's ranks so far, in order.
+#[derive(Default)]
+struct Crew {
+    bindings: Vec<Binding>,
+    threads: Vec<u32>,
+}
+
+pub fn place(request: &Request<'_>) -> Result<Placement, Error> {
+    let mut boards: Vec<_> =
+        request.hosts.iter().enumerate().map(|(host, offer)| Board::new(host, offer)).collect();
+    let (mut layout, mut hosts, mut crews) = (Layout::default(), Vec::new(), Vec::<Crew>::new());
+    let mut node_of_host = vec![None; boards.len()];
+    let mut binds_when_full = true;
+    for (app, demand) in (0..).map(AppId).zip(request.apps) {
+        let mut rules = Rules::new(request, demand)?;
+        binds_when_full &= rules.binds_when_full;
+        let spots = place_program(request, app, layout.size(), &mut boards, &mut rules)?;
+        let size = u64::from(layout.size()) + spots.len() as u64;
+        if size > MAX_RANKS.into() {
+            return Err(Error::PastJobCap(size));
+        }
+        for run in spots.chunk_by(|a, b| a.host == b.host) {
+            let host = run[0].host as usize;
+            let node = *node_of_host[host].get_or_insert_with(|| {
+                hosts.push(host);
+                NodeId(hosts.len() as u32 - 1)
+            });
+            layout.push(app, node, run.len() as u32);
+        }
+        crews.resize_with(hosts.len(), Crew::default);
+        for Spot { host, binding, .. } in spots {
+            let crew = &mut crews[node_of_host[host as usize].map_or(0, NodeId::index)];
+            crew.bindings.push(binding);
+            crew.threads.push(demand.threads.max(1));
+        }
+    }
+    let finish = |(mut crew, &host): (Crew, &usize)| {
+        if binds_when_full {
+            crew.bind_if_full(&request.hosts[host].topology);
+        }
+        crew.bindings
+    };
+    Ok(Placement {
+        layout,
+        bindings: Bindings::new(crews.into_iter().zip(&hosts).map(finish)),
+        hosts,
+    })
+}
+
+/// Its ranks, in order.
+fn place_program(
+    request: &Request<'_>,
+    app: AppId,
+    first: u32,
+    boards: &mut [Board<'_>],
+    rules: &mut Rules<'_>,
+) -> Result<Vec<Spot>, Error> {
+    let demand = &request.apps[app.index()];
+    let stated: u64 = request.apps.iter().filter_map(|it| it.ranks).map(u64::from).sum();
+    if matches!(rules.mapping, Mapping::Sequence | Mapping::Rankfile) {
+        rules.learn_size(stated);
+        return listed::place(request, (app, demand), first as usize, boards, rules);
+    }
+    let shares = shares::divide(app, demand, boards, rules)?;
+    let ranks: u64 = shares.iter().map(|share| share.count).sum();
+    rules.learn_size(stated + if demand.ranks.is_none() { ranks } else { 0 });
+    let mut spots = Vec::with_capacity(ranks as usize);
+    shares.iter().try_for_each(|share| boards[share.host].deal(share.count, rules, &mut spots))?;
+    ranking::order(&mut spots, &shares, boards, rules, demand.wraps);
+    Ok(spots)
+}
+
+impl Crew {
+    /// The safe default. A job that leaves CPUs idle may have neighbours, or threads that nobody
+    /// announced, and is better left to the kernel.
+    fn bind_if_full(&mut self, topology: &Topology) {
+        let needed: usize = self.threads.iter().map(|&threads| threads as usize).sum();
+        let kinds = [Object::Core, Object::Thread].map(|kind| topology.objects(kind));
+        if let Some(cpus) = kinds.into_iter().find(|cpus| cpus.len() == needed) {
+            let mut cpus = cpus.iter().cloned();
+            for (binding, &threads) in self.bindings.iter_mut().zip(&self.threads) {
+                binding.cpus = cpus.by_ref().take(threads as usize).collect();
+            }
+        }
+    }
+}

@@ -1,0 +1,189 @@
+//! What the user and the site wish for placement. Every option for it is one of these parameters.
+
+use std::ffi::{OsStr, OsString};
+use std::path::PathBuf;
+
+use mca::{Component, Framework, Param, Settings, Source, Value};
+
+use crate::Object;
+use crate::words::{BindTo, CpuList, MapBy, Mapping, Ranking, Target};
+
+/// A component tells which mappings are its own. They have Open MPI's names.
+pub static FRAMEWORK: Framework<fn(&Mapping) -> bool> =
+    Framework::new("rmaps", "Placing ranks", &[&ROUND_ROBIN, &PATTERN, &SEQUENCE, &RANKFILE]).with(
+        &[
+            &MAP_BY.declaration,
+            &RANK_BY.declaration,
+            &BIND_TO.declaration,
+            &CPUS_PER_RANK.declaration,
+            &CPU_LIST.declaration,
+            &THREADS.declaration,
+            &OVERSUBSCRIBE.declaration,
+            &NO_OVERSUBSCRIBE.declaration,
+            &NO_LOCAL.declaration,
+            &DEFAULTS.declaration,
+        ],
+    );
+
+type Mapper = Component<fn(&Mapping) -> bool>;
+
+static ROUND_ROBIN: Mapper =
+    Component::new("round_robin", "By slot, node, object or list of CPUs", |it| {
+        matches!(it, Mapping::Slot | Mapping::Node | Mapping::Object(_) | Mapping::CpuList(_))
+    });
+static PATTERN: Mapper = Component::new("ppr", "A number of ranks on each object", |it| {
+    matches!(it, Mapping::Pattern(..))
+});
+static SEQUENCE: Mapper =
+    Component::new("seq", "A rank for each line of the hostfile", |it| *it == Mapping::Sequence);
+static RANKFILE: Mapper =
+    Mapper::new("rank_file", "As a rankfile says", |it| *it == Mapping::Rankfile)
+        .with(&[&FILE.declaration]);
+
+static MAP_BY: Param<MapBy> =
+    Param::new("rmaps_base_mapping_policy", "", "Where ranks go, as with --map-by")
+        .also(&["rmaps_default_mapping_policy"]);
+static RANK_BY: Param<Option<Ranking>> =
+    Param::new("rmaps_base_ranking_policy", "", "How ranks are numbered, as with --rank-by")
+        .also(&["rmaps_default_ranking_policy"]);
+static BIND_TO: Param<BindTo> =
+    Param::new("rmaps_base_binding_policy", "", "What ranks are bound to, as with --bind-to")
+        .also(&["hwloc_base_binding_policy", "hwloc_default_binding_policy"]);
+static CPUS_PER_RANK: Param<Option<std::num::NonZeroUsize>> =
+    Param::new("rmaps_base_cpus_per_rank", "", "How many CPUs each rank is bound to")
+        .also(&["rmaps_base_cpus_per_proc"]);
+static CPU_LIST: Param<Option<CpuList>> =
+    Param::new("rmaps_base_cpu_list", "", "The cores that ranks share, as with --cpu-set").also(&[
+        "hwloc_base_cpu_list",
+        "hwloc_base_cpu_set",
+        "hwloc_default_cpu_list",
+    ]);
+static THREADS: Param<bool> = Param::new(
+    "rmaps_base_use_hwthreads",
+    "false",
+    "Whether CPUs and slots are hardware threads, not cores",
+)
+.also(&["hwloc_base_use_hwthreads_as_cpus"]);
+static OVERSUBSCRIBE: Param<bool> = Param::new(
+    "rmaps_base_oversubscribe",
+    "false",
+    "Whether a host may have more ranks than slots",
+);
+static NO_OVERSUBSCRIBE: Param<bool> = Param::new(
+    "rmaps_base_no_oversubscribe",
+    "false",
+    "Whether all slots are a limit, even those that nobody stated",
+);
+static NO_LOCAL: Param<bool> = Param::new(
+    "rmaps_base_no_schedule_local",
+    "false",
+    "Whether the launcher's own machine is spared",
+);
+static DEFAULTS: Param<Defaults> = Param::new(
+    "rmaps_base_defaults",
+    "safe",
+    "Whose defaults hold: safe, or ompi5 for those of Open MPI 5",
+);
+static FILE: Param<Option<OsString>> =
+    Param::new("rmaps_rank_file_path", "", "The rankfile").also(&["orte_rankfile"]);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Defaults {
+    Safe,
+    OpenMpi5,
+}
+
+impl Value for Defaults {
+    const EXPECTED: &'static str = "safe or ompi5";
+
+    fn parse(text: &OsStr) -> Option<Self> {
+        match text.to_str()? {
+            "safe" => Some(Self::Safe),
+            "ompi5" => Some(Self::OpenMpi5),
+            _ => None,
+        }
+    }
+}
+
+/// What nobody asked for is `None`.
+#[derive(Clone, Debug)]
+pub struct Policy {
+    pub mapping: Option<Mapping>,
+    /// The rankfile, or the file of a sequence.
+    pub file: Option<PathBuf>,
+    pub oversubscribe: Option<bool>,
+    /// What a host with no stated count has one slot for.
+    pub slot_unit: Object,
+    pub(crate) ranking: Option<Ranking>,
+    pub(crate) target: Option<Target>,
+    pub(crate) cpus_per_rank: Option<u32>,
+    pub(crate) cpu_list: Option<CpuList>,
+    pub(crate) unit: Object,
+    pub(crate) overload: bool,
+    pub(crate) span: bool,
+    pub(crate) ordered: bool,
+    pub(crate) no_local: bool,
+    pub(crate) defaults: Defaults,
+}
+
+impl Policy {
+    pub fn select(settings: &Settings) -> Result<Self, mca::Error> {
+        let (map_by, bind_to) = (settings.get(&MAP_BY)?.value, settings.get(&BIND_TO)?.value);
+        let rankfile = settings.get(&FILE)?.value.map(PathBuf::from);
+        let selected = FRAMEWORK.select(settings)?;
+        let mapping = match map_by.mapping {
+            _ if rankfile.is_some() => Some(Mapping::Rankfile),
+            // Open MPI 4's way to ask for it was `--mca rmaps seq`.
+            None if selected.first().is_some_and(|it| it.name == SEQUENCE.name) => {
+                Some(Mapping::Sequence)
+            }
+            mapping => mapping,
+        };
+        if !selected
+            .iter()
+            .any(|it| (it.implementation)(mapping.as_ref().unwrap_or(&Mapping::Slot)))
+        {
+            return Err(FRAMEWORK.nothing_selected(settings));
+        }
+
+        // Of two that contradict each other, the command line wins.
+        let (allows, forbids) = (settings.get(&OVERSUBSCRIBE)?, settings.get(&NO_OVERSUBSCRIBE)?);
+        let oversubscribe = match (allows.value, forbids.value) {
+            (true, true) => Some(
+                matches!(allows.source, Source::Option(_))
+                    && !matches!(forbids.source, Source::Option(_)),
+            ),
+            (allows, forbids) => (allows || forbids).then_some(allows),
+        };
+        let slot_unit = if settings.get(&THREADS)?.value { Object::Thread } else { Object::Core };
+        let cpus_per_rank = settings.get(&CPUS_PER_RANK)?.value.map(|count| count.get() as u32);
+        Ok(Self {
+            mapping,
+            file: rankfile.or(map_by.file),
+            oversubscribe: map_by.oversubscribe.or(oversubscribe),
+            slot_unit,
+            ranking: settings.get(&RANK_BY)?.value,
+            target: bind_to.target,
+            cpus_per_rank: map_by.cpus_per_rank.or(bind_to.cpus_per_rank).or(cpus_per_rank),
+            cpu_list: settings.get(&CPU_LIST)?.value,
+            unit: map_by.unit.unwrap_or(slot_unit),
+            overload: bind_to.overload,
+            span: map_by.span,
+            ordered: map_by.ordered || bind_to.ordered,
+            no_local: map_by.no_local || settings.get(&NO_LOCAL)?.value,
+            defaults: settings.get(&DEFAULTS)?.value,
+        })
+    }
+
+    pub fn wants_gpus(&self) -> bool {
+        matches!(
+            self.mapping,
+            Some(Mapping::Object(Object::Gpu) | Mapping::Pattern(_, Object::Gpu))
+        )
+    }
+
+    /// Whether this machine's cores limit a job that names no hosts.
+    pub fn limits_this_machine(&self) -> bool {
+        self.defaults == Defaults::OpenMpi5
+    }
+}

@@ -1,0 +1,176 @@
+//! The processors that a node lets us use.
+//!
+//! Hardware threads stand in a row, in which those that share anything are neighbours. So every
+//! object, from a core to a package, is a range of *positions* in that row.
+
+mod synthetic;
+mod sysfs;
+
+use std::fmt;
+use std::ops::Range;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use crate::RangeSet;
+use crate::pgpu::Gpu;
+
+/// What ranks are mapped or bound to, largest first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Object {
+    Node,
+    /// A GPU's share of the cores that are nearest to it.
+    Gpu,
+    Package,
+    Numa,
+    L3,
+    L2,
+    L1,
+    Core,
+    Thread,
+}
+
+impl fmt::Display for Object {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let names = [
+            "node",
+            "GPU",
+            "package",
+            "NUMA domain",
+            "L3 cache",
+            "L2 cache",
+            "L1 cache",
+            "core",
+            "hardware thread",
+        ];
+        f.write_str(names[*self as usize])
+    }
+}
+
+/// The objects that group threads.
+const GROUPS: [Object; 6] =
+    [Object::Package, Object::Numa, Object::L3, Object::L2, Object::L1, Object::Core];
+
+/// For each of [`GROUPS`], a number that a thread shares with the others in its object.
+type Keys = [Option<u32>; GROUPS.len()];
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+struct Thread {
+    /// hwloc's number, which counts the machine's other threads too.
+    logical: u32,
+    /// The kernel's number.
+    os: u32,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Topology {
+    threads: Vec<Thread>,
+    /// By [`Object`]. A kind that the node lacks has no ranges.
+    objects: [Vec<Range<u32>>; 9],
+    gpus: Vec<Arc<Gpu>>,
+}
+
+impl Topology {
+    fn new(row: &[(Keys, Thread)]) -> Self {
+        let ranges = |together: &dyn Fn(&Keys, &Keys) -> bool| {
+            let mut end = 0;
+            let next = |group: &[_]| {
+                end += group.len() as u32;
+                end - group.len() as u32..end
+            };
+            row.chunk_by(|a, b| together(&a.0, &b.0)).map(next).collect()
+        };
+        let mut objects = <[Vec<_>; 9]>::default();
+        objects[Object::Node as usize] = ranges(&|_, _| true);
+        objects[Object::Thread as usize] = ranges(&|_, _| false);
+        for (level, object) in GROUPS.into_iter().enumerate() {
+            objects[object as usize] = match object {
+                _ if row.iter().all(|(keys, _)| keys[level].is_some()) => {
+                    ranges(&|a, b| a[level] == b[level])
+                }
+                Object::Package | Object::Numa => ranges(&|_, _| true),
+                Object::Core => ranges(&|_, _| false),
+                _ => Vec::new(),
+            };
+        }
+        Self { threads: row.iter().map(|&(_, thread)| thread).collect(), objects, gpus: Vec::new() }
+    }
+
+    /// GPUs that are near the same cores divide them.
+    pub fn with_gpus(&self, gpus: Vec<Gpu>) -> Self {
+        let cores = self.objects(Object::Core);
+        let near = |gpu: &Gpu| {
+            let positions = (0..).zip(&self.threads).filter(|(_, it)| gpu.near.contains(it.os));
+            let span = RangeSet::from_iter(positions.map(|(position, _)| position)).span();
+            span.map_or(0..cores.len(), |span| self.meeting(Object::Core, &span))
+        };
+        let near: Vec<_> = gpus.iter().map(near).collect();
+        let share = |(index, own): (usize, &Range<usize>)| {
+            let rivals = |among: &[Range<usize>]| among.iter().filter(|it| *it == own).count();
+            let [first, end] = [0, 1]
+                .map(|it| own.start + own.len() * (rivals(&near[..index]) + it) / rivals(&near));
+            cores[first].start..cores[end.max(first + 1) - 1].end
+        };
+        let mut topology = self.clone();
+        topology.objects[Object::Gpu as usize] = near.iter().enumerate().map(share).collect();
+        topology.gpus = gpus.into_iter().map(Arc::new).collect();
+        topology
+    }
+
+    pub fn objects(&self, kind: Object) -> &[Range<u32>] {
+        &self.objects[kind as usize]
+    }
+
+    pub fn count(&self, kind: Object) -> u32 {
+        self.objects(kind).len() as u32
+    }
+
+    pub(crate) fn gpu(&self, index: usize) -> Arc<Gpu> {
+        self.gpus[index].clone()
+    }
+
+    /// The indexes of the objects that have any of these positions. GPUs are in no such order.
+    pub fn meeting(&self, kind: Object, positions: &Range<u32>) -> Range<usize> {
+        let objects = self.objects(kind);
+        objects.partition_point(|it| it.end <= positions.start)
+            ..objects.partition_point(|it| it.start < positions.end)
+    }
+
+    /// The same for a set of positions.
+    pub fn covering(&self, kind: Object, cpus: &RangeSet) -> RangeSet {
+        (0..)
+            .zip(self.objects(kind))
+            .filter(|(_, it)| cpus.meets(it))
+            .map(|(index, _)| index)
+            .collect()
+    }
+
+    pub fn logical_numbers(&self, cpus: &RangeSet) -> RangeSet {
+        cpus.iter().map(|position| self.threads[position as usize].logical).collect()
+    }
+
+    pub fn os_numbers(&self, cpus: &RangeSet) -> RangeSet {
+        cpus.iter().map(|position| self.threads[position as usize].os).collect()
+    }
+
+    pub(crate) fn position_of_os_number(&self, os: u32) -> Option<u32> {
+        self.threads.iter().position(|thread| thread.os == os).map(|position| position as u32)
+    }
+
+    /// PMIx's locality string, by which two ranks tell what they share.
+    pub fn locality(&self, cpus: &RangeSet) -> String {
+        use Object::*;
+        let labels = [
+            (Package, "SK"),
+            (L3, "L3"),
+            (L2, "L2"),
+            (L1, "L1"),
+            (Core, "CR"),
+            (Thread, "HT"),
+            (Numa, "NM"),
+        ];
+        let present = labels.into_iter().filter(|&(kind, _)| self.count(kind) > 0);
+        Vec::from_iter(present.map(|(kind, label)| format!("{label}{}", self.covering(kind, cpus))))
+            .join(":")
+    }
+}

@@ -1,0 +1,132 @@
+//! A node's own topology, from sysfs. hwloc's discovery alone takes longer than a whole launch.
+
+use std::collections::HashMap;
+use std::fs;
+use std::path::Path;
+
+use nix::sched::sched_getaffinity;
+use nix::unistd::Pid;
+
+use super::{Thread, Topology};
+use crate::RangeSet;
+
+/// For each CPU, the lowest that is in the same object.
+type Groups = HashMap<u32, u32>;
+
+impl Topology {
+    pub fn discover() -> Self {
+        // The call fails only on a kernel with more CPUs than the set holds.
+        let set = sched_getaffinity(Pid::this()).ok();
+        let is_allowed = |&cpu: &u32| set.is_none_or(|set| set.is_set(cpu as usize) == Ok(true));
+        let allowed = (0..nix::sched::CpuSet::count() as u32).filter(is_allowed).collect();
+        Self::from_sysfs(Path::new("/sys/devices/system"), &allowed)
+    }
+
+    /// Where sysfs tells nothing, each allowed CPU is a core.
+    fn from_sysfs(root: &Path, allowed: &RangeSet) -> Self {
+        let text = |file: String| fs::read_to_string(root.join(file)).ok();
+        let list = |file: String| RangeSet::parse(&text(file)?);
+        let online =
+            list("cpu/online".into()).filter(|online| allowed.iter().any(|it| online.contains(it)));
+        let online = online.as_ref().unwrap_or(allowed);
+
+        // One file tells of all the CPUs in an object.
+        let groups = |file: &str| {
+            let mut groups = Groups::new();
+            for cpu in online.iter() {
+                if !groups.contains_key(&cpu) {
+                    let members = list(format!("cpu/cpu{cpu}/{file}")).unwrap_or_default();
+                    groups.extend(members.iter().map(|member| (member, cpu)));
+                }
+            }
+            groups
+        };
+        let first = online.iter().next().unwrap_or(0);
+        let levels: Vec<_> = (0..)
+            .map_while(|index| text(format!("cpu/cpu{first}/cache/index{index}/level")))
+            .collect();
+        let cache = |level: &str| {
+            let index = levels.iter().position(|it| it.trim() == level);
+            index
+                .map(|index| groups(&format!("cache/index{index}/shared_cpu_list")))
+                .unwrap_or_default()
+        };
+        let mut domains = Groups::new();
+        for node in list("node/has_cpu".into()).unwrap_or_default().iter() {
+            let members = list(format!("node/node{node}/cpulist")).unwrap_or_default();
+            domains
+                .extend(members.iter().filter_map(|member| Some((member, members.span()?.start))));
+        }
+        let all = [
+            groups("topology/core_siblings_list"),
+            domains,
+            cache("3"),
+            cache("2"),
+            cache("1"),
+            groups("topology/thread_siblings_list"),
+        ];
+
+        let mut cpus: Vec<_> =
+            online.iter().map(|os| (all.each_ref().map(|it| it.get(&os).copied()), os)).collect();
+        cpus.sort_unstable();
+        let row = (0..).zip(cpus).map(|(logical, (keys, os))| (keys, Thread { logical, os }));
+        Self::new(&Vec::from_iter(row.filter(|(_, thread)| allowed.contains(thread.os))))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Object;
+
+    /// Two packages of two cores, numbered as Linux does on x86: second threads come last.
+    fn server(allowed: &str) -> Topology {
+        let root = tempfile::tempdir().unwrap();
+        let write = |file: String, text: &str| {
+            let path = root.path().join(file);
+            fs::create_dir_all(path.parent().unwrap()).unwrap();
+            fs::write(path, format!("{text}\n")).unwrap();
+        };
+        write("cpu/online".into(), "0-7");
+        write("node/has_cpu".into(), "0-1");
+        for cpu in 0..8 {
+            let (core, package) =
+                (format!("{},{}", cpu % 4, cpu % 4 + 4), ["0-1,4-5", "2-3,6-7"][cpu % 4 / 2]);
+            write(format!("cpu/cpu{cpu}/topology/thread_siblings_list"), &core);
+            write(format!("cpu/cpu{cpu}/topology/core_siblings_list"), package);
+            write(format!("node/node{}/cpulist", cpu % 4 / 2), package);
+            for (index, (level, shared)) in
+                [("1", &*core), ("1", &core), ("2", &core), ("3", package)].into_iter().enumerate()
+            {
+                write(format!("cpu/cpu{cpu}/cache/index{index}/level"), level);
+                write(format!("cpu/cpu{cpu}/cache/index{index}/shared_cpu_list"), shared);
+            }
+        }
+        Topology::from_sysfs(root.path(), &RangeSet::parse(allowed).unwrap())
+    }
+
+    #[test]
+    fn sysfs_gives_what_hwloc_would() {
+        let described = "pack:2 numa:1 l3:1 l2:2 l1:1 core:1 pu:2(indexes=0,4,1,5,2,6,3,7)";
+        assert_eq!(server("0-7"), Topology::described(described).unwrap());
+        assert_eq!(server("0-7").locality(&(4..8).into()), "SK1:L31:L22-3:L12-3:CR2-3:HT4-7:NM1");
+    }
+
+    #[test]
+    fn a_core_with_one_allowed_thread_counts() {
+        let topology = server("1,5-6");
+        assert_eq!(topology.objects(Object::Core), [0..2, 2..3]);
+        assert_eq!(topology.count(Object::Package), 2);
+        assert_eq!(topology.logical_numbers(&(0..3).into()).to_string(), "2-3,5");
+        assert_eq!(topology.os_numbers(&(2..3).into()).to_string(), "6");
+    }
+
+    #[test]
+    fn without_sysfs_each_cpu_is_a_core() {
+        let topology = Topology::from_sysfs(Path::new("/absent"), &(2..5).into());
+        assert_eq!(
+            [Object::Package, Object::L3, Object::Core].map(|it| topology.count(it)),
+            [1, 0, 3]
+        );
+    }
+}
