@@ -294,7 +294,7 @@ fn placement(error: &rmaps::Error, rooms: &[Room]) -> Message {
         BindingAboveMapping(..) => {
             "leave out --map-by, and ranks are mapped by what they are bound to".into()
         }
-        SeveralCpusOf(_) => "leave out --bind-to".into(),
+        SeveralCpusOf(_) | CpusWithoutBinding => "leave out --bind-to".into(),
         RankingNeedsObjects => "use --rank-by slot or node, or --map-by package".into(),
         CpuListWithMapping | ListSpansPackages => {
             "start prun under taskset instead, or use a rankfile".into()

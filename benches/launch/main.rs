@@ -3,6 +3,7 @@
 //! Launchers take turns, so that all meet the same noise. Only ratios within one run mean anything.
 
 mod memory;
+mod placement;
 mod timing;
 
 use std::env;
@@ -45,6 +46,9 @@ fn main() {
             arguments: vec!["/bin/true".into()],
         });
         return race("32 Slurm nodes", 15, &contenders);
+    }
+    if "placement".contains(&filter) {
+        placement::report(PRUN);
     }
     let hosts = (1..=32).map(|host| format!("n{host}")).collect::<Vec<_>>().join(",");
     for (work, rounds, arguments) in [

@@ -53,6 +53,8 @@ pub struct Program {
     pub ranks: Option<u32>,
     pub ranks_per_node: Option<u32>,
     pub hosts: Vec<String>,
+    /// Those are the command line's, which all lines of an appfile have between them.
+    pub shares_hosts: bool,
     pub hostfile: Option<PathBuf>,
     /// The hosts were given in Hydra's words, where a count is no limit.
     pub hydra_hosts: bool,
@@ -136,7 +138,8 @@ impl Options {
     /// Each line is a program. As under the other launchers, quotes are ordinary characters.
     fn read_appfile(&mut self, path: &Path) -> Result<(), Error> {
         let text = mca::text::read(path).map_err(|error| Error::Unreadable(path.into(), error))?;
-        let shared = std::mem::take(&mut self.program);
+        let mut shared = std::mem::take(&mut self.program);
+        let hosts = std::mem::take(&mut shared.hosts);
         for (number, line) in (1..).zip(text.lines()) {
             let words: Vec<_> = line
                 .split_whitespace()
@@ -150,6 +153,9 @@ impl Options {
                     .and(self.appfile.take().map_or(Ok(()), |_| Err(Error::BesideAppfile))),
             };
             read.map_err(|error| Error::Line(path.into(), number, error.into()))?;
+        }
+        for program in self.programs.iter_mut().filter(|it| it.hosts.is_empty()) {
+            (program.hosts, program.shares_hosts) = (hosts.clone(), true);
         }
         Ok(())
     }

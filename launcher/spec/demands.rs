@@ -1,7 +1,7 @@
 //! Which hosts each program may use.
 
 use std::collections::HashMap;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use prm::hosts::{self, HostSet, Slots};
 use prm::{Allocation, Origin};
@@ -34,13 +34,14 @@ pub(super) fn demands(
 ) -> Result<(Vec<ListedHost>, Demands), Error> {
     let list = read_list(sources.policy)?;
     let (mut set, mut origins, mut sequence) = (HostSet::default(), Vec::new(), Vec::new());
-    let mut whole_files = HashMap::<&Path, usize>::new();
+    let mut first_users = HashMap::new();
     let mut apps: Vec<Demand> = Vec::new();
     for program in &options.programs {
-        let whole_file = program.hostfile.as_deref().filter(|_| program.hosts.is_empty());
+        let shared =
+            (program.hosts.is_empty() || program.shares_hosts).then_some(&program.hostfile);
         let names_none = program.hostfile.is_none() && program.hosts.is_empty();
         // Naming a file again does not double its slots.
-        let twin = whole_file.and_then(|file| whole_files.get(file)).or(names_none.then_some(&0));
+        let twin = shared.and_then(|file| first_users.get(file)).or(names_none.then_some(&0));
         let mut demand = Demand {
             ranks: program.ranks,
             ranks_per_node: program.ranks_per_node,
@@ -68,7 +69,7 @@ pub(super) fn demands(
             let is_elastic = program.hydra_hosts
                 || (origin == Origin::ThisMachine && !sources.policy.limits_this_machine());
             origins.resize(set.hosts().len(), (origin, is_elastic));
-            whole_files.extend(whole_file.map(|file| (file, apps.len())));
+            first_users.extend(shared.map(|file| (file, apps.len())));
         }
         demand.wraps |= program.hydra_hosts || program.hydra_count;
         apps.push(demand);

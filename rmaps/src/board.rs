@@ -103,18 +103,17 @@ impl<'a> Board<'a> {
         let capacity = self.capacity(rules);
         let binds = count <= capacity || rules.shortage != Shortage::Unbind;
         let skips_full = binds && matches!(rules.target, Target::Object(_));
+        let run = if let Mapping::Pattern(count, _) = rules.mapping { count } else { 1 };
         // A later program gets the GPUs that the earlier ones left.
-        let mut next = if kind == Object::Gpu { self.ranks as usize } else { 0 };
+        let (mut object, mut on_object) =
+            (if kind == Object::Gpu { (self.ranks / run) as usize % objects.len() } else { 0 }, 0);
         for dealt in 0..count {
-            let object = match rules.mapping {
-                Mapping::Pattern(count, _) => (dealt / u64::from(count)) as usize,
-                Mapping::Object(_) if skips_full && dealt < capacity && kind != Object::Gpu => {
-                    let mut in_turn = (next..next + objects.len()).map(|it| it % objects.len());
-                    in_turn.find(|&it| self.room_in(&objects[it], rules) > 0).unwrap_or(0)
-                }
-                _ => next % objects.len(),
-            };
-            next = object + 1;
+            let may_skip =
+                skips_full && dealt < capacity && objects.len() > 1 && kind != Object::Gpu;
+            while on_object == run || (may_skip && self.room_in(&objects[object], rules) == 0) {
+                (object, on_object) = ((object + 1) % objects.len(), 0);
+            }
+            on_object += 1;
             let cpus =
                 if binds { self.bind(&objects[object], rules)? } else { RangeSet::default() };
             let gpu = (kind == Object::Gpu).then(|| topology.gpu(object));

@@ -88,6 +88,8 @@ pub enum Error {
     BindingAboveMapping(Object, Object),
     #[error("several CPUs for each rank cannot be bound by {0}")]
     SeveralCpusOf(Object),
+    #[error("CPUs for ranks that are not bound are a contradiction to Open MPI 5")]
+    CpusWithoutBinding,
     #[error("ranking by fill or span needs a mapping by an object")]
     RankingNeedsObjects,
     #[error("a list of CPUs cannot be combined with another mapping")]

@@ -70,6 +70,13 @@ impl<'a> Rules<'a> {
             cpus_per_rank > 1 || matches!(mapping, Mapping::CpuList(_) | Mapping::Rankfile);
         let (mut widens, mut binds_when_full) = (false, false);
         let target = match &policy.target {
+            Some(Target::Nothing)
+                if !is_safe
+                    && (policy.cpus_per_rank.is_some()
+                        || matches!(mapping, Mapping::CpuList(_))) =>
+            {
+                return Err(Error::CpusWithoutBinding);
+            }
             Some(target) => target.clone(),
             None if names_cpus => Target::Object(unit),
             None if policy.oversubscribe == Some(true) && !is_safe && !policy.overload => {
@@ -94,7 +101,7 @@ impl<'a> Rules<'a> {
             (Some(Ranking::Fill | Ranking::Span), Mapping::Node) => {
                 return Err(Error::RankingNeedsObjects);
             }
-            (Some(Ranking::Fill | Ranking::Span), Mapping::Slot) if !is_safe => {
+            (Some(Ranking::Fill | Ranking::Span), _) if !is_safe && object == Object::Node => {
                 return Err(Error::RankingNeedsObjects);
             }
             (Some(Ranking::Object(_)) | None, Mapping::Node) => Ranking::Node,

@@ -162,29 +162,21 @@ fn too_few_cpus(ranks: u64, room: u64, hosts: Vec<usize>, rules: &Rules<'_>) -> 
     }
 }
 
-/// Each host takes its fixed count, until the ranks run out.
+/// Each host takes its fixed count, or what it can of it, until the ranks run out.
 fn fixed(shares: &mut [Share], mut left: u64, rules: &Rules<'_>) -> Result<(), Error> {
-    for share in shares {
-        let count = share.natural.min(left);
-        if count > share.limit {
-            return Err(match rules.policy.oversubscribe {
-                Some(true) => Error::PastMaxSlots {
-                    ranks: share.before + count,
-                    limit: share.before + share.limit,
-                },
-                _ => Error::TooFewSlotsOnHost {
-                    per_node: share.natural,
-                    free: share.limit,
-                    host: share.host,
-                },
-            });
+    shares.iter_mut().for_each(|share| share.take(share.natural, &mut left));
+    match shares.iter().find(|share| left > 0 && share.count < share.natural) {
+        None => Ok(()),
+        Some(&Share { natural, limit, capacity, host, .. }) if capacity < limit => {
+            Err(too_few_cpus(natural, capacity, vec![host], rules))
         }
-        if count > share.capacity {
-            return Err(too_few_cpus(count, share.capacity, vec![share.host], rules));
+        Some(&Share { natural, limit, before, .. }) if rules.policy.oversubscribe == Some(true) => {
+            Err(Error::PastMaxSlots { ranks: before + natural, limit: before + limit })
         }
-        share.take(count, &mut left);
+        Some(&Share { natural, limit, host, .. }) => {
+            Err(Error::TooFewSlotsOnHost { per_node: natural, free: limit, host })
+        }
     }
-    Ok(())
 }
 
 /// Hosts fill up one after another. What their slots cannot hold is spread evenly.

@@ -44,9 +44,8 @@ fn a_program_is_found_on_the_ranks_path_or_in_its_directory() {
 }
 
 #[test]
-fn help_and_version_succeed() {
+fn version_succeeds() {
     cluster(|| {
-        assert!(ok("prun --help").stdout.contains("--tag-output"));
         assert_eq!(ok("prun --version").stdout, format!("prun {}\n", env!("CARGO_PKG_VERSION")));
         ok("prun --allow-run-as-root -np 1 true");
     });

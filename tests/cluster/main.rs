@@ -4,6 +4,7 @@
 
 mod arguments;
 mod cleanup;
+mod dialects;
 mod environment;
 mod hosts;
 mod info;
@@ -12,12 +13,14 @@ mod messages;
 mod mpi;
 mod output;
 mod parameters;
+mod placement;
 mod pmix;
 mod schedulers;
 mod signals;
 mod slurm;
 mod ssh;
 mod status;
+mod styles;
 mod support;
 mod terminal;
 mod tree;

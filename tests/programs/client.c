@@ -112,6 +112,7 @@ int main(int argc, char **argv) {
     if (!strcmp(argv[1], "exchange")) exchange();
     if (!strcmp(argv[1], "subset")) subset();
     if (!strcmp(argv[1], "places")) places();
+    if (!strcmp(argv[1], "cpuset") && get(me.rank, PMIX_LOCALITY_STRING)) puts(get(me.rank, PMIX_CPUSET)->data.string);
     if (!strcmp(argv[1], "unserved")) unserved();
     if (!strcmp(argv[1], "cleanup")) cleanup(argv + 2);
     CHECK(PMIx_Finalize(NULL, 0) == PMIX_SUCCESS);

@@ -90,3 +90,19 @@ pub fn assert_nothing_is_left() {
 pub fn write(name: &str, content: impl AsRef<[u8]>) {
     fs::write(Path::new(WORK).join(name), content).unwrap();
 }
+
+/// Each rank's host and CPUs, on hosts with two packages of two cores of two threads. Or else the refusal.
+pub fn placed(arguments: &str) -> String {
+    let ran = sh(format!(
+        "prun --dry-run --json --topology 'pack:2 numa:1 l3:1 core:2 pu:2' {arguments}"
+    ));
+    let Ok(answer) = serde_json::from_str::<serde_json::Value>(&ran.stdout) else {
+        return ran.ended(2, &[]).stderr.lines().next().unwrap().replace("prun: error: ", "");
+    };
+    let rank = |rank: &serde_json::Value| {
+        let cpus =
+            rank["cpus"].as_array().into_iter().flatten().map(|it| it.as_u64().unwrap() as u32);
+        format!("{}{}", rank["host"].as_str().unwrap(), rmaps::RangeSet::from_iter(cpus))
+    };
+    Vec::from_iter(answer["ranks"].as_array().unwrap().iter().map(rank)).join(" ")
+}

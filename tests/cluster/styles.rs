@@ -1,0 +1,99 @@
+//! The options for output.
+
+use crate::support::*;
+
+const BOTH: &str = "sh -c 'echo out$PRUN_RANK; echo err$PRUN_RANK >&2'";
+
+#[test]
+fn lines_are_tagged_in_each_launchers_form() {
+    cluster(|| {
+        let time = "[A-Z][a-z]{2} [A-Z][a-z]{2} [ 0-9]{2} [0-9:]{8} 2[0-9]{3}";
+        for (options, tag) in [
+            ("--output tag", r"\[1,0\]<stdout>: ".to_owned()),
+            ("--output rank", r"\[0\]<stdout>: ".into()),
+            ("--output tag-detailed", r"\[1,0\]\[n1:([0-9]+)\]<stdout>: ".into()),
+            ("--output TAG-FULLNAME", r"\[prun-.*@1,0\]<stdout>: ".into()),
+            ("--output tag,timestamp", format!(r"\[{time}\]\[1,0\]<stdout>: ")),
+            ("-timestamp-output", format!(r"\[{time}\] ")),
+            ("-l", r"\[0\] ".into()),
+            ("-prepend-rank", r"\[0\] ".into()),
+            ("-prepend-pattern %r@%h:%g%p%%", "0@n1:00%".into()),
+        ] {
+            let pid = if tag.contains("([0-9]+)") { r"\1" } else { "[0-9]+" };
+            ok(format!("prun -H n1 {options} sh -c 'echo $$' | grep -Ex '{tag}{pid}'"));
+        }
+    });
+}
+
+#[test]
+fn streams_merge_in_order_and_ranks_can_be_left_out() {
+    everywhere(|place| {
+        for option in ["--merge-stderr-to-stdout", "--output merge"] {
+            assert_eq!(
+                ok(format!("prun {place} {option} --output-ranks 1 {BOTH}")).stdout,
+                "out1\nerr1\n"
+            );
+        }
+    });
+}
+
+#[test]
+fn each_rank_has_its_files_where_prun_was_started() {
+    everywhere(|place| {
+        for (options, files, is_shown) in [
+            ("--output-filename 'o/%r'", "o/%r/1/rank.0/stdout o/%r/1/rank.1/stderr", true),
+            ("--output dir=o:nocopy", "o/1/rank.0/stdout o/1/rank.1/stderr", false),
+            ("--output file=o/f", "o/f.1.0.out o/f.1.1.err", true),
+            ("-outfile-pattern o/out.%r -errfile-pattern o/err.%r", "o/out.0 o/err.1", false),
+        ] {
+            // The second run replaces what the first wrote.
+            let run = format!("prun {place} --wdir / {options} {BOTH}");
+            let ran = sh(format!("rm -rf o; {run} && {run}")).ended(0, &[]);
+            assert_eq!(
+                (ran.stdout.len(), ran.stderr.len()),
+                if is_shown { (20, 20) } else { (0, 0) }
+            );
+            assert_eq!(ok(format!("cat {files}")).stdout, "out0\nerr1\n");
+        }
+        sh(format!("prun {place} -outfile-pattern /dev/full echo a"))
+            .ended(125, &["/dev/full: No space left"]);
+        assert_eq!(
+            sh(format!("prun {place} --output-filename /proc/no echo a"))
+                .ended(2, &["cannot make /proc/no/1"])
+                .stdout,
+            ""
+        );
+    });
+}
+
+#[test]
+fn more_ranks_than_open_files_all_keep_their_output() {
+    cluster(|| {
+        assert_eq!(
+            ok("prun -n 100 --output dir=o:nocopy seq 3; cat o/1/rank.0??/stdout | wc -l").stdout,
+            "300\n"
+        )
+    });
+}
+
+#[test]
+fn folding_loses_no_line_and_keeps_each_ranks_order() {
+    everywhere(|place| {
+        let meet = "touch $PRUN_RANK; until [ -e 0 -a -e 1 ]; do :; done";
+        let ran = ok(format!(
+            "rm -f 0 1; prun {place} --fold-output sh -c '{meet}; echo same; echo $PRUN_RANK; seq 30000; echo same'"
+        ));
+        for rank in 0..2 {
+            let is_own = |ranks: &str| rmaps::RangeSet::parse(ranks).unwrap().contains(rank);
+            let own = ran
+                .stdout
+                .lines()
+                .filter_map(|line| line[1..].split_once("] ").filter(|(ranks, _)| is_own(ranks)));
+            let written = ["same".into(), rank.to_string()]
+                .into_iter()
+                .chain((1..=30000).map(|it| it.to_string()));
+            assert!(own.map(|(_, text)| text).eq(written.chain(["same".into()])));
+        }
+        assert!(ran.stdout.contains("[0-1] "));
+    });
+}
