@@ -32,6 +32,9 @@ pub fn main() -> ! {
         Some((mode, rest)) if mode == prm::plm::starter::CALL_ARGUMENT => {
             daemon_mode::call_back(rest)
         }
+        Some((mode, _)) if mode == rmaps::hwloc::ARGUMENT => {
+            std::process::exit(rmaps::hwloc::print_xml().is_err().into())
+        }
         _ => {}
     }
     if let Some(status) = prm::serve_as_helper(&arguments) {

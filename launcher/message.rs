@@ -11,7 +11,7 @@ use pfexec::{Exit, Signal};
 use prm::Origin;
 use prm::hosts::{self, fold};
 use prm::plm::Way;
-use rmaps::{Object, RangeSet, Rank};
+use rmaps::{JobId, Object, RangeSet, Rank};
 
 use crate::head::{Cause, Failure, Room};
 use crate::{cli, spec};
@@ -180,7 +180,11 @@ impl Advice {
 impl Message {
     pub fn failure(failure: &Failure, advice: Advice) -> Self {
         let hosts = shorten(fold(failure.hosts.iter().map(String::as_str)));
-        let who = format!("{} on {hosts}", ranks(&failure.ranks));
+        let job = failure
+            .job
+            .filter(|&it| it != JobId::FIRST)
+            .map(|job| format!(" of spawned job {job}"));
+        let who = format!("{}{} on {hosts}", ranks(&failure.ranks), job.unwrap_or_default());
         let was = if failure.ranks.len() == 1 { "was" } else { "were" };
         let check = || advice.about(failure.hosts.first().map_or("", |it| it));
         match &failure.cause {
@@ -189,6 +193,7 @@ impl Message {
                 Self::error(format!("--stdin {rank} is not a rank of this job"))
                     .hint(format!("its ranks are 0 to {}", size - 1))
             }
+            Cause::BadSpawn(reason) => Self::error(format!("cannot spawn a job: {reason}")),
             Cause::Problem(problem) => {
                 Self::error(problem).detail("on", &hosts).hint(remedy(problem))
             }

@@ -1,6 +1,6 @@
 //! The node's state machine: between the head above, and the ranks and their server below.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -27,9 +27,10 @@ pub enum Event {
     HeadLost,
     Prepared(JobId, Result<(Box<JobInfo>, Readiness), Problem>),
     /// A rank runs. An [`Event::StreamClosed`] follows for each of its two streams.
-    Started,
+    Started(JobId),
     Exited(Proc, Exit),
-    StreamClosed,
+    StreamClosed(JobId),
+    Topology(Option<String>),
     Connected(Client),
     Received(Client, Bytes),
     Disconnected(Client),
@@ -48,6 +49,10 @@ pub enum Action {
     FindGpus(Search),
     /// Answer with [`Event::Prepared`].
     Prepare(Arc<Plan>, NodeId),
+    /// Free what was prepared for the job.
+    Forget(JobId),
+    /// Answer with [`Event::Topology`].
+    DescribeTopology,
     /// Start the job's ranks, if it has any here.
     Start(JobId, Arc<Wiring>),
     Signal(Signal),
@@ -78,7 +83,7 @@ pub struct Node {
     phase: Phase,
     id: Option<DaemonId>,
     server: Server,
-    open_streams: usize,
+    open_streams: BTreeMap<JobId, usize>,
     /// Pieces of output that the head has not written yet, and since when there have been any.
     unwritten: usize,
     waiting_since: Option<Instant>,
@@ -93,7 +98,7 @@ impl Node {
             phase: Phase::Serving,
             id: None,
             server: Server::default(),
-            open_streams: 0,
+            open_streams: BTreeMap::new(),
             unwritten: 0,
             waiting_since: None,
             newcomers: VecDeque::new(),
@@ -108,7 +113,13 @@ impl Node {
     /// When to deliver [`Event::Timeout`], if nothing comes before.
     pub fn poll_timeout(&self) -> Option<Instant> {
         match self.phase {
-            Phase::Serving => self.newcomers.front().map(|&(deadline, _)| deadline),
+            Phase::Serving => self
+                .newcomers
+                .front()
+                .map(|&(deadline, _)| deadline)
+                .into_iter()
+                .chain(self.server.poll_timeout())
+                .min(),
             Phase::Draining { until, .. } if self.unwritten == 0 => Some(until),
             _ => None,
         }
@@ -120,20 +131,28 @@ impl Node {
             Event::HeadLost => self.enter(Phase::Done, Action::Exit),
             Event::Prepared(job, result) => {
                 let result = result.map(|(info, readiness)| {
-                    self.server.add_job(job, *info);
+                    self.server.add_job(*info);
                     readiness
                 });
                 self.send(Up::Prepared(job, result));
             }
-            Event::Started => self.open_streams += 2,
+            Event::Started(job) => *self.open_streams.entry(job).or_default() += 2,
             Event::Exited(proc, exit) => {
                 // The exit goes first: it may be why others now wait in vain.
                 let stage = self.server.handle_exit(proc);
                 self.send(Up::Exited(proc, exit, stage));
             }
-            Event::StreamClosed => self.open_streams -= 1,
+            Event::StreamClosed(job) => match self.open_streams.get_mut(&job) {
+                Some(count @ 2..) => *count -= 1,
+                _ => {
+                    self.open_streams.remove(&job);
+                    self.actions
+                        .extend((job != JobId::FIRST).then_some(Action::Send(Up::Drained(job))));
+                }
+            },
+            Event::Topology(xml) => self.server.handle_topology(xml.as_ref().map(String::as_bytes)),
             Event::Connected(client) => self.newcomers.push_back((now + HELLO_PATIENCE, client)),
-            Event::Received(client, bytes) => self.server.handle_bytes(client, &bytes),
+            Event::Received(client, bytes) => self.server.handle_bytes(client, &bytes, now),
             Event::Disconnected(client) => self.server.handle_disconnect(client),
             Event::Swept if self.phase == Phase::Sweeping => self.phase = Phase::Flushing,
             Event::Swept => {}
@@ -145,6 +164,7 @@ impl Node {
             }
             Event::Timeout => self.drop_silent_newcomers(now),
         }
+        self.server.handle_timeout(now);
         while let Some(action) = self.server.poll_action() {
             self.actions.push_back(from_server(action));
         }
@@ -157,8 +177,10 @@ impl Node {
                 self.id = Some(id);
                 Action::OpenWindow(window)
             }
-            Down::Prepare(plan) => match self.id.and_then(|id| plan.node_of(id)) {
-                Some(node) => Action::Prepare(plan, node),
+            Down::Prepare(plan) => match self.id.map(|id| (id, plan.node_of(id))) {
+                Some((_, Some(node))) => Action::Prepare(plan, node),
+                // Our ranks may connect to it, or ask about it.
+                Some((id, None)) => return self.server.add_job(plan.job_info(id)),
                 None => return,
             },
             Down::FindGpus(search) => Action::FindGpus(search),
@@ -174,15 +196,19 @@ impl Node {
                 self.count_credit(now);
                 Action::Credit(stream, cost)
             }
-            Down::Release(job, fence, records) => {
-                return self.server.handle_release(job, &fence, &records);
+            Down::Server(order) => {
+                if let pmix::Order::Forget(job) = order {
+                    self.actions.push_back(Action::Forget(job));
+                }
+                return self.server.handle_order(order);
             }
-            Down::Peer(job, message) => return self.server.handle_peer(job, message),
             Down::Finish if self.phase != Phase::Serving => return,
             Down::Finish => {
                 self.waiting_since = self.waiting_since.and(Some(now));
-                return self.phase =
-                    Phase::Draining { until: now + DRAIN, bytes: DRAIN_BYTES * self.open_streams };
+                return self.phase = Phase::Draining {
+                    until: now + DRAIN,
+                    bytes: DRAIN_BYTES * self.open_streams.values().sum::<usize>(),
+                };
             }
         };
         self.actions.push_back(action);
@@ -218,13 +244,13 @@ impl Node {
     fn advance(&mut self, now: Instant) {
         match self.phase {
             Phase::Draining { until, bytes }
-                if self.open_streams == 0
+                if self.open_streams.is_empty()
                     || bytes == 0
                     || (self.unwritten == 0 && until <= now) =>
             {
                 self.enter(Phase::Sweeping, Action::Sweep)
             }
-            Phase::Flushing if self.open_streams == 0 => {
+            Phase::Flushing if self.open_streams.is_empty() => {
                 self.send(Up::Farewell);
                 self.enter(Phase::Done, Action::Exit);
             }
@@ -254,10 +280,7 @@ fn from_server(action: pmix::Action) -> Action {
         Server::Register(Cleanup::Directory { recursive: true }, path) => {
             Action::Register(Leftover::Tree, path)
         }
-        Server::Abort { proc, code, message } => Action::Send(Up::Aborted { proc, code, message }),
-        Server::Enter(job, fence, records) => Action::Send(Up::Enter(job, fence, records)),
-        Server::Awaited(proc) => Action::Send(Up::Awaited(proc)),
-        Server::NeedsAll(job) => Action::Send(Up::NeedsAll(job)),
-        Server::Tell(job, node, message) => Action::Send(Up::Tell(job, node, message)),
+        Server::DescribeTopology => Action::DescribeTopology,
+        Server::Report(report) => Action::Send(Up::Server(report)),
     }
 }

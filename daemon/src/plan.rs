@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use pfexec::stdio::TerminalSize;
-use rmaps::{Binding, Bindings, JobId, Layout, NodeId, Rank, Topology};
+use rmaps::{Bindings, JobId, Layout, NodeId, Rank};
 use serde::{Deserialize, Serialize};
 
 use crate::protocol::DaemonId;
@@ -20,8 +20,11 @@ pub struct Plan {
     pub layout: Arc<Layout>,
     pub bindings: Bindings,
     /// For each node, its daemon and its name.
-    pub daemons: Vec<DaemonId>,
+    pub daemons: Arc<[DaemonId]>,
     pub hosts: Arc<[String]>,
+    /// How many ranks the run has room for.
+    pub universe: u32,
+    pub origin: Option<pmix::Origin>,
     pub apps: Vec<App>,
     pub stdin: Stdin,
     pub common: Common,
@@ -50,6 +53,7 @@ pub struct App {
     pub directory: Directory,
     /// From `-x` and `--mca`.
     pub variables: Variables,
+    pub process_set: Option<String>,
 }
 
 /// An absolute path. It is no `PathBuf`, which serde takes only if it is UTF-8.
@@ -58,6 +62,13 @@ pub enum Directory {
     /// The launcher's own. Where it is missing, ranks start at home.
     Inherited(OsString),
     Required(OsString),
+}
+
+impl Directory {
+    pub fn path(&self) -> &Path {
+        let (Self::Inherited(path) | Self::Required(path)) = self;
+        path.as_ref()
+    }
 }
 
 /// Who reads the launcher's standard input, and how.
@@ -81,31 +92,26 @@ impl Plan {
         seat.map_or("localhost", |seat| &self.hosts[seat.node.index()])
     }
 
-    /// The job for the server on `node`, where its programs run in `directories`.
-    pub fn job_info(
-        &self,
-        node: NodeId,
-        topology: &Topology,
-        directories: Vec<PathBuf>,
-        session: &Path,
-    ) -> pmix::JobInfo {
-        let app =
-            |(app, directory): (&App, _)| pmix::App { command: app.command.clone(), directory };
-        let locality = |Binding { cpus, .. }: &Binding| {
-            (!cpus.is_empty()).then(|| pmix::Locality {
-                cpus: topology.os_numbers(cpus).to_string(),
-                objects: topology.locality(cpus),
-            })
+    /// The job for the server of a daemon, as far as the plan alone tells.
+    pub fn job_info(&self, daemon: DaemonId) -> pmix::JobInfo {
+        let app = |app: &App| pmix::App {
+            command: app.command.clone(),
+            directory: app.directory.path().into(),
+            process_set: app.process_set.clone(),
         };
         pmix::JobInfo {
-            localities: self.bindings.on(node).iter().map(locality).collect(),
+            id: self.job,
             config: self.common.pmix.clone(),
             namespace: self.namespace.clone(),
             layout: self.layout.clone(),
+            universe: self.universe,
             hosts: self.hosts.clone(),
-            apps: self.apps.iter().zip(directories).map(app).collect(),
-            node,
-            session: session.to_owned(),
+            daemons: self.daemons.clone(),
+            apps: self.apps.iter().map(app).collect(),
+            origin: self.origin.clone(),
+            here: (daemon, self.node_of(daemon)),
+            session: PathBuf::new(),
+            localities: Vec::new(),
         }
     }
 }

@@ -7,17 +7,14 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use pfexec::{Exit, Signal};
-use pmix::{Fence, PeerMessage, Record, Stage};
+use pmix::Stage;
 use pnet::pif::Interface;
+pub use rmaps::DaemonId;
 use rmaps::pgpu::{Gpu, Search};
-use rmaps::{JobId, NodeId, Proc, Topology};
+use rmaps::{JobId, Proc, Topology};
 use serde::{Deserialize, Serialize};
 
 use crate::plan::Plan;
-
-/// One of a run's daemons. Unlike a [`NodeId`] it is known before placement, and outlasts a job.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-pub struct DaemonId(pub u32);
 
 /// From the head.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -28,8 +25,7 @@ pub enum Down {
     Prepare(Arc<Plan>),
     Start(JobId, Arc<Wiring>),
     Signal(Signal),
-    Release(JobId, Fence, Arc<[Record]>),
-    Peer(JobId, PeerMessage),
+    Server(pmix::Order),
     /// A piece of standard input, or its end.
     Input(Option<Bytes>),
     /// Output of this cost has been written.
@@ -46,17 +42,9 @@ pub enum Up {
     Prepared(JobId, Result<Readiness, Problem>),
     NotStarted(Proc, Problem),
     Exited(Proc, Exit, Stage),
-    Aborted {
-        proc: Proc,
-        code: i32,
-        message: String,
-    },
-    Enter(JobId, Fence, Vec<Record>),
-    /// Ranks of this node wait for this one, which has ended.
-    Awaited(Proc),
-    /// Ranks of this node cannot finish unless every rank initializes.
-    NeedsAll(JobId),
-    Tell(JobId, NodeId, PeerMessage),
+    Server(pmix::Report),
+    /// A spawned job's ranks on this node have no more output.
+    Drained(JobId),
     Output(Output),
     /// A piece of input has been passed on. Once all readers have gone, no more is `wanted`.
     Fed {
@@ -181,6 +169,8 @@ pub enum Warning {
     Directory(String),
     #[error("PMIx is not on offer, so Open MPI cannot start: {0}")]
     NoPmix(String),
+    #[error("a rank asked for {0}, which prun does not serve")]
+    Unserved(String),
 }
 
 /// An `errno`.

@@ -63,6 +63,7 @@ pub struct Program {
     pub exports: Vec<OsString>,
     pub wdir: Option<PathBuf>,
     pub path: Option<OsString>,
+    pub process_set: Option<String>,
     pub command: Vec<OsString>,
 }
 

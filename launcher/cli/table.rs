@@ -94,6 +94,8 @@ pub static SECTIONS: &[(&str, &[Row])] = &[
             Text(|o, v| o.program.wdir = Some(v.into()))),
         rare(&["path"], "DIRS", "Where to look for the program before PATH",
             Text(|o, v| o.program.path = Some(v))),
+        rare(&["pset"], "NAME", "Name the program's ranks as a process set, for MPI sessions",
+            Text(|o, v| o.program.process_set = Some(v.display().to_string()))),
     ]),
     ("Placement", &[
         row(&["map-by", "mapby"], "HOW", "slot, node, package, numa, core, ppr:N:OBJECT, device=gpu, ...",
@@ -203,6 +205,8 @@ pub static SECTIONS: &[(&str, &[Row])] = &[
             Checked(values::alarm)),
         row(&["keep-going", "enable-recovery", "continuous", "disable-auto-cleanup"], "", "Let the other ranks go on when one fails",
             Flag(|o| o.keep_going = true)),
+        rare(&["with-ft"], "ulfm", "--keep-going, with Open MPI 5's fault tolerance turned on",
+            Checked(values::fault_tolerance)),
         rare(&["runtime-options", "rtos"], "LIST", "Any of donotlaunch, recoverable, continuous, error-nonzero-status=false, timeout=SECONDS",
             Checked(values::runtime)),
         rare(&["verbose", "v"], "", "Show the hosts and the placement",

@@ -156,3 +156,14 @@ pub fn runtime(options: &mut Options, list: &OsStr) -> Checked {
     }
     Ok(())
 }
+
+pub fn fault_tolerance(options: &mut Options, value: &OsStr) -> Checked {
+    let is_on = |text: &str| {
+        if ["ulfm", "mpi"].contains(&text) { Some(true) } else { mca::Value::parse(value) }
+    };
+    if parsed(value, is_on, "ulfm or no")? {
+        options.keep_going = true;
+        options.parameters.extend(mca::Entry::from_option("--omca", "mpi_ft_enable", "1"));
+    }
+    Ok(())
+}

@@ -73,6 +73,8 @@ async fn drive(run: Run, worker: &Worker, events: Events, inbox: Inbox<Work>) ->
             move |stream, result| receipts.push(Work::Head(Event::Printed(stream, result))),
         ),
         events: events.clone(),
+        clock: run.clock,
+        children: worker.children.clone(),
         links: Links::new(worker, stdin, interfaces, run.reach, events),
         progress: Progress::default(),
     };
@@ -95,6 +97,8 @@ struct Driver {
     links: Links,
     console: Console,
     reader: LazyThread<()>,
+    clock: Option<prm::Clock>,
+    children: pfexec::Children,
     events: Events,
     progress: Progress,
 }
@@ -128,9 +132,19 @@ impl Driver {
                             self.events.push(Work::Head(Event::Input(None)));
                         }
                     }
+                    Action::ReadClock => self.read_clock(),
                     Action::Exit(status) => return status,
                 }
             }
         }
+    }
+
+    fn read_clock(&self) {
+        let (clock, children, events) = (self.clock, self.children.clone(), self.events.clone());
+        tokio::task::spawn_local(async move {
+            let remaining =
+                if let Some(clock) = clock { clock.remaining(&children).await.ok() } else { None };
+            events.push(Work::Head(Event::Clock(remaining)));
+        });
     }
 }

@@ -6,16 +6,21 @@
 //!
 //! A failure or a signal before `Running` goes straight to `Closing`, and no rank starts.
 
+mod endings;
+mod fences;
 mod input;
 mod job;
+mod names;
 mod outcome;
 mod output;
 mod placement;
 mod reports;
 mod roster;
+mod service;
 mod signals;
+mod spawn;
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::io;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -27,14 +32,18 @@ use pfexec::Signal;
 use prm::hosts::Host;
 use rmaps::{JobId, Proc};
 
+use self::fences::Fences;
 use self::input::Input;
 use self::job::Job;
+use self::names::Names;
 use self::outcome::Outcome;
 pub use self::outcome::{Cause, Failure, Reason, status};
 use self::output::Printer;
 pub use self::placement::{Placed, Room};
 pub use self::roster::LOCAL;
 use self::roster::Roster;
+use self::service::Asker;
+use self::spawn::Spawns;
 use crate::display::View;
 use crate::spec::{JobSpec, ListedHost, Policy};
 
@@ -60,6 +69,8 @@ pub enum Event {
     /// The oldest [`Action::Print`] to this stream is done.
     Printed(Stream, io::Result<()>),
     Input(Option<Bytes>),
+    /// The time that the allocation has left, if the scheduler tells.
+    Clock(Option<Duration>),
     Timeout,
 }
 
@@ -78,6 +89,8 @@ pub enum Action {
     Print(Printout),
     /// Answer with one [`Event::Input`].
     ReadInput,
+    /// Answer with one [`Event::Clock`].
+    ReadClock,
     Exit(u8),
 }
 
@@ -134,9 +147,19 @@ pub struct Head {
     /// Unique to this run, on all its hosts.
     name: String,
     roster: Roster,
-    /// The job that waits for the hosts.
-    submitted: Option<JobSpec>,
+    /// That of the first job.
+    spec: JobSpec,
     jobs: BTreeMap<JobId, Job>,
+    next_job: JobId,
+    spawns: Spawns,
+    fences: Fences,
+    names: Names,
+    /// Queries that wait for the scheduler.
+    clock_readers: Vec<(Asker, Vec<pmix::Query>)>,
+    /// Some rank wants to hear of every other's end.
+    reports_endings: bool,
+    /// What ranks asked for in vain. The user hears of each once.
+    refusals: BTreeSet<String>,
     /// Aborts that have not been acted on yet.
     aborts: Vec<(Proc, Cause)>,
     printer: Printer,
@@ -160,7 +183,14 @@ impl Head {
             printer: Printer::new(hosts.len()),
             roster: Roster::new(hosts, policy.own_daemon),
             policy,
-            submitted: Some(job),
+            spec: job,
+            next_job: JobId::FIRST,
+            spawns: Spawns::default(),
+            fences: Fences::default(),
+            names: Names::default(),
+            clock_readers: Vec::new(),
+            reports_endings: false,
+            refusals: BTreeSet::new(),
             jobs: BTreeMap::new(),
             aborts: Vec::new(),
             input: Input::default(),
@@ -176,7 +206,12 @@ impl Head {
     /// When to deliver [`Event::Timeout`], if nothing comes before.
     pub fn poll_timeout(&self) -> Option<Instant> {
         let time_limit = self.time_limit.filter(|_| self.phase <= Phase::Running);
-        self.deadline.into_iter().chain(time_limit).min().filter(|_| self.stopped.is_none())
+        self.deadline
+            .into_iter()
+            .chain(time_limit)
+            .chain(self.spawns.deadline())
+            .min()
+            .filter(|_| self.stopped.is_none())
     }
 
     pub fn handle(&mut self, event: Event, now: Instant) {
@@ -188,7 +223,11 @@ impl Head {
             Event::IsLocal(daemon) => self.roster.is_local(daemon),
             Event::Refused(daemon, reason) => self.roster.refused(daemon, reason),
             Event::Closed(daemon, words) => self.handle_closed(daemon, &words, now),
-            Event::Hopeless(problem) => self.refuse(Cause::Problem(problem)),
+            Event::Hopeless(problem) => {
+                self.outcome.record(Cause::Problem(problem), None, None);
+                self.end(Signal::TERM, now);
+            }
+            Event::Clock(remaining) => self.handle_clock(remaining),
             Event::Signal(signal) => self.handle_signal(signal, now),
             Event::Alarm(signal) if self.phase < Phase::Running => self.alarm = Some(signal),
             Event::Alarm(signal) => self.signal_ranks(signal),
@@ -202,22 +241,22 @@ impl Head {
             Event::Timeout => {}
         }
         // Checked after every event, so that a flood of output cannot put a deadline off.
-        if self.poll_timeout().is_some_and(|deadline| deadline <= now) {
+        let is_due =
+            |time: Option<Instant>| self.stopped.is_none() && time.is_some_and(|time| time <= now);
+        if is_due(self.time_limit) && self.phase <= Phase::Running {
+            self.outcome.record(
+                Cause::TimedOut(self.policy.timeout.unwrap_or_default()),
+                None,
+                None,
+            );
+            self.end(Signal::TERM, now);
+        } else if is_due(self.deadline) {
             self.handle_timeout(now);
         }
         self.advance(now);
     }
 
     fn handle_timeout(&mut self, now: Instant) {
-        if self.phase <= Phase::Running && self.time_limit.take_if(|limit| *limit <= now).is_some()
-        {
-            self.outcome.record(
-                Cause::TimedOut(self.policy.timeout.unwrap_or_default()),
-                None,
-                None,
-            );
-            return self.end(Signal::TERM, now);
-        }
         match self.phase {
             Phase::Gathering | Phase::Preparing => {
                 // After another host's failure the deadline is short, and says nothing of these.
@@ -253,14 +292,20 @@ impl Head {
         if self.phase == Phase::Preparing && self.jobs.values().all(Job::is_prepared) {
             self.start();
         }
-        if (Phase::Running..Phase::Closing).contains(&self.phase)
-            && self.jobs.values().all(Job::has_ended)
-        {
-            self.close();
+        self.advance_spawns(now);
+        if (Phase::Running..Phase::Closing).contains(&self.phase) {
+            if self.jobs.values().all(Job::has_ended) {
+                self.close()
+            } else {
+                self.forget_ended_jobs()
+            }
         }
         if self.phase == Phase::Closing && self.roster.is_closed() {
             self.enter(Phase::Reporting, None);
-            for failure in self.outcome.explanations() {
+        }
+        // The last output may fail to be written only now.
+        if self.phase == Phase::Reporting {
+            for failure in self.outcome.take_explanations() {
                 self.printer.notify(Printout::Failure(failure), &mut self.actions);
             }
         }
@@ -278,47 +323,59 @@ impl Head {
 
     fn place(&mut self, now: Instant) {
         self.actions.push_back(Action::Progress(0));
-        let Some(spec) = self.submitted.take().filter(|_| self.outcome.is_success()) else {
+        if !self.outcome.is_success() {
             return self.close();
-        };
-        let id = JobId(self.jobs.len() as u32 + 1);
-        let views = spec.views;
-        match placement::plan(id, &self.name, spec, &self.roster).map(Arc::new) {
-            Ok(placed) => {
-                views.list().for_each(|view| {
-                    self.printer.notify(Printout::View(view, placed.clone()), &mut self.actions)
-                });
-                if views.dry_run {
-                    return self.close();
-                }
-                let job = Job::new(placed.plan.clone());
-                self.actions.push_back(Action::Open(job.plan.clone()));
-                self.actions.push_back(Action::Broadcast(Down::Prepare(job.plan.clone())));
-                self.jobs.insert(id, job);
-                self.enter(Phase::Preparing, Some(now + self.policy.launch_timeout));
-            }
-            Err(cause) => self.refuse(cause),
         }
+        let placed = match placement::plan(
+            self.next_job,
+            &self.name,
+            &self.spec,
+            None,
+            &self.roster,
+            &self.jobs,
+        ) {
+            Ok(placed) => Arc::new(placed),
+            Err(cause) => return self.refuse(cause),
+        };
+        for view in self.spec.views.list() {
+            self.printer.notify(Printout::View(view, placed.clone()), &mut self.actions);
+        }
+        if self.spec.views.dry_run {
+            return self.close();
+        }
+        self.prepare(placed.plan.clone());
+        self.enter(Phase::Preparing, Some(now + self.policy.launch_timeout));
+    }
+
+    fn prepare(&mut self, plan: Arc<Plan>) {
+        self.next_job.0 += 1;
+        self.actions
+            .extend([Action::Open(plan.clone()), Action::Broadcast(Down::Prepare(plan.clone()))]);
+        self.jobs.insert(plan.job, Job::new(plan));
     }
 
     fn start(&mut self) {
         if !self.outcome.is_success() {
             return self.close();
         }
-        for (&id, job) in &mut self.jobs {
-            for (warning, hosts) in job.start() {
-                self.printer.notify(Printout::Warning(warning, hosts), &mut self.actions);
-            }
-            self.actions.push_back(Action::Broadcast(Down::Start(
-                id,
-                std::mem::take(&mut job.wiring).into(),
-            )));
-            self.input.start(&job.plan, &mut self.actions);
-        }
-        for signal in self.alarm.into_iter().chain(self.stopped.map(|_| Signal::TSTP)) {
+        self.start_job(JobId::FIRST);
+        if let Some(signal) = self.alarm {
             self.signal_ranks(signal);
         }
         self.enter(Phase::Running, None);
+    }
+
+    fn start_job(&mut self, id: JobId) {
+        let Some(job) = self.jobs.get_mut(&id) else { return };
+        for (warning, hosts) in std::mem::take(&mut job.warnings) {
+            self.printer.notify(Printout::Warning(warning, hosts), &mut self.actions);
+        }
+        self.actions
+            .push_back(Action::Broadcast(Down::Start(id, std::mem::take(&mut job.wiring).into())));
+        self.input.start(&job.plan, &mut self.actions);
+        if self.stopped.is_some() {
+            self.signal_ranks(Signal::TSTP);
+        }
     }
 
     fn refuse(&mut self, cause: Cause) {

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use daemon::protocol::{Problem, Stream};
 use pfexec::{Exit, Signal};
-use rmaps::Rank;
+use rmaps::{JobId, Proc, Rank};
 
 use super::Room;
 
@@ -30,6 +30,7 @@ pub enum Cause {
         rank: Rank,
         size: u32,
     },
+    BadSpawn(String),
     Problem(Problem),
     Ended(Exit),
     Aborted {
@@ -62,9 +63,9 @@ impl Cause {
         }
     }
 
-    fn status(&self) -> u8 {
+    pub(super) fn status(&self) -> u8 {
         match self {
-            Self::Placement(..) | Self::NoSuchReader { .. } => status::USAGE,
+            Self::Placement(..) | Self::NoSuchReader { .. } | Self::BadSpawn(_) => status::USAGE,
             Self::Problem(
                 Problem::Directory(..) | Problem::OpenFiles { .. } | Problem::OutputFile(_),
             ) => status::USAGE,
@@ -118,41 +119,56 @@ impl Reason {
 #[derive(Clone, Debug)]
 pub struct Failure {
     pub cause: Cause,
+    pub job: Option<JobId>,
     pub ranks: BTreeSet<Rank>,
     pub hosts: BTreeSet<String>,
 }
 
 #[derive(Debug, Default)]
-pub(super) struct Outcome(Vec<Failure>);
+pub(super) struct Outcome {
+    failures: Vec<Failure>,
+    explained: usize,
+}
+
+impl Failure {
+    pub(super) fn of(cause: Cause) -> Self {
+        Self { cause, job: None, ranks: BTreeSet::new(), hosts: BTreeSet::new() }
+    }
+}
 
 impl Outcome {
-    pub fn record(&mut self, cause: Cause, rank: Option<Rank>, host: Option<&str>) {
-        let index = self.0.iter().position(|known| known.cause == cause).unwrap_or(self.0.len());
-        if index == self.0.len() && index < MAX_CAUSES {
-            self.0.push(Failure { cause, ranks: BTreeSet::new(), hosts: BTreeSet::new() });
+    pub fn record(&mut self, cause: Cause, proc: Option<Proc>, host: Option<&str>) {
+        let job = proc.map(|proc| proc.job);
+        let index = self
+            .failures
+            .iter()
+            .position(|known| known.cause == cause && known.job == job)
+            .unwrap_or(self.failures.len());
+        if index == self.failures.len() && index < MAX_CAUSES {
+            self.failures.push(Failure { job, ..Failure::of(cause) });
         }
-        if let Some(failure) = self.0.get_mut(index) {
-            failure.ranks.extend(rank);
+        if let Some(failure) = self.failures.get_mut(index) {
+            failure.ranks.extend(proc.map(|proc| proc.rank));
             failure.hosts.extend(host.map(str::to_owned));
         }
     }
 
     pub fn knows(&self, cause: &Cause) -> bool {
-        self.0.iter().any(|known| known.cause == *cause)
+        self.failures.iter().any(|known| known.cause == *cause)
     }
 
     pub fn is_success(&self) -> bool {
-        self.0.is_empty()
+        self.failures.is_empty()
     }
 
     pub fn status(&self) -> u8 {
-        self.0.first().map_or(0, |first| first.cause.status())
+        self.failures.first().map_or(0, |first| first.cause.status())
     }
 
-    /// What the user does not know already.
-    pub fn explanations(&self) -> Vec<Failure> {
-        self.0
-            .iter()
+    /// What the user does not know already, and has not been told yet.
+    pub fn take_explanations(&mut self) -> Vec<Failure> {
+        let new = &self.failures[std::mem::replace(&mut self.explained, self.failures.len())..];
+        new.iter()
             .filter(|failure| !matches!(failure.cause, Cause::Interrupted(_)))
             .cloned()
             .collect()

@@ -1,6 +1,7 @@
 //! From a job's spec and the nodes that answered to its plan.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
+use std::ops::Range;
 use std::sync::Arc;
 
 use daemon::plan::{Plan, Stdin};
@@ -8,6 +9,7 @@ use daemon::protocol::DaemonId;
 use prm::Origin;
 use rmaps::{Claim, Demand, JobId, Offer, Placement, Rank, Request, Topology};
 
+use super::job::Job;
 use super::roster::Roster;
 use super::{Cause, LOCAL};
 use crate::spec::{Demands, JobSpec, ListedHost, Readers};
@@ -34,6 +36,15 @@ struct Node {
     daemon: DaemonId,
     listed: ListedHost,
     topology: Arc<Topology>,
+    /// The ranks of other jobs, and their CPUs.
+    occupants: u32,
+    taken: Vec<Range<u32>>,
+}
+
+impl Node {
+    fn new(daemon: DaemonId, listed: &ListedHost, topology: Arc<Topology>) -> Self {
+        Self { daemon, listed: listed.clone(), topology, occupants: 0, taken: Vec::new() }
+    }
 }
 
 /// Refuses a job that stated slots cannot hold, before any host is bothered.
@@ -47,18 +58,21 @@ pub(super) fn foresee(spec: &JobSpec, roster: &Roster, topology: &Arc<Topology>)
     if u64::from(ranks) <= slots {
         return None;
     }
-    let node = |(daemon, listed): (_, &ListedHost)| Node {
-        daemon: DaemonId(daemon),
-        listed: listed.clone(),
-        topology: topology.clone(),
-    };
+    let node = |(daemon, listed)| Node::new(DaemonId(daemon), listed, topology.clone());
     let nodes: Vec<_> = (1..).zip(&roster.hosts).map(node).collect();
     place(spec, &nodes, &spec.demands)
         .err()
         .filter(|cause| matches!(cause, Cause::Placement(rmaps::Error::TooFewSlots { .. }, _)))
 }
 
-pub(super) fn plan(job: JobId, run: &str, spec: JobSpec, roster: &Roster) -> Result<Placed, Cause> {
+pub(super) fn plan(
+    job: JobId,
+    run: &str,
+    spec: &JobSpec,
+    origin: Option<pmix::Origin>,
+    roster: &Roster,
+    others: &BTreeMap<JobId, Job>,
+) -> Result<Placed, Cause> {
     let (mut nodes, mut by_daemon, mut node_of_host) =
         (Vec::<Node>::new(), HashMap::new(), Vec::new());
     for (index, listed) in roster.hosts.iter().enumerate() {
@@ -66,19 +80,26 @@ pub(super) fn plan(job: JobId, run: &str, spec: JobSpec, roster: &Roster) -> Res
         let node = *by_daemon.entry(daemon).or_insert(nodes.len());
         match nodes.get_mut(node) {
             Some(known) => known.listed.host.absorb(&listed.host),
-            None => nodes.push(Node { daemon, listed: listed.clone(), topology }),
+            None => nodes.push(Node::new(daemon, listed, topology)),
         }
         node_of_host.push(node);
     }
+    for (Job { plan, .. }, (&node, &ranks)) in
+        others.values().flat_map(|job| job.living.iter().map(move |it| (job, it)))
+    {
+        let host = &mut nodes[by_daemon[&plan.daemons[node.index()]]];
+        host.occupants += ranks;
+        host.taken.extend(plan.bindings.on(node).iter().flat_map(|binding| binding.cpus.ranges()));
+    }
     let (Placement { layout, bindings, hosts: used }, rooms) =
-        place(&spec, &nodes, &on_nodes(&spec.demands, &node_of_host))?;
+        place(spec, &nodes, &on_nodes(&spec.demands, &node_of_host))?;
 
     // `localhost` would mislead the ranks on other nodes.
     let name = |&node: &usize| {
         if nodes[node].daemon == LOCAL { roster.name(LOCAL) } else { &nodes[node].listed.host.name }
     };
     let hosts = used.iter().map(name).map(str::to_owned).collect();
-    let daemons: Vec<_> = used.iter().map(|&node| nodes[node].daemon).collect();
+    let daemons: Arc<[_]> = used.iter().map(|&node| nodes[node].daemon).collect();
     let stdin = match spec.stdin {
         Readers::None => Stdin::Nobody,
         Readers::All if layout.size() > 1 => Stdin::Everybody,
@@ -94,16 +115,20 @@ pub(super) fn plan(job: JobId, run: &str, spec: JobSpec, roster: &Roster) -> Res
         }
     };
     let namespace = format!("{run}@{job}");
+    let universe =
+        rooms.iter().fold(0, |sum: u32, room| sum.saturating_add(room.slots)).max(layout.size());
     let plan = Plan {
         job,
+        universe,
+        origin,
         namespace,
         layout: layout.into(),
         bindings,
         daemons,
         hosts,
-        apps: spec.apps,
+        apps: spec.apps.clone(),
         stdin,
-        common: spec.common,
+        common: spec.common.clone(),
     };
     Ok(Placed { plan: plan.into(), rooms, room_of_node: used })
 }
@@ -133,26 +158,33 @@ fn place(
     nodes: &[Node],
     demands: &Demands,
 ) -> Result<(Placement, Vec<Room>), Cause> {
-    let describe =
-        |Node { daemon, listed: ListedHost { host, origin, is_elastic }, topology }: &Node| {
-            let slots = host.slots.stated().unwrap_or(topology.count(spec.placement.slot_unit));
-            let offer = Offer {
-                topology: topology.clone(),
-                slots,
-                max_slots: host.max_slots,
-                is_elastic: *is_elastic,
-                is_launchers: *daemon == LOCAL,
-            };
-            (
-                offer,
-                Room {
-                    host: host.name.clone(),
-                    slots,
-                    origin: origin.clone(),
-                    topology: topology.clone(),
-                },
-            )
+    let describe = |Node {
+                        daemon,
+                        listed: ListedHost { host, origin, is_elastic },
+                        topology,
+                        occupants,
+                        taken,
+                    }: &Node| {
+        let slots = host.slots.stated().unwrap_or(topology.count(spec.placement.slot_unit));
+        let offer = Offer {
+            topology: topology.clone(),
+            slots,
+            max_slots: host.max_slots,
+            is_elastic: *is_elastic,
+            is_launchers: *daemon == LOCAL,
+            occupants: *occupants,
+            taken: taken.iter().cloned().collect(),
         };
+        (
+            offer,
+            Room {
+                host: host.name.clone(),
+                slots,
+                origin: origin.clone(),
+                topology: topology.clone(),
+            },
+        )
+    };
     let (hosts, rooms): (Vec<_>, Vec<_>) = nodes.iter().map(describe).unzip();
     let request = Request {
         policy: &spec.placement,

@@ -153,6 +153,15 @@ impl Roster {
         Some((server, self.members[server.0 as usize].topology.clone()?))
     }
 
+    /// The listed host of this name, which may be any of this machine's.
+    pub fn position(&self, name: &str) -> Option<usize> {
+        let is_local = [self.local_name.as_str(), "localhost"].contains(&name);
+        let by_name = self.hosts.iter().position(|listed| listed.host.name == name);
+        by_name.or_else(|| {
+            self.members[1..].iter().position(|it| is_local && it.server == Some(LOCAL))
+        })
+    }
+
     /// The name under which the daemon was started, or this machine's own.
     pub fn name(&self, daemon: DaemonId) -> &str {
         let listed = (daemon.0 as usize).checked_sub(1).map(|index| &self.hosts[index].host);

@@ -37,6 +37,7 @@ pub struct Run {
     pub job: JobSpec,
     pub policy: Policy,
     pub reach: Reach,
+    pub clock: Option<prm::Clock>,
     pub alarm: Option<Alarm>,
     pub style: Style,
     pub notes: Vec<Note>,
@@ -75,6 +76,8 @@ pub struct JobSpec {
 pub struct Policy {
     pub timeout: Option<Duration>,
     pub keep_going: bool,
+    /// The scheduler's name for the allocation, and all its hosts.
+    pub allocation: Option<(Option<String>, Vec<String>)>,
     /// Every host is taken to have this, and none is contacted.
     pub assumed: Option<Arc<Topology>>,
     pub grace: Duration,
@@ -216,14 +219,18 @@ impl Run {
             launch_timeout: options.launch_timeout.unwrap_or(DEFAULT_LAUNCH_TIMEOUT),
             timeout: timeout.filter(|it| !it.is_zero()),
             keep_going: options.keep_going,
+            allocation: scheduler.as_ref().map(|it| {
+                (it.id.clone(), it.allocation.hosts.iter().map(|host| host.name.clone()).collect())
+            }),
             assumed: options.topology,
         };
-        let alarm = match (options.signal, scheduler.and_then(|it| it.clock)) {
-            (Some((signal, lead)), clock) => {
-                Some(Alarm { signal, lead, clock: clock.ok_or(Error::NoClock)? })
-            }
-            (None, _) => None,
-        };
+        let clock = scheduler.and_then(|it| it.clock);
+        let alarm = options
+            .signal
+            .map(|(signal, lead)| {
+                clock.map(|clock| Alarm { signal, lead, clock }).ok_or(Error::NoClock)
+            })
+            .transpose()?;
         let reach = Reach {
             launcher,
             policy: pnet::LinkPolicy::select(&settings)?,
@@ -231,7 +238,7 @@ impl Run {
             settings,
         };
         notes.retain(|_| !options.style.is_quiet);
-        Ok(Self { hosts, job, policy, reach, alarm, style: options.style, notes })
+        Ok(Self { hosts, job, policy, reach, clock, alarm, style: options.style, notes })
     }
 }
 

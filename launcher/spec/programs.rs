@@ -40,6 +40,7 @@ pub(super) fn apps(
             search: program.path.clone(),
             directory,
             variables,
+            process_set: program.process_set.clone(),
         };
         for (name, below) in [("PATH", "bin"), ("LD_LIBRARY_PATH", "lib")] {
             if let Some(prefix) = &options.prefix {

@@ -118,9 +118,9 @@ impl Children {
         Ok(Helper { child: self.adopt(pid, Role::Helper), stdin, stdout, stderr })
     }
 
-    /// Runs a helper that answers in a few words. If it has none, its complaint is the error.
+    /// Runs a helper for its answer. If it has none, its complaint is the error.
     pub async fn ask(&self, command: &[OsString], keep: fn(&OsStr) -> bool) -> io::Result<String> {
-        const MAX_ANSWER: u64 = 4096;
+        const MAX_ANSWER: u64 = 16 << 20;
         let Helper { stdout, stderr, .. } = self.start_helper(command, keep)?;
         let read = async |stream: pipe::Receiver| {
             let mut bytes = Vec::new();
@@ -157,6 +157,10 @@ impl Children {
         if self.in_grace.get() {
             release(&mut running, |group| killpg(group, None).is_err());
         }
+    }
+
+    pub fn count_ranks(&self) -> usize {
+        self.pids(Role::Rank).len()
     }
 
     fn pids(&self, wanted: Role) -> Vec<Pid> {

@@ -50,6 +50,8 @@ pub type Variables = Vec<(&'static str, OsString)>;
 /// One program of a job, on one node.
 pub struct Context<'a> {
     pub layout: &'a Layout,
+    /// How many ranks the run has room for.
+    pub universe: u32,
     pub host: &'a str,
     /// How to reach the node of rank 0 from here.
     pub leader: &'a str,

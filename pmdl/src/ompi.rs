@@ -41,7 +41,7 @@ impl Model for OpenMpi {
         let mut variables = vec![
             ("OMPI_COMM_WORLD_SIZE", text(size)),
             ("OMPI_COMM_WORLD_LOCAL_SIZE", text(context.local_size)),
-            ("OMPI_UNIVERSE_SIZE", text(size)),
+            ("OMPI_UNIVERSE_SIZE", text(context.universe)),
             ("OMPI_NUM_APP_CTX", text(apps.len())),
             ("OMPI_APP_CTX_NUM_PROCS", sizes.join(" ").into()),
             ("OMPI_FIRST_RANKS", firsts.join(" ").into()),

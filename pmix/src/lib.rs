@@ -1,12 +1,16 @@
-//! The Process Management Interfaces that ranks talk to: PMIx, and MPICH's older PMI-1.
+//! The Process Management Interfaces that ranks talk to: PMIx, and the older PMI-1 and PMI-2.
 //!
-//! One [`Server`] per node offers both, since an MPI that misses its own silently makes every
+//! One [`Server`] per node offers all, since an MPI that misses its own silently makes every
 //! process rank 0. It is a state machine without sockets: it takes bytes and gives [`Action`]s.
+//! What spans nodes is the head's to settle, through [`Report`]s and [`Order`]s.
 
 mod bfrops;
 mod fence;
 mod gds;
-mod pmi1;
+mod messages;
+mod pcompress;
+mod pmi;
+mod preg;
 pub mod psec;
 mod psquash;
 mod ptl;
@@ -15,20 +19,31 @@ mod server;
 
 use serde::{Deserialize, Serialize};
 
-pub use fence::{Fence, Protocol, Record};
-pub use gds::{App, JobInfo, Locality};
-pub use pmi1::DESCRIPTOR as PMI_DESCRIPTOR;
-pub use server::{Action, Cleanup, Client, PeerMessage, Server, Stage};
+use self::bfrops::Format;
+pub use self::fence::{Fence, Parcel, Purpose};
+pub use self::gds::{App, JobInfo, Locality, Origin};
+pub use self::messages::*;
+pub use self::pmi::DESCRIPTOR as PMI_DESCRIPTOR;
+pub use self::server::{Action, Cleanup, Client, Server, Stage};
 
-pub fn frameworks() -> [mca::Listing; 5] {
-    [&bfrops::FRAMEWORK, &gds::FRAMEWORK, &psec::FRAMEWORK, &psquash::FRAMEWORK, &ptl::FRAMEWORK]
-        .map(mca::Framework::listing)
+pub fn frameworks() -> [mca::Listing; 7] {
+    [
+        bfrops::FRAMEWORK.listing(),
+        gds::FRAMEWORK.listing(),
+        pcompress::FRAMEWORK.listing(),
+        preg::FRAMEWORK.listing(),
+        psec::FRAMEWORK.listing(),
+        psquash::FRAMEWORK.listing(),
+        ptl::FRAMEWORK.listing(),
+    ]
 }
 
 /// The head's choices for the servers on all nodes.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Config {
-    format: String,
+    formats: Vec<Format>,
+    maps: preg::Form,
+    compressor: pcompress::Compressor,
     security: String,
     store: String,
     described_ranks: u32,
@@ -36,11 +51,20 @@ pub struct Config {
 
 impl Config {
     pub fn select(settings: &mca::Settings) -> Result<Self, mca::Error> {
-        // Clients need not be told of these two, but a choice that rules them out is still wrong.
+        // Clients need not be told of these, but a choice that rules them out is still wrong.
         ptl::FRAMEWORK.best(settings)?;
-        psquash::FRAMEWORK.best(settings)?;
+        bfrops::FRAMEWORK.best(settings)?;
+        let codings = psquash::FRAMEWORK.select(settings)?;
+        let mut formats =
+            Vec::from_iter(bfrops::FRAMEWORK.select(settings)?.iter().map(|it| it.implementation));
+        formats.retain(|format| codings.iter().any(|it| it.implementation == format.coding()));
+        if formats.is_empty() {
+            return Err(psquash::FRAMEWORK.nothing_selected(settings));
+        }
         Ok(Self {
-            format: bfrops::FRAMEWORK.best(settings)?.name.to_owned(),
+            formats,
+            maps: preg::FRAMEWORK.best(settings)?.implementation,
+            compressor: pcompress::Compressor::select(settings)?,
             security: psec::FRAMEWORK.best(settings)?.name.to_owned(),
             store: gds::FRAMEWORK.best(settings)?.name.to_owned(),
             described_ranks: settings.get(&gds::DESCRIBED_RANKS)?.value,
@@ -48,15 +72,20 @@ impl Config {
     }
 }
 
-/// Bytes that do not follow the protocol. The connection that sent them is dropped.
+/// Bytes that do not follow the protocol.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 struct Malformed;
 
-/// How a PMIx request ended.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Status {
+/// How a request ended, in PMIx's numbers.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Status {
     Success = 0,
+    Failure = -1,
+    /// A participant has ended.
+    ProcAborted = -7,
+    Timeout = -24,
     BadParameter = -27,
     NotFound = -46,
     NotSupported = -47,
+    DuplicateKey = -53,
 }

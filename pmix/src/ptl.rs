@@ -18,8 +18,12 @@ const MAX_REQUEST_LENGTH: usize = 64 << 20;
 const FIRST_REQUEST_TAG: u32 = 100;
 
 /// Pairs a reply with its request.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Tag(u32);
+
+impl Tag {
+    pub const EVENT: Self = Self(0);
+}
 
 /// Takes the hello, if all of it has arrived. Its header alone is in the host's byte order.
 pub(crate) fn take_hello(input: &mut BytesMut) -> Result<Option<Bytes>, Malformed> {
@@ -66,11 +70,17 @@ pub(crate) fn hello_reply(status: Status) -> Bytes {
 pub(crate) struct Hello<'a> {
     pub namespace: &'a [u8],
     pub rank: u32,
+    pub version: Version,
     pub format: &'a [u8],
+    /// Its buffers name the type of every item, as those of a debug build do.
+    pub is_described: bool,
 }
 
+/// That of a client's libpmix.
+pub(crate) type Version = [u8; 3];
+
 impl<'a> Hello<'a> {
-    /// `None` is a peer of a kind that is not served: a tool, or one with described buffers.
+    /// `None` is a peer of a kind that is not served: a tool.
     pub fn parse(mut body: &'a [u8]) -> Result<Option<Self>, Malformed> {
         const CLIENT: u8 = 0;
         const NOT_DESCRIBED: u8 = 1;
@@ -88,7 +98,17 @@ impl<'a> Hello<'a> {
         }
         let namespace = text(&mut body)?;
         let rank = body.try_get_u32().map_err(|_| Malformed)?;
-        let (_version, format) = (text(&mut body)?, text(&mut body)?);
-        Ok((body.first() == Some(&NOT_DESCRIBED)).then_some(Self { namespace, rank, format }))
+        let (numbers, format) = (text(&mut body)?, text(&mut body)?);
+        let mut numbers = numbers
+            .split(|byte| !byte.is_ascii_digit())
+            .map(|digits| str::from_utf8(digits).ok()?.parse().ok());
+        let version = [(); 3].map(|()| numbers.next().flatten().unwrap_or(0));
+        Ok(Some(Self {
+            namespace,
+            rank,
+            version,
+            format,
+            is_described: body.first() != Some(&NOT_DESCRIBED),
+        }))
     }
 }

@@ -1,115 +1,165 @@
 //! The requests of PMIx clients, parsed.
 
-use crate::Malformed;
-use crate::bfrops::{Info, Unpacker, Value, WireProc};
-use crate::gds::Committed;
+use bytes::Bytes;
+
+use crate::bfrops::{Data, Format, Infos, Unpacker, WireProc, code};
+use crate::ptl::Version;
+use crate::{Malformed, Purpose};
 
 /// Ranks with a meaning of their own.
 pub(crate) const EVERY_RANK: u32 = u32::MAX - 1;
 pub(crate) const LOCAL_RANKS: [u32; 2] = [u32::MAX - 2, u32::MAX - 4];
 
-mod command {
+pub(crate) mod command {
     pub const JOB_INFO: u8 = 0;
     pub const ABORT: u8 = 1;
     pub const COMMIT: u8 = 2;
     pub const FENCE: u8 = 3;
     pub const GET: u8 = 4;
     pub const FINALIZE: u8 = 5;
+    pub const PUBLISH: u8 = 6;
+    pub const LOOKUP: u8 = 7;
+    pub const UNPUBLISH: u8 = 8;
+    pub const SPAWN: u8 = 9;
+    pub const CONNECT: u8 = 10;
+    pub const DISCONNECT: u8 = 11;
+    pub const NOTIFY: u8 = 12;
     pub const REGISTER_EVENTS: u8 = 13;
     pub const DEREGISTER_EVENTS: u8 = 14;
+    pub const QUERY: u8 = 15;
     pub const JOB_CONTROL: u8 = 18;
+    pub const GROUP: u8 = 24;
+    pub const UNGROUP: u8 = 28;
+    pub const REFRESH: u8 = 33;
 }
 
+/// From this release on, a group's members travel with its destruction and with the reply to its
+/// construction.
+pub(crate) const KNOWS_MEMBERS: Version = [4, 2, 4];
+
 #[derive(Debug)]
-pub(crate) enum Request<'a> {
+pub(crate) enum Request {
     JobInfo,
     Abort {
         code: i32,
-        message: &'a [u8],
+        message: Bytes,
     },
-    Commit(Committed),
-    Fence {
-        procs: Vec<WireProc<'a>>,
-        options: Options<'a>,
+    /// Key-values in format v41, for those scopes that have anything new.
+    Commit {
+        local: Option<Bytes>,
+        remote: Option<Bytes>,
     },
+    Collective(Purpose, Vec<WireProc>, Infos),
     /// An empty key asks for all that the target has.
     Get {
-        target: WireProc<'a>,
-        key: &'a [u8],
-        options: Options<'a>,
+        target: WireProc,
+        options: Infos,
+        key: Bytes,
     },
+    Refresh(WireProc),
     Finalize,
-    RegisterEvents,
+    Publish(Infos),
+    Lookup(Vec<Bytes>, Infos),
+    Unpublish(Vec<Bytes>),
+    Spawn(Infos, Vec<Data>),
+    Notify {
+        code: i32,
+        range: u8,
+        infos: Infos,
+    },
+    /// No codes stand for a default handler.
+    Register(Vec<i32>),
     /// It takes no reply. One would make the client print an error.
-    DeregisterEvents,
-    JobControl(Options<'a>),
+    Deregister(Vec<i32>),
+    /// Each key with its qualifiers.
+    Query(Vec<Data>),
+    JobControl(Infos),
     NotServed,
 }
 
-impl<'a> Request<'a> {
-    pub fn parse(body: &'a [u8]) -> Result<Self, Malformed> {
-        let mut body = Unpacker(body);
-        Ok(match body.one()?.byte()? {
+impl Request {
+    pub fn parse(body: &Bytes, format: Format, version: Version) -> Result<Self, Malformed> {
+        let body = &mut Unpacker::new(format, body);
+        Ok(match body.number(code::BYTE)? as u8 {
             command::JOB_INFO => Self::JobInfo,
             command::ABORT => {
-                Self::Abort { code: body.one()?.signed()? as i32, message: body.one()?.string()? }
+                Self::Abort { code: body.number(code::STATUS)? as i32, message: body.text()? }
             }
-            command::COMMIT => Self::Commit(committed(body)?),
-            command::FENCE => Self::Fence { procs: body.procs()?, options: Options(body.infos()?) },
+            command::COMMIT => commit(body, format)?,
+            command::FENCE => Self::Collective(Purpose::Plain, body.procs()?, body.infos()?),
+            command::CONNECT => Self::Collective(Purpose::Connect, body.procs()?, body.infos()?),
+            command::DISCONNECT => {
+                Self::Collective(Purpose::Disconnect, body.procs()?, body.infos()?)
+            }
+            command::GROUP => {
+                Self::Collective(Purpose::Group(body.text()?), body.procs()?, body.infos()?)
+            }
+            command::UNGROUP => {
+                let name = body.text()?;
+                if version >= KNOWS_MEMBERS {
+                    body.procs()?;
+                }
+                Self::Collective(
+                    Purpose::Ungroup(name.clone()),
+                    vec![(name, EVERY_RANK)],
+                    body.infos()?,
+                )
+            }
             command::GET => Self::Get {
-                target: (body.one()?.string()?, body.one()?.unsigned()?),
-                options: Options(body.infos()?),
-                key: if body.0.is_empty() { b"" } else { body.one()?.string()? },
+                target: target(body)?,
+                options: body.infos()?,
+                key: if body.is_empty() { Bytes::new() } else { body.text()? },
             },
+            command::REFRESH => Self::Refresh(target(body)?),
             command::FINALIZE => Self::Finalize,
-            command::REGISTER_EVENTS => Self::RegisterEvents,
-            command::DEREGISTER_EVENTS => Self::DeregisterEvents,
+            command::PUBLISH => {
+                Self::Publish(body.number(code::UINT32).and_then(|_uid| body.infos())?)
+            }
+            command::LOOKUP => Self::Lookup(keys(body)?, body.infos()?),
+            command::UNPUBLISH => Self::Unpublish(keys(body)?),
+            command::SPAWN => Self::Spawn(body.infos()?, body.array(code::APP)?),
+            command::NOTIFY => Self::Notify {
+                code: body.number(code::STATUS)? as i32,
+                range: body.number(code::BYTE)? as u8,
+                infos: body.infos()?,
+            },
+            command::REGISTER_EVENTS => Self::Register(
+                body.array(code::STATUS)?.iter().map(|it| it.number() as i32).collect(),
+            ),
+            command::DEREGISTER_EVENTS => Self::Deregister(
+                std::iter::from_fn(|| Some(body.number(code::STATUS).ok()? as i32)).collect(),
+            ),
+            command::QUERY => Self::Query(body.array(code::QUERY)?),
             command::JOB_CONTROL => {
-                let _targets = body.procs()?;
-                Self::JobControl(Options(body.infos()?))
+                Self::JobControl(body.procs().and_then(|_targets| body.infos())?)
             }
             _ => Self::NotServed,
         })
     }
 }
 
-/// Pairs of a scope and a buffer of key-values. A global value comes in both scopes.
-fn committed(mut body: Unpacker<'_>) -> Result<Committed, Malformed> {
-    const LOCAL: u8 = 1;
-    const REMOTE: u8 = 2;
-    let mut committed = Committed::default();
-    while !body.0.is_empty() {
-        let (scope, _buffer_type) = (body.one()?.byte()?, body.one()?.byte()?);
-        let key_values = body.bytes()?.to_vec().into();
+fn target(body: &mut Unpacker<'_>) -> Result<WireProc, Malformed> {
+    Ok((body.text()?, body.number(code::RANK)? as u32))
+}
+
+fn keys(body: &mut Unpacker<'_>) -> Result<Vec<Bytes>, Malformed> {
+    let (_uid, count) = (body.number(code::UINT32)?, body.number(code::SIZE)?);
+    (0..count).map(|_| body.text()).collect()
+}
+
+/// Pairs of a scope and a buffer with all that was ever put in it. A global value comes in both.
+fn commit(body: &mut Unpacker<'_>, format: Format) -> Result<Request, Malformed> {
+    const LOCAL: i64 = 1;
+    const REMOTE: i64 = 2;
+    let (mut local, mut remote) = (None, None);
+    while !body.is_empty() {
+        let (scope, buffer) = (body.number(code::BYTE)?, body.item(code::BUFFER)?);
+        let key_values = Some(format.translate(buffer.part(1).bytes(), Format::V41)?);
         match scope {
-            LOCAL => committed.local = key_values,
-            REMOTE => committed.remote = key_values,
+            LOCAL => local = key_values,
+            REMOTE => remote = key_values,
             _ => return Err(Malformed),
         }
     }
-    Ok(committed)
-}
-
-/// The attributes that qualify a request.
-#[derive(Debug)]
-pub(crate) struct Options<'a>(Vec<Info<'a>>);
-
-impl Options<'_> {
-    fn values(&self, key: &str) -> impl Iterator<Item = &Value<'_>> {
-        self.0.iter().filter(move |(name, _)| *name == key.as_bytes()).map(|(_, value)| value)
-    }
-
-    /// A flag that is named without a value is set.
-    pub fn flag(&self, key: &str) -> bool {
-        self.values(key).any(|value| matches!(value, Value::Bool(true) | Value::Undefined))
-    }
-
-    /// The items of the comma-separated lists under `key`.
-    pub fn list(&self, key: &str) -> impl Iterator<Item = &[u8]> {
-        let texts = self.values(key).filter_map(|value| match value {
-            Value::String(text) => Some(text),
-            _ => None,
-        });
-        texts.flat_map(|text| text.split(|&byte| byte == b','))
-    }
+    Ok(Request::Commit { local, remote })
 }

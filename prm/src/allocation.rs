@@ -109,6 +109,8 @@ impl fmt::Display for Origin {
 /// The scheduler whose job prun is part of.
 pub struct Scheduler {
     pub allocation: Allocation,
+    /// The scheduler's own name for it.
+    pub id: Option<String>,
     /// For a scheduler that can tell when the allocation ends.
     pub clock: Option<crate::Clock>,
     pub cpus_per_task: Option<u32>,
@@ -125,8 +127,8 @@ pub struct Skipped {
 }
 
 impl Scheduler {
-    pub(crate) fn new(allocation: Allocation) -> Self {
-        Self { allocation, clock: None, cpus_per_task: None, starter: None }
+    pub(crate) fn new(allocation: Allocation, id: Option<String>) -> Self {
+        Self { allocation, id, clock: None, cpus_per_task: None, starter: None }
     }
 
     pub(crate) fn starting_with(self, name: &str, starter: impl Starter + 'static) -> Self {

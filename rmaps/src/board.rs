@@ -24,8 +24,14 @@ pub(crate) struct Spot {
 }
 
 impl<'a> Board<'a> {
-    pub fn new(host: usize, offer: &'a Offer) -> Self {
-        Self { host, offer, ranks: 0, uses: Vec::new() }
+    pub fn new(host: usize, offer: &'a Offer, unit: Object) -> Self {
+        let mut board = Self { host, offer, ranks: offer.occupants, uses: Vec::new() };
+        offer
+            .taken
+            .ranges()
+            .flat_map(|taken| offer.topology.meeting(unit, &taken))
+            .for_each(|cpu| _ = board.use_cpu(cpu));
+        board
     }
 
     /// How many ranks the host may have, if its slots are not the limit.

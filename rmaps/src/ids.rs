@@ -41,6 +41,16 @@ id! {
     NodeId
 }
 
+id! {
+    /// One of a run's daemons. Unlike a [`NodeId`] it is known before placement, and outlasts a job.
+    DaemonId
+}
+
+impl JobId {
+    /// The one on the command line. The others are spawned.
+    pub const FIRST: Self = Self(1);
+}
+
 /// A rank of a particular job.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Proc {

@@ -23,12 +23,12 @@ mod tests;
 mod topology;
 mod words;
 
-pub use ids::{AppId, JobId, NodeId, Proc, Rank};
+pub use ids::{AppId, DaemonId, JobId, NodeId, Proc, Rank};
 pub use layout::{Block, Layout, Seat};
 pub use listed::{Assignment, FileError, parse_rank_map, read_rankfile};
 pub use placement::{Binding, Bindings, Placement, place};
 pub use policy::{FRAMEWORK, Policy};
 pub use ranges::RangeSet;
 pub use request::{Claim, Demand, Error, MAX_RANKS, Offer, Request};
-pub use topology::{Object, Topology};
+pub use topology::{Object, Topology, hwloc};
 pub use words::Mapping;

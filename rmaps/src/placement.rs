@@ -64,8 +64,13 @@ struct Crew {
 }
 
 pub fn place(request: &Request<'_>) -> Result<Placement, Error> {
-    let mut boards: Vec<_> =
-        request.hosts.iter().enumerate().map(|(host, offer)| Board::new(host, offer)).collect();
+    let unit = Rules::new(request, &request.apps[0])?.unit;
+    let mut boards: Vec<_> = request
+        .hosts
+        .iter()
+        .enumerate()
+        .map(|(host, offer)| Board::new(host, offer, unit))
+        .collect();
     let (mut layout, mut hosts, mut crews) = (Layout::default(), Vec::new(), Vec::<Crew>::new());
     let mut node_of_host = vec![None; boards.len()];
     let mut binds_when_full = true;
@@ -93,7 +98,7 @@ pub fn place(request: &Request<'_>) -> Result<Placement, Error> {
         }
     }
     let finish = |(mut crew, &host): (Crew, &usize)| {
-        if binds_when_full {
+        if binds_when_full && request.hosts[host].occupants == 0 {
             crew.bind_if_full(&request.hosts[host].topology);
         }
         crew.bindings

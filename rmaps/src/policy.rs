@@ -124,6 +124,7 @@ pub struct Policy {
     pub(crate) ordered: bool,
     pub(crate) no_local: bool,
     pub(crate) defaults: Defaults,
+    pub(crate) is_for_children: bool,
 }
 
 impl Policy {
@@ -172,7 +173,31 @@ impl Policy {
             ordered: map_by.ordered || bind_to.ordered,
             no_local: map_by.no_local || settings.get(&NO_LOCAL)?.value,
             defaults: settings.get(&DEFAULTS)?.value,
+            is_for_children: false,
         })
+    }
+
+    /// For a spawned job, which may have words of its own. What only fits the first job is left
+    /// out, and its ranks run unbound where no CPU is free.
+    pub fn for_children(&self, map_by: Option<&str>, bind_to: Option<&str>) -> Option<Self> {
+        let map_by = MapBy::parse(map_by.unwrap_or_default().as_ref())?;
+        let bind_to = BindTo::parse(bind_to.unwrap_or_default().as_ref())?;
+        let is_general = |it: &Mapping| {
+            matches!(it, Mapping::Slot | Mapping::Node | Mapping::Object(_)) && !self.wants_gpus()
+        };
+        let child = Self {
+            mapping: map_by.mapping.or(self.mapping.clone().filter(is_general)),
+            oversubscribe: map_by.oversubscribe.or(self.oversubscribe),
+            cpus_per_rank: map_by.cpus_per_rank.or(self.cpus_per_rank),
+            target: bind_to
+                .target
+                .or(self.target.clone().filter(|it| !matches!(it, Target::Numbers(_)))),
+            cpu_list: None,
+            ranking: None,
+            is_for_children: true,
+            ..self.clone()
+        };
+        (!matches!(child.mapping, Some(Mapping::Sequence | Mapping::Rankfile))).then_some(child)
     }
 
     pub fn wants_gpus(&self) -> bool {

@@ -14,8 +14,12 @@ impl RangeSet {
         parse_list(text).map(Self::from_iter)
     }
 
+    pub fn ranges(&self) -> impl Iterator<Item = Range<u32>> {
+        self.0.iter().cloned()
+    }
+
     pub fn iter(&self) -> impl Iterator<Item = u32> {
-        self.0.iter().cloned().flatten()
+        self.ranges().flatten()
     }
 
     pub fn is_empty(&self) -> bool {

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use crate::{AppId, Assignment, Object, Policy, Topology};
+use crate::{AppId, Assignment, Object, Policy, RangeSet, Topology};
 
 /// The most ranks in one job.
 pub const MAX_RANKS: u32 = 1 << 24;
@@ -30,6 +30,9 @@ pub struct Offer {
     /// Nobody meant the slots as a limit.
     pub is_elastic: bool,
     pub is_launchers: bool,
+    /// The ranks of jobs that run already, and the positions that they are bound to.
+    pub occupants: u32,
+    pub taken: RangeSet,
 }
 
 /// The room that one program asks for.

@@ -92,7 +92,7 @@ impl<'a> Rules<'a> {
         let is_asked = policy.target.is_some()
             || names_cpus
             || (!is_safe && matches!(mapping, Mapping::Object(_)));
-        let shortage = match (policy.overload, is_asked) {
+        let shortage = match (policy.overload, is_asked && !policy.is_for_children) {
             (true, _) => Shortage::Overload,
             (false, true) => Shortage::Refuse,
             (false, false) => Shortage::Unbind,

@@ -30,6 +30,8 @@ fn offer() -> impl Strategy<Value = Offer> {
             max_slots: extra.map(|extra| slots + extra),
             is_elastic: false,
             is_launchers: false,
+            occupants: 0,
+            taken: RangeSet::default(),
         },
     )
 }

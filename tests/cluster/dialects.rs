@@ -33,7 +33,7 @@ fn every_spelling_places_alike() {
             ),
             ("", "--hostfile two | --machinefile two | --default-hostfile two", "a a b b"),
             (
-                "-n 5",
+                "-n 5 --bind-to none",
                 "--hosts a:2,b | -f hydra | -H a:4,b:4 --rankmap '(vector,(0,1,2),(1,1,1))'",
                 "a a b a a",
             ),

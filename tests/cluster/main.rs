@@ -2,6 +2,7 @@
 //!
 //! Each test has a cluster of its own, and ends by checking that nothing was left on it.
 
+mod applications;
 mod arguments;
 mod cleanup;
 mod dialects;

@@ -62,22 +62,93 @@ fn leaves_no_shared_memory_when_killed(library: Library) {
     });
 }
 
-macro_rules! for_each_library {
-    ($($module:ident: $library:ident),*) => {$(
-        mod $module {
-            for_each_library!($library => runs_as_one_world, joins_several_programs, never_fails_in_silence,
-                leaves_no_shared_memory_when_killed);
+fn spawns_and_merges(library: Library) {
+    cluster(|| {
+        library.build("tests/programs/dynamic.c");
+        let children = |host: &str, directory: &str| {
+            ["a b", "c"].map(|it| format!("child {it} on {host} in {directory} with a"))
+        };
+        for (options, info, expected) in [
+            ("-n 2", "", children("head", WORK)),
+            ("-n 2 -H n1:2,n2:2", "wdir /usr", children("n2", "/usr")),
+            ("-n 2 -H n1:4,n2:4 --map-by node", "host n1", children("n1", WORK)),
+        ] {
+            assert_eq!(
+                ok(format!("prun {options} -x A=a ./dynamic spawn {info}")).sorted(),
+                [&expected[0], &expected[1], "ok"]
+            );
         }
-    )*};
-    ($library:ident => $($test:ident),*) => {$(
-        #[test]
-        fn $test() {
-            super::$test(super::Library::$library);
-        }
+    });
+}
+
+fn connects_and_accepts(library: Library) {
+    everywhere(|place| {
+        library.build("tests/programs/dynamic.c");
+        assert_eq!(
+            ok(format!("prun {place} -n 4 --oversubscribe ./dynamic connect")).stdout,
+            "ok\n"
+        );
+    });
+}
+
+fn has_sessions(library: Library) {
+    everywhere(|place| {
+        library.build("tests/programs/dynamic.c");
+        assert_eq!(
+            ok(format!("prun {place} -n 4 --oversubscribe ./dynamic sessions")).stdout,
+            "ok 4\n"
+        );
+    });
+}
+
+fn knows_process_sets(library: Library) {
+    cluster(|| {
+        library.build("tests/programs/dynamic.c");
+        assert_eq!(
+            ok("prun -H n1:2,n2:2 -n 1 ./dynamic sessions sea : --pset sea ./dynamic sessions sea")
+                .stdout,
+            "ok 3\n"
+        );
+    });
+}
+
+fn shrinks_after_a_killed_rank(library: Library) {
+    everywhere(|place| {
+        library.build("tests/programs/dynamic.c");
+        let ran = sh(format!("prun {place} -n 4 --oversubscribe --with-ft ulfm ./dynamic shrink"));
+        assert_eq!(ran.ended(137, &["rank 3 on"]).stdout, "ok\n");
+    });
+}
+
+// `docs/mpi.md` says why a library lacks a test.
+macro_rules! matrix {
+    ($($module:ident: $library:ident => $($test:ident),*;)*) => {$(
+        for_each_library!($module: $library => { runs_as_one_world, joins_several_programs, never_fails_in_silence, leaves_no_shared_memory_when_killed $(, $test)* });
     )*};
 }
 
-for_each_library!(open_mpi_4: OpenMpi4, mpich_4: Mpich4, conda_open_mpi_5: OpenMpi5, conda_mpich_5: Mpich5);
+matrix! {
+    open_mpi_4: OpenMpi4 => spawns_and_merges, connects_and_accepts;
+    conda_open_mpi_4: OpenMpi4Pmix3 => spawns_and_merges, connects_and_accepts;
+    conda_open_mpi_5: OpenMpi5 => spawns_and_merges, connects_and_accepts, has_sessions, knows_process_sets, shrinks_after_a_killed_rank;
+    mpich_4: Mpich4 => spawns_and_merges, connects_and_accepts, has_sessions;
+    conda_mpich_5: Mpich5 => spawns_and_merges, connects_and_accepts, has_sessions;
+    conda_intel: Intel => spawns_and_merges, connects_and_accepts, has_sessions;
+}
+
+#[test]
+fn conda_clients_of_both_formats_share_a_job() {
+    everywhere(|place| {
+        Library::OpenMpi4Pmix3.build("examples/ring.c");
+        ok("mv ring old");
+        Library::OpenMpi4.build("examples/ring.c");
+        assert!(
+            ok(format!("prun {place} --mca pml ob1 --mca btl tcp,self -n 1 ./old : -n 1 ./ring"))
+                .stdout
+                .contains("ranks=2")
+        );
+    });
+}
 
 #[test]
 fn a_rank_may_run_open_mpi_programs_one_after_another() {

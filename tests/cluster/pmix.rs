@@ -9,14 +9,103 @@ fn with_client(test: impl FnOnce()) {
     });
 }
 
-#[test]
-fn data_is_exchanged_within_and_between_nodes() {
-    with_client(|| {
+fn exchanges_data(library: Library) {
+    cluster(|| {
+        library.build("tests/programs/client.c");
         for place in ["-n 4", "-H head:2,n1:2,n2:2"] {
-            for check in ["exchange", "subset", "unserved"] {
+            for check in ["exchange", "subset", "unserved", "large"] {
                 assert_eq!(ok(format!("prun {place} ./client {check}")).stdout, "ok\n");
             }
         }
+        assert_eq!(ok("prun -H n1:2,n2 ./client scopes").stdout, "pmix[n[1:1-2]] pmix[0-1;2] ok\n");
+        assert_eq!(
+            ok("prun -H n2,n1 --mca preg raw --mca pcompress ^zlib ./client scopes").stdout,
+            "raw:n2,n1 raw:0;1 ok\n"
+        );
+    });
+}
+
+fn times_out(library: Library) {
+    everywhere(|place| {
+        library.build("tests/programs/client.c");
+        assert_eq!(ok(format!("prun {place} ./client timeouts")).stdout, "ok\n");
+    });
+}
+
+fn uses_the_heads_services(library: Library) {
+    cluster(|| {
+        library.build("tests/programs/services.c");
+        for place in ["-H head:4", "-H n1:2,n2:2"] {
+            for arguments in [
+                "./services names",
+                "./services groups",
+                "./services events",
+                "-n 1 ./services family",
+            ] {
+                assert_eq!(ok(format!("prun {place} {arguments}")).stdout, "ok\n");
+            }
+            let ran = sh(format!("prun {place} --keep-going ./services survive"))
+                .ended(137, &["rank 3 on"]);
+            assert_eq!(
+                (ran.stdout.as_str(), ran.stderr.matches("rank ").count()),
+                ("ok\n", 1),
+                "{ran}"
+            );
+            let words = [
+                "cannot find absent",
+                "100 ranks do not fit in 4 slots",
+                "n3 is not among",
+                "a spawn with pmix.dbg.init=true",
+            ];
+            sh(format!("prun {place} -n 1 ./services refusals")).ended(0, &words);
+        }
+        let ran = ok(
+            "prun -H n1:2,n2 -n 2 --pset ocean ./services queries : --pset air ./services queries",
+        );
+        assert_eq!(ran.stdout, "nodes=n1,n2 id=none minutes=-1 sets=2 ocean=2 ok\n");
+    });
+}
+
+for_each_library!(libpmix_4: Pmix4, conda_libpmix_5: Pmix5, conda_libpmix_6: Pmix6 => { exchanges_data, times_out, uses_the_heads_services });
+
+#[test]
+fn queries_are_answered_in_slurms_terms() {
+    cluster_with(&["-n", "2", "--slurm"], || {
+        Library::Pmix4.build("tests/programs/services.c");
+        assert_eq!(
+            ok("salloc -Q -N2 -t 9 prun -H n2 ./services queries").stdout,
+            "nodes=n1,n2 id=1 minutes=9 sets=0 ocean=0 ok\n"
+        );
+    });
+}
+
+#[test]
+fn a_thousand_spawns_leave_descriptors_and_memory_flat() {
+    cluster(|| {
+        Library::Pmix4.build("tests/programs/services.c");
+        let ran = ok("prun -n 1 -H head:2 ./services many");
+        let numbers =
+            Vec::from_iter(ran.stdout.split_whitespace().filter_map(|it| it.parse::<u32>().ok()));
+        let [files, kilobytes, files_after, kilobytes_after] = numbers[..] else { panic!("{ran}") };
+        // The last child may still be there, with its four descriptors.
+        assert!(files_after <= files + 4 && kilobytes_after <= kilobytes + 256, "{ran}");
+    });
+}
+
+#[test]
+fn described_buffers_are_refused_by_name() {
+    with_client(|| {
+        sh("prun -n 1 env PMIX_BFROP_BUFFER_TYPE=PMIX_BFROP_BUFFER_FULLY_DESC ./client unserved")
+            .ended(1, &["fully described buffers"]);
+    });
+}
+
+#[test]
+fn slurms_pmi_2_library_is_served() {
+    cluster(|| {
+        Library::Pmi2.build("tests/programs/pmi2.c");
+        assert_eq!(ok("prun -n 3 ./pmi2").stdout, "(vector,(0,1,3))\n");
+        assert_eq!(ok("prun -H n1:2,n2:2 --map-by node ./pmi2").stdout, "(vector,(0,2,1))\n");
     });
 }
 

@@ -5,36 +5,11 @@
 #include <string.h>
 #include <unistd.h>
 
-#define CHECK(condition)                                                         \
-    if (!(condition)) {                                                          \
-        fprintf(stderr, "rank %u, line %d: %s\n", me.rank, __LINE__, #condition); \
-        exit(1);                                                                 \
-    }
-
-static pmix_proc_t me;
-static uint32_t size;
-
-static pmix_value_t *get(pmix_rank_t rank, const char *key) {
-    pmix_proc_t proc;
-    pmix_value_t *value;
-    PMIX_LOAD_PROCID(&proc, me.nspace, rank);
-    return PMIx_Get(&proc, key, NULL, 0, &value) == PMIX_SUCCESS ? value : NULL;
-}
+#include "client.h"
 
 static int holds(pmix_rank_t rank, const char *key) {
     pmix_value_t *value = get(rank, key);
     return value && value->data.uint32 == 100 + rank;
-}
-
-static void post(pmix_scope_t scope, const char *key) {
-    pmix_value_t value = {.type = PMIX_UINT32, .data.uint32 = 100 + me.rank};
-    CHECK(PMIx_Put(scope, key, &value) == PMIX_SUCCESS && PMIx_Commit() == PMIX_SUCCESS);
-}
-
-static void fence(pmix_proc_t *procs, size_t count, bool collect) {
-    pmix_info_t info;
-    PMIx_Info_load(&info, PMIX_COLLECT_DATA, &collect, PMIX_BOOL);
-    CHECK(PMIx_Fence(procs, count, &info, 1) == PMIX_SUCCESS);
 }
 
 /* Values reach every rank with no fence, with a plain one and with one that collects. */
@@ -83,12 +58,49 @@ static void places(void) {
 }
 
 static void unserved(void) {
-    pmix_info_t info;
-    pmix_app_t app = {.cmd = "true", .argv = (char *[]){"true", NULL}, .maxprocs = 1};
-    pmix_nspace_t child;
-    PMIx_Info_load(&info, "name", "value", PMIX_STRING);
-    CHECK(PMIx_Publish(&info, 1) == PMIX_ERR_NOT_SUPPORTED);
-    CHECK(PMIx_Spawn(NULL, 0, &app, 1, child) == PMIX_ERR_NOT_SUPPORTED);
+    pmix_info_t *results;
+    size_t count;
+    CHECK(PMIx_Allocation_request(PMIX_ALLOC_EXTEND, flag(PMIX_ALLOC_NUM_NODES), 1, &results, &count) == PMIX_ERR_NOT_SUPPORTED);
+}
+
+/* What is known of the job, its program and its node, and the node's topology. */
+static void scopes(void) {
+    CHECK(get(PMIX_RANK_WILDCARD, PMIX_UNIV_SIZE)->data.uint32 >= size);
+    CHECK(get(me.rank, PMIX_APPNUM)->data.uint32 == 0);
+    CHECK(get(PMIX_RANK_WILDCARD, PMIX_LOCAL_SIZE)->data.uint32 == (uint32_t)atoi(getenv("PRUN_LOCAL_SIZE")));
+    CHECK(!strncmp(get(PMIX_RANK_WILDCARD, "pmix.hwlocxml2")->data.string, "<?xml", 5));
+    if (me.rank == 0)
+        printf("%s %s ", get(PMIX_RANK_WILDCARD, PMIX_NODE_MAP)->data.bo.bytes, get(PMIX_RANK_WILDCARD, PMIX_PROC_MAP)->data.bo.bytes);
+}
+
+/* Long values cross nodes whole. */
+static void large(void) {
+    static char text[300000];
+    memset(text, 'a' + me.rank, sizeof text - 1);
+    pmix_value_t value = {.type = PMIX_BYTE_OBJECT, .data.bo = {text, sizeof text}};
+    CHECK(PMIx_Put(PMIX_GLOBAL, "large", &value) == PMIX_SUCCESS && PMIx_Commit() == PMIX_SUCCESS);
+    fence(NULL, 0, true);
+    memset(text, 'a' + (me.rank + 1) % size, sizeof text - 1);
+    CHECK(!memcmp(get((me.rank + 1) % size, "large")->data.bo.bytes, text, sizeof text));
+}
+
+/* Rank 0 waits in vain for the last rank, in three ways. All work again afterwards. */
+static void timeouts(void) {
+    pmix_info_t info[2];
+    pmix_proc_t last;
+    pmix_value_t *value;
+    pmix_pdata_t data = {.key = "never"};
+    PMIx_Info_load(&info[0], PMIX_TIMEOUT, &(int){1}, PMIX_INT);
+    PMIx_Info_load(&info[1], PMIX_WAIT, &(int){0}, PMIX_INT);
+    PMIX_LOAD_PROCID(&last, me.nspace, size - 1);
+    if (me.rank == 0) {
+        CHECK(PMIx_Get(&last, "late", info, 1, &value) == PMIX_ERR_TIMEOUT);
+        CHECK(PMIx_Fence(NULL, 0, info, 1) == PMIX_ERR_TIMEOUT);
+        CHECK(PMIx_Lookup(&data, 1, info, 2) == PMIX_ERR_TIMEOUT);
+        post(PMIX_GLOBAL, "late");
+    }
+    CHECK(holds(0, "late"));
+    fence(NULL, 0, false);
 }
 
 /* Registers a file and a directory, and waits to be killed if there is one more argument. */
@@ -113,6 +125,9 @@ int main(int argc, char **argv) {
     if (!strcmp(argv[1], "subset")) subset();
     if (!strcmp(argv[1], "places")) places();
     if (!strcmp(argv[1], "cpuset") && get(me.rank, PMIX_LOCALITY_STRING)) puts(get(me.rank, PMIX_CPUSET)->data.string);
+    if (!strcmp(argv[1], "scopes")) scopes();
+    if (!strcmp(argv[1], "large")) large();
+    if (!strcmp(argv[1], "timeouts")) timeouts();
     if (!strcmp(argv[1], "unserved")) unserved();
     if (!strcmp(argv[1], "cleanup")) cleanup(argv + 2);
     CHECK(PMIx_Finalize(NULL, 0) == PMIX_SUCCESS);

@@ -3,7 +3,6 @@
 //! Each channel keeps its order, as a socket does. Nothing else does.
 
 use std::collections::{BTreeMap, HashMap};
-use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -194,6 +193,9 @@ impl World {
                 head::Action::ReadInput => {
                     self.send(Channel::Console, Happening::Head(head::Event::Input(None)))
                 }
+                head::Action::ReadClock => {
+                    self.send(Channel::Console, Happening::Head(head::Event::Clock(None)))
+                }
                 head::Action::Progress(_) | head::Action::Open(_) => {}
                 head::Action::Exit(status) => {
                     (self.ending.status, self.ending.took) = (Some(status), self.now - self.start)
@@ -241,12 +243,7 @@ impl World {
                     assert!(machine.owed >= 0, "credit for output that was never sent");
                 }
                 node::Action::Prepare(plan, node) => {
-                    let info = plan.job_info(
-                        node,
-                        &topology(),
-                        vec!["/".into(); plan.apps.len()],
-                        Path::new("/session"),
-                    );
+                    let info = plan.job_info(daemon);
                     self.tell_node(
                         daemon,
                         node::Event::Prepared(plan.job, Ok((Box::new(info), Default::default()))),
@@ -284,7 +281,7 @@ impl World {
                     .is_none()
             );
             self.ending.ranks_started += 1;
-            self.tell_node(daemon, node::Event::Started);
+            self.tell_node(daemon, node::Event::Started(plan.job));
             self.resume(proc, b"");
         }
     }
@@ -339,9 +336,11 @@ impl World {
 
     fn end(&mut self, proc: Proc, exit: Exit) {
         let daemon = self.processes.remove(&proc).unwrap().daemon;
-        for event in
-            [node::Event::StreamClosed, node::Event::Exited(proc, exit), node::Event::StreamClosed]
-        {
+        for event in [
+            node::Event::StreamClosed(proc.job),
+            node::Event::Exited(proc, exit),
+            node::Event::StreamClosed(proc.job),
+        ] {
             self.tell_node(daemon, event);
         }
     }

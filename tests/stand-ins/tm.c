@@ -76,6 +76,8 @@ int tm_kill(tm_task_id task, int signal, tm_event_t *event) {
     if (!task) return NOT_FOUND;
     fprintf(journal, "kill %d\n", signal);
     kill(task, signal);
+    /* A real task is no child of the caller, and so gets to clean up after the caller has gone. */
+    waitid(P_PID, task, &(siginfo_t){0}, WEXITED | WNOWAIT);
     return add(KILL, task, NULL, event);
 }
 

@@ -50,16 +50,18 @@ impl Driver {
                     .map(|error| failure_to_start(&plan.apps[seat.app.index()].command[0], &error));
             }
             self.events.push(match &failure {
-                None => Event::Started,
+                None => Event::Started(id),
                 Some(problem) => Event::Report(Up::NotStarted(
                     Proc { job: id, rank: seat.rank },
                     problem.clone(),
                 )),
             });
         }
-        let (sender, pieces) = mpsc::unbounded_channel();
-        self.input = Some(sender);
-        spawn_local(input::feed(readers, pieces, self.events.clone()));
+        if !readers.is_empty() {
+            let (sender, pieces) = mpsc::unbounded_channel();
+            self.input = Some(sender);
+            spawn_local(input::feed(readers, pieces, self.events.clone()));
+        }
     }
 
     fn start_rank(

@@ -66,6 +66,8 @@ impl Driver {
                         send(Up::Gpus(search.run(std::env::vars_os().collect())))
                     }
                     Action::Prepare(plan, node) => self.prepare(plan, node),
+                    Action::Forget(job) => self.forget(job),
+                    Action::DescribeTopology => self.describe_topology(),
                     Action::Start(job, wiring) => self.start(job, &wiring),
                     Action::Signal(signal) => self.children.signal_ranks(signal),
                     Action::Feed(Some(piece)) => {
@@ -83,6 +85,15 @@ impl Driver {
             let event = inbox.next(node.poll_timeout()).await;
             node.handle(event.unwrap_or(Event::Timeout), Instant::now());
         }
+    }
+
+    fn describe_topology(&self) {
+        let (children, events) = (self.children.clone(), self.events.clone());
+        spawn_local(async move {
+            let command =
+                [std::env::current_exe().unwrap_or_default().into(), rmaps::hwloc::ARGUMENT.into()];
+            events.push(Event::Topology(children.ask(&command, |_| true).await.ok()));
+        });
     }
 
     fn sweep(&self) {

@@ -1,17 +1,17 @@
 //! Getting a job ready on this node: all that can fail before a rank has started.
 
-use std::env;
 use std::ffi::OsStr;
 use std::net::{Ipv4Addr, TcpListener};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::{env, fs};
 
 use mca::Environment;
 use nix::errno::Errno;
 use nix::unistd::{AccessFlags, access};
 use pfexec::{Program, Session};
-use pmix::JobInfo;
-use rmaps::{NodeId, Object, Rank, Seat};
+use pmix::{JobInfo, Locality};
+use rmaps::{Binding, JobId, NodeId, Object, Rank, Seat};
 
 use super::Driver;
 use super::job::{Job, failure_to_start};
@@ -38,6 +38,22 @@ impl Driver {
         self.events.push(Event::Prepared(id, result));
     }
 
+    /// Open MPI names its files there after ranks alone, so a spawned job needs a place of its own.
+    fn session_of(&self, job: JobId) -> PathBuf {
+        if job == JobId::FIRST {
+            self.session.path().into()
+        } else {
+            self.session.path().join(format!("job.{job}"))
+        }
+    }
+
+    pub(super) fn forget(&mut self, job: JobId) {
+        self.prepared.remove(&job);
+        if job != JobId::FIRST {
+            _ = fs::remove_dir_all(self.session_of(job));
+        }
+    }
+
     fn resolve(
         &mut self,
         plan: Arc<Plan>,
@@ -46,31 +62,30 @@ impl Driver {
     ) -> Result<(Job, JobInfo), Problem> {
         let seats: Vec<Seat> = plan.layout.seats_on(node).collect();
         check_open_files(seats.len(), plan.stdin)?;
-        let mut directories = Vec::new();
-        for (index, app) in plan.apps.iter().enumerate() {
-            let (Directory::Inherited(path) | Directory::Required(path)) = &app.directory;
-            let runs_here = seats.iter().any(|seat| seat.app.index() == index);
-            directories.push(if runs_here {
-                directory(&app.directory, warnings)?
-            } else {
-                path.into()
-            });
+        let (topology, bindings) = (&self.check_in.topology, plan.bindings.on(node));
+        let mut info = plan.job_info(plan.daemons[node.index()]);
+        for first in seats.chunk_by(|a, b| a.app == b.app).map(|seats| seats[0].app.index()) {
+            info.apps[first].directory = directory(&plan.apps[first].directory, warnings)?;
         }
-        let info = plan.job_info(node, &self.check_in.topology, directories, self.session.path());
+        let locality = |Binding { cpus, .. }: &Binding| {
+            (!cpus.is_empty()).then(|| Locality {
+                cpus: topology.os_numbers(cpus).to_string(),
+                objects: topology.locality(cpus),
+            })
+        };
+        info.localities = bindings.iter().map(locality).collect();
+        info.session = self.session_of(plan.job);
+        fs::create_dir_all(&info.session)
+            .map_err(|error| Problem::Resources(OsError(error.raw_os_error().unwrap_or(0))))?;
         let address = self
             .clients
             .listen()
             .map_err(|error| warnings.push(Warning::NoPmix(error.to_string())));
         let mut facts = info.shared_variables(address.ok());
         facts.push((Session::VARIABLE, self.session.path().into()));
-        let bindings = plan.bindings.on(node);
         let is_bound = bindings.iter().all(|it| !it.cpus.is_empty());
-        let crowded = seats.len()
-            > self
-                .check_in
-                .topology
-                .objects(if is_bound { Object::Thread } else { Object::Core })
-                .len();
+        let crowded = seats.len() + self.children.count_ranks()
+            > topology.objects(if is_bound { Object::Thread } else { Object::Core }).len();
 
         let mut programs = Vec::new();
         for seats_of_app in seats.chunk_by(|a, b| a.app == b.app) {
@@ -79,6 +94,7 @@ impl Driver {
                 (&plan.apps[first.app.index()], &info.apps[first.app.index()].directory);
             let context = pmdl::Context {
                 layout: &plan.layout,
+                universe: plan.universe,
                 host: &plan.hosts[node.index()],
                 leader: plan.leader(),
                 local_size: seats.len(),
@@ -133,9 +149,9 @@ fn check_open_files(ranks: usize, stdin: Stdin) -> Result<(), Problem> {
 
 fn directory(wanted: &Directory, warnings: &mut Vec<Warning>) -> Result<PathBuf, Problem> {
     let enterable = |path: &Path| access(&path.join("."), AccessFlags::X_OK);
-    let (Directory::Inherited(path) | Directory::Required(path)) = wanted;
+    let path = wanted.path();
     let name = || path.display().to_string();
-    match (enterable(path.as_ref()), wanted) {
+    match (enterable(path), wanted) {
         (Ok(()), _) => Ok(path.into()),
         (Err(errno), Directory::Required(_)) => {
             Err(Problem::Directory(name(), OsError(errno as i32)))

@@ -86,7 +86,7 @@ impl Outlet {
                 })));
             }
         }
-        self.events.push(Event::StreamClosed);
+        self.events.push(Event::StreamClosed(proc.job));
     }
 }
 

@@ -1,4 +1,4 @@
-//! What a PMIx client learns about its job when it connects.
+//! What a PMIx client learns about a job: of the whole, of each program, node and rank.
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
@@ -6,25 +6,46 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use rmaps::{Layout, NodeId, Rank, Seat};
+use bytes::Bytes;
+use rmaps::{DaemonId, JobId, Layout, NodeId, Rank, Seat};
+use serde::{Deserialize, Serialize};
 
 use crate::Config;
-use crate::bfrops::{Info, Packer, Value};
+use crate::bfrops::{Data, Format, Info, Packer, Value, code, info};
 
-/// A job as one node's server needs to know it.
+/// A job as one node's server needs to know it, whether or not it has ranks there.
 #[derive(Debug)]
 pub struct JobInfo {
+    pub id: JobId,
     pub config: Config,
     pub namespace: String,
     pub layout: Arc<Layout>,
-    /// The name of each node.
+    /// How many ranks the run has room for.
+    pub universe: u32,
+    /// The name and the daemon of each node.
     pub hosts: Arc<[String]>,
+    pub daemons: Arc<[DaemonId]>,
     pub apps: Vec<App>,
-    /// The node that this server is on.
-    pub node: NodeId,
+    pub origin: Option<Origin>,
+    /// The daemon of this server, and its node in the job.
+    pub here: (DaemonId, Option<NodeId>),
     pub session: PathBuf,
     /// By local rank. An unbound rank has none.
     pub localities: Vec<Option<Locality>>,
+}
+
+#[derive(Debug)]
+pub struct App {
+    pub command: Vec<OsString>,
+    pub directory: PathBuf,
+    pub process_set: Option<String>,
+}
+
+/// Where a spawned job came from.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Origin {
+    pub parent: (String, Rank),
+    pub preput: Vec<(Bytes, Bytes)>,
 }
 
 #[derive(Debug)]
@@ -35,118 +56,133 @@ pub struct Locality {
     pub objects: String,
 }
 
-#[derive(Debug)]
-pub struct App {
-    pub command: Vec<OsString>,
-    pub directory: PathBuf,
-}
-
 impl JobInfo {
+    pub(crate) fn local_seats(&self) -> impl Iterator<Item = Seat> {
+        self.here.1.into_iter().flat_map(|node| self.layout.seats_on(node))
+    }
+
     /// The reply to a client's first request. It is the same for all ranks of a node.
-    pub(crate) fn pack(&self) -> Vec<u8> {
-        let seats: Vec<Seat> = match self.layout.size() <= self.config.described_ranks {
-            true => self.layout.seats().collect(),
-            false => self.layout.seats_on(self.node).collect(),
+    pub(crate) fn pack(&self, format: Format) -> Bytes {
+        let (whole, ranks) = self.describe(format);
+        let blob = |(rank, keys): (Rank, Vec<Info>)| {
+            let bytes = Packer::new(format).number(code::RANK, rank.0).key_values(&keys).finish();
+            info("pmix.pblob", Value { code: code::BYTE_OBJECT, data: Data::Bytes(bytes) })
         };
-        let mut nodes = BTreeMap::<NodeId, Vec<Rank>>::new();
+        let ranks = Vec::from_iter(ranks.into_iter().map(blob));
+        Packer::new(format).text(&self.namespace).key_values(&whole).key_values(&ranks).finish()
+    }
+
+    /// The keys of the job as a whole, and those of each rank that a client is told of up front.
+    pub(crate) fn describe(&self, format: Format) -> (Vec<Info>, Vec<(Rank, Vec<Info>)>) {
+        let is_small = self.layout.size() <= self.config.described_ranks;
+        let seats: Vec<Seat> =
+            if is_small { self.layout.seats().collect() } else { self.local_seats().collect() };
         let leaders: Vec<u32> = self.layout.apps().map(|ranks| ranks.start).collect();
-        let mut ranks = Vec::new();
+        let (mut nodes, mut ranks) = (BTreeMap::<NodeId, Vec<Rank>>::new(), Vec::new());
         for seat in seats {
             let neighbours = nodes.entry(seat.node).or_default();
-            ranks.push(self.rank_blob(seat, leaders[seat.app.index()], neighbours.len() as u16));
+            ranks.push((
+                seat.rank,
+                self.rank_keys(seat, leaders[seat.app.index()], neighbours.len()),
+            ));
             neighbours.push(seat.rank);
         }
-        let nodes: Vec<_> =
-            nodes.iter().map(|(&node, ranks)| self.node_array(node, ranks)).collect();
-
-        let mut reply = Packer::default();
-        reply.one().string(self.namespace.as_bytes());
-        reply
-            .key_values(&self.job_keys())
-            .key_values(&nodes)
-            .key_values(&self.app_arrays())
-            .key_values(&ranks);
-        reply.0
+        let mut whole = self.job_keys();
+        if is_small {
+            let map = |text: String| Value {
+                code: if format == Format::V3 { code::STRING } else { code::REGEX },
+                data: Data::text(text),
+            };
+            let sets = nodes.values().map(|ranks| ranks.iter().map(|rank| rank.0).collect());
+            whole.push(info("pmix.nlist", Value::text(self.hosts.join(","))));
+            whole.push(info("pmix.nmap", map(self.config.maps.nodes(&self.hosts))));
+            whole.push(info("pmix.pmap", map(self.config.maps.ranks(sets))));
+        }
+        whole.extend(nodes.iter().map(|(&node, ranks)| self.node_array(node, ranks)));
+        whole.extend(self.app_arrays());
+        (whole, ranks)
     }
 
     /// What any server can tell about any rank.
-    pub(crate) fn place(&self, seat: Seat) -> [Info<'_>; 3] {
-        [
-            (b"pmix.appnum", Value::Uint32(seat.app.0)),
-            (b"pmix.nodeid", Value::Uint32(seat.node.0)),
-            (b"pmix.hname", self.host(seat.node)),
-        ]
-    }
-
-    fn host(&self, node: NodeId) -> Value<'_> {
-        Value::String(self.hosts[node.index()].as_bytes().into())
-    }
-
-    fn job_keys(&self) -> Vec<Info<'_>> {
-        let size = || Value::Uint32(self.layout.size());
-        let session = self.session.as_os_str().as_bytes();
+    pub(crate) fn place(&self, seat: Seat) -> Vec<Info> {
         vec![
-            (b"pmix.jobid", Value::String(self.namespace.as_bytes().into())),
-            (b"pmix.job.size", size()),
-            (b"pmix.univ.size", size()),
-            (b"pmix.max.size", size()),
-            (b"pmix.job.napps", Value::Uint32(self.apps.len() as u32)),
-            (b"pmix.num.nodes", Value::Uint32(self.hosts.len() as u32)),
-            (b"pmix.tmpdir", Value::String(session.into())),
-            (b"pmix.nsdir", Value::String(session.into())),
-            (b"pmix.tdir.rmclean", Value::Bool(true)),
+            info("pmix.appnum", Value::count(seat.app.index())),
+            info("pmix.nodeid", Value::count(seat.node.index())),
+            info("pmix.hname", Value::text(&self.hosts[seat.node.index()])),
         ]
     }
 
-    fn node_array(&self, node: NodeId, ranks: &[Rank]) -> Info<'_> {
-        let peers: Vec<_> = ranks.iter().map(Rank::to_string).collect();
-        let infos: Vec<Info<'_>> = vec![
-            (b"pmix.hname", self.host(node)),
-            (b"pmix.nodeid", Value::Uint32(node.0)),
-            (b"pmix.lpeers", Value::String(peers.join(",").into_bytes().into())),
-            (b"pmix.local.size", Value::Uint32(ranks.len() as u32)),
-            (b"pmix.node.size", Value::Uint32(ranks.len() as u32)),
-            (b"pmix.lldr", Value::Rank(ranks[0].0)),
+    fn job_keys(&self) -> Vec<Info> {
+        let session = || Value::text(self.session.as_os_str().as_bytes());
+        let mut keys = vec![
+            info("pmix.jobid", Value::text(&self.namespace)),
+            info("pmix.job.size", Value::count(self.layout.size() as usize)),
+            info("pmix.univ.size", Value::count(self.universe as usize)),
+            info("pmix.max.size", Value::count(self.universe as usize)),
+            info("pmix.job.napps", Value::count(self.apps.len())),
+            info("pmix.num.nodes", Value::count(self.hosts.len())),
+            info("pmix.tmpdir", session()),
+            info("pmix.nsdir", session()),
+            info("pmix.tdir.rmclean", Value::number(code::BOOL, true)),
         ];
-        (b"pmix.node.arr", Value::Infos(infos))
-    }
-
-    fn app_arrays(&self) -> Vec<Info<'_>> {
-        let mut arrays: Vec<Info<'_>> = Vec::new();
-        for ((number, app), ranks) in (0..).zip(&self.apps).zip(self.layout.apps()) {
-            let infos: Vec<Info<'_>> = vec![
-                (b"pmix.appnum", Value::Uint32(number)),
-                (b"pmix.app.size", Value::Uint32(ranks.len() as u32)),
-                (b"pmix.aldr", Value::Rank(ranks.start)),
-                (b"pmix.wdir", Value::String(app.directory.as_os_str().as_bytes().into())),
-                (
-                    b"pmix.app.argv",
-                    Value::String(app.command.join(" ".as_ref()).into_encoded_bytes().into()),
-                ),
-            ];
-            arrays.push((b"pmix.app.arr", Value::Infos(infos)));
+        if let Some(Origin { parent: (namespace, rank), .. }) = &self.origin {
+            keys.push(info("pmix.spawned", Value::number(code::BOOL, true)));
+            keys.push(info("pmix.parent", Value::proc(namespace, rank.0)));
         }
-        arrays
+        keys
     }
 
-    fn rank_blob(&self, seat: Seat, app_leader: u32, local_rank: u16) -> Info<'_> {
-        let mut blob = Packer::default();
-        blob.one().unsigned(seat.rank.0).key_values(&self.place(seat)).key_values(&[
-            (b"pmix.rank", Value::Rank(seat.rank.0)),
-            (b"pmix.grank", Value::Rank(seat.rank.0)),
-            (b"pmix.apprank", Value::Rank(seat.rank.0 - app_leader)),
-            (b"pmix.lrank", Value::Uint16(local_rank)),
-            (b"pmix.nrank", Value::Uint16(local_rank)),
+    fn node_array(&self, node: NodeId, ranks: &[Rank]) -> Info {
+        let peers = Vec::from_iter(ranks.iter().map(Rank::to_string)).join(",");
+        let keys = [
+            info("pmix.hname", Value::text(&self.hosts[node.index()])),
+            info("pmix.nodeid", Value::count(node.index())),
+            info("pmix.lpeers", Value::text(peers)),
+            info("pmix.local.size", Value::count(ranks.len())),
+            info("pmix.node.size", Value::count(ranks.len())),
+            info("pmix.lldr", Value::number(code::RANK, ranks[0].0)),
+        ];
+        info("pmix.node.arr", Value::infos(keys))
+    }
+
+    fn app_arrays(&self) -> impl Iterator<Item = Info> {
+        // Open MPI 5 finds a set's members by asking every rank's, and fails at one that has none.
+        let has_sets = self.apps.iter().any(|app| app.process_set.is_some());
+        self.apps.iter().zip(self.layout.apps()).enumerate().map(move |(number, (app, ranks))| {
+            let keys = [
+                info("pmix.appnum", Value::count(number)),
+                info("pmix.app.size", Value::count(ranks.len())),
+                info("pmix.aldr", Value::number(code::RANK, ranks.start)),
+                info("pmix.wdir", Value::text(app.directory.as_os_str().as_bytes())),
+                info("pmix.app.argv", Value::text(app.command.join(" ".as_ref()).as_bytes())),
+            ];
+            let set = has_sets.then(|| {
+                info(
+                    "pmix.pset.nm",
+                    Value::text(app.process_set.as_deref().unwrap_or("prun://unnamed")),
+                )
+            });
+            info("pmix.app.arr", Value::infos(keys.into_iter().chain(set)))
+        })
+    }
+
+    fn rank_keys(&self, seat: Seat, app_leader: u32, local_rank: usize) -> Vec<Info> {
+        let mut keys = self.place(seat);
+        keys.extend([
+            info("pmix.rank", Value::number(code::RANK, seat.rank.0)),
+            info("pmix.grank", Value::number(code::RANK, seat.rank.0)),
+            info("pmix.apprank", Value::number(code::RANK, seat.rank.0 - app_leader)),
+            info("pmix.lrank", Value::number(code::UINT16, local_rank as u16)),
+            info("pmix.nrank", Value::number(code::UINT16, local_rank as u16)),
         ]);
-        if seat.node == self.node
-            && let Some(Some(Locality { cpus, objects })) =
-                self.localities.get(usize::from(local_rank))
+        if let Some(Some(Locality { cpus, objects })) =
+            self.localities.get(local_rank).filter(|_| Some(seat.node) == self.here.1)
         {
-            blob.key_values(&[
-                (b"pmix.cpuset", Value::String(cpus.as_bytes().into())),
-                (b"pmix.locstr", Value::String(objects.as_bytes().into())),
+            keys.extend([
+                info("pmix.cpuset", Value::text(cpus)),
+                info("pmix.locstr", Value::text(objects)),
             ]);
         }
-        (b"pmix.pblob", Value::Bytes(blob.0.into()))
+        keys
     }
 }

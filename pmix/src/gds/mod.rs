@@ -3,8 +3,8 @@
 mod job_info;
 mod store;
 
-pub use job_info::{App, JobInfo, Locality};
-pub(crate) use store::{Committed, Store};
+pub use job_info::{App, JobInfo, Locality, Origin};
+pub(crate) use store::Store;
 
 /// The name also tells clients to keep what they get in a hash table of their own.
 pub(crate) static FRAMEWORK: mca::Framework<()> = mca::Framework::new(

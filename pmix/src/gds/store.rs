@@ -1,13 +1,11 @@
-//! The key-values that a job's PMIx ranks have committed. They are kept and served unparsed.
+//! The key-values that a job's PMIx ranks have posted. They are kept unparsed, in format v41.
 
 use std::collections::HashMap;
 
 use bytes::Bytes;
 use rmaps::Rank;
 
-use crate::bfrops::Packer;
-
-/// All that one rank has put: a client sends everything again with each commit.
+/// All that one rank has put.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Committed {
     /// For ranks on its own node.
@@ -22,15 +20,25 @@ pub(crate) struct Store {
     pub own: HashMap<Rank, Committed>,
     /// From other nodes, through a fence or a fetch.
     pub copies: HashMap<Rank, Bytes>,
+    /// What a rank brought to the group with this context. It outlasts the group.
+    pub brought: HashMap<(Rank, u64), Bytes>,
 }
 
 impl Store {
+    /// Open MPI's ranks post which point-to-point layer they chose, or their transports' addresses.
+    pub fn is_open_mpis(&self) -> bool {
+        let posts = |data: &Bytes| {
+            [b"btl.", b"pml.", b"mtl."]
+                .iter()
+                .any(|stem| memchr::memmem::find(data, *stem).is_some())
+        };
+        self.own.values().any(|it| posts(&it.local) || posts(&it.remote))
+    }
+
     /// The copy of a remote rank's data, unless it lacks `key`, which may have been put since.
     pub fn copy_with(&self, rank: Rank, key: &[u8]) -> Option<&Bytes> {
-        let mut packed = Packer::default();
-        packed.one().string(key);
-        let has_key =
-            |copy: &&Bytes| key.is_empty() || memchr::memmem::find(copy, &packed.0).is_some();
-        self.copies.get(&rank).filter(has_key)
+        self.copies.get(&rank).filter(|copy| {
+            key.is_empty() || memchr::memmem::find(copy, &[key, b"\0"].concat()).is_some()
+        })
     }
 }

@@ -1,136 +1,103 @@
-//! One job on one node: the state that both protocols share.
+//! One job on one node: the state that the protocols share, and how its ranks find the server.
 
-use std::cell::OnceCell;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::ffi::OsString;
+use std::net::SocketAddrV4;
 
 use bytes::Bytes;
-use rmaps::{JobId, NodeId, Proc, Rank};
+use rmaps::{Proc, Rank};
 
-use super::pmix::Caller;
-use super::{Action, Actions, Client, Stage};
-use crate::fence::Fences;
+use super::Stage;
+use super::data::Asker;
+use super::outbox::PmiCall;
+use crate::bfrops::Format;
+use crate::fence::Record;
 use crate::gds::Store;
-use crate::{Fence, JobInfo, Protocol, Record, Status};
+use crate::{JobInfo, pmi};
 
-/// A rank in a fence.
-#[derive(Clone, Copy, Debug)]
-pub(super) enum Waiter {
-    Pmix { caller: Caller, collect: bool },
-    Pmi,
-}
-
-/// One who waits for a rank's data.
-#[derive(Clone, Copy, Debug)]
-pub(super) enum Asker {
-    Rank(Caller),
-    Node(NodeId),
-}
+/// The release whose behaviour the server follows. Clients adapt to it.
+const PMIX_VERSION: &str = "4.2.2";
 
 #[derive(Debug)]
 pub(super) struct Job {
-    pub id: JobId,
     pub info: JobInfo,
     /// Built when the first client asks, so that other programs do not pay for it.
-    pub packed_info: OnceCell<Vec<u8>>,
+    packed_infos: HashMap<Format, Bytes>,
     /// The ranks of this node.
     pub stages: BTreeMap<Rank, Stage>,
     pub ended: BTreeSet<Rank>,
-    fences: Fences<Waiter>,
+    /// Ranks of any node that have failed, while the job goes on.
+    pub lost: BTreeSet<Rank>,
     pub store: Store,
     pub askers: HashMap<Rank, Vec<Asker>>,
-    pub speaks_pmi: bool,
-    /// The replies to aborts. While its caller waits, an abort cannot make other ranks fail.
-    pub held: Vec<Action>,
-    /// PMI's key-value space, and what was put here since the last barrier.
+    pub pmi: PmiSpace,
+}
+
+#[derive(Debug, Default)]
+pub(super) struct PmiSpace {
+    pub is_used: bool,
     pub values: HashMap<Bytes, Bytes>,
+    /// What was put here since the last barrier.
     pub puts: Vec<Record>,
+    /// PMI-2's values for this node alone, and who waits for one.
+    pub attributes: HashMap<Bytes, Bytes>,
+    pub waiting: Vec<(Bytes, PmiCall)>,
 }
 
 impl Job {
-    pub fn new(id: JobId, info: JobInfo) -> Self {
+    pub fn new(info: JobInfo) -> Self {
+        let values = info.origin.iter().flat_map(|origin| origin.preput.iter().cloned()).collect();
         Self {
-            id,
-            stages: info
-                .layout
-                .seats_on(info.node)
-                .map(|seat| (seat.rank, Stage::Started))
-                .collect(),
+            stages: info.local_seats().map(|seat| (seat.rank, Stage::Started)).collect(),
             info,
-            packed_info: OnceCell::new(),
+            packed_infos: HashMap::new(),
             ended: BTreeSet::new(),
-            fences: Fences::new(),
+            lost: BTreeSet::new(),
             store: Store::default(),
             askers: HashMap::new(),
-            speaks_pmi: false,
-            held: Vec::new(),
-            values: HashMap::new(),
-            puts: Vec::new(),
+            pmi: PmiSpace { values, ..PmiSpace::default() },
         }
     }
 
     pub fn proc(&self, rank: Rank) -> Proc {
-        Proc { job: self.id, rank }
+        Proc { job: self.info.id, rank }
     }
 
-    pub fn abort(&self, rank: Rank, code: i32, message: &[u8], actions: &mut Actions) {
-        let message = String::from_utf8_lossy(message).into_owned();
-        actions.push_back(Action::Abort { proc: self.proc(rank), code, message });
+    pub fn packed_info(&mut self, format: Format) -> Bytes {
+        self.packed_infos.entry(format).or_insert_with(|| self.info.pack(format)).clone()
+    }
+}
+
+impl JobInfo {
+    /// How all ranks of the node find the server. Without an `address` there is only PMI.
+    pub fn shared_variables(&self, address: Option<SocketAddrV4>) -> Vec<(&'static str, OsString)> {
+        let mut variables = vec![
+            ("PMI_SIZE", self.layout.size().to_string().into()),
+            ("PMI_FD", pmi::DESCRIPTOR.to_string().into()),
+            ("PMIX_NAMESPACE", self.namespace.clone().into()),
+            ("PMIX_VERSION", PMIX_VERSION.into()),
+            ("PMIX_SECURITY_MODE", self.config.security.clone().into()),
+            ("PMIX_GDS_MODULE", self.config.store.clone().into()),
+            ("PMIX_BFROP_BUFFER_TYPE", "PMIX_BFROP_BUFFER_NON_DESC".into()),
+            ("PMIX_SERVER_TMPDIR", self.session.clone().into()),
+        ];
+        variables.extend(
+            self.here.1.map(|node| ("PMIX_HOSTNAME", self.hosts[node.index()].clone().into())),
+        );
+        variables.extend(self.origin.as_ref().map(|_| ("PMI_SPAWNED", "1".into())));
+        // A client takes the newest suffix that it knows, and that format. The value starts with
+        // the server's own name.
+        for format in &self.config.formats {
+            let name = if *format == Format::V3 { "PMIX_SERVER_URI3" } else { "PMIX_SERVER_URI41" };
+            variables
+                .extend(address.map(|address| {
+                    (name, format!("prun.{};tcp4://{address}", self.here.0).into())
+                }));
+        }
+        variables
     }
 
-    pub fn enter(&mut self, fence: Fence, rank: Rank, waiter: Waiter, actions: &mut Actions) {
-        let needed = match &fence.ranks {
-            Some(ranks) => ranks.iter().filter(|rank| self.stages.contains_key(rank)).count(),
-            None => self.stages.len(),
-        };
-        let round = self.fences.enter(&fence, rank, waiter);
-        if round.len() < needed {
-            // Only a round's first rank need look: `handle_exit` sees to ranks that end later.
-            let gone = self.ended.iter().filter(|&&gone| gone != rank && fence.includes(gone));
-            if round.len() == 1 {
-                actions.extend(gone.map(|&rank| Action::Awaited(Proc { job: self.id, rank })));
-            }
-            return;
-        }
-        let collect =
-            round.values().any(|waiter| matches!(waiter, Waiter::Pmix { collect: true, .. }));
-        let committed =
-            |&rank: &Rank| Some(Record::Committed(rank, self.store.own.get(&rank)?.remote.clone()));
-        let mut records = match fence.protocol {
-            Protocol::Pmix if collect => round.keys().filter_map(committed).collect(),
-            Protocol::Pmix => Vec::new(),
-            Protocol::Pmi => std::mem::take(&mut self.puts),
-        };
-        if self.info.hosts.len() == 1 {
-            records.clear();
-        }
-        actions.push_back(Action::Enter(self.id, fence, records));
-    }
-
-    pub fn handle_release(&mut self, fence: &Fence, records: &[Record], actions: &mut Actions) {
-        // The participants may have committed anew.
-        self.store.copies.retain(|&rank, _| !fence.includes(rank));
-        for record in records.iter().cloned() {
-            match record {
-                Record::Committed(rank, data) => self.store.copies.insert(rank, data),
-                Record::Put(key, value) => self.values.insert(key, value),
-            };
-        }
-        for (rank, waiter) in self.fences.release(fence) {
-            actions.push_back(match waiter {
-                Waiter::Pmix { caller, .. } => caller.status(Status::Success),
-                Waiter::Pmi => {
-                    Action::Reply(Client::Pmi(self.proc(rank)), "cmd=barrier_out rc=0\n".into())
-                }
-            });
-        }
-    }
-
-    pub fn handle_exit(&mut self, rank: Rank, actions: &mut Actions) -> Stage {
-        self.ended.insert(rank);
-        self.answer_askers(rank, actions);
-        if self.fences.waits_for(rank) {
-            actions.push_back(Action::Awaited(self.proc(rank)));
-        }
-        self.stages.get(&rank).copied().unwrap_or(Stage::Started)
+    pub fn own_variables(rank: Rank) -> [(&'static str, OsString); 2] {
+        ["PMI_RANK", "PMIX_RANK"].map(|name| (name, rank.to_string().into()))
     }
 }

@@ -1,25 +1,35 @@
-//! One node's server: its connections, and the job to which each belongs.
+//! One node's server: its connections, and the rank behind each.
 
+mod collective;
+mod data;
+mod errands;
+mod events;
 mod job;
+mod outbox;
 mod pmi;
 mod pmix;
+mod spawn;
 #[cfg(test)]
 mod tests;
 
-use std::collections::{BTreeMap, HashMap, VecDeque};
-use std::ffi::OsString;
-use std::net::SocketAddrV4;
+use std::collections::{BTreeMap, HashMap};
 use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Instant;
 
 use bytes::{Bytes, BytesMut};
-use rmaps::{JobId, NodeId, Proc, Rank};
+use rmaps::{JobId, Proc, RangeSet, Rank};
 use serde::{Deserialize, Serialize};
 
+use self::collective::Entrant;
+use self::data::TopologyXml;
+use self::errands::Errands;
+use self::events::Events;
 use self::job::Job;
-use crate::{Fence, JobInfo, Malformed, Record, Status, pmi1, ptl};
-
-/// The release whose behaviour the server follows. Clients adapt to it.
-const PMIX_VERSION: &str = "4.2.2";
+use self::outbox::{Call, Outbox, Peer};
+use crate::bfrops::Format;
+use crate::fence::Fences;
+use crate::{Fate, JobInfo, Malformed, Order, Report, Status, ptl};
 
 /// A connection to the server.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -36,22 +46,11 @@ pub enum Action {
     Reply(Client, Bytes),
     /// Close the connection, after the replies so far.
     Drop(Client),
-    Abort {
-        proc: Proc,
-        code: i32,
-        message: String,
-    },
-    /// Remove this when the job ends.
+    /// Remove this when the run ends.
     Register(Cleanup, PathBuf),
-    /// All of this node's participants are in the fence.
-    Enter(JobId, Fence, Vec<Record>),
-    /// A fence needs this rank, which has ended.
-    Awaited(Proc),
-    /// A rank has started PMI, so the job cannot finish unless all do. No barrier shows that: MPICH 5
-    /// has none at its start, and then waits for the others in shared memory.
-    NeedsAll(JobId),
-    /// Pass this to [`Server::handle_peer`] on another node.
-    Tell(JobId, NodeId, PeerMessage),
+    /// Answer with [`Server::handle_topology`].
+    DescribeTopology,
+    Report(Report),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -60,131 +59,7 @@ pub enum Cleanup {
     Directory { recursive: bool },
 }
 
-/// From the server on one node to that on another.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum PeerMessage {
-    /// Asks for a rank's data as soon as it has committed.
-    Fetch { rank: Rank, from: NodeId },
-    /// `None` if the rank ended without a commit.
-    Fetched { rank: Rank, data: Option<Bytes> },
-}
-
-#[derive(Debug, Default)]
-struct Connection {
-    input: BytesMut,
-    /// A PMIx client is anonymous until its hello.
-    proc: Option<Proc>,
-}
-
-type Actions = VecDeque<Action>;
-
-#[derive(Debug, Default)]
-pub struct Server {
-    jobs: BTreeMap<JobId, Job>,
-    connections: HashMap<Client, Connection>,
-    actions: Actions,
-}
-
-impl Server {
-    pub fn add_job(&mut self, id: JobId, info: JobInfo) {
-        self.jobs.insert(id, Job::new(id, info));
-    }
-
-    pub fn poll_action(&mut self) -> Option<Action> {
-        self.actions.pop_front()
-    }
-
-    pub fn handle_bytes(&mut self, client: Client, bytes: &[u8]) {
-        let mut connection = self.connections.remove(&client).unwrap_or_default();
-        connection.input.extend_from_slice(bytes);
-        match self.serve(client, &mut connection) {
-            Ok(()) => _ = self.connections.insert(client, connection),
-            Err(Malformed) => self.actions.push_back(Action::Drop(client)),
-        }
-    }
-
-    pub fn handle_disconnect(&mut self, client: Client) {
-        self.connections.remove(&client);
-    }
-
-    /// Whether the client has said which rank it is.
-    pub fn knows(&self, client: Client) -> bool {
-        self.connections.get(&client).is_some_and(|connection| connection.proc.is_some())
-    }
-
-    /// Notes that a rank has ended, and returns the stage that it had reached.
-    pub fn handle_exit(&mut self, proc: Proc) -> Stage {
-        let job = self.jobs.get_mut(&proc.job);
-        job.map_or(Stage::Started, |job| job.handle_exit(proc.rank, &mut self.actions))
-    }
-
-    /// All nodes have entered the fence, with these records between them.
-    pub fn handle_release(&mut self, job: JobId, fence: &Fence, records: &[Record]) {
-        if let Some(job) = self.jobs.get_mut(&job) {
-            job.handle_release(fence, records, &mut self.actions);
-        }
-    }
-
-    /// Ranks have been asked to end, so those that aborted may go on to exit.
-    pub fn handle_ending(&mut self) {
-        self.actions.extend(self.jobs.values_mut().flat_map(|job| job.held.drain(..)));
-    }
-
-    pub fn handle_peer(&mut self, job: JobId, message: PeerMessage) {
-        if let Some(job) = self.jobs.get_mut(&job) {
-            job.handle_peer(message, &mut self.actions);
-        }
-    }
-
-    fn serve(&mut self, client: Client, connection: &mut Connection) -> Result<(), Malformed> {
-        let input = &mut connection.input;
-        let proc = match (client, connection.proc) {
-            (Client::Pmi(proc), _) | (_, Some(proc)) => proc,
-            (Client::Pmix(_), None) => {
-                let Some(hello) = ptl::take_hello(input)? else { return Ok(()) };
-                let admitted = self.admit(ptl::Hello::parse(&hello)?);
-                let reply = ptl::hello_reply(admitted.err().unwrap_or(Status::Success));
-                self.actions.push_back(Action::Reply(client, reply));
-                admitted.map_err(|_| Malformed)?
-            }
-        };
-        connection.proc = Some(proc);
-        let job = self.jobs.get_mut(&proc.job).ok_or(Malformed)?;
-        match client {
-            Client::Pmix(_) => {
-                while let Some((tag, body)) = ptl::take_request(input)? {
-                    job.serve_pmix(
-                        proc.rank,
-                        pmix::Caller { client, tag },
-                        &body,
-                        &mut self.actions,
-                    );
-                }
-            }
-            Client::Pmi(_) => {
-                while let Some(message) = pmi1::take_message(input)? {
-                    job.serve_pmi(proc.rank, &message, &mut self.actions)?;
-                }
-            }
-        }
-        Ok(())
-    }
-
-    fn admit(&mut self, hello: Option<ptl::Hello<'_>>) -> Result<Proc, Status> {
-        let hello = hello.ok_or(Status::NotSupported)?;
-        let job =
-            self.jobs.values_mut().find(|job| job.info.namespace.as_bytes() == hello.namespace);
-        let job = job.ok_or(Status::NotFound)?;
-        if hello.format != job.info.config.format.as_bytes() {
-            return Err(Status::NotSupported);
-        }
-        let rank = Rank(hello.rank);
-        *job.stages.get_mut(&rank).ok_or(Status::NotFound)? = Stage::Initialized;
-        Ok(job.proc(rank))
-    }
-}
-
-/// How far a rank has come in either protocol.
+/// How far a rank has come in any protocol.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Stage {
     /// It has not called on the server. It need not be an MPI program at all.
@@ -193,28 +68,171 @@ pub enum Stage {
     Finalized,
 }
 
-impl JobInfo {
-    /// How all ranks of the node find the server. Without an `address` there is only PMI.
-    pub fn shared_variables(&self, address: Option<SocketAddrV4>) -> Vec<(&'static str, OsString)> {
-        let mut variables = vec![
-            ("PMI_SIZE", self.layout.size().to_string().into()),
-            ("PMI_FD", pmi1::DESCRIPTOR.to_string().into()),
-            ("PMIX_NAMESPACE", self.namespace.clone().into()),
-            ("PMIX_HOSTNAME", self.hosts[self.node.index()].clone().into()),
-            ("PMIX_VERSION", PMIX_VERSION.into()),
-            ("PMIX_SECURITY_MODE", self.config.security.clone().into()),
-            ("PMIX_GDS_MODULE", self.config.store.clone().into()),
-            ("PMIX_BFROP_BUFFER_TYPE", "PMIX_BFROP_BUFFER_NON_DESC".into()),
-            ("PMIX_SERVER_TMPDIR", self.session.clone().into()),
-        ];
-        // The suffix of the name selects the format. The value starts with the server's own name.
-        let uri =
-            |address| ("PMIX_SERVER_URI41", format!("prun.{};tcp4://{address}", self.node).into());
-        variables.extend(address.map(uri));
-        variables
+#[derive(Debug, Default)]
+struct Connection {
+    input: BytesMut,
+    /// A PMIx client is anonymous until its hello.
+    peer: Option<Peer>,
+    pmi: pmi::Session,
+}
+
+#[derive(Debug, Default)]
+pub struct Server {
+    jobs: BTreeMap<JobId, Job>,
+    connections: HashMap<Client, Connection>,
+    fences: Fences<Entrant>,
+    groups: HashMap<Bytes, Arc<[(JobId, RangeSet)]>>,
+    errands: Errands,
+    events: Events,
+    topology: TopologyXml,
+    /// The callers of abort. While they wait, they cannot make other ranks fail.
+    aborting: Vec<Call>,
+    outbox: Outbox,
+}
+
+impl Server {
+    pub fn add_job(&mut self, info: JobInfo) {
+        self.jobs.insert(info.id, Job::new(info));
     }
 
-    pub fn own_variables(rank: Rank) -> [(&'static str, OsString); 2] {
-        ["PMI_RANK", "PMIX_RANK"].map(|name| (name, rank.to_string().into()))
+    pub fn poll_action(&mut self) -> Option<Action> {
+        self.outbox.actions.pop_front()
+    }
+
+    /// When to call [`Self::handle_timeout`].
+    pub fn poll_timeout(&self) -> Option<Instant> {
+        self.outbox.deadlines.values().min().copied()
+    }
+
+    pub fn handle_timeout(&mut self, now: Instant) {
+        for (call, _) in
+            Vec::from_iter(self.outbox.deadlines.extract_if(|_, deadline| *deadline <= now))
+        {
+            match self.fences.withdraw(|entrant| entrant.is(call)) {
+                Some(fence) => self.outbox.report(Report::Withdraw(fence)),
+                None => {
+                    self.jobs.values_mut().for_each(|job| job.forget_asker(call));
+                    self.errands.abandon(call, &mut self.outbox);
+                    self.outbox.status(call, Status::Timeout);
+                }
+            }
+        }
+    }
+
+    pub fn handle_bytes(&mut self, client: Client, bytes: &[u8], now: Instant) {
+        let mut connection = self.connections.remove(&client).unwrap_or_default();
+        connection.input.extend_from_slice(bytes);
+        let served = match client {
+            Client::Pmix(_) => self.read_pmix(client, &mut connection, now),
+            Client::Pmi(proc) => self.read_pmi(proc, &mut connection.input, &mut connection.pmi),
+        };
+        match served {
+            Ok(()) => _ = self.connections.insert(client, connection),
+            Err(Malformed) => self.outbox.actions.push_back(Action::Drop(client)),
+        }
+    }
+
+    pub fn handle_disconnect(&mut self, client: Client) {
+        self.connections.remove(&client);
+        self.events.forget(client);
+    }
+
+    /// Whether the client has said which rank it is.
+    pub fn knows(&self, client: Client) -> bool {
+        self.connections.get(&client).is_some_and(|connection| connection.peer.is_some())
+    }
+
+    /// Notes that a rank of this node has ended, and returns the stage that it had reached.
+    pub fn handle_exit(&mut self, proc: Proc) -> Stage {
+        let Some(job) = self.jobs.get_mut(&proc.job) else { return Stage::Started };
+        job.ended.insert(proc.rank);
+        job.answer_askers(proc.rank, &mut self.outbox);
+        if self.fences.waits_for(proc) {
+            self.outbox.report(Report::Awaited(proc));
+        }
+        job.stages.get(&proc.rank).copied().unwrap_or(Stage::Started)
+    }
+
+    /// Ranks have been asked to end, so those that aborted may go on to exit.
+    pub fn handle_ending(&mut self) {
+        self.aborting.drain(..).for_each(|call| self.outbox.status(call, Status::Success));
+    }
+
+    pub fn handle_order(&mut self, order: Order) {
+        match order {
+            Order::Release(fence, result) => self.release(&fence, result),
+            Order::Peer(message) => self.handle_peer(message),
+            Order::Answer(ticket, answer) => self.errands.answer(ticket, answer, &mut self.outbox),
+            Order::Event(event) => self.raise(&event),
+            Order::Ended(proc, fate) => {
+                let Some(job) = self.jobs.get_mut(&proc.job) else { return };
+                self.events.ended(job, proc.rank, fate, &mut self.outbox);
+                if let Fate::Failed(_) = fate {
+                    job.lost.insert(proc.rank);
+                    job.answer_askers(proc.rank, &mut self.outbox);
+                    self.fail_fences(|fence| fence.includes(proc));
+                }
+            }
+            Order::Forget(id) => {
+                let Some(mut job) = self.jobs.remove(&id) else { return };
+                job.dismiss_askers(&mut self.outbox);
+                self.events.job_ended(&job, &mut self.outbox);
+                self.groups.retain(|_, members| members.iter().all(|&(member, _)| member != id));
+                self.errands.forget(id);
+                self.fail_fences(|fence| fence.spans(id));
+            }
+        }
+    }
+
+    fn read_pmix(
+        &mut self,
+        client: Client,
+        connection: &mut Connection,
+        now: Instant,
+    ) -> Result<(), Malformed> {
+        let peer = match connection.peer {
+            Some(peer) => peer,
+            None => {
+                let Some(hello) = ptl::take_hello(&mut connection.input)? else { return Ok(()) };
+                let admitted = self.admit(client, ptl::Hello::parse(&hello)?);
+                self.outbox
+                    .send(client, ptl::hello_reply(admitted.err().unwrap_or(Status::Success)));
+                *connection.peer.insert(admitted.map_err(|_| Malformed)?)
+            }
+        };
+        while let Some((tag, body)) = ptl::take_request(&mut connection.input)? {
+            self.serve_pmix(Call { peer, tag }, &body, now)?;
+        }
+        Ok(())
+    }
+
+    fn admit(&mut self, client: Client, hello: Option<ptl::Hello<'_>>) -> Result<Peer, Status> {
+        let hello = hello.ok_or(Status::NotSupported)?;
+        let id = self.job_named(hello.namespace)?.info.id;
+        let job = self.jobs.get_mut(&id).ok_or(Status::NotFound)?;
+        let stage = job.stages.get_mut(&Rank(hello.rank)).ok_or(Status::NotFound)?;
+        let refused =
+            match Format::named(hello.format).filter(|it| job.info.config.formats.contains(it)) {
+                _ if hello.is_described => "fully described buffers".to_owned(),
+                None => format!("the format {}", hello.format.escape_ascii()),
+                Some(format) => {
+                    *stage = Stage::Initialized;
+                    return Ok(Peer {
+                        client,
+                        proc: Proc { job: id, rank: Rank(hello.rank) },
+                        format,
+                        version: hello.version,
+                    });
+                }
+            };
+        self.outbox.report(Report::Refused(refused));
+        Err(Status::NotSupported)
+    }
+
+    fn job_named(&self, namespace: &[u8]) -> Result<&Job, Status> {
+        self.jobs
+            .values()
+            .find(|job| job.info.namespace.as_bytes() == namespace)
+            .ok_or(Status::NotFound)
     }
 }

@@ -1,107 +1,291 @@
-//! Serving PMI-1 requests.
+//! Serving PMI-1 and PMI-2 requests.
 
 use std::path::PathBuf;
 
-use bytes::Bytes;
-use rmaps::Rank;
+use bytes::{Bytes, BytesMut};
+use rmaps::Proc;
 
-use super::job::{Job, Waiter};
-use super::{Action, Actions, Cleanup, Client, Stage};
-use crate::pmi1::{MAX_KEY, MAX_NAME, MAX_VALUE, Message, process_mapping};
-use crate::{Fence, Malformed, Protocol, Record};
+use super::collective::Entrant;
+use super::job::Job;
+use super::outbox::{Caller, Outbox, PmiCall};
+use super::{Action, Cleanup, Server, Stage, errands, spawn};
+use crate::bfrops::Value;
+use crate::fence::Record;
+use crate::pmi::{MAX_KEY, MAX_NAME, MAX_VALUE, Message, Version, process_mapping};
+use crate::{Fence, Lifetime, Malformed, Purpose, Question, Report, Status};
+
+/// The most programs in one spawn.
+const MAX_BLOCKS: usize = 1024;
+
+#[derive(Debug, Default)]
+pub(super) struct Session {
+    version: Version,
+    /// A PMI-1 spawn comes as one message per program, and only the last is answered.
+    spawn: Vec<Message>,
+}
+
+#[derive(Clone, Copy)]
+enum Command {
+    Init,
+    FullInit,
+    Maxes,
+    AppNumber,
+    UniverseSize,
+    Name,
+    Put,
+    Get,
+    Barrier,
+    PutOnNode,
+    GetOnNode,
+    Publish,
+    Lookup,
+    Unpublish,
+    Spawn,
+    Connect,
+    Abort,
+    Finalize,
+    Unknown,
+}
+
+/// PMI-1's requests, each with the name of its reply.
+#[rustfmt::skip]
+const ONE: &[(&str, &str, Command)] = &[
+    ("init", "response_to_init", Command::Init), ("get_maxes", "maxes", Command::Maxes),
+    ("get_appnum", "appnum", Command::AppNumber), ("get_universe_size", "universe_size", Command::UniverseSize),
+    ("get_my_kvsname", "my_kvsname", Command::Name), ("put", "put_result", Command::Put),
+    ("get", "get_result", Command::Get), ("barrier_in", "barrier_out", Command::Barrier),
+    ("publish_name", "publish_result", Command::Publish), ("lookup_name", "lookup_result", Command::Lookup),
+    ("unpublish_name", "unpublish_result", Command::Unpublish), ("spawn", "spawn_result", Command::Spawn),
+    ("abort", "", Command::Abort), ("finalize", "finalize_ack", Command::Finalize),
+];
+
+/// PMI-2 names a reply after its request.
+#[rustfmt::skip]
+const TWO: &[(&str, Command)] = &[
+    ("fullinit", Command::FullInit), ("job-getid", Command::Name), ("kvs-put", Command::Put),
+    ("kvs-get", Command::Get), ("info-getjobattr", Command::Get), ("kvs-fence", Command::Barrier),
+    ("info-putnodeattr", Command::PutOnNode), ("info-getnodeattr", Command::GetOnNode),
+    ("name-publish", Command::Publish), ("name-lookup", Command::Lookup), ("name-unpublish", Command::Unpublish),
+    ("spawn", Command::Spawn), ("job-connect", Command::Connect), ("job-disconnect", Command::Connect),
+    ("abort", Command::Abort), ("finalize", Command::Finalize), ("ring", Command::Unknown),
+];
+
+impl Server {
+    pub(super) fn read_pmi(
+        &mut self,
+        proc: Proc,
+        input: &mut BytesMut,
+        session: &mut Session,
+    ) -> Result<(), Malformed> {
+        while let Some(message) = session.version.take(input)? {
+            let name = message.field("cmd").or(message.field("mcmd")).ok_or(Malformed)?;
+            let known = match session.version {
+                Version::One => ONE.iter().find(|it| name == it.0).map(|it| (it.1, it.2)),
+                Version::Two => TWO.iter().copied().find(|it| name == it.0),
+            };
+            let (answer, command) = known.unwrap_or(("unknown", Command::Unknown));
+            self.serve_pmi(
+                PmiCall { proc, version: session.version, answer },
+                command,
+                message,
+                session,
+            )?;
+        }
+        Ok(())
+    }
+
+    fn serve_pmi(
+        &mut self,
+        call: PmiCall,
+        command: Command,
+        message: Message,
+        session: &mut Session,
+    ) -> Result<(), Malformed> {
+        let (caller, proc) = (Caller::Pmi(call), call.proc);
+        let job = self.jobs.get_mut(&proc.job).ok_or(Malformed)?;
+        let service = || message.field("service").or(message.field("name")).ok_or(Malformed);
+        let question = match command {
+            Command::Publish => {
+                let port = errands::pack(Value::text(message.field("port").ok_or(Malformed)?));
+                Some(Question::Publish {
+                    pairs: vec![(service()?, port)],
+                    lifetime: Lifetime::Run,
+                    is_for_own_job: false,
+                })
+            }
+            Command::Lookup => Some(Question::Lookup { keys: vec![service()?], needed: 0 }),
+            Command::Unpublish => Some(Question::Unpublish(vec![service()?])),
+            Command::Spawn if call.version == Version::Two => spawn::from_pmi2(&message),
+            Command::Spawn => {
+                let is_last = message.number("spawnssofar") == message.number("totspawns");
+                session.spawn.push(message);
+                match is_last {
+                    true => spawn::from_pmi1(&std::mem::take(&mut session.spawn)),
+                    false => {
+                        return if session.spawn.len() < MAX_BLOCKS {
+                            Ok(())
+                        } else {
+                            Err(Malformed)
+                        };
+                    }
+                }
+            }
+            Command::Barrier => {
+                let members = [(proc.job, (0..job.info.layout.size()).into())].into();
+                self.enter(Fence { purpose: Purpose::Pmi, members }, Entrant::plain(caller));
+                return Ok(());
+            }
+            _ => return job.serve_pmi(call, command, &message, session, &mut self.outbox),
+        };
+        match question {
+            Some(question) => self.errands.ask(caller, question, &mut self.outbox),
+            None => self.outbox.conclude(caller, Status::BadParameter),
+        }
+        Ok(())
+    }
+}
 
 impl Job {
-    pub fn serve_pmi(
+    /// The requests that this node can answer alone.
+    fn serve_pmi(
         &mut self,
-        rank: Rank,
+        call: PmiCall,
+        command: Command,
         message: &Message,
-        actions: &mut Actions,
+        session: &mut Session,
+        outbox: &mut Outbox,
     ) -> Result<(), Malformed> {
         let field = |name| message.field(name).ok_or(Malformed);
-        let refusal = |answer: &str| format!("cmd={answer} rc=1 msg=not_supported").into_bytes();
-        let mut reply: Vec<u8> = match field("cmd").or_else(|_| field("mcmd"))? {
-            b"init" if message.number("pmi_version") == Some(1) => {
-                self.stages.insert(rank, Stage::Initialized);
-                if !std::mem::replace(&mut self.speaks_pmi, true) {
-                    actions.push_back(Action::NeedsAll(self.id));
-                    actions.extend(
-                        self.mpich_segments().map(|path| Action::Register(Cleanup::File, path)),
-                    );
+        let text = |value: &dyn ToString| Bytes::from(value.to_string());
+        let (proc, size) = (call.proc, self.info.layout.size());
+        let app = self.info.layout.seat(proc.rank).ok_or(Malformed)?.app;
+        let fields = match command {
+            Command::Init => {
+                self.start_pmi(proc, outbox);
+                session.version = if message.number("pmi_version") == Some(2) {
+                    Version::Two
+                } else {
+                    Version::One
+                };
+                // With subversion 2, MPICH 5 would send barriers over groups.
+                let (version, subversion) =
+                    if session.version == Version::Two { ("2", "0") } else { ("1", "1") };
+                vec![("pmi_version", version.into()), ("pmi_subversion", subversion.into())]
+            }
+            Command::FullInit => {
+                let parent =
+                    self.info.origin.as_ref().map(|it| ("spawner-jobid", text(&it.parent.0)));
+                let fields = [
+                    ("pmi-version", "2".into()),
+                    ("pmi-subversion", "0".into()),
+                    ("rank", text(&proc.rank)),
+                    ("size", text(&size)),
+                    ("appnum", text(&app)),
+                ];
+                fields.into_iter().chain(parent).collect()
+            }
+            Command::Maxes => vec![
+                ("kvsname_max", text(&MAX_NAME)),
+                ("keylen_max", text(&MAX_KEY)),
+                ("vallen_max", text(&MAX_VALUE)),
+            ],
+            Command::AppNumber => vec![("appnum", text(&app))],
+            Command::UniverseSize => vec![("size", text(&self.info.universe))],
+            Command::Name => vec![(
+                if call.version == Version::One { "kvsname" } else { "jobid" },
+                text(&self.info.namespace),
+            )],
+            Command::Put => {
+                self.pmi.values.insert(field("key")?, field("value")?);
+                self.pmi.puts.push(Record::Put(field("key")?, field("value")?));
+                Vec::new()
+            }
+            Command::PutOnNode => {
+                let (key, value) = (field("key")?, field("value")?);
+                self.pmi
+                    .waiting
+                    .extract_if(.., |(wanted, _)| *wanted == key)
+                    .for_each(|(_, call)| found(call, Some(&value), outbox));
+                self.pmi.attributes.insert(key, value);
+                Vec::new()
+            }
+            Command::Get | Command::GetOnNode => {
+                let key = field("key")?;
+                let value = match (command, &key[..]) {
+                    (Command::GetOnNode, _) => self.pmi.attributes.get(&key).cloned(),
+                    (_, b"PMI_process_mapping") => {
+                        process_mapping(&self.info.layout).map(Bytes::from)
+                    }
+                    (_, b"universeSize") => Some(text(&self.info.universe)),
+                    _ => self.pmi.values.get(&key).cloned(),
+                };
+                match value.is_none() && message.field("wait").is_some_and(|it| it == "TRUE") {
+                    true => self.pmi.waiting.push((key, call)),
+                    false => found(call, value.as_ref(), outbox),
                 }
-                "cmd=response_to_init pmi_version=1 pmi_subversion=1 rc=0".into()
+                return Ok(());
             }
-            b"init" => "cmd=response_to_init pmi_version=1 pmi_subversion=1 rc=1".into(),
-            b"get_maxes" => format!(
-                "cmd=maxes rc=0 kvsname_max={MAX_NAME} keylen_max={MAX_KEY} vallen_max={MAX_VALUE}"
-            )
-            .into(),
-            b"get_appnum" => format!(
-                "cmd=appnum rc=0 appnum={}",
-                self.info.layout.seat(rank).ok_or(Malformed)?.app
-            )
-            .into(),
-            b"get_universe_size" => {
-                format!("cmd=universe_size rc=0 size={}", self.info.layout.size()).into()
-            }
-            b"get_my_kvsname" => {
-                format!("cmd=my_kvsname rc=0 kvsname={}", self.info.namespace).into()
-            }
-            b"put" => {
-                let value = message.last_field("value").ok_or(Malformed)?;
-                let [key, value] = [field("key")?, value].map(Bytes::copy_from_slice);
-                self.values.insert(key.clone(), value.clone());
-                self.puts.push(Record::Put(key, value));
-                "cmd=put_result rc=0".into()
-            }
-            b"get" => match self.value(field("key")?) {
-                Some(value) => [b"cmd=get_result rc=0 value=", &value[..]].concat(),
-                None => "cmd=get_result rc=1 msg=key_not_found".into(),
-            },
-            b"barrier_in" => {
-                self.enter(
-                    Fence { protocol: Protocol::Pmi, ranks: None },
-                    rank,
-                    Waiter::Pmi,
-                    actions,
+            Command::Connect => vec![("kvscopy", "FALSE".into())],
+            Command::Abort => {
+                let (code, words) = (
+                    message.number("exitcode").unwrap_or(1),
+                    message.field("msg").unwrap_or_default(),
                 );
+                outbox.report(Report::Aborted {
+                    proc,
+                    code,
+                    message: String::from_utf8_lossy(&words).into_owned(),
+                });
                 return Ok(());
             }
-            b"abort" => {
-                self.abort(rank, message.number("exitcode").unwrap_or(1), b"", actions);
+            Command::Finalize => {
+                self.stages.insert(proc.rank, Stage::Finalized);
+                // The rank may go on to run another program.
+                session.version = Version::One;
+                Vec::new()
+            }
+            _ => {
+                outbox.conclude(Caller::Pmi(call), Status::NotSupported);
                 return Ok(());
             }
-            b"finalize" => {
-                self.stages.insert(rank, Stage::Finalized);
-                "cmd=finalize_ack rc=0".into()
-            }
-            // A spawn comes as one message per program, and only the last is answered.
-            b"spawn" if message.number("spawnssofar") != message.number("totspawns") => {
-                return Ok(());
-            }
-            b"spawn" => refusal("spawn_result"),
-            b"publish_name" => refusal("publish_result"),
-            b"unpublish_name" => refusal("unpublish_result"),
-            b"lookup_name" => refusal("lookup_result"),
-            _ => refusal("unknown"),
         };
-        reply.push(b'\n');
-        actions.push_back(Action::Reply(Client::Pmi(self.proc(rank)), reply.into()));
+        outbox.pmi_reply(
+            call,
+            true,
+            &Vec::from_iter(fields.iter().map(|(name, value)| (*name, &value[..]))),
+        );
         Ok(())
+    }
+
+    fn start_pmi(&mut self, proc: Proc, outbox: &mut Outbox) {
+        self.stages.insert(proc.rank, Stage::Initialized);
+        if !std::mem::replace(&mut self.pmi.is_used, true) {
+            outbox.report(Report::NeedsAll(proc.job));
+            outbox
+                .actions
+                .extend(self.mpich_segments().map(|path| Action::Register(Cleanup::File, path)));
+        }
     }
 
     /// MPICH 5.0 keeps its shared memory under these names until it finalizes, so a job that is
     /// killed leaves them. The names hold an FNV-1a hash of the name that we gave the job.
     fn mpich_segments(&self) -> [PathBuf; 2] {
         let mix = |hash: u32, byte: u8| (hash ^ u32::from(byte)).wrapping_mul(16_777_619);
-        let world = self.info.namespace.bytes().fold(2_166_136_261, mix);
-        ["shm", "vci"]
-            .map(|kind| format!("/dev/shm/mpich_{kind}_{world:x}_{}", self.info.node).into())
+        let (world, node) = (
+            self.info.namespace.bytes().fold(2_166_136_261, mix),
+            self.info.here.1.map_or(0, |node| node.0),
+        );
+        ["shm", "vci"].map(|kind| format!("/dev/shm/mpich_{kind}_{world:x}_{node}").into())
     }
+}
 
-    fn value(&self, key: &[u8]) -> Option<Bytes> {
-        match key {
-            b"PMI_process_mapping" => process_mapping(&self.info.layout).map(Bytes::from),
-            _ => self.values.get(key).cloned(),
+fn found(call: PmiCall, value: Option<&Bytes>, outbox: &mut Outbox) {
+    match (call.version, value) {
+        (Version::One, Some(value)) => outbox.pmi_reply(call, true, &[("value", value)]),
+        (Version::One, None) => outbox.conclude(Caller::Pmi(call), Status::NotFound),
+        (Version::Two, Some(value)) => {
+            outbox.pmi_reply(call, true, &[("found", b"TRUE"), ("value", value)])
         }
+        (Version::Two, None) => outbox.pmi_reply(call, true, &[("found", b"FALSE")]),
     }
 }

@@ -1,7 +1,7 @@
 //! The server against bytes that no real client sends. Real clients judge the rest, in `tests/`.
 
 use proptest::prelude::*;
-use rmaps::{AppId, Layout};
+use rmaps::{AppId, DaemonId, Layout, NodeId};
 
 use super::*;
 use crate::{App, Config};
@@ -15,16 +15,20 @@ fn server() -> Server {
     (0..2).for_each(|node| layout.push(AppId(0), NodeId(node), 2));
     let mut server = Server::default();
     let info = JobInfo {
+        id: FIRST.job,
+        universe: 4,
+        daemons: [DaemonId(1), DaemonId(2)].into(),
+        origin: None,
         config: Config::select(&mca::Settings::default()).unwrap(),
         namespace: "job".into(),
         layout: layout.into(),
         hosts: ["a".into(), "b".into()].into(),
-        apps: vec![App { command: vec!["app".into()], directory: "/".into() }],
+        apps: vec![App { command: vec!["app".into()], directory: "/".into(), process_set: None }],
         localities: Vec::new(),
-        node: NodeId(0),
+        here: (DaemonId(1), Some(NodeId(0))),
         session: "/session".into(),
     };
-    server.add_job(FIRST.job, info);
+    server.add_job(info);
     server
 }
 
@@ -46,20 +50,24 @@ fn request(body: &[u8]) -> Vec<u8> {
 }
 
 fn answer(server: &mut Server, client: Client, bytes: &[u8]) -> Vec<Action> {
-    server.handle_bytes(client, bytes);
+    server.handle_bytes(client, bytes, Instant::now());
     std::iter::from_fn(|| server.poll_action()).collect()
 }
 
 #[test]
 fn only_a_rank_of_this_node_is_admitted() {
-    for (hello, status) in [
-        (hello("other", 0, "v41"), Status::NotFound),
-        (hello("job", 2, "v41"), Status::NotFound),
-        (hello("job", 0, "v12"), Status::NotSupported),
-    ] {
+    for (hello, status) in
+        [(hello("other", 0, "v41"), Status::NotFound), (hello("job", 2, "v41"), Status::NotFound)]
+    {
         let refusal = [Action::Reply(CLIENT, ptl::hello_reply(status)), Action::Drop(CLIENT)];
         assert_eq!(answer(&mut server(), CLIENT, &hello), refusal);
     }
+}
+
+#[test]
+fn an_unknown_format_is_refused_by_name() {
+    let refusal = Action::Report(Report::Refused("the format v12".into()));
+    assert_eq!(answer(&mut server(), CLIENT, &hello("job", 0, "v12"))[0], refusal);
 }
 
 #[test]
@@ -86,13 +94,13 @@ fn a_barrier_that_needs_an_ended_rank_is_reported_whichever_comes_first() {
     early.handle_exit(second);
     assert_eq!(
         answer(&mut early, Client::Pmi(FIRST), b"cmd=barrier_in\n"),
-        [Action::Awaited(second)]
+        [Action::Report(Report::Awaited(second))]
     );
 
     let mut late = server();
     assert_eq!(answer(&mut late, Client::Pmi(FIRST), b"cmd=barrier_in\n"), []);
     late.handle_exit(second);
-    assert_eq!(late.poll_action(), Some(Action::Awaited(second)));
+    assert_eq!(late.poll_action(), Some(Action::Report(Report::Awaited(second))));
 }
 
 proptest! {
@@ -102,7 +110,7 @@ proptest! {
         answer(&mut server, CLIENT, &hello("job", 0, "v41"));
         let actions = answer(&mut server, CLIENT, &request(&[&[2, command], rest.as_slice()].concat()));
         let replies = actions.iter().filter(|action| matches!(action, Action::Reply(..))).count();
-        prop_assert_eq!(replies, usize::from(command != 14));
+        prop_assert!(replies <= 1);
         prop_assert!(server.knows(CLIENT));
     }
 

@@ -36,7 +36,7 @@ fn detect(context: &Context<'_>) -> Result<Option<Scheduler>, Error> {
             })?,
         ));
     }
-    let scheduler = Scheduler::new(Allocation::granted(source, grants)?);
+    let scheduler = Scheduler::new(Allocation::granted(source, grants)?, context.text("JOB_ID"));
     if !cfg!(feature = "plm-gridengine") {
         return Ok(Some(scheduler));
     }

@@ -34,7 +34,7 @@ fn detect(context: &Context<'_>) -> Result<Option<Scheduler>, Error> {
             Allocation::granted(source, text.split_whitespace().map(|name| (name, 1)))?
         }
     };
-    let scheduler = Scheduler::new(allocation);
+    let scheduler = Scheduler::new(allocation, context.text(MARKER));
     #[cfg(feature = "plm-lsf")]
     let scheduler = scheduler.starting_with(STARTER.name, PerHost(blaunch));
     Ok(Some(scheduler))

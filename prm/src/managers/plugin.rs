@@ -72,7 +72,7 @@ impl Plugin {
                     sink.hosts.iter().map(|(host, slots)| (host.as_str(), *slots)),
                 )?;
                 Ok(Some(
-                    Scheduler::new(allocation)
+                    Scheduler::new(allocation, None)
                         .starting_with(name, PerHost(move |host: &str| self.command(host))),
                 ))
             }

@@ -3,6 +3,7 @@
 //! Hardware threads stand in a row, in which those that share anything are neighbours. So every
 //! object, from a core to a package, is a range of *positions* in that row.
 
+pub mod hwloc;
 mod synthetic;
 mod sysfs;
 

@@ -8,7 +8,8 @@ use std::process::Command;
 use std::time::{Duration, Instant};
 use std::{env, fs, thread};
 
-pub use self::libraries::Library;
+pub(crate) use self::libraries::for_each_library;
+pub use self::libraries::{Library, peer};
 pub use self::shell::{Ran, Running, Transcript, ok, sh};
 
 pub const ROOT: &str = env!("CARGO_MANIFEST_DIR");

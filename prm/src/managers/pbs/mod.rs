@@ -38,7 +38,7 @@ fn detect(context: &Context<'_>) -> Result<Option<Scheduler>, Error> {
     // Each line is one slot, and its number is that slot's node id in TM.
     let (text, source) = context.file("PBS_NODEFILE", MARKER)?;
     let allocation = Allocation::granted(source, text.split_whitespace().map(|name| (name, 1)))?;
-    let scheduler = Scheduler::new(allocation);
+    let scheduler = Scheduler::new(allocation, context.text(MARKER));
     if !cfg!(feature = "plm-tm") {
         return Ok(Some(scheduler));
     }

@@ -56,8 +56,11 @@ fn detect(context: &Context<'_>) -> Result<Option<Scheduler>, Error> {
         grants.iter().map(|(name, slots)| (name.as_str(), *slots)),
     )?;
     let cpus_per_task = job.find(&["SLURM_CPUS_PER_TASK"]).map(|it| it.number()).transpose()?;
-    let scheduler =
-        Scheduler { clock: Some(Clock(id.number()?)), cpus_per_task, ..Scheduler::new(allocation) };
+    let scheduler = Scheduler {
+        clock: Some(Clock(id.number()?)),
+        cpus_per_task,
+        ..Scheduler::new(allocation, Some(id.value))
+    };
     #[cfg(feature = "plm-slurm")]
     let scheduler = {
         let arguments = context.settings.get(&srun::ARGUMENTS)?.value;

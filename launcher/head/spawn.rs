@@ -1,0 +1,194 @@
+//! Jobs that ranks start. They take the path of the first, on the slots that are free.
+
+use std::collections::VecDeque;
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+
+use daemon::plan::{App, Directory};
+use daemon::protocol::Problem;
+use pmix::{Answer, Order, Origin, Program, Spawn, Status};
+use prm::hosts::{Slots, parse_list};
+use rmaps::{Claim, Demand, JobId};
+
+use super::job::Job;
+use super::service::Asker;
+use super::{Cause, Failure, Head, Phase, Printout, placement};
+use crate::spec::{Demands, JobSpec, Readers};
+
+/// A parent may spawn again as soon as its children have disconnected, and before they have
+/// exited. So a job that lacks slots waits this long for those of other spawned jobs.
+const PATIENCE: Duration = Duration::from_secs(10);
+
+#[derive(Debug, Default)]
+pub(super) struct Spawns {
+    /// Requests that have no place yet, each with the end of its patience.
+    waiting: VecDeque<(Asker, Spawn, Instant)>,
+    /// A rank has ended, or a request has come, since the first was last tried.
+    pub is_worth_trying: bool,
+    /// Jobs that the nodes are preparing, each with what has gone wrong.
+    preparing: Vec<(JobId, Asker, Option<Failure>)>,
+}
+
+impl Spawns {
+    pub fn deadline(&self) -> Option<Instant> {
+        self.waiting.front().map(|&(.., deadline)| deadline)
+    }
+
+    pub fn failed(&mut self, job: JobId, problem: Problem, host: Option<&str>) {
+        if let Some((.., failure)) = self.preparing.iter_mut().find(|(id, ..)| *id == job) {
+            failure
+                .get_or_insert(Failure::of(Cause::Problem(problem)))
+                .hosts
+                .extend(host.map(str::to_owned));
+        }
+    }
+}
+
+impl Head {
+    pub(super) fn request_spawn(&mut self, asker: Asker, spawn: Spawn, now: Instant) {
+        self.spawns.waiting.push_back((asker, spawn, now + PATIENCE));
+        self.spawns.is_worth_trying = true;
+    }
+
+    pub(super) fn advance_spawns(&mut self, now: Instant) {
+        let is_due = |spawns: &Spawns| {
+            spawns.is_worth_trying || spawns.deadline().is_some_and(|it| it <= now)
+        };
+        while is_due(&self.spawns)
+            && let Some((asker, spawn, deadline)) = self.spawns.waiting.pop_front()
+        {
+            let has_siblings = self.jobs.iter().any(|(&id, job)| {
+                ![JobId::FIRST, asker.proc.job].contains(&id) && !job.has_ended()
+            });
+            match self.child_spec(asker, &spawn).and_then(|(spec, origin)| {
+                placement::plan(
+                    self.next_job,
+                    &self.name,
+                    &spec,
+                    Some(origin),
+                    &self.roster,
+                    &self.jobs,
+                )
+            }) {
+                _ if self.phase != Phase::Running => {
+                    self.answer(asker, Answer::Plain(Status::Failure))
+                }
+                Ok(placed) => {
+                    self.spawns.preparing.push((placed.plan.job, asker, None));
+                    self.prepare(placed.plan);
+                }
+                Err(Cause::Placement(..)) if has_siblings && now < deadline => {
+                    self.spawns.waiting.push_front((asker, spawn, deadline));
+                    break;
+                }
+                Err(cause) => self.refuse_spawn(asker, Failure::of(cause)),
+            }
+        }
+        self.spawns.is_worth_trying = false;
+
+        let is_prepared =
+            |(id, ..): &mut (JobId, _, _)| self.jobs.get(id).is_none_or(Job::is_prepared);
+        for (id, asker, failure) in
+            Vec::from_iter(self.spawns.preparing.extract_if(.., is_prepared))
+        {
+            if let (None, Phase::Running, Some(job)) = (&failure, self.phase, self.jobs.get(&id)) {
+                let namespace = job.plan.namespace.clone();
+                self.start_job(id);
+                self.answer(asker, Answer::Spawned(namespace));
+                continue;
+            }
+            self.jobs.remove(&id);
+            self.order_all(Order::Forget(id));
+            match failure {
+                Some(failure) => self.refuse_spawn(asker, failure),
+                None => self.answer(asker, Answer::Plain(Status::Failure)),
+            }
+        }
+    }
+
+    /// Whether that ends the run is for the parent to say. Its library will not say why.
+    fn refuse_spawn(&mut self, asker: Asker, failure: Failure) {
+        self.printer.notify(Printout::Failure(failure), &mut self.actions);
+        self.answer(asker, Answer::Plain(Status::Failure));
+    }
+
+    fn child_spec(&self, asker: Asker, spawn: &Spawn) -> Result<(JobSpec, Origin), Cause> {
+        let parent = self
+            .jobs
+            .get(&asker.proc.job)
+            .and_then(|job| Some((&job.plan, job.plan.layout.seat(asker.proc.rank)?)));
+        let (plan, seat) = parent.ok_or_else(|| Cause::BadSpawn("its parent has ended".into()))?;
+        let model = &plan.apps[seat.app.index()];
+        let app = |program: &Program| {
+            let wanted = program
+                .directory
+                .as_ref()
+                .map(|it| PathBuf::from_iter(model.directory.path().join(it).components()));
+            App {
+                command: program.command.clone(),
+                search: program.search.clone(),
+                directory: wanted
+                    .filter(|it| it != model.directory.path())
+                    .map_or(model.directory.clone(), |it| Directory::Required(it.into())),
+                variables: [&model.variables[..], &program.variables].concat(),
+                process_set: None,
+            }
+        };
+        let demand = |it: &Program| {
+            Ok(Demand {
+                ranks: Some(it.ranks),
+                hosts: self.claims(&it.hosts)?,
+                ..Demand::default()
+            })
+        };
+        let placement =
+            self.spec.placement.for_children(spawn.map_by.as_deref(), spawn.bind_to.as_deref());
+        let spec = JobSpec {
+            apps: spawn.programs.iter().map(app).collect(),
+            demands: Demands {
+                apps: spawn.programs.iter().map(demand).collect::<Result<_, _>>()?,
+                ..Demands::default()
+            },
+            placement: placement
+                .ok_or_else(|| Cause::BadSpawn("its map_by or bind_to is not understood".into()))?,
+            gpus: None,
+            views: Default::default(),
+            stdin: Readers::None,
+            common: plan.common.clone(),
+        };
+        Ok((
+            spec,
+            Origin { parent: (plan.namespace.clone(), seat.rank), preput: spawn.preput.clone() },
+        ))
+    }
+
+    fn claims(&self, names: &[String]) -> Result<Vec<Claim>, Cause> {
+        if names.is_empty() {
+            return Ok((0..self.roster.hosts.len())
+                .map(|host| Claim { host, slots: None })
+                .collect());
+        }
+        let listed = parse_list(&names.join(","), Slots::PerCore)
+            .map_err(|error| Cause::BadSpawn(error.to_string()))?;
+        let claim = |host: prm::hosts::Host| match self.roster.position(&host.name) {
+            Some(position) => Ok(Claim { host: position, slots: host.slots.stated() }),
+            None => Err(Cause::BadSpawn(format!(
+                "{} is not among the hosts that prun was given",
+                host.name
+            ))),
+        };
+        listed.hosts.into_iter().map(claim).collect()
+    }
+
+    /// Frees each job that has ended, unless the whole run is about to.
+    pub(super) fn forget_ended_jobs(&mut self) {
+        let ended = self.jobs.values().filter(|job| job.has_ended() && !job.is_forgotten);
+        for id in Vec::from_iter(ended.map(|job| job.plan.job)) {
+            self.jobs.entry(id).and_modify(|job| job.is_forgotten = true);
+            self.fences.abandon(|fence| fence.spans(id));
+            self.names.job_ended(id);
+            self.order_all(Order::Forget(id));
+        }
+        self.jobs.retain(|_, job| !job.is_forgotten || job.drained < job.plan.daemons.len());
+    }
+}

@@ -1,0 +1,175 @@
+//! What passes between a node's server and the head.
+
+use std::ffi::OsString;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use rmaps::{DaemonId, JobId, Proc, RangeSet, Rank};
+use serde::{Deserialize, Serialize};
+
+use crate::{Fence, Parcel, Status};
+
+/// From a server.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Report {
+    Aborted {
+        proc: Proc,
+        code: i32,
+        message: String,
+    },
+    /// All of this node's participants are in the fence.
+    Enter(Fence, Option<Parcel>),
+    /// One of them has run out of patience. Unless the fence is complete, release this node alone.
+    Withdraw(Fence),
+    /// A fence needs this rank, which has ended.
+    Awaited(Proc),
+    /// A rank has started PMI, so the job cannot finish unless all do. No barrier shows that:
+    /// MPICH 5 has none at its start, and then waits for the others in shared memory.
+    NeedsAll(JobId),
+    Tell(DaemonId, PeerMessage),
+    Ask(Ticket, Proc, Question),
+    /// For all nodes.
+    Notify(Event),
+    /// A rank wants to hear of every rank's end, not only of failures.
+    WantsEndings,
+    /// A rank asked for what is not served, and the user should know.
+    Refused(String),
+}
+
+/// To a server.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Order {
+    Release(Fence, Result<Release, Status>),
+    Peer(PeerMessage),
+    Answer(Ticket, Answer),
+    Event(Event),
+    Ended(Proc, Fate),
+    /// All of the job's ranks have ended, or none will start.
+    Forget(JobId),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Release {
+    /// No two releases of a run have the same, so it serves as a group's context.
+    pub serial: u64,
+    pub parcels: Arc<[Parcel]>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Fate {
+    Finished,
+    /// With this status. No fence can wait for it any more.
+    Failed(u8),
+}
+
+/// From the server on one node to that on another.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum PeerMessage {
+    /// Asks for a rank's data as soon as it has committed.
+    Fetch { proc: Proc, from: DaemonId },
+    /// `None` if the rank ended without a commit.
+    Fetched(Proc, Option<Parcel>),
+}
+
+/// An event that a rank raised.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Event {
+    pub(crate) code: i32,
+    pub(crate) source: Proc,
+    pub(crate) is_for_own_job: bool,
+    /// Packed key-values.
+    pub(crate) infos: Bytes,
+}
+
+/// Pairs an answer with its question, on one node.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct Ticket(pub(crate) u64);
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Question {
+    /// Keys and packed values.
+    Publish {
+        pairs: Vec<(Bytes, Bytes)>,
+        lifetime: Lifetime,
+        is_for_own_job: bool,
+    },
+    /// Answer once `needed` of the keys are there.
+    Lookup {
+        keys: Vec<Bytes>,
+        needed: usize,
+    },
+    /// No keys stand for all that the rank has published.
+    Unpublish(Vec<Bytes>),
+    /// The lookup with this ticket has timed out.
+    Abandoned,
+    Spawn(Spawn),
+    Query(Vec<Query>),
+}
+
+/// How long something stays published.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Lifetime {
+    FirstRead,
+    Rank,
+    Job,
+    Run,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Spawn {
+    pub programs: Vec<Program>,
+    pub map_by: Option<String>,
+    pub bind_to: Option<String>,
+    /// What PMI children find in their store from the start.
+    pub preput: Vec<(Bytes, Bytes)>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Program {
+    /// Never empty.
+    pub command: Vec<OsString>,
+    pub ranks: u32,
+    pub variables: Vec<(OsString, OsString)>,
+    pub directory: Option<OsString>,
+    pub search: Option<OsString>,
+    /// As in `-H`. None stand for all of the run's.
+    pub hosts: Vec<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Query {
+    Namespaces,
+    SetCount,
+    SetNames,
+    SetMembers(String),
+    AllocationId,
+    AllocatedNodes,
+    TimeRemaining,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Answer {
+    Plain(Status),
+    Found(Vec<Published>),
+    /// The new job's namespace.
+    Spawned(String),
+    /// A query that nobody can answer is left out.
+    Facts(Vec<(Query, Fact)>),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Published {
+    pub namespace: String,
+    pub rank: Rank,
+    pub key: Bytes,
+    pub value: Bytes,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Fact {
+    Names(Vec<String>),
+    Count(usize),
+    Seconds(u32),
+    /// By namespace.
+    Ranks(Vec<(String, RangeSet)>),
+}

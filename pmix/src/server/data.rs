@@ -1,0 +1,277 @@
+//! Getting what a rank has committed, from this node or another, and what is known of a job.
+
+use bytes::Bytes;
+use rmaps::{DaemonId, Rank, Seat};
+
+use super::job::Job;
+use super::outbox::{Call, Outbox};
+use super::{Action, Server};
+use crate::bfrops::{Data, Format, Info, Infos, Packer, Unpacker, Value, WireProc, code, info};
+use crate::fence::Record;
+use crate::request::EVERY_RANK;
+use crate::{Parcel, PeerMessage, Report, Status};
+
+const TOPOLOGY_KEY: &str = "pmix.hwlocxml2";
+const CONTEXT_KEY: &str = "pmix.grp.ctxid";
+/// The flag of an attribute that tells values of one key apart.
+const QUALIFIER: u32 = 8;
+
+/// One who waits for a rank's data.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Asker {
+    Get(Call),
+    Refresh(Call),
+    Node(DaemonId),
+}
+
+/// The node's topology as hwloc describes it. It is made once, when a rank first asks.
+#[derive(Debug)]
+pub(super) enum TopologyXml {
+    Awaited(Vec<Call>),
+    Known(Option<Info>),
+}
+
+impl Default for TopologyXml {
+    fn default() -> Self {
+        Self::Awaited(Vec::new())
+    }
+}
+
+impl Server {
+    pub(super) fn get(
+        &mut self,
+        call: Call,
+        (namespace, rank): WireProc,
+        key: &[u8],
+        options: &Infos,
+    ) -> Result<(), Status> {
+        if rank == EVERY_RANK {
+            return self.get_of_job(call, &namespace, key);
+        }
+        let (job, seat, outbox) = self.seat(&namespace, rank)?;
+        if let Some(context) = options.number(CONTEXT_KEY) {
+            return job.get_brought(call, seat, context, outbox);
+        }
+        let is_known = job.store.own.contains_key(&seat.rank)
+            || (job.store.copy_with(seat.rank, key).is_some() && !options.flag("pmix.get.refresh"));
+        // Reserved keys are the launcher's to give, so there is no commit to wait for.
+        match is_known || key.starts_with(b"pmix") || options.flag("pmix.immediate") {
+            true => job.answer(Asker::Get(call), seat, outbox),
+            false => job.wait_for(seat, Asker::Get(call), outbox),
+        }
+        Ok(())
+    }
+
+    pub(super) fn refresh(
+        &mut self,
+        call: Call,
+        (namespace, rank): WireProc,
+    ) -> Result<(), Status> {
+        let (job, seat, outbox) = self.seat(&namespace, rank)?;
+        job.wait_for(seat, Asker::Refresh(call), outbox);
+        Ok(())
+    }
+
+    fn seat(
+        &mut self,
+        namespace: &[u8],
+        rank: u32,
+    ) -> Result<(&mut Job, Seat, &mut Outbox), Status> {
+        let found = self.resolve(namespace, rank).ok().and_then(|mut members| {
+            let (id, ranks) = members.pop()?;
+            let job = self.jobs.get_mut(&id)?;
+            Some((job.info.layout.seat(Rank(ranks.iter().next()?))?, job))
+        });
+        found.map(|(seat, job)| (job, seat, &mut self.outbox)).ok_or(Status::NotFound)
+    }
+
+    fn get_of_job(&mut self, call: Call, namespace: &[u8], key: &[u8]) -> Result<(), Status> {
+        let job = &self.job_named(namespace)?.info;
+        if job.id != call.peer.proc.job {
+            let (namespace, (whole, ranks)) =
+                (job.namespace.clone(), job.describe(call.peer.format));
+            let all = [(EVERY_RANK, whole)]
+                .into_iter()
+                .chain(ranks.into_iter().map(|(rank, keys)| (rank.0, keys)));
+            self.outbox.reply(call, |reply| {
+                all.fold(reply.status(Status::Success), |reply, (rank, keys)| {
+                    about(reply, &namespace, rank, &keys, &[])
+                })
+            });
+            return Ok(());
+        }
+        match &mut self.topology {
+            // The client already has all else that we know of its own job as a whole.
+            _ if key != TOPOLOGY_KEY.as_bytes() => return Err(Status::NotFound),
+            TopologyXml::Awaited(calls) => {
+                self.outbox.actions.extend(calls.is_empty().then_some(Action::DescribeTopology));
+                calls.push(call);
+            }
+            TopologyXml::Known(xml) => {
+                let (xml, namespace) =
+                    (xml.clone().ok_or(Status::NotFound)?, String::from_utf8_lossy(namespace));
+                self.outbox.reply(call, |reply| {
+                    about(reply.status(Status::Success), &namespace, EVERY_RANK, &[xml], &[])
+                });
+            }
+        }
+        Ok(())
+    }
+
+    /// `None` where the node has no libhwloc. Ranks then look for themselves.
+    pub fn handle_topology(&mut self, xml: Option<&[u8]>) {
+        let compressor = self.jobs.values().next().map(|job| job.info.config.compressor);
+        let known = TopologyXml::Known(
+            xml.zip(compressor).map(|(xml, it)| info(TOPOLOGY_KEY, it.text(xml))),
+        );
+        let TopologyXml::Awaited(calls) = std::mem::replace(&mut self.topology, known) else {
+            return;
+        };
+        for call in calls {
+            let namespace = self
+                .jobs
+                .get(&call.peer.proc.job)
+                .map(|job| job.info.namespace.clone())
+                .unwrap_or_default();
+            self.get_of_job(call, namespace.as_bytes(), TOPOLOGY_KEY.as_bytes())
+                .unwrap_or_else(|status| self.outbox.status(call, status));
+        }
+    }
+
+    pub(super) fn handle_peer(&mut self, message: PeerMessage) {
+        let (PeerMessage::Fetch { proc, .. } | PeerMessage::Fetched(proc, _)) = message;
+        // A job that is forgotten here is forgotten by the asker too.
+        let Some(job) = self.jobs.get_mut(&proc.job) else { return };
+        match (message, job.info.layout.seat(proc.rank)) {
+            (PeerMessage::Fetch { from, .. }, Some(seat)) => {
+                job.wait_for(seat, Asker::Node(from), &mut self.outbox)
+            }
+            (PeerMessage::Fetched(_, parcel), Some(_)) => {
+                if let Some(Record::Committed(_, data)) = parcel.and_then(|it| it.open().pop()) {
+                    job.store.copies.insert(proc.rank, data);
+                }
+                job.answer_askers(proc.rank, &mut self.outbox);
+            }
+            (_, None) => {}
+        }
+    }
+}
+
+impl Job {
+    pub fn commit(
+        &mut self,
+        rank: Rank,
+        local: Option<Bytes>,
+        remote: Option<Bytes>,
+        outbox: &mut Outbox,
+    ) {
+        let committed = self.store.own.entry(rank).or_default();
+        committed.local = local.unwrap_or(committed.local.clone());
+        committed.remote = remote.unwrap_or(committed.remote.clone());
+        self.answer_askers(rank, outbox);
+    }
+
+    /// Answers once the rank has committed, or has ended.
+    fn wait_for(&mut self, seat: Seat, asker: Asker, outbox: &mut Outbox) {
+        let rank = seat.rank;
+        if self.store.own.contains_key(&rank)
+            || self.ended.contains(&rank)
+            || self.lost.contains(&rank)
+        {
+            return self.answer(asker, seat, outbox);
+        }
+        if !self.stages.contains_key(&rank) && !self.askers.contains_key(&rank) {
+            let fetch = PeerMessage::Fetch { proc: self.proc(rank), from: self.info.here.0 };
+            outbox.report(Report::Tell(self.info.daemons[seat.node.index()], fetch));
+        }
+        self.askers.entry(rank).or_default().push(asker);
+    }
+
+    /// The rank's data is here, or will never come.
+    pub fn answer_askers(&mut self, rank: Rank, outbox: &mut Outbox) {
+        if let (Some(askers), Some(seat)) = (self.askers.remove(&rank), self.info.layout.seat(rank))
+        {
+            askers.into_iter().for_each(|asker| self.answer(asker, seat, outbox));
+        }
+    }
+
+    pub fn dismiss_askers(&mut self, outbox: &mut Outbox) {
+        Vec::from_iter(self.askers.keys().copied())
+            .into_iter()
+            .for_each(|rank| self.answer_askers(rank, outbox));
+    }
+
+    pub fn forget_asker(&mut self, call: Call) {
+        self.askers.values_mut().for_each(|askers| askers.retain(|&it| it != Asker::Get(call)));
+    }
+
+    /// With all that we have on a rank. A client looks for its key there, and may not find it.
+    fn answer(&self, asker: Asker, seat: Seat, outbox: &mut Outbox) {
+        let (proc, own) = (self.proc(seat.rank), self.store.own.get(&seat.rank));
+        let data = |call: Call| {
+            let data = own.map(|own| &own.local).or(self.store.copies.get(&seat.rank));
+            data.and_then(|data| Format::V41.translate(data.clone(), call.peer.format).ok())
+                .unwrap_or_default()
+        };
+        match asker {
+            Asker::Get(call) => outbox.reply(call, |reply| {
+                about(
+                    reply.status(Status::Success),
+                    &self.info.namespace,
+                    seat.rank.0,
+                    &self.info.place(seat),
+                    &data(call),
+                )
+            }),
+            Asker::Refresh(call) => {
+                outbox.reply(call, |reply| reply.status(Status::Success).raw(&data(call)))
+            }
+            Asker::Node(daemon) => {
+                let parcel = own.and_then(|own| {
+                    Parcel::new(
+                        &[Record::Committed(proc, own.remote.clone())],
+                        self.info.config.compressor,
+                    )
+                });
+                outbox.report(Report::Tell(daemon, PeerMessage::Fetched(proc, parcel)));
+            }
+        }
+    }
+
+    /// From 5.0.7 on, Open MPI's sessions find a peer's own number for a communicator this way.
+    fn get_brought(
+        &self,
+        call: Call,
+        seat: Seat,
+        context: i64,
+        outbox: &mut Outbox,
+    ) -> Result<(), Status> {
+        let brought =
+            self.store.brought.get(&(seat.rank, context as u64)).ok_or(Status::NotFound)?;
+        let qualifier =
+            Info { flags: QUALIFIER, ..info(CONTEXT_KEY, Value::number(code::SIZE, context)) };
+        let pairs = Unpacker::new(Format::V41, brought).key_values().unwrap_or_default();
+        let keys = Vec::from_iter(
+            pairs
+                .into_iter()
+                .map(|pair| info("pmix.qual.val", Value::infos([pair, qualifier.clone()]))),
+        );
+        outbox.reply(call, |reply| {
+            about(reply.status(Status::Success), &self.info.namespace, seat.rank.0, &keys, &[])
+        });
+        Ok(())
+    }
+}
+
+/// The part of a reply that is about one rank: `keys`, then those that are `packed` already.
+fn about<'a>(
+    reply: &'a mut Packer,
+    namespace: &str,
+    rank: u32,
+    keys: &[Info],
+    packed: &[u8],
+) -> &'a mut Packer {
+    reply.nested(|blob| {
+        blob.item(code::PROC, &Data::proc(namespace, rank)).key_values(keys).raw(packed)
+    })
+}

@@ -1,0 +1,165 @@
+//! Requests that only the head can answer: names, queries and spawns.
+
+use std::collections::HashMap;
+
+use bytes::Bytes;
+use rmaps::JobId;
+
+use super::outbox::{Call, Caller, Outbox};
+use crate::bfrops::{Data, Format, Info, Infos, Packer, Unpacker, Value, code, info};
+use crate::{Answer, Fact, Lifetime, Published, Query, Question, Report, Status, Ticket, pmi};
+
+const SET_MEMBERS: &str = "pmix.qry.pmems";
+const QUERIES: [(&str, Query); 6] = [
+    ("pmix.qry.ns", Query::Namespaces),
+    ("pmix.qry.psetnum", Query::SetCount),
+    ("pmix.qry.psets", Query::SetNames),
+    ("pmix.alloc.id", Query::AllocationId),
+    ("pmix.alist", Query::AllocatedNodes),
+    ("pmix.time.remaining", Query::TimeRemaining),
+];
+
+#[derive(Debug, Default)]
+pub(super) struct Errands {
+    issued: u64,
+    open: HashMap<Ticket, Caller>,
+}
+
+impl Errands {
+    pub fn ask(&mut self, caller: Caller, question: Question, outbox: &mut Outbox) {
+        self.issued += 1;
+        self.open.insert(Ticket(self.issued), caller);
+        outbox.report(Report::Ask(Ticket(self.issued), caller.proc(), question));
+    }
+
+    pub fn abandon(&mut self, call: Call, outbox: &mut Outbox) {
+        for (ticket, _) in self.open.extract_if(|_, caller| *caller == Caller::Pmix(call)) {
+            outbox.report(Report::Ask(ticket, call.peer.proc, Question::Abandoned));
+        }
+    }
+
+    pub fn forget(&mut self, job: JobId) {
+        self.open.retain(|_, caller| caller.proc().job != job);
+    }
+
+    pub fn answer(&mut self, ticket: Ticket, answer: Answer, outbox: &mut Outbox) {
+        let Some(caller) = self.open.remove(&ticket) else { return };
+        match (caller, answer) {
+            (_, Answer::Plain(status)) => outbox.conclude(caller, status),
+            (Caller::Pmix(call), Answer::Spawned(namespace)) => {
+                outbox.reply(call, |reply| reply.status(Status::Success).text(&namespace))
+            }
+            (Caller::Pmi(call), Answer::Spawned(namespace)) => {
+                outbox.pmi_reply(call, true, &[("jobid", namespace.as_bytes())])
+            }
+            (Caller::Pmix(call), Answer::Found(found)) => outbox.reply(call, |reply| {
+                let entry = |it: &Published| {
+                    let value = unpack(&it.value).filter(|value| reply.knows(value))?;
+                    Some(Data::Several(vec![
+                        Data::proc(&it.namespace, it.rank.0),
+                        Data::Bytes(it.key.clone()),
+                        Data::Value(value.into()),
+                    ]))
+                };
+                let entries = Vec::from_iter(found.iter().filter_map(entry));
+                reply.status(Status::Success).array(code::PUBLISHED, &entries)
+            }),
+            (Caller::Pmi(call), Answer::Found(found)) => match found
+                .first()
+                .and_then(|it| unpack(&it.value)?.to_text())
+            {
+                Some(port) => outbox.pmi_reply(
+                    call,
+                    true,
+                    &[(if call.version == pmi::Version::One { "port" } else { "value" }, &port)],
+                ),
+                None => outbox.conclude(caller, Status::NotFound),
+            },
+            (Caller::Pmix(call), Answer::Facts(facts)) if !facts.is_empty() => {
+                outbox.reply(call, |reply| {
+                    reply
+                        .status(Status::Success)
+                        .infos(&Vec::from_iter(facts.into_iter().map(result)))
+                })
+            }
+            (_, Answer::Facts(_)) => outbox.conclude(caller, Status::NotFound),
+        }
+    }
+}
+
+pub(super) fn pack(value: Value) -> Bytes {
+    Packer::new(Format::V41).item(code::VALUE, &Data::Value(value.into())).finish()
+}
+
+fn unpack(packed: &Bytes) -> Option<Value> {
+    if let Ok(Data::Value(value)) = Unpacker::new(Format::V41, packed).item(code::VALUE) {
+        Some(*value)
+    } else {
+        None
+    }
+}
+
+/// The data and the directives come in one list.
+pub(super) fn publication(infos: &Infos) -> Result<Question, Status> {
+    let lifetime = match infos.number("pmix.persist") {
+        Some(1) => Lifetime::FirstRead,
+        Some(2) => Lifetime::Rank,
+        Some(3) | None => Lifetime::Job,
+        Some(_) => Lifetime::Run,
+    };
+    let data = infos.0.iter().filter(|info| !info.key.starts_with(b"pmix."));
+    let pairs = Vec::from_iter(data.map(|info| (info.key.clone(), pack(info.value.clone()))));
+    let is_for_own_job = infos.number("pmix.range") == Some(super::events::range::NAMESPACE.into());
+    if pairs.is_empty() {
+        Err(Status::BadParameter)
+    } else {
+        Ok(Question::Publish { pairs, lifetime, is_for_own_job })
+    }
+}
+
+pub(super) fn lookup(keys: Vec<Bytes>, options: &Infos) -> Result<Question, Status> {
+    // The Standard has a count, in which 0 is all. Open MPI sends a flag.
+    let needed = match options.all("pmix.wait").next() {
+        None => 0,
+        Some(Value { code: code::BOOL, .. }) => {
+            if options.flag("pmix.wait") {
+                keys.len()
+            } else {
+                0
+            }
+        }
+        Some(count) => Some(count.data.number() as usize)
+            .filter(|it| (1..keys.len()).contains(it))
+            .unwrap_or(keys.len()),
+    };
+    if keys.is_empty() { Err(Status::BadParameter) } else { Ok(Question::Lookup { keys, needed }) }
+}
+
+pub(super) fn queries(queries: &[Data]) -> Result<Question, Status> {
+    let mut known = Vec::new();
+    for query in queries {
+        let set = query.part(1).infos().string("pmix.pset.nm");
+        known.extend(query.part(0).parts().iter().map(Data::bytes).filter_map(|key| {
+            match key == SET_MEMBERS {
+                true => set.clone().map(Query::SetMembers),
+                false => QUERIES.into_iter().find(|(name, _)| key == name).map(|(_, query)| query),
+            }
+        }));
+    }
+    if known.is_empty() { Err(Status::NotSupported) } else { Ok(Question::Query(known)) }
+}
+
+fn result((query, fact): (Query, Fact)) -> Info {
+    let key =
+        QUERIES.into_iter().find(|(_, known)| *known == query).map_or(SET_MEMBERS, |(key, _)| key);
+    let value = match fact {
+        Fact::Names(names) => Value::text(names.join(",")),
+        Fact::Count(count) => Value::number(code::SIZE, count as i64),
+        Fact::Seconds(seconds) => Value::number(code::UINT32, seconds),
+        Fact::Ranks(jobs) => Value::array(
+            code::PROC,
+            jobs.iter().flat_map(|(job, ranks)| ranks.iter().map(|rank| Data::proc(job, rank))),
+        ),
+    };
+    info(key, value)
+}

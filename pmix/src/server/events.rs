@@ -1,0 +1,172 @@
+//! Events: who has registered for which, and delivering them, to late comers too.
+
+use std::collections::{BTreeSet, HashMap, HashSet, VecDeque};
+
+use rmaps::{JobId, Proc, Rank};
+
+use super::job::Job;
+use super::outbox::{Call, Outbox, Peer};
+use super::{Client, Server};
+use crate::bfrops::{Data, Format, Info, Infos, Packer, Unpacker, Value, code, info};
+use crate::request::{EVERY_RANK, command};
+use crate::{Event, Fate, Report, Status, ptl};
+
+pub(super) mod range {
+    pub const HOST: u8 = 1;
+    pub const NODE: u8 = 2;
+    pub const NAMESPACE: u8 = 3;
+    pub const PROCESS: u8 = 7;
+}
+
+const PROC_ABORTED: i32 = -7;
+const JOB_ENDED: i32 = -145;
+const LEFT_UNFINALIZED: i32 = -200;
+/// The second is libpmix 3's.
+const PROC_ENDED: [i32; 2] = [-201, -111];
+const KILLED_BY_SIGNAL: i32 = -402;
+const NONZERO_EXIT: i32 = -404;
+/// What a client deregisters in place of a code, when its last default handler goes.
+const ANY: i32 = i32::MIN;
+/// How many events are kept for handlers that are registered later.
+const KEPT: usize = 256;
+
+#[derive(Debug)]
+struct Notice {
+    /// A client gets it once, under the first of these that it has registered.
+    codes: Vec<i32>,
+    /// A default handler will do too.
+    is_for_all: bool,
+    source: (JobId, Data),
+    /// The only job that gets it.
+    audience: Option<JobId>,
+    /// Its own library has run its handlers already.
+    sender: Option<Proc>,
+    infos: Vec<Info>,
+    told: HashSet<Client>,
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Events {
+    listeners: HashMap<Client, (Peer, BTreeSet<i32>)>,
+    kept: VecDeque<Notice>,
+    wants_endings: bool,
+}
+
+impl Notice {
+    fn new(job: &Job, rank: u32, codes: Vec<i32>, infos: Vec<Info>) -> Self {
+        let source = (job.info.id, Data::proc(&job.info.namespace, rank));
+        Self {
+            codes,
+            is_for_all: false,
+            source,
+            audience: None,
+            sender: None,
+            infos,
+            told: HashSet::new(),
+        }
+    }
+
+    fn offer(&mut self, (peer, codes): &(Peer, BTreeSet<i32>), outbox: &mut Outbox) {
+        let by_default = self.codes.first().filter(|_| self.is_for_all && codes.contains(&ANY));
+        let Some(&code) = self.codes.iter().find(|code| codes.contains(code)).or(by_default) else {
+            return;
+        };
+        if self.audience.is_none_or(|job| job == peer.proc.job)
+            && self.sender != Some(peer.proc)
+            && self.told.insert(peer.client)
+        {
+            outbox.reply(Call { peer: *peer, tag: ptl::Tag::EVENT }, |message| {
+                message
+                    .number(code::BYTE, command::NOTIFY)
+                    .number(code::STATUS, code)
+                    .item(code::PROC, &self.source.1)
+                    .infos(&self.infos)
+            });
+        }
+    }
+}
+
+impl Events {
+    pub fn register(&mut self, peer: Peer, codes: Vec<i32>, outbox: &mut Outbox) {
+        if codes.iter().any(|code| PROC_ENDED.contains(code))
+            && !std::mem::replace(&mut self.wants_endings, true)
+        {
+            outbox.report(Report::WantsEndings);
+        }
+        let listener = self.listeners.entry(peer.client).or_insert((peer, BTreeSet::new()));
+        listener.1.extend(if codes.is_empty() { vec![ANY] } else { codes });
+        self.kept.iter_mut().for_each(|notice| notice.offer(listener, outbox));
+    }
+
+    pub fn deregister(&mut self, client: Client, codes: &[i32]) {
+        self.listeners
+            .entry(client)
+            .and_modify(|(_, known)| codes.iter().for_each(|code| _ = known.remove(code)));
+    }
+
+    pub fn forget(&mut self, client: Client) {
+        self.listeners.remove(&client);
+        self.kept.iter_mut().for_each(|notice| _ = notice.told.remove(&client));
+    }
+
+    fn deliver(&mut self, mut notice: Notice, outbox: &mut Outbox) {
+        self.listeners.values().for_each(|listener| notice.offer(listener, outbox));
+        if self.kept.len() == KEPT {
+            self.kept.pop_front();
+        }
+        self.kept.push_back(notice);
+    }
+
+    pub fn ended(&mut self, job: &Job, rank: Rank, fate: Fate, outbox: &mut Outbox) {
+        let (mut codes, status) = match fate {
+            Fate::Finished => (Vec::new(), 0),
+            Fate::Failed(status @ 129..) => {
+                (vec![KILLED_BY_SIGNAL, PROC_ABORTED, LEFT_UNFINALIZED], status)
+            }
+            Fate::Failed(status) => (vec![NONZERO_EXIT, LEFT_UNFINALIZED, PROC_ABORTED], status),
+        };
+        codes.extend(PROC_ENDED);
+        // Open MPI takes every attribute that is a process for one that has failed.
+        let infos = vec![
+            info("pmix.evproc", Value::proc(&job.info.namespace, rank.0)),
+            info("pmix.exit.code", Value::number(code::INT, status)),
+        ];
+        // Its default handler aborts the job, which the user asked to go on.
+        let is_for_all = fate != Fate::Finished && !job.store.is_open_mpis();
+        self.deliver(Notice { is_for_all, ..Notice::new(job, rank.0, codes, infos) }, outbox);
+    }
+
+    pub fn job_ended(&mut self, job: &Job, outbox: &mut Outbox) {
+        self.kept.retain(|notice| notice.source.0 != job.info.id);
+        let infos = vec![info("pmix.evproc", Value::proc(&job.info.namespace, EVERY_RANK))];
+        let mut notice = Notice::new(job, EVERY_RANK, vec![JOB_ENDED], infos);
+        self.listeners.values().for_each(|listener| notice.offer(listener, outbox));
+    }
+}
+
+impl Server {
+    pub(super) fn notify(&mut self, source: Proc, code: i32, range: u8, infos: &Infos) -> Status {
+        let infos = Packer::new(Format::V41).key_values(&infos.0).finish();
+        let event = Event { code, source, is_for_own_job: range == range::NAMESPACE, infos };
+        match range {
+            range::HOST | range::PROCESS => {}
+            range::NODE => self.raise(&event),
+            // Clients themselves drop an event whose custom range leaves them out.
+            _ => self.outbox.report(Report::Notify(event)),
+        }
+        Status::Success
+    }
+
+    pub(super) fn raise(&mut self, event: &Event) {
+        let Some(job) = self.jobs.get(&event.source.job) else { return };
+        let infos =
+            Infos(Unpacker::new(Format::V41, &event.infos).key_values().unwrap_or_default());
+        let notice = Notice {
+            is_for_all: !infos.flag("pmix.evnondef"),
+            audience: event.is_for_own_job.then_some(event.source.job),
+            sender: Some(event.source),
+            ..Notice::new(job, event.source.rank.0, vec![event.code], infos.0)
+        };
+        self.events.deliver(notice, &mut self.outbox);
+    }
+}

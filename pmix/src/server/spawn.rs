@@ -1,0 +1,135 @@
+//! A request to start a job, from each protocol's words.
+
+use std::ffi::{OsStr, OsString};
+use std::os::unix::ffi::OsStrExt;
+
+use bytes::Bytes;
+
+use crate::bfrops::{Data, Infos};
+use crate::pmi::Message;
+use crate::{Program, Question, Spawn, preg};
+
+/// Going on without these would not be what the caller asked for.
+const UNSERVED: [&str; 6] =
+    ["pmix.dbg", "pmix.debugger", "pmix.addhost", "pmix.hostfile", "pmix.preload", "pmix.alloc"];
+
+fn word(bytes: Bytes) -> OsString {
+    OsStr::from_bytes(&bytes).to_owned()
+}
+
+fn question(spawn: Spawn) -> Option<Question> {
+    let is_sound =
+        |it: &Program| !it.command[0].is_empty() && (1..=rmaps::MAX_RANKS).contains(&it.ranks);
+    (!spawn.programs.is_empty() && spawn.programs.iter().all(is_sound))
+        .then_some(Question::Spawn(spawn))
+}
+
+/// The error names what is not served. `None` is a request that makes no sense.
+pub(super) fn from_pmix(options: &Infos, apps: &[Data]) -> Result<Option<Question>, String> {
+    let mut programs = Vec::new();
+    for app in apps {
+        let [path, arguments, environment, directory, ranks, own] = app.parts() else {
+            return Ok(None);
+        };
+        let options = Infos([own.infos().0, options.0.clone()].concat());
+        if let Some(info) = options
+            .0
+            .iter()
+            .find(|info| UNSERVED.iter().any(|it| info.key.starts_with(it.as_bytes())))
+        {
+            return Err(format!("a spawn with {info}"));
+        }
+        let assigned = environment.parts().iter().map(Data::bytes).filter_map(|entry| {
+            let at = memchr::memchr(b'=', &entry)?;
+            Some((entry.slice(..at), entry.slice(at + 1..)))
+        });
+        let set = options
+            .all("pmix.envar.set")
+            .map(|it| (it.data.part(0).bytes(), it.data.part(1).bytes()));
+        let Some(hosts) =
+            options.string("pmix.host").map_or(Some(Vec::new()), |map| preg::parse_nodes(&map))
+        else {
+            return Ok(None);
+        };
+        programs.push(Program {
+            command: [path]
+                .into_iter()
+                .chain(arguments.parts().iter().skip(1))
+                .map(|it| word(it.bytes()))
+                .collect(),
+            ranks: ranks.number() as u32,
+            variables: assigned.chain(set).map(|(name, value)| (word(name), word(value))).collect(),
+            directory: Some(options.text("pmix.wdir").unwrap_or(directory.bytes()))
+                .filter(|it| !it.is_empty())
+                .map(word),
+            search: None,
+            hosts,
+        });
+    }
+    Ok(question(Spawn {
+        programs,
+        map_by: options.string("pmix.mapby"),
+        bind_to: options.string("pmix.bindto"),
+        preput: Vec::new(),
+    }))
+}
+
+/// The fields' names in PMI-1, and in PMI-2.
+type Names = [&'static str; 7];
+const ONE: Names =
+    ["execname", "nprocs", "arg", "info_key_", "info_val_", "preput_key_", "preput_val_"];
+const TWO: Names = ["subcmd", "maxprocs", "argv", "infokey", "infoval", "ppkey", "ppval"];
+
+/// From a message for each program.
+pub(super) fn from_pmi1(blocks: &[Message]) -> Option<Question> {
+    from_pmi(blocks, ONE)
+}
+
+pub(super) fn from_pmi2(message: &Message) -> Option<Question> {
+    from_pmi(
+        &Vec::from_iter(
+            message.0.chunk_by(|_, (key, _)| key != TWO[0]).map(|it| Message(it.to_vec())),
+        ),
+        TWO,
+    )
+}
+
+fn from_pmi(
+    blocks: &[Message],
+    [path, ranks, argument, key, value, put_key, put_value]: Names,
+) -> Option<Question> {
+    let program = |block: &Message| {
+        let info = |name: &str| {
+            block
+                .series(key)
+                .zip(block.series(value))
+                .find(|(key, _)| key == name)
+                .map(|(_, value)| value)
+        };
+        let hosts = info("host").or(info("hosts")).unwrap_or_default();
+        Some(Program {
+            command: [block.field(path)?]
+                .into_iter()
+                .chain(block.series(argument))
+                .map(word)
+                .collect(),
+            ranks: block.number(ranks)? as u32,
+            variables: Vec::new(),
+            directory: info("wdir").map(word),
+            search: info("path").map(word),
+            hosts: String::from_utf8_lossy(&hosts)
+                .split_terminator(',')
+                .map(str::to_owned)
+                .collect(),
+        })
+    };
+    let preput = blocks
+        .iter()
+        .flat_map(|block| block.series(put_key).zip(block.series(put_value)))
+        .collect();
+    question(Spawn {
+        programs: blocks.iter().filter_map(program).collect(),
+        preput,
+        ..Spawn::default()
+    })
+}
