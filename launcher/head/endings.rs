@@ -57,7 +57,7 @@ impl Head {
         }
     }
 
-    fn fail(&mut self, proc: Proc, cause: Cause, now: Instant) {
+    pub(super) fn fail(&mut self, proc: Proc, cause: Cause, now: Instant) {
         self.blame(proc, cause);
         self.end(Signal::TERM, now);
     }

@@ -41,6 +41,8 @@ pub enum Cause {
     Unfinalized,
     /// Others wait for the rank, which has ended.
     Awaited,
+    /// Its PMIx library speaks this, which is not served.
+    TurnedAway(String),
     Unreachable(Reason),
     Silent {
         waited: Duration,
@@ -78,7 +80,7 @@ impl Cause {
             | Self::Interrupted(signal)
             | Self::DaemonSignalled(signal) => signal.status(),
             Self::Aborted { code, .. } => (*code as u8).max(1),
-            Self::Unfinalized | Self::Awaited => status::MISUSE_OF_MPI,
+            Self::Unfinalized | Self::Awaited | Self::TurnedAway(_) => status::MISUSE_OF_MPI,
             Self::Problem(Problem::Resources(_))
             | Self::Unreachable(_)
             | Self::Silent { .. }

@@ -9,7 +9,7 @@ use rmaps::{Proc, RangeSet};
 
 use super::fences::Entered;
 use super::names::Entry;
-use super::{Action, Head, Printout};
+use super::{Action, Cause, Head, Printout};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct Asker {
@@ -52,6 +52,7 @@ impl Head {
                     .notify(Printout::Warning(Warning::Unserved(what), hosts), &mut self.actions);
             }
             Report::Refused(_) => {}
+            Report::TurnedAway(proc, what) => self.fail(proc, Cause::TurnedAway(what), now),
         }
     }
 

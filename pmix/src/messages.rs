@@ -34,6 +34,8 @@ pub enum Report {
     WantsEndings,
     /// A rank asked for what is not served, and the user should know.
     Refused(String),
+    /// It is how the rank encodes all that it says, so it cannot go on. libpmix 4.2.2 would hang.
+    TurnedAway(Proc, String),
 }
 
 /// To a server.

@@ -1,4 +1,4 @@
-//! Compression of large strings for clients, and of ranks' data between nodes.
+//! Compression of ranks' data between nodes, and expansion of the strings that clients compress.
 //!
 //! Both are in libpmix's layout: the expanded length in the host's byte order, then a zlib stream.
 
@@ -11,7 +11,6 @@ use mca::{Component, Framework, Param, Settings};
 use serde::{Deserialize, Serialize};
 
 use crate::Malformed;
-use crate::bfrops::{Data, Value, code};
 
 pub(crate) static FRAMEWORK: Framework<()> = Framework::new(
     "pcompress",
@@ -46,13 +45,6 @@ impl Compressor {
         let packed = encoder.write_all(bytes).and_then(|()| encoder.finish()).ok()?;
         (packed.len() < bytes.len()).then(|| packed.into())
     }
-
-    pub fn text(self, text: &[u8]) -> Value {
-        self.compress(text).map_or_else(
-            || Value::text(text),
-            |packed| Value { code: code::COMPRESSED_STRING, data: Data::Bytes(packed) },
-        )
-    }
 }
 
 pub(crate) fn expand(packed: &[u8]) -> Result<Bytes, Malformed> {
@@ -72,10 +64,11 @@ mod tests {
     #[test]
     fn only_long_text_is_compressed_and_it_comes_back_whole() {
         let compressor = Compressor::select(&Settings::default()).unwrap();
-        for (length, expected) in [(4095, code::STRING), (4096, code::COMPRESSED_STRING)] {
-            let value = compressor.text(&vec![b'x'; length]);
-            assert_eq!((value.code, value.to_text()), (expected, Some(vec![b'x'; length].into())));
-        }
+        assert_eq!(compressor.compress(&[b'x'; 4095]), None);
+        assert_eq!(
+            expand(&compressor.compress(&[b'x'; 4096]).unwrap()).unwrap(),
+            [b'x'; 4096].as_slice()
+        );
     }
 
     #[test]

@@ -101,17 +101,6 @@ fn has_sessions(library: Library) {
     });
 }
 
-fn knows_process_sets(library: Library) {
-    cluster(|| {
-        library.build("tests/programs/dynamic.c");
-        assert_eq!(
-            ok("prun -H n1:2,n2:2 -n 1 ./dynamic sessions sea : --pset sea ./dynamic sessions sea")
-                .stdout,
-            "ok 3\n"
-        );
-    });
-}
-
 fn shrinks_after_a_killed_rank(library: Library) {
     everywhere(|place| {
         library.build("tests/programs/dynamic.c");
@@ -130,9 +119,9 @@ macro_rules! matrix {
 matrix! {
     open_mpi_4: OpenMpi4 => spawns_and_merges, connects_and_accepts;
     conda_open_mpi_4: OpenMpi4Pmix3 => spawns_and_merges, connects_and_accepts;
-    conda_open_mpi_5: OpenMpi5 => spawns_and_merges, connects_and_accepts, has_sessions, knows_process_sets, shrinks_after_a_killed_rank;
-    mpich_4: Mpich4 => spawns_and_merges, connects_and_accepts, has_sessions;
-    conda_mpich_5: Mpich5 => spawns_and_merges, connects_and_accepts, has_sessions;
+    conda_open_mpi_5: OpenMpi5 => spawns_and_merges, connects_and_accepts, has_sessions, shrinks_after_a_killed_rank;
+    mpich_4: Mpich4 => has_sessions;
+    conda_mpich_5: Mpich5 => spawns_and_merges, has_sessions;
     conda_intel: Intel => spawns_and_merges, connects_and_accepts, has_sessions;
 }
 

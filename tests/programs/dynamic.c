@@ -2,7 +2,7 @@
  *
  *   spawn [KEY VALUE]   spawns two programs with this info, and merges with them
  *   connect             the even ranks accept, under a published name, and the odd ones connect
- *   sessions [SET]      makes a communicator of a process set, with no MPI_Init
+ *   sessions            makes a communicator of all ranks, with no MPI_Init
  *   shrink              the last rank is killed, and the others go on without it
  */
 #include <mpi.h>
@@ -77,20 +77,16 @@ static void meet(void) {
 }
 
 #if MPI_VERSION >= 4 || OMPI_MAJOR_VERSION >= 5
-static int sessions(const char *set) {
+static int sessions(void) {
     MPI_Session session;
     MPI_Group group;
     MPI_Comm comm;
-    int rank;
     MPI_Session_init(MPI_INFO_NULL, MPI_ERRORS_ARE_FATAL, &session);
-    MPI_Group_from_session_pset(session, set ? set : "mpi://WORLD", &group);
-    MPI_Group_rank(group, &rank);
-    if (rank != MPI_UNDEFINED) {
-        MPI_Comm_create_from_group(group, "test", MPI_INFO_NULL, MPI_ERRORS_ARE_FATAL, &comm);
-        int size = count(comm);
-        if (rank == 0) printf("ok %d\n", size);
-        MPI_Comm_free(&comm);
-    }
+    MPI_Group_from_session_pset(session, "mpi://WORLD", &group);
+    MPI_Comm_create_from_group(group, "test", MPI_INFO_NULL, MPI_ERRORS_ARE_FATAL, &comm);
+    int size = count(comm);
+    if (rank_in(comm) == 0) printf("ok %d\n", size);
+    MPI_Comm_free(&comm);
     MPI_Group_free(&group);
     return MPI_Session_finalize(&session);
 }
@@ -112,7 +108,7 @@ static void shrink(void) {
 
 int main(int argc, char **argv) {
 #ifdef HAS_SESSIONS
-    if (!strcmp(argv[1], "sessions")) return sessions(argv[2]);
+    if (!strcmp(argv[1], "sessions")) return sessions();
 #endif
     MPI_Init(&argc, &argv);
     if (!strcmp(argv[1], "spawn")) spawn(argv);

@@ -63,7 +63,7 @@ impl JobInfo {
 
     /// The reply to a client's first request. It is the same for all ranks of a node.
     pub(crate) fn pack(&self, format: Format) -> Bytes {
-        let (whole, ranks) = self.describe(format);
+        let (whole, ranks) = self.describe();
         let blob = |(rank, keys): (Rank, Vec<Info>)| {
             let bytes = Packer::new(format).number(code::RANK, rank.0).key_values(&keys).finish();
             info("pmix.pblob", Value { code: code::BYTE_OBJECT, data: Data::Bytes(bytes) })
@@ -73,7 +73,7 @@ impl JobInfo {
     }
 
     /// The keys of the job as a whole, and those of each rank that a client is told of up front.
-    pub(crate) fn describe(&self, format: Format) -> (Vec<Info>, Vec<(Rank, Vec<Info>)>) {
+    pub(crate) fn describe(&self) -> (Vec<Info>, Vec<(Rank, Vec<Info>)>) {
         let is_small = self.layout.size() <= self.config.described_ranks;
         let seats: Vec<Seat> =
             if is_small { self.layout.seats().collect() } else { self.local_seats().collect() };
@@ -89,14 +89,10 @@ impl JobInfo {
         }
         let mut whole = self.job_keys();
         if is_small {
-            let map = |text: String| Value {
-                code: if format == Format::V3 { code::STRING } else { code::REGEX },
-                data: Data::text(text),
-            };
             let sets = nodes.values().map(|ranks| ranks.iter().map(|rank| rank.0).collect());
             whole.push(info("pmix.nlist", Value::text(self.hosts.join(","))));
-            whole.push(info("pmix.nmap", map(self.config.maps.nodes(&self.hosts))));
-            whole.push(info("pmix.pmap", map(self.config.maps.ranks(sets))));
+            whole.push(info("pmix.nmap", Value::text(self.config.maps.nodes(&self.hosts))));
+            whole.push(info("pmix.pmap", Value::text(self.config.maps.ranks(sets))));
         }
         whole.extend(nodes.iter().map(|(&node, ranks)| self.node_array(node, ranks)));
         whole.extend(self.app_arrays());
@@ -146,8 +142,6 @@ impl JobInfo {
     }
 
     fn app_arrays(&self) -> impl Iterator<Item = Info> {
-        // Open MPI 5 finds a set's members by asking every rank's, and fails at one that has none.
-        let has_sets = self.apps.iter().any(|app| app.process_set.is_some());
         self.apps.iter().zip(self.layout.apps()).enumerate().map(move |(number, (app, ranks))| {
             let keys = [
                 info("pmix.appnum", Value::count(number)),
@@ -156,12 +150,7 @@ impl JobInfo {
                 info("pmix.wdir", Value::text(app.directory.as_os_str().as_bytes())),
                 info("pmix.app.argv", Value::text(app.command.join(" ".as_ref()).as_bytes())),
             ];
-            let set = has_sets.then(|| {
-                info(
-                    "pmix.pset.nm",
-                    Value::text(app.process_set.as_deref().unwrap_or("prun://unnamed")),
-                )
-            });
+            let set = app.process_set.as_ref().map(|name| info("pmix.pset.nm", Value::text(name)));
             info("pmix.app.arr", Value::infos(keys.into_iter().chain(set)))
         })
     }

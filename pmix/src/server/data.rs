@@ -88,8 +88,7 @@ impl Server {
     fn get_of_job(&mut self, call: Call, namespace: &[u8], key: &[u8]) -> Result<(), Status> {
         let job = &self.job_named(namespace)?.info;
         if job.id != call.peer.proc.job {
-            let (namespace, (whole, ranks)) =
-                (job.namespace.clone(), job.describe(call.peer.format));
+            let (namespace, (whole, ranks)) = (job.namespace.clone(), job.describe());
             let all = [(EVERY_RANK, whole)]
                 .into_iter()
                 .chain(ranks.into_iter().map(|(rank, keys)| (rank.0, keys)));
@@ -120,10 +119,8 @@ impl Server {
 
     /// `None` where the node has no libhwloc. Ranks then look for themselves.
     pub fn handle_topology(&mut self, xml: Option<&[u8]>) {
-        let compressor = self.jobs.values().next().map(|job| job.info.config.compressor);
-        let known = TopologyXml::Known(
-            xml.zip(compressor).map(|(xml, it)| info(TOPOLOGY_KEY, it.text(xml))),
-        );
+        // It is not compressed: libpmix 4.2 to 6.1 hand a compressed string to the caller as it is.
+        let known = TopologyXml::Known(xml.map(|xml| info(TOPOLOGY_KEY, Value::text(xml))));
         let TopologyXml::Awaited(calls) = std::mem::replace(&mut self.topology, known) else {
             return;
         };

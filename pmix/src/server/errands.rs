@@ -121,13 +121,7 @@ pub(super) fn lookup(keys: Vec<Bytes>, options: &Infos) -> Result<Question, Stat
     // The Standard has a count, in which 0 is all. Open MPI sends a flag.
     let needed = match options.all("pmix.wait").next() {
         None => 0,
-        Some(Value { code: code::BOOL, .. }) => {
-            if options.flag("pmix.wait") {
-                keys.len()
-            } else {
-                0
-            }
-        }
+        Some(Value { code: code::BOOL, .. }) => usize::from(options.flag("pmix.wait")) * keys.len(),
         Some(count) => Some(count.data.number() as usize)
             .filter(|it| (1..keys.len()).contains(it))
             .unwrap_or(keys.len()),

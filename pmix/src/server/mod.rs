@@ -210,22 +210,18 @@ impl Server {
         let hello = hello.ok_or(Status::NotSupported)?;
         let id = self.job_named(hello.namespace)?.info.id;
         let job = self.jobs.get_mut(&id).ok_or(Status::NotFound)?;
-        let stage = job.stages.get_mut(&Rank(hello.rank)).ok_or(Status::NotFound)?;
+        let proc = Proc { job: id, rank: Rank(hello.rank) };
+        let stage = job.stages.get_mut(&proc.rank).ok_or(Status::NotFound)?;
         let refused =
             match Format::named(hello.format).filter(|it| job.info.config.formats.contains(it)) {
                 _ if hello.is_described => "fully described buffers".to_owned(),
                 None => format!("the format {}", hello.format.escape_ascii()),
                 Some(format) => {
                     *stage = Stage::Initialized;
-                    return Ok(Peer {
-                        client,
-                        proc: Proc { job: id, rank: Rank(hello.rank) },
-                        format,
-                        version: hello.version,
-                    });
+                    return Ok(Peer { client, proc, format, version: hello.version });
                 }
             };
-        self.outbox.report(Report::Refused(refused));
+        self.outbox.report(Report::TurnedAway(proc, refused));
         Err(Status::NotSupported)
     }
 

@@ -39,7 +39,10 @@ impl Library {
             Self::OpenMpi5 => (wrapped("openmpi5"), String::new()),
             Self::Mpich4 => ("mpicc.mpich".into(), String::new()),
             Self::Mpich5 => (wrapped("mpich5"), String::new()),
-            Self::Intel => ("gcc".into(), direct("intel", "-lmpi")),
+            // It has no headers, and MPICH's ABI.
+            Self::Intel => {
+                ("gcc $(pkg-config --cflags mpich)".into(), direct("intel", "-l:libmpi.so.12"))
+            }
             Self::Pmix4 => ("gcc".into(), "$(pkg-config --cflags --libs pmix)".into()),
             // These packages have no headers, and the ABI is the same.
             Self::Pmix5 => {
