@@ -7,7 +7,11 @@ pub fn frameworks() -> Vec<mca::Listing> {
         mca::pinstalldirs::FRAMEWORK.listing(),
         pfexec::FRAMEWORK.listing(),
         pmdl::FRAMEWORK.listing(),
+        pnet::FRAMEWORK.listing(),
         pnet::pif::FRAMEWORK.listing(),
+        daemon::psensor::FRAMEWORK.listing(),
+        daemon::pstat::FRAMEWORK.listing(),
+        crate::plog::FRAMEWORK.listing(),
         rmaps::FRAMEWORK.listing(),
         rmaps::pgpu::FRAMEWORK.listing(),
     ];

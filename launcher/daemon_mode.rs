@@ -15,6 +15,8 @@ use crate::worker;
 
 /// Started by a remote shell.
 pub fn serve_on_stdio(arguments: &[OsString]) -> ! {
+    // Started through /proc, it would be listed as `exe`.
+    _ = nix::sys::prctl::set_name(c"prun");
     worker::run(&Places::from_words(arguments), false, async |worker, signals| {
         let (reader, mut writer) = pfexec::stdio::own_streams()?;
         writer.write_all(GREETING.as_bytes()).await?;

@@ -8,12 +8,17 @@
 mod catalog;
 mod cli;
 mod console;
+pub mod control;
+pub mod ctl;
 mod daemon_mode;
 mod display;
 mod driver;
+mod dvm;
 pub mod head;
 pub mod info;
 mod message;
+mod plog;
+mod report;
 pub mod spec;
 mod worker;
 
@@ -40,7 +45,14 @@ pub fn main() -> ! {
     if let Some(status) = prm::serve_as_helper(&arguments) {
         std::process::exit(status.into());
     }
-    match spec::Run::new(arguments, env::vars_os().collect()) {
+    let run = match &arguments[..] {
+        [mode, name, options @ ..] if mode == dvm::ARGUMENT => {
+            pfexec::detach();
+            spec::Run::for_set(name, options, env::vars_os().collect())
+        }
+        _ => spec::Run::new(arguments, env::vars_os().collect()),
+    };
+    match run {
         Ok(run) => driver::launch(run),
         Err(spec::Error::Usage(cli::Error::Answer(text))) => {
             std::process::exit(io::stdout().write_all(text.as_bytes()).is_err().into())

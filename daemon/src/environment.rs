@@ -3,11 +3,10 @@
 use std::ffi::{OsStr, OsString};
 
 use mca::Environment;
-use pmdl::{Context, Scope};
+use pmdl::{Context, Scope, Variables};
 use rmaps::Seat;
 
 use crate::plan::{App, Common};
-use crate::protocol::Wiring;
 
 /// What the user's and the host's variables make of one program's environment. From weakest to
 /// strongest: the launcher's, those of `own` that describe this host, then `-x` and `--mca`.
@@ -20,19 +19,24 @@ pub fn inherited(
     common.environment.iter().cloned().chain(of_host).chain(app.variables.iter().cloned()).collect()
 }
 
-/// Adds what all of a program's ranks share. Defaults yield to what is there, and facts do not.
+/// Adds what all of a program's ranks share. Facts replace what is there, and defaults yield to it.
+/// Returns those defaults that did not have to.
 pub fn add_shared(
     environment: &mut Environment,
     common: &Common,
     context: &Context<'_>,
-    facts: &pmdl::Variables,
-) {
-    for (name, value) in common.models.iter().flat_map(|model| model.defaults(context)) {
-        environment.entry(name.into()).or_insert(value);
+    facts: &Variables,
+    defaults: &Variables,
+) -> Variables {
+    let mut defaults = defaults.clone();
+    for model in common.models.iter() {
+        defaults.extend([model.defaults(context), model.tuning(context, environment)].concat());
     }
-    let shared =
-        common.models.iter().flat_map(|model| model.shared(context)).chain(facts.iter().cloned());
-    environment.extend(shared.map(|(name, value)| (name.into(), value)));
+    defaults.retain(|(name, _)| !environment.contains_key(OsStr::new(name)));
+    let shared = common.models.iter().flat_map(|model| model.shared(context));
+    let all = defaults.iter().cloned().chain(shared).chain(facts.iter().cloned());
+    environment.extend(all.map(|(name, value)| (name.into(), value)));
+    defaults
 }
 
 /// What differs from rank to rank. The names are the same for all.
@@ -45,10 +49,4 @@ pub fn own(
     of_models
         .chain(pmix::JobInfo::own_variables(seat.rank))
         .map(|(name, value)| (name.as_ref(), value))
-}
-
-/// What was not known until all nodes were ready.
-pub fn wired(common: &Common, wiring: &Wiring) -> impl Iterator<Item = (&'static OsStr, OsString)> {
-    let port = common.models.meeting_port().zip(wiring.meeting_port);
-    port.map(|(name, port)| (name.as_ref(), port.to_string().into())).into_iter()
 }

@@ -11,4 +11,6 @@ pub mod mailbox;
 pub mod node;
 pub mod plan;
 pub mod protocol;
+pub mod psensor;
+pub mod pstat;
 pub mod tree;

@@ -1,6 +1,7 @@
 //! Messages on a byte stream: each is a length of 32 bits, then the message in postcard.
 
-use std::io;
+use std::io::{self, Read, Write};
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -14,6 +15,19 @@ const BATCH: usize = 64 << 10;
 /// Room for this much is made on a frame's word: the longest line of output, and some.
 const TRUSTED_LENGTH: usize = 2 << 20;
 const PREFIX: usize = size_of::<u32>();
+
+static MESSAGES: AtomicU64 = AtomicU64::new(0);
+static BYTES: AtomicU64 = AtomicU64::new(0);
+
+/// How many messages and bytes this process's links have carried, in both directions.
+pub fn traffic() -> (u64, u64) {
+    (MESSAGES.load(Relaxed), BYTES.load(Relaxed))
+}
+
+fn count(messages: u64, bytes: usize) {
+    MESSAGES.fetch_add(messages, Relaxed);
+    BYTES.fetch_add(bytes as u64, Relaxed);
+}
 
 /// Appends one frame.
 pub fn encode(message: &impl Serialize, out: &mut Vec<u8>) -> io::Result<()> {
@@ -48,7 +62,9 @@ pub async fn receive_one<T: DeserializeOwned>(
     let length = checked(length.into())?;
     let mut frame = Vec::with_capacity(PREFIX + (length as usize).min(TRUSTED_LENGTH));
     frame.resize(PREFIX, 0);
-    let is_whole = reader.take(length).read_to_end(&mut frame).await? == length as usize;
+    let is_whole =
+        AsyncReadExt::take(reader, length).read_to_end(&mut frame).await? == length as usize;
+    count(1, frame.len());
     is_whole.then(|| decode(&frame)).transpose()
 }
 
@@ -78,17 +94,34 @@ pub async fn send<T: Serialize>(
     mut messages: UnboundedReceiver<T>,
 ) -> io::Result<()> {
     while let Some(first) = messages.recv().await {
-        let mut batch = Vec::new();
+        let (mut batch, mut batched) = (Vec::new(), 1);
         encode(&first, &mut batch)?;
         while batch.len() < BATCH
             && let Ok(next) = messages.try_recv()
         {
             encode(&next, &mut batch)?;
+            batched += 1;
         }
+        count(batched, batch.len());
         writer.write_all(&batch).await?;
         writer.flush().await?;
     }
     writer.shutdown().await
+}
+
+/// For programs with no runtime.
+pub fn send_blocking(writer: &mut impl Write, message: &impl Serialize) -> io::Result<()> {
+    let mut frame = Vec::new();
+    encode(message, &mut frame)?;
+    writer.write_all(&frame)
+}
+
+pub fn receive_blocking<T: DeserializeOwned>(reader: &mut impl Read) -> io::Result<T> {
+    let mut prefix = [0; PREFIX];
+    reader.read_exact(&mut prefix)?;
+    let mut frame = Vec::from(prefix);
+    reader.take(checked(u32::from_be_bytes(prefix).into())?).read_to_end(&mut frame)?;
+    decode(&frame)
 }
 
 #[cfg(test)]

@@ -24,6 +24,7 @@ pub struct Plan {
     pub hosts: Arc<[String]>,
     /// How many ranks the run has room for.
     pub universe: u32,
+    pub networks: pnet::Networks,
     pub origin: Option<pmix::Origin>,
     pub apps: Vec<App>,
     pub stdin: Stdin,
@@ -42,6 +43,11 @@ pub struct Common {
     pub merges_streams: bool,
     pub models: pmdl::Models,
     pub pmix: pmix::Config,
+    pub pnet: pnet::Config,
+    pub sensors: crate::psensor::Config,
+    /// The head wants to know what each rank has used, and which defaults were set.
+    pub reports_usage: bool,
+    pub reports_defaults: bool,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -112,6 +118,10 @@ impl Plan {
             here: (daemon, self.node_of(daemon)),
             session: PathBuf::new(),
             localities: Vec::new(),
+            endpoints: None,
+            is_tuned: self.common.models.is_tuned,
+            is_crowded: false,
+            sensors: self.common.sensors.selected.clone(),
         }
     }
 }

@@ -1,20 +1,24 @@
 //! The messages between the head and a node.
 
+use std::collections::BTreeSet;
 use std::fs;
 use std::net::IpAddr;
 use std::os::unix::fs::MetadataExt;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use pfexec::{Exit, Signal};
+use pfexec::{Exit, Signal, Usage};
 use pmix::Stage;
 use pnet::pif::Interface;
+use pnet::{Endpoints, Inventory, ReserveError};
 pub use rmaps::DaemonId;
 use rmaps::pgpu::{Gpu, Search};
-use rmaps::{JobId, Proc, Topology};
+use rmaps::{JobId, Proc, RangeSet, Topology};
 use serde::{Deserialize, Serialize};
 
 use crate::plan::Plan;
+use crate::psensor::Trip;
+use crate::pstat::NodeState;
 
 /// From the head.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -25,6 +29,14 @@ pub enum Down {
     Prepare(Arc<Plan>),
     Start(JobId, Arc<Wiring>),
     Signal(Signal),
+    SignalSome(JobId, RangeSet, Signal),
+    /// Answer with [`Up::Inspected`] under the same number.
+    Inspect {
+        serial: u64,
+        wants_stacks: bool,
+    },
+    /// For the daemon of one job of a persistent set, which starts with the first bytes. `None` is the end.
+    Tunnel(u64, Option<Bytes>),
     Server(pmix::Order),
     /// A piece of standard input, or its end.
     Input(Option<Bytes>),
@@ -39,9 +51,18 @@ pub enum Down {
 pub enum Up {
     CheckIn(CheckIn),
     Gpus(Vec<Gpu>),
-    Prepared(JobId, Result<Readiness, Problem>),
+    Prepared(JobId, Result<Box<Readiness>, Problem>),
     NotStarted(Proc, Problem),
     Exited(Proc, Exit, Stage),
+    /// These ranks have finalized, and exited with 0.
+    Finished(JobId, RangeSet),
+    Used(Proc, Usage),
+    /// With whether the rank counts as failed.
+    Tripped(Proc, Trip, bool),
+    Inspected(u64, Box<NodeState>),
+    /// What was set for the ranks' libraries, as `NAME=VALUE`.
+    Defaults(Vec<String>),
+    Tunnel(u64, Option<Bytes>),
     Server(pmix::Report),
     /// A spawned job's ranks on this node have no more output.
     Drained(JobId),
@@ -62,12 +83,18 @@ pub struct Readiness {
     pub warnings: Vec<Warning>,
     /// A free port, from the node of rank 0, if the job's model wants one.
     pub meeting_port: Option<u16>,
+    pub endpoints: Option<Endpoints>,
+    pub inventory: Inventory,
 }
 
 /// What nodes found while they got ready, and all must know.
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Wiring {
     pub meeting_port: Option<u16>,
+    pub endpoints: Option<Arc<Endpoints>>,
+    /// Those that any node has.
+    pub fabrics: BTreeSet<String>,
+    pub has_hardware: bool,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -159,6 +186,8 @@ pub enum Problem {
     OutputFile(String),
     #[error("cannot start a process: {0}")]
     Resources(OsError),
+    #[error(transparent)]
+    Endpoints(ReserveError),
 }
 
 #[derive(
@@ -171,6 +200,14 @@ pub enum Warning {
     NoPmix(String),
     #[error("a rank asked for {0}, which prun does not serve")]
     Unserved(String),
+    #[error("plog {0} is given up: {1}")]
+    Unlogged(String, String),
+}
+
+impl Problem {
+    pub fn lacking(error: std::io::Error) -> Self {
+        Self::Resources(OsError(error.raw_os_error().unwrap_or(0)))
+    }
 }
 
 /// An `errno`.

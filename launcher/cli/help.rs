@@ -1,6 +1,9 @@
 //! The table of options as text.
 
-use super::table::{Row, SECTIONS};
+use clap::builder::{Resettable, Str};
+use clap::{Arg, ArgAction, ValueHint};
+
+use super::table::{Effect, Row, SECTIONS};
 
 const INTRODUCTION: &str = "\
 prun runs MPI programs, or any others, in parallel.
@@ -64,4 +67,45 @@ fn spelled(row: &Row, names: usize) -> String {
         .take(names)
         .map(|name| format!("{}{name}", if name.len() == 1 { "-" } else { "--" }));
     format!("{} {}", Vec::from_iter(dashed).join(", "), row.values).trim_end().to_owned()
+}
+
+/// For the generators of the man page and of the shells' completions. It parses nothing.
+pub fn command() -> clap::Command {
+    let argument = |title: &'static str, row: &'static Row| {
+        let (letters, words): (Vec<&str>, Vec<_>) =
+            row.names.iter().partition(|name| name.len() == 1);
+        let (mut letters, values) = (
+            letters.into_iter().flat_map(str::chars),
+            Vec::from_iter(row.values.split_whitespace()),
+        );
+        let named = Arg::new(row.names[0])
+            .help(row.help)
+            .help_heading(title)
+            .short(letters.next())
+            .visible_short_aliases(letters);
+        let named = named
+            .long(Resettable::from(words.first().map(|&it| Str::from(it))))
+            .visible_aliases(words.into_iter().skip(1));
+        if values.is_empty() {
+            named.action(ArgAction::SetTrue)
+        } else {
+            named.num_args(values.len()).value_names(values)
+        }
+    };
+    let served = SECTIONS
+        .iter()
+        .flat_map(|&(title, rows)| rows.iter().map(move |row| (title, row)))
+        .filter(|(_, row)| !matches!(row.effect, Effect::Refused(_)));
+    let program = Arg::new("PROGRAM")
+        .num_args(1..)
+        .trailing_var_arg(true)
+        .value_hint(ValueHint::CommandWithArguments);
+    clap::Command::new("prun")
+        .about("Run MPI programs, or any others, in parallel")
+        .long_about(INTRODUCTION)
+        .version(env!("CARGO_PKG_VERSION"))
+        .disable_help_flag(true)
+        .disable_version_flag(true)
+        .args(served.map(|(title, row)| argument(title, row)))
+        .arg(program.help("The program and its arguments. A lone : starts the next program"))
 }

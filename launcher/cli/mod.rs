@@ -18,6 +18,7 @@ use std::time::Duration;
 use pfexec::Signal;
 use rmaps::Topology;
 
+pub use self::help::command;
 use self::table::{Effect, Row, rows};
 pub use self::values::seconds;
 use crate::console::Style;
@@ -43,6 +44,10 @@ pub struct Options {
     pub timeout: Option<Duration>,
     pub signal: Option<(Signal, Duration)>,
     pub keep_going: bool,
+    pub wants_stacks: bool,
+    pub report: Option<PathBuf>,
+    /// The persistent set to run on. With no name, the only one.
+    pub set: Option<Option<String>>,
     pub style: Style,
     pub views: Views,
     pub topology: Option<Arc<Topology>>,

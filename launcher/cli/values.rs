@@ -40,9 +40,7 @@ pub fn count(value: &OsStr) -> Checked<Option<u32>> {
 }
 
 pub fn seconds(value: &OsStr) -> Checked<Duration> {
-    let within_cap =
-        |text: &str| text.trim().parse().ok().filter(|seconds| (0.0..=1e9).contains(seconds));
-    parsed(value, within_cap, "seconds, from 0 to 1000000000").map(Duration::from_secs_f64)
+    mca::Value::parse(value).ok_or_else(|| <Duration as mca::Value>::EXPECTED.to_owned())
 }
 
 pub fn readers(options: &mut Options, value: &OsStr) -> Checked {

@@ -21,9 +21,9 @@ use self::files::Files;
 pub use self::pattern::Pattern;
 use self::screen::Screen;
 use self::stdio::{Blocking, LazyThread};
-use crate::display;
 use crate::head::Printout;
 use crate::message::{Advice, Message};
+use crate::{display, plog};
 
 const BUFFER: usize = 64 << 10;
 
@@ -122,6 +122,19 @@ fn write_all(printouts: &Receiver<Printout>, style: &Style, advice: Advice, rece
                 }
                 (Printout::Failure(failure), _) => {
                     screen.interject(&Message::failure(failure, advice), file)
+                }
+                (Printout::Record(record), _) => screen.interject(
+                    &String::from_iter(plog::lines(record).map(|line| line + "\n")),
+                    file,
+                ),
+                (Printout::Default(setting, host), _) => {
+                    screen.interject(&Message::note(format!("default on {host}: {setting}")), file)
+                }
+                (Printout::Timing(account), _) => {
+                    screen.interject(&display::account::timing(account), file)
+                }
+                (Printout::Usage(account), _) => {
+                    screen.interject(&display::account::usage(account), file)
                 }
                 (Printout::View(view, placed), _) => display::show(*view, placed, file),
             };

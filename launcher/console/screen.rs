@@ -1,5 +1,6 @@
 //! The lines of many ranks in one file, each after its tag.
 
+use std::fmt::Display;
 use std::io::{self, Write};
 
 use daemon::plan::Plan;
@@ -9,7 +10,6 @@ use rmaps::Proc;
 use super::fold::Line;
 use super::pattern::Author;
 use super::{Pattern, Style};
-use crate::message::Message;
 
 pub struct Screen<'a> {
     style: &'a Style,
@@ -81,7 +81,7 @@ impl<'a> Screen<'a> {
     }
 
     /// Puts a message of prun's own on lines of its own.
-    pub fn interject(&mut self, message: &Message, file: &mut impl Write) -> io::Result<()> {
+    pub fn interject(&mut self, message: &impl Display, file: &mut impl Write) -> io::Result<()> {
         self.close_line(file)?;
         write!(file, "{message}")
     }

@@ -1,5 +1,6 @@
 //! Showing a job's hosts and placement.
 
+pub mod account;
 mod picture;
 
 use std::io::{self, IsTerminal, Write};
@@ -19,6 +20,9 @@ pub struct Views {
     pub bindings: bool,
     pub json: bool,
     pub dry_run: bool,
+    pub defaults: bool,
+    pub timing: bool,
+    pub usage: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -112,9 +116,10 @@ fn binding_line(
     writeln!(out, "[{host}] Rank {} bound to package[{packages}][{label}:L{numbers}]", seat.rank)
 }
 
+/// A rank's place, as JSON has it.
 #[derive(Serialize)]
-struct JsonRank<'a> {
-    rank: u32,
+pub struct Place<'a> {
+    pub rank: u32,
     app: u32,
     host: &'a str,
     cpus: Option<Vec<u32>>,
@@ -123,21 +128,26 @@ struct JsonRank<'a> {
     gpu: Option<&'a str>,
 }
 
-/// A rank a line, so that a large job needs no large memory.
-fn json(placed: &Placed, out: &mut impl Write) -> io::Result<()> {
-    for (seat, Binding { cpus, gpu }) in ranks(placed) {
+pub fn places(placed: &Placed) -> impl Iterator<Item = Place<'_>> {
+    ranks(placed).map(|(seat, Binding { cpus, gpu })| {
         let (host, topology) = placed.node(seat.node);
         let numbers = |set: rmaps::RangeSet| (!set.is_empty()).then(|| set.iter().collect());
-        out.write_all(if seat.rank.0 == 0 { b"{\"ranks\": [\n  " } else { b",\n  " })?;
-        let rank = JsonRank {
+        Place {
             rank: seat.rank.0,
             app: seat.app.0,
             host,
             cpus: numbers(topology.logical_numbers(cpus)),
             os_cpus: numbers(topology.os_numbers(cpus)),
             gpu: gpu.as_ref().map(|gpu| gpu.variables[0].1.as_str()),
-        };
-        serde_json::to_writer(&mut *out, &rank)?;
+        }
+    })
+}
+
+/// A rank a line, so that a large job needs no large memory.
+fn json(placed: &Placed, out: &mut impl Write) -> io::Result<()> {
+    for place in places(placed) {
+        out.write_all(if place.rank == 0 { b"{\"ranks\": [\n  " } else { b",\n  " })?;
+        serde_json::to_writer(&mut *out, &place)?;
     }
     out.write_all(b"\n]}\n")
 }

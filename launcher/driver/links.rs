@@ -75,7 +75,7 @@ impl Links {
         });
         Self {
             local,
-            branches: Branches::new(move |child, message| {
+            branches: Branches::new(reach.launcher.link_timeout, move |child, message| {
                 below.push(Work::Link(Notice::Below(child, message)))
             }),
             shape: Shape::new(reach.launcher.fanout),
@@ -100,8 +100,14 @@ impl Links {
                 Problem::OpenFiles { who: format!("links to {links} hosts"), needed, limit };
             return self.events.push(Work::Head(Event::Hopeless(problem)));
         }
-        match &self.reach.launcher.way {
-            Way::Shells(shells) => {
+        match (&self.reach.set, &self.reach.launcher.way) {
+            (Some(set), _) => {
+                for (daemon, host) in &hosts {
+                    self.shape.take_over(*daemon);
+                    self.branches.attach(*daemon, set.tunnel(host));
+                }
+            }
+            (None, Way::Shells(shells)) => {
                 let own: Rc<[IpAddr]> = self.interfaces.iter().map(|it| it.address).collect();
                 for (daemon, host) in hosts.iter().cloned() {
                     let (shells, own) = (shells.clone(), own.clone());
@@ -110,7 +116,7 @@ impl Links {
                     });
                 }
             }
-            Way::Starter(starter) => self.ask_scheduler(starter.clone(), &hosts),
+            (None, Way::Starter(starter)) => self.ask_scheduler(starter.clone(), &hosts),
         }
         self.starting.extend(hosts);
     }
@@ -188,6 +194,7 @@ impl Links {
             // The relay may lack a key or a route that the head has.
             News::Refused(_) | News::Closed(_) if self.take_over(daemon) => None,
             News::Refused(words) => Some(Event::Refused(daemon, words)),
+            News::Pulse { .. } => None,
             News::Closed(words) => {
                 self.starting.remove(&daemon);
                 self.shape.remove(daemon);

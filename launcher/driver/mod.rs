@@ -1,141 +1,179 @@
 //! The head's driver: it turns what happens into events, and actions into system calls.
 
 mod alarm;
+mod control;
 mod links;
 mod progress;
 mod shape;
+mod start;
 
-use std::io;
-use std::os::fd::AsFd;
+use std::collections::HashMap;
 use std::time::Instant;
 
 use daemon::mailbox::{Inbox, Mailbox};
-use daemon::protocol::Problem;
-use pfexec::{Signal, Signals, Worker};
+use daemon::protocol::{Problem, Up, Warning};
+use nix::libc::{LOG_ERR, LOG_WARNING};
+use pfexec::Signal;
+use tokio::sync::oneshot;
 
 use self::links::{Links, Notice};
 use self::progress::Progress;
+pub use self::start::launch;
 use crate::console::Console;
-use crate::console::stdio::{self, LazyThread};
-use crate::head::{Action, Event, Head};
+use crate::console::stdio::LazyThread;
+use crate::control::socket::Address;
+use crate::control::{Overview, Request};
+use crate::dvm;
+use crate::head::{Action, Event, Head, Node, Printout};
 use crate::message::{Advice, Message};
-use crate::spec::{Readers, Run};
-use crate::worker;
+use crate::plog::Log;
+use crate::report::Report;
+use crate::spec::Policy;
 
 type Events = Mailbox<Work>;
 
 enum Work {
     Head(Event),
     Link(Notice),
-}
-
-pub fn launch(run: Run) -> ! {
-    run.notes.iter().for_each(|note| Message::from(note).print());
-    worker::run(
-        &run.reach.places.clone(),
-        run.job.stdin != Readers::None,
-        async |worker, signals| {
-            let (events, inbox) = Mailbox::new();
-            tokio::select! {
-                status = drive(run, worker, events.clone(), inbox) => status,
-                () = pass_signals(signals, events) => Ok(Signal::KILL.status()),
-            }
-        },
-    )
-}
-
-async fn drive(run: Run, worker: &Worker, events: Events, inbox: Inbox<Work>) -> io::Result<u8> {
-    if let Some(alarm) = run.alarm {
-        let due = alarm::due(&alarm, &worker.children).await;
-        let due = due.map_err(|error| io::Error::other(format!("--signal: {error}")))?;
-        let (children, events) = (worker.children.clone(), events.clone());
-        tokio::task::spawn_local(async move {
-            alarm::wait(&alarm, due, &children).await;
-            events.push(Work::Head(Event::Alarm(alarm.signal)));
-        });
-    }
-    let stdin = match &worker.terminal_input {
-        Some(relayed) => relayed.try_clone()?,
-        None => io::stdin().as_fd().try_clone_to_owned()?,
-    };
-    // Listing them can take a fifth of a local launch's time, and only tells hosts apart.
-    let is_alone = run.hosts.iter().all(|listed| listed.origin == prm::Origin::ThisMachine);
-    let interfaces = if is_alone { Vec::new() } else { pnet::pif::interfaces() };
-    let head = Head::new(run_name(worker), run.hosts, run.job, run.policy);
-    let (pieces, receipts) = (events.clone(), events.clone());
-    let driver = Driver {
-        reader: stdio::reader(stdin.try_clone()?, move |piece| {
-            pieces.push(Work::Head(Event::Input(piece)))
-        }),
-        console: Console::new(
-            run.style,
-            Advice::new(&run.reach.launcher.way),
-            move |stream, result| receipts.push(Work::Head(Event::Printed(stream, result))),
-        ),
-        events: events.clone(),
-        clock: run.clock,
-        children: worker.children.clone(),
-        links: Links::new(worker, stdin, interfaces, run.reach, events),
-        progress: Progress::default(),
-    };
-    Ok(driver.run(head, inbox).await)
-}
-
-/// The session's name has a random part, so it tells apart even the runs of cloned containers.
-fn run_name(worker: &Worker) -> String {
-    worker.session.path().file_name().unwrap_or_default().display().to_string().replace('.', "-")
-}
-
-/// Ends when the guard has been killed.
-async fn pass_signals(mut signals: Signals, events: Events) {
-    while let Ok(signal) = signals.next().await {
-        events.push(Work::Head(Event::Signal(signal)));
-    }
+    Control(Request, oneshot::Sender<Overview>),
+    Set(u64, dvm::Call),
 }
 
 struct Driver {
     links: Links,
     console: Console,
+    advice: Advice,
     reader: LazyThread<()>,
     clock: Option<prm::Clock>,
     children: pfexec::Children,
     events: Events,
     progress: Progress,
+    log: Log,
+    report: Option<Report>,
+    /// The requests of `prun-ctl` that the head has not answered, and how many there have been.
+    controllers: (HashMap<u64, oneshot::Sender<Overview>>, u64),
+    policy: Policy,
+    /// Where the run listens if it becomes a persistent set, and that set.
+    set_address: Address,
+    set: Option<dvm::Server>,
 }
 
 impl Driver {
     async fn run(mut self, mut head: Head, mut inbox: Inbox<Work>) -> u8 {
         loop {
-            let events = match inbox.next(head.poll_timeout()).await {
-                Some(Work::Link(notice)) => self.links.handle(notice),
-                Some(Work::Head(event)) => vec![event],
-                None => vec![Event::Timeout],
-            };
-            events.into_iter().for_each(|event| head.handle(event, Instant::now()));
+            let of_set = self.set.as_mut().and_then(|set| set.advance(Instant::now()));
+            let work = inbox.next(head.poll_timeout().into_iter().chain(of_set).min()).await;
+            for event in self.events_of(work) {
+                head.handle(event, Instant::now());
+            }
             while let Some(action) = head.poll_action() {
-                match action {
-                    Action::Connect(hosts) => self.links.connect(hosts),
-                    Action::Disconnect(daemon) => self.links.disconnect(daemon),
-                    Action::Send(daemon, message) => self.links.send(daemon, message),
-                    Action::Broadcast(message) => self.links.broadcast(message),
-                    Action::Progress(waiting) => self.progress.show(waiting),
-                    Action::Print(printout) => self.console.print(printout),
-                    Action::Open(plan) => {
-                        if let Err(error) = self.console.open(&plan) {
-                            self.events.push(Work::Head(Event::Hopeless(Problem::OutputFile(
-                                error.to_string(),
-                            ))));
-                        }
-                    }
-                    Action::ReadInput => {
-                        if self.reader.send(()).is_err() {
-                            self.events.push(Work::Head(Event::Input(None)));
-                        }
-                    }
-                    Action::ReadClock => self.read_clock(),
-                    Action::Exit(status) => return status,
+                if let Action::Exit(status) = action {
+                    return status;
+                }
+                self.act(action);
+            }
+        }
+    }
+
+    fn events_of(&mut self, work: Option<Work>) -> Vec<Event> {
+        let mut events = match work {
+            None => vec![Event::Timeout],
+            Some(Work::Head(event)) => vec![event],
+            Some(Work::Link(notice)) => self.links.handle(notice),
+            Some(Work::Control(request, sender)) => {
+                let (open, count) = &mut self.controllers;
+                *count += 1;
+                open.insert(*count, sender);
+                vec![Event::Control(*count, request)]
+            }
+            Some(Work::Set(_, dvm::Call::Request(dvm::Request::Stop))) => {
+                vec![Event::Signal(Signal::TERM)]
+            }
+            Some(Work::Set(id, call)) => {
+                self.set
+                    .as_mut()
+                    .and_then(|set| set.handle(id, call))
+                    .into_iter()
+                    .for_each(|(daemon, message)| self.links.send(daemon, message));
+                Vec::new()
+            }
+        };
+        if let Some(set) = &mut self.set {
+            for event in &mut events {
+                match event {
+                    Event::Node(_, Up::Tunnel(id, bytes)) => set
+                        .pass_up(*id, bytes.take())
+                        .into_iter()
+                        .for_each(|(daemon, message)| self.links.send(daemon, message)),
+                    Event::Closed(daemon, _) => set.lose(*daemon),
+                    _ => {}
                 }
             }
+        }
+        events
+    }
+
+    fn act(&mut self, action: Action) {
+        match action {
+            Action::Connect(hosts) => self.links.connect(hosts),
+            Action::Disconnect(daemon) => self.links.disconnect(daemon),
+            Action::Send(daemon, message) => self.links.send(daemon, message),
+            Action::Broadcast(message) => self.links.broadcast(message),
+            Action::Progress(waiting) => self.progress.show(waiting),
+            Action::Print(printout) => {
+                let complaints = match &printout {
+                    Printout::Failure(failure) => {
+                        self.log.alert(&Message::failure(failure, self.advice), LOG_ERR)
+                    }
+                    Printout::Warning(warning, hosts) => {
+                        self.log.alert(&Message::about_hosts(warning, hosts), LOG_WARNING)
+                    }
+                    _ => Vec::new(),
+                };
+                self.warn(complaints);
+                self.console.print(printout);
+            }
+            Action::Log(record) => {
+                let complaints = self.log.write(&record, false);
+                self.warn(complaints);
+            }
+            Action::Open(plan) => {
+                _ = self.console.open(&plan).map_err(|error| {
+                    self.tell(Event::Hopeless(Problem::OutputFile(error.to_string())))
+                })
+            }
+            Action::ReadInput => {
+                _ = self.reader.send(()).map_err(|_| self.tell(Event::Input(None)))
+            }
+            Action::ReadClock => self.read_clock(),
+            Action::Answer(client, overview) => {
+                _ = self.controllers.0.remove(&client).map(|sender| sender.send(overview))
+            }
+            Action::Report(account) => self.tell(Event::Reported(
+                self.report.as_ref().map_or(Ok(()), |it| it.write(&account, self.advice)),
+            )),
+            Action::Host(nodes) => self.host(nodes),
+            Action::Exit(_) => {}
+        }
+    }
+
+    fn tell(&self, event: Event) {
+        self.events.push(Work::Head(event));
+    }
+
+    fn warn(&self, warnings: Vec<Warning>) {
+        warnings.into_iter().for_each(|warning| self.tell(Event::Warning(warning)));
+    }
+
+    fn host(&mut self, nodes: Vec<Node>) {
+        let (name, events) =
+            (self.policy.set_name.as_deref().unwrap_or_default(), self.events.clone());
+        let allocation = self.policy.allocation.as_ref().and_then(|(id, _)| id.clone());
+        match dvm::Server::open(name, allocation, nodes, &self.set_address, move |id, call| {
+            events.push(Work::Set(id, call))
+        }) {
+            Ok(set) => self.set = Some(set),
+            Err(error) => self.tell(Event::Hopeless(Problem::lacking(error))),
         }
     }
 

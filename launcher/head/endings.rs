@@ -2,13 +2,14 @@
 
 use std::time::{Duration, Instant};
 
-use daemon::protocol::Problem;
+use daemon::protocol::{DaemonId, Down, Problem};
+use daemon::psensor::Trip;
 use pfexec::{Exit, Signal};
-use pmix::{Fate, Order, Stage};
+use pmix::{Channel, Fate, LogEntry, Order, Stage};
 use rmaps::{JobId, Proc};
 
 use super::job::Job;
-use super::{Cause, Head, Phase};
+use super::{Action, Cause, Head, Milestone, Phase, status};
 
 /// A library aborts when a peer dies, and may say so before the peer's own node has. So an abort
 /// waits this long for a failure that would be the true first cause.
@@ -21,6 +22,10 @@ impl Head {
     }
 
     pub(super) fn handle_exit(&mut self, proc: Proc, exit: Exit, stage: Stage, now: Instant) {
+        self.mark(Milestone::FirstExit, now);
+        if self.spec.common.reports_usage && proc.job == JobId::FIRST {
+            self.account.exits.insert(proc.rank, exit);
+        }
         if self.aborts.iter().any(|(aborter, _)| *aborter == proc) {
             self.act_on_aborts(now);
         }
@@ -36,6 +41,45 @@ impl Head {
             _ => self.lose(proc, Cause::Ended(exit), now),
         }
         self.count_out(proc, stage, now);
+    }
+
+    pub(super) fn handle_trip(
+        &mut self,
+        daemon: DaemonId,
+        proc: Proc,
+        trip: Trip,
+        is_fatal: bool,
+        now: Instant,
+    ) {
+        if !is_fatal {
+            let entry = LogEntry {
+                channel: Channel::Stderr,
+                priority: nix::libc::LOG_WARNING as u8,
+                text: format!("prun: warning: {trip}"),
+            };
+            return self.log(proc, entry, None, now);
+        }
+        self.lose(proc, Cause::Tripped(trip), now);
+        if self.phase == Phase::Running {
+            let rank = (proc.rank.0..proc.rank.0 + 1).into();
+            self.actions
+                .push_back(Action::Send(daemon, Down::SignalSome(proc.job, rank, Signal::KILL)));
+        }
+    }
+
+    /// The job goes on without a node, and all its ranks count as failed.
+    pub(super) fn outlive(&mut self, daemon: DaemonId) {
+        for job in self.jobs.values_mut() {
+            let (id, ranks) = (job.plan.job, Vec::from_iter(job.living_on(daemon)));
+            for proc in ranks.into_iter().map(|rank| Proc { job: id, rank }) {
+                job.lost.insert(proc.rank);
+                job.end(proc.rank, Stage::Initialized);
+                self.names.rank_ended(proc);
+                self.fences.abandon(|fence| fence.includes(proc));
+                let news = Order::Ended(proc, Fate::Failed(status::SYSTEM));
+                self.actions.push_back(Action::Broadcast(Down::Server(news)));
+            }
+        }
     }
 
     pub(super) fn handle_abort(&mut self, proc: Proc, code: i32, message: String, now: Instant) {

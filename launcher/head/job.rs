@@ -6,7 +6,10 @@ use std::sync::Arc;
 use daemon::plan::Plan;
 use daemon::protocol::{DaemonId, Readiness, Warning, Wiring};
 use pmix::Stage;
+use pnet::Endpoints;
 use rmaps::{NodeId, Rank};
+
+use super::roster::Roster;
 
 #[derive(Debug)]
 pub(super) struct Job {
@@ -14,7 +17,8 @@ pub(super) struct Job {
     nodes: HashMap<DaemonId, NodeId>,
     unprepared: BTreeSet<DaemonId>,
     pub warnings: BTreeMap<Warning, Vec<String>>,
-    pub wiring: Wiring,
+    meeting_port: Option<u16>,
+    endpoints: Vec<Endpoints>,
     /// How many ranks are alive, or yet to start, on each node that has any.
     pub living: BTreeMap<NodeId, u32>,
     pub ended: BTreeSet<Rank>,
@@ -40,7 +44,8 @@ impl Job {
             unprepared: plan.daemons.iter().copied().collect(),
             plan,
             warnings: BTreeMap::new(),
-            wiring: Wiring::default(),
+            meeting_port: None,
+            endpoints: Vec::new(),
             living,
             ended: BTreeSet::new(),
             lost: BTreeSet::new(),
@@ -63,13 +68,40 @@ impl Job {
         Some(self.plan.daemons[self.plan.layout.seat(rank)?.node.index()])
     }
 
-    pub fn prepared(&mut self, daemon: DaemonId, Readiness { warnings, meeting_port }: Readiness) {
-        self.wiring.meeting_port = self.wiring.meeting_port.or(meeting_port);
+    pub fn prepared(
+        &mut self,
+        daemon: DaemonId,
+        Readiness { warnings, meeting_port, endpoints, .. }: Readiness,
+    ) {
+        self.meeting_port = self.meeting_port.or(meeting_port);
+        self.endpoints.extend(endpoints);
         self.unprepared.remove(&daemon);
         let host = self.host_of(daemon).map(str::to_owned);
         warnings
             .into_iter()
             .for_each(|warning| self.warnings.entry(warning).or_default().extend(host.clone()));
+    }
+
+    /// Hardware on the nodes of the run's other jobs counts too, since their ranks may connect.
+    pub fn wiring(&mut self, roster: &Roster) -> Wiring {
+        let endpoints = std::mem::take(&mut self.endpoints);
+        Wiring {
+            meeting_port: self.meeting_port,
+            endpoints: (!endpoints.is_empty()).then(|| Endpoints::join(endpoints).into()),
+            fabrics: roster
+                .inventories()
+                .flat_map(|it| &it.devices)
+                .map(|it| it.fabric.clone())
+                .collect(),
+            has_hardware: roster.inventories().any(|it| it.has_hardware),
+        }
+    }
+
+    /// The ranks on a daemon's node that have not ended.
+    pub fn living_on(&self, daemon: DaemonId) -> impl Iterator<Item = Rank> {
+        let seats =
+            self.nodes.get(&daemon).into_iter().flat_map(|&node| self.plan.layout.seats_on(node));
+        seats.map(|seat| seat.rank).filter(|rank| !self.ended.contains(rank))
     }
 
     pub fn unprepared(&self) -> impl Iterator<Item = DaemonId> {

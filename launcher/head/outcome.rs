@@ -5,10 +5,12 @@ use std::io;
 use std::time::Duration;
 
 use daemon::protocol::{Problem, Stream};
+use daemon::psensor::Trip;
 use pfexec::{Exit, Signal};
 use rmaps::{JobId, Proc, Rank};
 
 use super::Room;
+use crate::control::HostState;
 
 /// The statuses that are prun's own.
 pub mod status {
@@ -53,6 +55,8 @@ pub enum Cause {
     Interrupted(Signal),
     TimedOut(Duration),
     Unwritable(Stream, String),
+    Unreported(String),
+    Tripped(Trip),
 }
 
 impl Cause {
@@ -65,7 +69,7 @@ impl Cause {
         }
     }
 
-    pub(super) fn status(&self) -> u8 {
+    pub(crate) fn status(&self) -> u8 {
         match self {
             Self::Placement(..) | Self::NoSuchReader { .. } | Self::BadSpawn(_) => status::USAGE,
             Self::Problem(
@@ -74,14 +78,18 @@ impl Cause {
             Self::Problem(Problem::NoProgram(_) | Problem::NoInterpreter(_)) => status::NOT_FOUND,
             Self::Problem(Problem::NotExecutable(..)) => status::NOT_EXECUTABLE,
             Self::Ended(Exit::Code(code)) => *code,
-            Self::TimedOut(_) => status::TIMED_OUT,
+            Self::TimedOut(_) | Self::Tripped(Trip::Silent(_) | Trip::Stale(..)) => {
+                status::TIMED_OUT
+            }
+            Self::Tripped(Trip::TooLarge(_) | Trip::OutOfMemory) => Signal::KILL.status(),
             // A scheduler that ends a job signals launcher, daemons and ranks, in no order.
             Self::Ended(Exit::Killed(signal))
             | Self::Interrupted(signal)
             | Self::DaemonSignalled(signal) => signal.status(),
             Self::Aborted { code, .. } => (*code as u8).max(1),
             Self::Unfinalized | Self::Awaited | Self::TurnedAway(_) => status::MISUSE_OF_MPI,
-            Self::Problem(Problem::Resources(_))
+            Self::Problem(Problem::Resources(_) | Problem::Endpoints(_))
+            | Self::Unreported(_)
             | Self::Unreachable(_)
             | Self::Silent { .. }
             | Self::Lost(_)
@@ -124,17 +132,19 @@ pub struct Failure {
     pub job: Option<JobId>,
     pub ranks: BTreeSet<Rank>,
     pub hosts: BTreeSet<String>,
+    /// At a time-out, what each rank was doing.
+    pub scene: Vec<HostState>,
 }
 
 #[derive(Debug, Default)]
 pub(super) struct Outcome {
-    failures: Vec<Failure>,
+    pub failures: Vec<Failure>,
     explained: usize,
 }
 
 impl Failure {
-    pub(super) fn of(cause: Cause) -> Self {
-        Self { cause, job: None, ranks: BTreeSet::new(), hosts: BTreeSet::new() }
+    pub(crate) fn of(cause: Cause) -> Self {
+        Self { cause, job: None, ranks: BTreeSet::new(), hosts: BTreeSet::new(), scene: Vec::new() }
     }
 }
 
@@ -152,6 +162,14 @@ impl Outcome {
         if let Some(failure) = self.failures.get_mut(index) {
             failure.ranks.extend(proc.map(|proc| proc.rank));
             failure.hosts.extend(host.map(str::to_owned));
+        }
+    }
+
+    pub fn describe_timeout(&mut self, scene: Vec<HostState>) {
+        if let Some(failure) =
+            self.failures.iter_mut().find(|it| matches!(it.cause, Cause::TimedOut(_)))
+        {
+            failure.scene = scene;
         }
     }
 

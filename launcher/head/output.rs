@@ -10,8 +10,8 @@ use super::{Action, Actions, Printout};
 
 #[derive(Debug, Default)]
 struct Queue {
-    /// For each printout that is not done, the credit that it holds.
-    pending: VecDeque<Option<(DaemonId, u32)>>,
+    /// For each printout that is not done, the message that lets its author go on.
+    pending: VecDeque<Option<(DaemonId, Down)>>,
     /// Nobody reads this stream any more.
     discards: bool,
 }
@@ -34,7 +34,7 @@ impl Printer {
         plan: Arc<Plan>,
         actions: &mut Actions,
     ) {
-        let credit = (daemon, self.window.cost(output.bytes.len()));
+        let credit = (daemon, Down::Credit(output.stream, self.window.cost(output.bytes.len())));
         self.push(Printout::Output(output, plan), Some(credit), actions);
     }
 
@@ -43,7 +43,12 @@ impl Printer {
         self.push(printout, None, actions);
     }
 
-    fn push(&mut self, printout: Printout, credit: Option<(DaemonId, u32)>, actions: &mut Actions) {
+    pub fn push(
+        &mut self,
+        printout: Printout,
+        credit: Option<(DaemonId, Down)>,
+        actions: &mut Actions,
+    ) {
         let stream = printout.stream();
         let queue = &mut self.queues[stream as usize];
         queue.pending.push_back(credit);
@@ -54,8 +59,8 @@ impl Printer {
     }
 
     pub fn printed(&mut self, stream: Stream, actions: &mut Actions) {
-        if let Some(Some((daemon, cost))) = self.queues[stream as usize].pending.pop_front() {
-            actions.push_back(Action::Send(daemon, Down::Credit(stream, cost)));
+        if let Some(Some((daemon, credit))) = self.queues[stream as usize].pending.pop_front() {
+            actions.push_back(Action::Send(daemon, credit));
         }
     }
 

@@ -32,17 +32,18 @@ pub struct Placed {
     pub room_of_node: Vec<usize>,
 }
 
-struct Node {
-    daemon: DaemonId,
-    listed: ListedHost,
-    topology: Arc<Topology>,
+#[derive(Debug)]
+pub struct Node {
+    pub daemon: DaemonId,
+    pub listed: ListedHost,
+    pub topology: Arc<Topology>,
     /// The ranks of other jobs, and their CPUs.
     occupants: u32,
-    taken: Vec<Range<u32>>,
+    pub taken: Vec<Range<u32>>,
 }
 
 impl Node {
-    fn new(daemon: DaemonId, listed: &ListedHost, topology: Arc<Topology>) -> Self {
+    pub fn new(daemon: DaemonId, listed: &ListedHost, topology: Arc<Topology>) -> Self {
         Self { daemon, listed: listed.clone(), topology, occupants: 0, taken: Vec::new() }
     }
 }
@@ -55,7 +56,7 @@ pub(super) fn foresee(spec: &JobSpec, roster: &Roster, topology: &Arc<Topology>)
     };
     let slots =
         roster.hosts.iter().map(|it| it.host.slots.stated().map(u64::from)).sum::<Option<u64>>()?;
-    if u64::from(ranks) <= slots {
+    if u64::from(ranks) <= slots || spec.reserved.is_some() {
         return None;
     }
     let node = |(daemon, listed)| Node::new(DaemonId(daemon), listed, topology.clone());
@@ -65,14 +66,8 @@ pub(super) fn foresee(spec: &JobSpec, roster: &Roster, topology: &Arc<Topology>)
         .filter(|cause| matches!(cause, Cause::Placement(rmaps::Error::TooFewSlots { .. }, _)))
 }
 
-pub(super) fn plan(
-    job: JobId,
-    run: &str,
-    spec: &JobSpec,
-    origin: Option<pmix::Origin>,
-    roster: &Roster,
-    others: &BTreeMap<JobId, Job>,
-) -> Result<Placed, Cause> {
+/// The distinct nodes, and which of them each listed host is.
+pub(super) fn nodes(roster: &Roster) -> (Vec<Node>, Vec<usize>) {
     let (mut nodes, mut by_daemon, mut node_of_host) =
         (Vec::<Node>::new(), HashMap::new(), Vec::new());
     for (index, listed) in roster.hosts.iter().enumerate() {
@@ -84,10 +79,23 @@ pub(super) fn plan(
         }
         node_of_host.push(node);
     }
+    (nodes, node_of_host)
+}
+
+pub(super) fn plan(
+    job: JobId,
+    run: &str,
+    spec: &JobSpec,
+    origin: Option<pmix::Origin>,
+    roster: &Roster,
+    others: &BTreeMap<JobId, Job>,
+) -> Result<Placed, Cause> {
+    let (mut nodes, node_of_host) = nodes(roster);
+    let by_daemon = HashMap::<_, usize>::from_iter(nodes.iter().map(|node| node.daemon).zip(0..));
     for (Job { plan, .. }, (&node, &ranks)) in
         others.values().flat_map(|job| job.living.iter().map(move |it| (job, it)))
     {
-        let host = &mut nodes[by_daemon[&plan.daemons[node.index()]]];
+        let host: &mut Node = &mut nodes[by_daemon[&plan.daemons[node.index()]]];
         host.occupants += ranks;
         host.taken.extend(plan.bindings.on(node).iter().flat_map(|binding| binding.cpus.ranges()));
     }
@@ -114,12 +122,15 @@ pub(super) fn plan(
             }
         }
     };
+    let interfaces = Vec::from_iter(daemons.iter().map(|&daemon| roster.networks(daemon).0));
+    let networks = pnet::Networks::survey(&interfaces, &spec.common.pnet);
     let namespace = format!("{run}@{job}");
     let universe =
         rooms.iter().fold(0, |sum: u32, room| sum.saturating_add(room.slots)).max(layout.size());
     let plan = Plan {
         job,
         universe,
+        networks,
         origin,
         namespace,
         layout: layout.into(),
@@ -153,7 +164,7 @@ fn on_nodes(demands: &Demands, node_of_host: &[usize]) -> Demands {
     Demands { apps: demands.apps.iter().map(merge).collect(), list, ..*demands }
 }
 
-fn place(
+pub fn place(
     spec: &JobSpec,
     nodes: &[Node],
     demands: &Demands,
@@ -193,7 +204,7 @@ fn place(
         list: &demands.list,
         list_wraps: demands.list_wraps,
     };
-    match rmaps::place(&request) {
+    match spec.reserved.clone().map_or_else(|| rmaps::place(&request), Ok) {
         Ok(placement) => Ok((placement, rooms)),
         Err(error) => {
             let rooms = error.hosts().iter().map(|&host| rooms[host].clone()).collect();

@@ -3,11 +3,12 @@
 use std::time::{Duration, Instant};
 
 use daemon::protocol::{CheckIn, DaemonId, Down, Up};
-use pfexec::Signal;
-use rmaps::JobId;
+use pfexec::{Exit, Signal};
+use pmix::Stage;
+use rmaps::{JobId, Proc, Rank};
 
 use super::roster::Link;
-use super::{Action, Cause, Head, LOCAL, Phase, Reason, placement};
+use super::{Action, Cause, Head, LOCAL, Milestone, Phase, Printout, Reason, placement};
 
 /// After one host has failed to start, how long others get to fail too, and share its message.
 const COMPANY: Duration = Duration::from_secs(1);
@@ -24,12 +25,36 @@ impl Head {
                         self.outcome.record(Cause::Problem(problem), None, job.host_of(daemon))
                     }
                     Err(problem) => self.spawns.failed(id, problem, job.host_of(daemon)),
-                    Ok(_) => {}
+                    Ok(readiness) => self.roster.took_stock(daemon, readiness.inventory),
                 }
-                job.prepared(daemon, result.unwrap_or_default());
+                job.prepared(daemon, *result.unwrap_or_default());
             }
             Up::NotStarted(proc, problem) => self.handle_not_started(proc, problem, now),
             Up::Exited(proc, exit, stage) => self.handle_exit(proc, exit, stage, now),
+            Up::Finished(job, ranks) => ranks.iter().for_each(|rank| {
+                self.handle_exit(
+                    Proc { job, rank: Rank(rank) },
+                    Exit::Code(0),
+                    Stage::Finalized,
+                    now,
+                )
+            }),
+            Up::Used(Proc { job: JobId::FIRST, rank }, usage) => {
+                _ = self.account.usage.insert(rank, usage)
+            }
+            Up::Used(..) | Up::Tunnel(..) => {}
+            Up::Tripped(proc, trip, is_fatal) => {
+                self.handle_trip(daemon, proc, trip, is_fatal, now)
+            }
+            Up::Inspected(serial, state) => self.inspections.hear(serial, daemon, *state),
+            Up::Defaults(settings) => {
+                for setting in settings.into_iter().filter(|it| self.told.insert(it.clone())) {
+                    self.printer.notify(
+                        Printout::Default(setting, self.roster.name(daemon).into()),
+                        &mut self.actions,
+                    );
+                }
+            }
             Up::Server(report) => self.serve(daemon, report, now),
             Up::Output(output) => {
                 if let Some(job) = self.jobs.get(&output.proc.job) {
@@ -63,7 +88,8 @@ impl Head {
             self.actions.push_back(Action::Send(daemon, Down::FindGpus(search)));
         }
         if daemon == LOCAL {
-            self.time_limit = self.policy.timeout.map(|timeout| now + timeout);
+            self.mark(Milestone::Up, now);
+            self.time_limit = self.policy.timeout.map(|timeout| self.policy.began + timeout);
             if let Some(cause) = placement::foresee(&self.spec, &self.roster, &check_in.topology) {
                 return self.refuse(cause);
             }
@@ -84,9 +110,19 @@ impl Head {
                 self.outcome.record(Cause::Unreachable(reason), None, Some(name));
                 self.deadline = self.deadline.min(Some(now + COMPANY));
             }
+            Link::Open
+                if self.phase == Phase::Hosting
+                    && !(0..self.roster.hosts.len()).any(|it| self.roster.is_up(it)) =>
+            {
+                self.close()
+            }
             Link::Open if had_ranks || self.phase == Phase::Gathering => {
                 self.outcome.record(Cause::Lost(reason), None, Some(name));
-                self.end(Signal::TERM, now);
+                if self.policy.keep_going && self.phase == Phase::Running {
+                    self.outlive(daemon)
+                } else {
+                    self.end(Signal::TERM, now)
+                }
             }
             _ => {}
         }

@@ -5,6 +5,8 @@ use std::net::IpAddr;
 use std::sync::Arc;
 
 use daemon::protocol::{CheckIn, DaemonId, System};
+use pnet::Inventory;
+use pnet::pif::Interface;
 use prm::hosts::Host;
 use rmaps::Topology;
 use rmaps::pgpu::Gpu;
@@ -29,6 +31,8 @@ struct Member {
     server: Option<DaemonId>,
     topology: Option<Arc<Topology>>,
     refusal: Option<String>,
+    interfaces: Vec<Interface>,
+    inventory: Inventory,
 }
 
 #[derive(Debug)]
@@ -50,7 +54,14 @@ pub(super) struct Roster {
 impl Roster {
     pub fn new(hosts: Vec<ListedHost>, own_daemon: bool) -> Self {
         let members = (0..=hosts.len())
-            .map(|_| Member { link: Link::None, server: None, topology: None, refusal: None })
+            .map(|_| Member {
+                link: Link::None,
+                server: None,
+                topology: None,
+                refusal: None,
+                interfaces: Vec::new(),
+                inventory: Inventory::default(),
+            })
             .collect();
         let counts = [hosts.len() + 1, 0, 0, 0];
         let mut roster = Self {
@@ -74,6 +85,7 @@ impl Roster {
             false => *self.identities.entry(check_in.identity()).or_insert(daemon),
         };
         self.member(daemon).server = Some(first);
+        self.member(daemon).interfaces.clone_from(&check_in.interfaces);
         self.describe(daemon, check_in.topology.clone());
         self.set(daemon, Link::Open);
         if daemon == LOCAL {
@@ -115,6 +127,24 @@ impl Roster {
             }
         }
         remote
+    }
+
+    pub fn took_stock(&mut self, daemon: DaemonId, inventory: Inventory) {
+        self.member(daemon).inventory = inventory;
+    }
+
+    pub fn inventories(&self) -> impl Iterator<Item = &Inventory> {
+        self.members.iter().map(|it| &it.inventory)
+    }
+
+    pub fn networks(&self, daemon: DaemonId) -> (&[Interface], &Inventory) {
+        let member = &self.members[daemon.index()];
+        (&member.interfaces, &member.inventory)
+    }
+
+    /// Whether the listed host at `index` still has a daemon.
+    pub fn is_up(&self, index: usize) -> bool {
+        self.members[index + 1].server.is_some_and(|it| self.is_linked(it))
     }
 
     pub fn is_local(&mut self, daemon: DaemonId) {

@@ -1,15 +1,16 @@
 //! What the head does for the nodes' servers: fences, names, events and queries.
 
 use std::collections::BTreeSet;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use daemon::protocol::{DaemonId, Down, Warning};
-use pmix::{Answer, Fact, Order, Published, Query, Question, Report, Status, Ticket};
-use rmaps::{Proc, RangeSet};
+use pfexec::Signal;
+use pmix::{Answer, Order, Published, Question, Report, Status, Ticket};
+use rmaps::Proc;
 
 use super::fences::Entered;
 use super::names::Entry;
-use super::{Action, Cause, Head, Printout};
+use super::{Action, Cause, Head, Milestone, Printout};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct Asker {
@@ -20,6 +21,8 @@ pub(super) struct Asker {
 
 impl Head {
     pub(super) fn serve(&mut self, daemon: DaemonId, report: Report, now: Instant) {
+        self.account.wire_up_messages +=
+            u64::from(matches!(report, Report::Enter(..) | Report::Tell(..)));
         match report {
             Report::Aborted { proc, code, message } => self.handle_abort(proc, code, message, now),
             Report::NeedsAll(id) => {
@@ -30,6 +33,7 @@ impl Head {
             Report::Enter(fence, parcel) => {
                 match self.fences.enter(daemon, &fence, parcel, &self.jobs) {
                     Entered::Last(release, daemons) => {
+                        self.mark(Milestone::FirstFence, now);
                         self.order_among(daemons, Order::Release(fence, Ok(release)))
                     }
                     Entered::InVain(proc) => self.strand(proc, now),
@@ -46,7 +50,7 @@ impl Head {
             }
             Report::Notify(event) => self.order_all(Order::Event(event)),
             Report::WantsEndings => self.reports_endings = true,
-            Report::Refused(what) if self.refusals.insert(what.clone()) => {
+            Report::Refused(what) if self.told.insert(what.clone()) => {
                 let hosts = vec![self.roster.name(daemon).to_owned()];
                 self.printer
                     .notify(Printout::Warning(Warning::Unserved(what), hosts), &mut self.actions);
@@ -78,9 +82,8 @@ impl Head {
 
     fn handle_question(&mut self, asker: Asker, question: Question, now: Instant) {
         let (owner, rank) = (asker.proc, asker.proc.rank);
-        let Some(namespace) = self.jobs.get(&owner.job).map(|job| &job.plan.namespace) else {
-            return;
-        };
+        let namespace =
+            self.jobs.get(&owner.job).map(|job| job.plan.namespace.clone()).unwrap_or_default();
         match question {
             Question::Publish { pairs, lifetime, is_for_own_job } => {
                 let entry = |(key, value)| Entry {
@@ -99,60 +102,26 @@ impl Head {
             Question::Lookup { keys, needed } => self.names.look_up(asker, keys, needed),
             Question::Abandoned => self.names.abandon(asker),
             Question::Spawn(spawn) => self.request_spawn(asker, spawn, now),
-            Question::Query(queries) if queries.contains(&Query::TimeRemaining) => {
-                self.actions.extend(self.clock_readers.is_empty().then_some(Action::ReadClock));
-                self.clock_readers.push((asker, queries));
+            Question::Query(queries) => self.handle_queries(asker, queries, now),
+            Question::Log(entries) => self.handle_log(asker, entries, now),
+            Question::Signal(targets, number) => {
+                let signal = Signal::numbered(number);
+                let orders = targets
+                    .into_iter()
+                    .filter_map(|(job, ranks)| Some(Down::SignalSome(job, ranks, signal?)));
+                self.actions.extend(orders.map(Action::Broadcast));
+                self.answer(
+                    asker,
+                    Answer::Plain(if signal.is_some() {
+                        Status::Success
+                    } else {
+                        Status::BadParameter
+                    }),
+                );
             }
-            Question::Query(queries) => self.answer_queries(asker, queries, None),
         }
         while let Some((asker, answer)) = self.names.poll_answer() {
             self.answer(asker, answer);
         }
-    }
-
-    pub(super) fn handle_clock(&mut self, remaining: Option<Duration>) {
-        for (asker, queries) in std::mem::take(&mut self.clock_readers) {
-            self.answer_queries(asker, queries, remaining);
-        }
-    }
-
-    fn answer_queries(&mut self, asker: Asker, queries: Vec<Query>, remaining: Option<Duration>) {
-        let facts = queries
-            .into_iter()
-            .filter_map(|query| self.fact(&query, remaining).map(|fact| (query, fact)));
-        self.answer(asker, Answer::Facts(facts.collect()));
-    }
-
-    fn fact(&self, query: &Query, remaining: Option<Duration>) -> Option<Fact> {
-        let plans = self.jobs.values().filter(|job| !job.has_ended()).map(|job| &job.plan);
-        let sets = plans.clone().flat_map(|plan| {
-            let programs = plan.apps.iter().zip(plan.layout.apps());
-            programs.filter_map(|(app, ranks)| {
-                Some((app.process_set.clone()?, (plan.namespace.clone(), RangeSet::from(ranks))))
-            })
-        });
-        let set_names = |sets: &mut dyn Iterator<Item = (String, _)>| {
-            BTreeSet::from_iter(sets.map(|(name, _)| name))
-        };
-        Some(match (query, &self.policy.allocation) {
-            (Query::Namespaces, _) => {
-                Fact::Names(plans.map(|plan| plan.namespace.clone()).collect())
-            }
-            (Query::SetCount, _) => Fact::Count(set_names(&mut { sets }).len()),
-            (Query::SetNames, _) => Fact::Names(set_names(&mut { sets }).into_iter().collect()),
-            (Query::SetMembers(wanted), _) => {
-                let members =
-                    Vec::from_iter(sets.filter(|(name, _)| name == wanted).map(|(_, ranks)| ranks));
-                Fact::Ranks(Some(members).filter(|it| !it.is_empty())?)
-            }
-            (Query::AllocationId, allocation) => Fact::Names(vec![allocation.as_ref()?.0.clone()?]),
-            (Query::AllocatedNodes, Some((_, hosts))) => Fact::Names(hosts.clone()),
-            (Query::AllocatedNodes, None) => {
-                Fact::Names(self.roster.hosts.iter().map(|it| it.host.name.clone()).collect())
-            }
-            (Query::TimeRemaining, _) => {
-                Fact::Seconds(remaining?.as_secs().try_into().unwrap_or(u32::MAX))
-            }
-        })
     }
 }

@@ -61,14 +61,7 @@ impl Head {
                 ![JobId::FIRST, asker.proc.job].contains(&id) && !job.has_ended()
             });
             match self.child_spec(asker, &spawn).and_then(|(spec, origin)| {
-                placement::plan(
-                    self.next_job,
-                    &self.name,
-                    &spec,
-                    Some(origin),
-                    &self.roster,
-                    &self.jobs,
-                )
+                placement::plan(self.next_job, &self.name, &spec, origin, &self.roster, &self.jobs)
             }) {
                 _ if self.phase != Phase::Running => {
                     self.answer(asker, Answer::Plain(Status::Failure))
@@ -112,13 +105,23 @@ impl Head {
         self.answer(asker, Answer::Plain(Status::Failure));
     }
 
-    fn child_spec(&self, asker: Asker, spawn: &Spawn) -> Result<(JobSpec, Origin), Cause> {
+    fn child_spec(&self, asker: Asker, spawn: &Spawn) -> Result<(JobSpec, Option<Origin>), Cause> {
         let parent = self
             .jobs
             .get(&asker.proc.job)
             .and_then(|job| Some((&job.plan, job.plan.layout.seat(asker.proc.rank)?)));
-        let (plan, seat) = parent.ok_or_else(|| Cause::BadSpawn("its parent has ended".into()))?;
-        let model = &plan.apps[seat.app.index()];
+        // What a tool starts has no parent, and takes after the first program.
+        let (model, origin) = match parent {
+            Some((plan, seat)) => (
+                &plan.apps[seat.app.index()],
+                Some(Origin {
+                    parent: (plan.namespace.clone(), seat.rank),
+                    preput: spawn.preput.clone(),
+                }),
+            ),
+            None if asker.proc.job == JobId::TOOLS => (&self.spec.apps[0], None),
+            None => return Err(Cause::BadSpawn("its parent has ended".into())),
+        };
         let app = |program: &Program| {
             let wanted = program
                 .directory
@@ -151,29 +154,32 @@ impl Head {
             },
             placement: placement
                 .ok_or_else(|| Cause::BadSpawn("its map_by or bind_to is not understood".into()))?,
+            reserved: None,
             gpus: None,
             views: Default::default(),
             stdin: Readers::None,
-            common: plan.common.clone(),
+            common: self.spec.common.clone(),
         };
-        Ok((
-            spec,
-            Origin { parent: (plan.namespace.clone(), seat.rank), preput: spawn.preput.clone() },
-        ))
+        Ok((spec, origin))
     }
 
     fn claims(&self, names: &[String]) -> Result<Vec<Claim>, Cause> {
         if names.is_empty() {
             return Ok((0..self.roster.hosts.len())
+                .filter(|&host| self.roster.is_up(host))
                 .map(|host| Claim { host, slots: None })
                 .collect());
         }
         let listed = parse_list(&names.join(","), Slots::PerCore)
             .map_err(|error| Cause::BadSpawn(error.to_string()))?;
-        let claim = |host: prm::hosts::Host| match self.roster.position(&host.name) {
+        let claim = |host: prm::hosts::Host| match self
+            .roster
+            .position(&host.name)
+            .filter(|&it| self.roster.is_up(it))
+        {
             Some(position) => Ok(Claim { host: position, slots: host.slots.stated() }),
             None => Err(Cause::BadSpawn(format!(
-                "{} is not among the hosts that prun was given",
+                "{} is not among the hosts on which prun has a daemon",
                 host.name
             ))),
         };

@@ -1,5 +1,6 @@
 //! `prun-info`: what this prun is made of, and which settings are in force, and why.
 
+mod extras;
 mod formats;
 mod survey;
 
@@ -41,6 +42,9 @@ pub struct Options {
     /// Print the manual's table of parameters
     #[arg(long, group = "format", hide = true)]
     markdown: bool,
+    /// Write the man pages and the shell completions of all three programs into this directory
+    #[arg(long, value_name = "DIR")]
+    write_extras: Option<PathBuf>,
     /// Show the built-in state, without files and variables
     #[arg(long, conflicts_with_all = ["mca", "tune"])]
     ignore_config: bool,
@@ -57,6 +61,12 @@ pub struct Options {
 
 pub fn main() {
     let options = Options::parse();
+    if let Some(directory) = &options.write_extras {
+        return extras::write(directory).unwrap_or_else(|error| {
+            Message::error(format!("cannot write to {}: {error}", directory.display()))
+                .exit(status::SYSTEM)
+        });
+    }
     let mut survey = survey(&options)
         .unwrap_or_else(|error| Message::from(&spec::Error::from(error)).exit(status::USAGE));
     let name =

@@ -1,30 +1,33 @@
 //! What the user asked for, checked and typed. Nothing after this looks at options or parameters.
 
 mod demands;
+mod mistakes;
 mod parameters;
 mod programs;
 
 use std::ffi::{OsStr, OsString};
+use std::path::PathBuf;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use daemon::plan::{App, Common};
 use mca::{Environment, Settings};
 use nix::sys::stat::{Mode, umask};
 use pfexec::Signal;
 use pfexec::stdio::TerminalSize;
-use prm::hosts::{self, Host};
+use prm::hosts::Host;
 use prm::{Origin, Scheduler, plm};
 use rmaps::pgpu::Search;
 use rmaps::{Rank, Topology};
 
 pub use self::demands::Demands;
 use self::demands::{Sources, demands};
+pub use self::mistakes::{Error, Note};
 pub(crate) use self::parameters::Parameters;
 use crate::cli;
 use crate::console::Style;
 use crate::display::Views;
-use crate::head::status;
+use crate::{dvm, plog};
 
 /// All three peers honour it.
 const TIMEOUT_VARIABLE: &str = "MPIEXEC_TIMEOUT";
@@ -41,6 +44,8 @@ pub struct Run {
     pub alarm: Option<Alarm>,
     pub style: Style,
     pub notes: Vec<Note>,
+    pub(crate) log: plog::Log,
+    pub report: Option<PathBuf>,
 }
 
 /// How daemons are started, and linked to.
@@ -50,6 +55,8 @@ pub struct Reach {
     pub places: pfexec::Places,
     /// For relays, which log in as the launcher would.
     pub settings: Settings,
+    /// The persistent set whose daemons stand in for all that.
+    pub(crate) set: Option<dvm::Client>,
 }
 
 #[derive(Clone, Debug)]
@@ -65,6 +72,8 @@ pub struct JobSpec {
     pub apps: Vec<App>,
     pub demands: Demands,
     pub placement: rmaps::Policy,
+    /// A place that a persistent set has granted, on the run's hosts in their order.
+    pub reserved: Option<rmaps::Placement>,
     /// If placement needs them.
     pub gpus: Option<Search>,
     pub views: Views,
@@ -74,7 +83,13 @@ pub struct JobSpec {
 
 #[derive(Clone, Debug)]
 pub struct Policy {
+    pub began: Instant,
     pub timeout: Option<Duration>,
+    pub wants_stacks: bool,
+    /// The channels of `PMIx_Log` that lead anywhere.
+    pub log_channels: Vec<pmix::Channel>,
+    /// The daemons are to run no job, and to stay as the set of this name.
+    pub set_name: Option<String>,
     pub keep_going: bool,
     /// The scheduler's name for the allocation, and all its hosts.
     pub allocation: Option<(Option<String>, Vec<String>)>,
@@ -101,62 +116,33 @@ pub enum Readers {
     All,
 }
 
-/// Something that will not have the effect that the user may expect.
-#[derive(Debug, thiserror::Error)]
-pub enum Note {
-    #[error("-x {0}: there is no such variable to pass on")]
-    Unset(String),
-    #[error("{0}= in {1} has no effect")]
-    Ignored(&'static str, Origin),
-    #[error(transparent)]
-    Plugin(prm::Skipped),
-    #[error(transparent)]
-    Parameter(mca::Doubt),
-}
-
-#[derive(Debug, thiserror::Error)]
-pub enum Error {
-    #[error(transparent)]
-    Usage(#[from] cli::Error),
-    #[error(transparent)]
-    Parameter(#[from] mca::Error),
-    #[error(transparent)]
-    Hosts(#[from] hosts::Error),
-    #[error("-x {0:?} names no variable")]
-    Export(String),
-    #[error(transparent)]
-    Scheduler(prm::Error),
-    #[error("--signal needs a scheduler that tells when the allocation ends")]
-    NoClock,
-    #[error(transparent)]
-    Rankfile(#[from] rmaps::FileError),
-    #[error("mapping by rankfile needs a file")]
-    NoRankfile,
-    #[error("{1} names {0}, which is not among the job's hosts")]
-    Unlisted(String, String),
-    #[error("--topology describes hosts that are not there, so no rank can start")]
-    TopologyForReal,
-}
-
-impl Error {
-    pub fn status(&self) -> u8 {
-        if matches!(self, Self::Scheduler(_)) { status::SYSTEM } else { status::USAGE }
-    }
-}
-
-impl From<prm::Error> for Error {
-    fn from(error: prm::Error) -> Self {
-        if let prm::Error::Parameter(error) = error {
-            Self::Parameter(error)
-        } else {
-            Self::Scheduler(error)
-        }
-    }
-}
-
 impl Run {
+    /// The run that is a persistent set. It takes a job's options for hosts and parameters.
+    pub fn for_set(
+        name: &OsStr,
+        options: &[OsString],
+        environment: Environment,
+    ) -> Result<Self, Error> {
+        const NO_PROGRAM: &str = "set";
+        let rest = ["--keep-going", "--stdin", "none", "--", NO_PROGRAM].map(OsString::from);
+        let mut run = Self::new([options, &rest].concat(), environment)?;
+        if run.job.apps[0].command != [NO_PROGRAM] || run.reach.set.is_some() {
+            return Err(dvm::Error::Program.into());
+        }
+        (run.policy.set_name, run.policy.timeout) = (Some(name.display().to_string()), None);
+        Ok(run)
+    }
+
     pub fn new(arguments: Vec<OsString>, environment: Environment) -> Result<Self, Error> {
+        let began = Instant::now();
         let mut options = cli::parse(arguments)?;
+        if options.keep_going {
+            options.parameters.extend(mca::Entry::from_option(
+                "--keep-going",
+                plm::RESILIENT.declaration.name,
+                "true",
+            ));
+        }
         if options.topology.is_some() && !options.views.dry_run {
             return Err(Error::TopologyForReal);
         }
@@ -167,8 +153,18 @@ impl Run {
             notes.push(Note::Plugin(plugin))
         })?;
         let placement = rmaps::Policy::select(&settings)?;
+        let allocation_id = scheduler.as_ref().and_then(|it| it.id.as_deref());
+        let set = options
+            .set
+            .take()
+            .map(|name| dvm::Client::join(name.as_deref(), allocation_id))
+            .transpose()?;
+        if set.is_some() && placement.wants_gpus() {
+            return Err(dvm::Error::Gpus.into());
+        }
+        let of_set = set.as_ref().map(dvm::Client::allocation);
         let sources = Sources {
-            granted: scheduler.as_ref().map(|it| &it.allocation),
+            granted: of_set.as_ref().or(scheduler.as_ref().map(|it| &it.allocation)),
             default_hostfile: prm::default_hostfile(&settings)?,
             policy: &placement,
         };
@@ -192,6 +188,8 @@ impl Run {
         };
         pfexec::FRAMEWORK.best(&settings)?;
         pnet::pif::FRAMEWORK.best(&settings)?;
+        daemon::pstat::FRAMEWORK.best(&settings)?;
+        let log = plog::Log::select(&settings)?;
         let common = Common {
             environment: pmdl::forwarded(environment, &settings)?,
             umask: current_umask(),
@@ -200,6 +198,10 @@ impl Run {
             merges_streams: options.style.merges,
             models: pmdl::Models::select(&settings)?,
             pmix: pmix::Config::select(&settings)?,
+            pnet: pnet::Config::select(&settings)?,
+            sensors: daemon::psensor::Config::select(&settings)?,
+            reports_usage: options.views.usage || options.report.is_some(),
+            reports_defaults: options.views.defaults,
         };
         let job = JobSpec {
             gpus: placement
@@ -209,11 +211,16 @@ impl Run {
             apps,
             demands,
             placement,
+            reserved: None,
             views: options.views,
             stdin: options.stdin.unwrap_or(Readers::One(Rank(0))),
             common,
         };
         let policy = Policy {
+            began,
+            wants_stacks: options.wants_stacks,
+            log_channels: log.channels(),
+            set_name: None,
             own_daemon: launcher.own_daemon,
             grace: options.grace.unwrap_or(DEFAULT_GRACE),
             launch_timeout: options.launch_timeout.unwrap_or(DEFAULT_LAUNCH_TIMEOUT),
@@ -236,9 +243,21 @@ impl Run {
             policy: pnet::LinkPolicy::select(&settings)?,
             places: pfexec::Places::select(&settings)?,
             settings,
+            set,
         };
         notes.retain(|_| !options.style.is_quiet);
-        Ok(Self { hosts, job, policy, reach, clock, alarm, style: options.style, notes })
+        Ok(Self {
+            hosts,
+            job,
+            policy,
+            reach,
+            clock,
+            alarm,
+            style: options.style,
+            notes,
+            log,
+            report: options.report,
+        })
     }
 }
 

@@ -1,6 +1,8 @@
 //! Parameter files. Each line is in one of Open MPI's two grammars: `name = value`, or options as
 //! on a command line.
 
+use std::path::Path;
+
 use crate::{Audience, Entry, Error, Settings, Source};
 
 /// What is wrong with one line.
@@ -36,6 +38,15 @@ pub(crate) fn parse(
         read.map_err(|mistake| Error::Line(reader.source, mistake))?;
     }
     Ok(())
+}
+
+/// The names and values in one of an MPI library's own files, weakest first. A missing file has none.
+pub fn read_library_file(path: &Path) -> Option<Vec<(String, String)>> {
+    let mut settings = Settings::default();
+    if path.exists() {
+        parse(&crate::text::read(path).ok()?, |_| Source::Default, &mut settings).ok()?;
+    }
+    Some(settings.entries.into_iter().map(|it| (it.name, it.setting.to_text().value)).collect())
 }
 
 struct Reader<'a> {

@@ -21,7 +21,7 @@ use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::io;
 
-pub use file::Mistake;
+pub use file::{Mistake, read_library_file};
 pub use framework::{Component, Framework, Listing};
 pub use param::{Declaration, List, Param, Value};
 pub use routing::{Doubt, Routes, route};

@@ -73,9 +73,9 @@ impl Value for bool {
     }
 }
 
-impl Value for u32 {
-    const KIND: &'static str = "unsigned_int";
-    const EXPECTED: &'static str = "a whole number";
+impl Value for u64 {
+    const KIND: &'static str = "size_t";
+    const EXPECTED: &'static str = "a whole number, which may end in k, m or g";
 
     /// As in Open MPI, `1k` is 1024.
     fn parse(text: &OsStr) -> Option<Self> {
@@ -84,6 +84,15 @@ impl Value for u32 {
         let units = [('k', 10), ('m', 20), ('g', 30)];
         let (digits, shift) = units.into_iter().find_map(scaled).unwrap_or((&text, 0));
         digits.parse::<Self>().ok()?.checked_mul(1 << shift)
+    }
+}
+
+impl Value for u32 {
+    const KIND: &'static str = "unsigned_int";
+    const EXPECTED: &'static str = "a whole number";
+
+    fn parse(text: &OsStr) -> Option<Self> {
+        u64::parse(text)?.try_into().ok()
     }
 }
 
@@ -134,5 +143,16 @@ impl Value for Vec<OsString> {
     fn parse(text: &OsStr) -> Option<Self> {
         let words = shlex::bytes::split(text.as_encoded_bytes())?;
         Some(words.into_iter().map(std::os::unix::ffi::OsStringExt::from_vec).collect())
+    }
+}
+
+/// Seconds, with or without a fraction.
+impl Value for std::time::Duration {
+    const KIND: &'static str = "double";
+    const EXPECTED: &'static str = "seconds, from 0 to 1000000000";
+
+    fn parse(text: &OsStr) -> Option<Self> {
+        let seconds = text.to_str()?.trim().parse().ok().filter(|it| (0.0..=1e9).contains(it))?;
+        Some(Self::from_secs_f64(seconds))
     }
 }

@@ -17,11 +17,11 @@ use tokio::net::unix::pipe;
 use tokio::sync::oneshot;
 
 use crate::inheritance::Inheritance;
-use crate::{Exit, Program, Signal, locate, stdio, tree};
+use crate::{Exit, Program, Signal, Usage, locate, stdio, tree};
 
 /// A running child.
 #[derive(Debug)]
-pub struct Child(oneshot::Receiver<Exit>, Pid);
+pub struct Child(oneshot::Receiver<(Exit, Usage)>, Pid);
 
 impl Child {
     pub fn pid(&self) -> u32 {
@@ -29,8 +29,8 @@ impl Child {
     }
 
     /// Waits for the end. Safe to cancel, but not to call again once it has answered.
-    pub async fn exit(&mut self) -> Exit {
-        (&mut self.0).await.unwrap_or(Exit::Killed(Signal::KILL))
+    pub async fn exit(&mut self) -> (Exit, Usage) {
+        (&mut self.0).await.unwrap_or((Exit::Killed(Signal::KILL), Usage::default()))
     }
 }
 
@@ -62,9 +62,9 @@ pub struct Children {
 #[derive(Debug)]
 struct Entry {
     role: Role,
-    waiter: oneshot::Sender<Exit>,
+    waiter: oneshot::Sender<(Exit, Usage)>,
     /// An exit that is held back.
-    exit: Option<Exit>,
+    exit: Option<(Exit, Usage)>,
 }
 
 type Running = HashMap<Pid, Entry>;
@@ -144,12 +144,12 @@ impl Children {
     /// Collects every child that has ended, orphans included.
     pub(crate) fn reap(&self) {
         let mut running = self.running.borrow_mut();
-        while let Some((pid, exit)) = tree::reap() {
+        while let Some((pid, exit, usage)) = tree::reap() {
             match running.get_mut(&pid) {
                 Some(entry) if entry.role == Role::Rank && self.in_grace.get() => {
-                    entry.exit = Some(exit)
+                    entry.exit = Some((exit, usage))
                 }
-                _ => _ = running.remove(&pid).map(|entry| entry.waiter.send(exit)),
+                _ => _ = running.remove(&pid).map(|entry| entry.waiter.send((exit, usage))),
             }
         }
         // A wrapper script dies of the signal at once, while the program below it still saves its
@@ -166,6 +166,14 @@ impl Children {
     fn pids(&self, wanted: Role) -> Vec<Pid> {
         let running = self.running.borrow();
         running.iter().filter(|(_, entry)| entry.role == wanted).map(|(&pid, _)| pid).collect()
+    }
+
+    /// Signals the process group of one rank, if that still runs.
+    pub fn signal_rank(&self, pid: u32, signal: Signal) {
+        let pid = Pid::from_raw(pid as i32);
+        if self.running.borrow().contains_key(&pid) {
+            _ = killpg(pid, Known::try_from(signal.0).ok());
+        }
     }
 
     /// Signals each rank's process group. TSTP stops, and CONT resumes, all that ranks started.

@@ -118,8 +118,8 @@ fn relay_signals(worker: Pid, source: &SignalFd) -> (Exit, bool) {
         let Ok(Some(info)) = source.read_signal() else { continue };
         match (info.ssi_signo as i32).try_into() {
             Ok(SIGCHLD) => {
-                if let Some((_, exit)) =
-                    std::iter::from_fn(tree::reap).find(|(pid, _)| *pid == worker)
+                if let Some((_, exit, _)) =
+                    std::iter::from_fn(tree::reap).find(|(pid, ..)| *pid == worker)
                 {
                     return (exit, typed);
                 }
@@ -152,6 +152,11 @@ fn relay_terminal(mut pipe: io::PipeWriter) -> io::Result<()> {
 }
 
 impl Worker {
+    /// The guard's, by which the user knows this prun.
+    pub fn pid(&self) -> u32 {
+        self.guard.as_raw() as u32
+    }
+
     /// Starts to listen for signals. Children are reaped only while [`Signals::next`] is awaited.
     pub fn signals(&self) -> io::Result<Signals> {
         let flags = SfdFlags::SFD_NONBLOCK | SfdFlags::SFD_CLOEXEC;

@@ -73,3 +73,13 @@ pub fn open_file_room() -> (u64, u64) {
     let limit = getrlimit(RLIMIT_NOFILE).map_or(u64::MAX, |(soft, _)| soft);
     (open_descriptors().len() as u64, limit)
 }
+
+/// Leaves the caller's session, and closes all that it handed down but the standard streams. It must
+/// be called before anything is opened.
+pub fn detach() {
+    _ = nix::unistd::setsid();
+    for descriptor in open_descriptors().into_iter().filter(|&it| it > 2) {
+        // SAFETY: nothing in this process owns a descriptor yet.
+        unsafe { libc::close(descriptor) };
+    }
+}

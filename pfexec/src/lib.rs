@@ -17,10 +17,10 @@ mod tree;
 
 pub use children::{Child, Children, Helper};
 pub use guard::{GuardLost, Signals, Worker, split};
-pub use inheritance::open_file_room;
+pub use inheritance::{detach, open_file_room};
 pub use session::{Leftover, Places, Session, SessionError};
 pub use spawn::{Program, locate, variable};
-pub use status::{Exit, Signal};
+pub use status::{Exit, Signal, Usage};
 
 pub static FRAMEWORK: mca::Framework<()> =
     mca::Framework::new("pfexec", "Starting processes", &[&LINUX]).with(session::PARAMS);

@@ -6,12 +6,13 @@
 
 use std::convert::Infallible;
 use std::ffi::{CString, OsStr, c_char};
-use std::os::fd::{AsRawFd, BorrowedFd, RawFd};
+use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::{env, io, ptr};
 
 use nix::errno::Errno;
+use nix::fcntl::{FcntlArg, fcntl};
 use nix::libc;
 use nix::sched::{CloneFlags, CpuSet, clone, sched_setaffinity};
 use nix::sys::prctl::set_pdeathsig;
@@ -53,7 +54,7 @@ impl Program {
     }
 
     /// Starts the program as the leader of a new process group. Each descriptor is copied to the
-    /// number beside it, in order. The calling thread must outlive the child.
+    /// number beside it. The calling thread must outlive the child.
     pub(crate) fn spawn(
         &self,
         more_environment: &[CString],
@@ -63,17 +64,30 @@ impl Program {
     ) -> io::Result<Pid> {
         let arguments = pointers(&self.arguments);
         let environment = pointers(self.environment.iter().chain(more_environment));
+        // A descriptor must not be overwritten before it has been copied.
+        let above = descriptors.iter().map(|&(_, target)| target + 1).max().unwrap_or(0);
+        let set_aside = |&(source, target): &(BorrowedFd<'_>, RawFd)| {
+            let is_in_the_way = descriptors.iter().any(|&(_, target)| target == source.as_raw_fd());
+            let copy = is_in_the_way
+                .then(|| fcntl(source, FcntlArg::F_DUPFD_CLOEXEC(above)))
+                .transpose()?;
+            // SAFETY: the copy is new, so nothing else owns it.
+            Ok((
+                copy.unwrap_or(source.as_raw_fd()),
+                target,
+                copy.map(|it| unsafe { OwnedFd::from_raw_fd(it) }),
+            ))
+        };
+        let descriptors = descriptors.iter().map(set_aside).collect::<nix::Result<Vec<_>>>()?;
         let become_program = || -> nix::Result<Infallible> {
             setpgid(Pid::from_raw(0), Pid::from_raw(0))?;
             set_pdeathsig(SIGKILL)?;
-            for &(source, target) in descriptors {
+            // Under Yama, this lets the debugger that we start for a stack trace attach.
+            // SAFETY: this request takes a number.
+            unsafe { libc::prctl(libc::PR_SET_PTRACER, libc::c_long::from(libc::getppid())) };
+            for &(source, target, _) in &descriptors {
                 // SAFETY: the child has its own table of descriptors, so no owner is disturbed.
-                Errno::result(unsafe {
-                    match source.as_raw_fd() {
-                        source if source == target => libc::fcntl(target, libc::F_SETFD, 0),
-                        source => libc::dup2(source, target),
-                    }
-                })?;
+                Errno::result(unsafe { libc::dup2(source, target) })?;
             }
             chdir(self.directory.as_c_str())?;
             inheritance.restore()?;

@@ -1,6 +1,7 @@
 //! Signals and exits, in forms that travel between nodes.
 
 use std::fmt;
+use std::time::Duration;
 
 use nix::libc;
 use serde::{Deserialize, Serialize};
@@ -16,6 +17,7 @@ impl Signal {
     pub const KILL: Self = Self(libc::SIGKILL);
     pub const PIPE: Self = Self(libc::SIGPIPE);
     pub const TERM: Self = Self(libc::SIGTERM);
+    pub const STOP: Self = Self(libc::SIGSTOP);
     pub const CONT: Self = Self(libc::SIGCONT);
     pub const TSTP: Self = Self(libc::SIGTSTP);
 
@@ -25,6 +27,10 @@ impl Signal {
         let known =
             name.parse::<i32>().map_or_else(|_| full.parse(), nix::sys::signal::Signal::try_from);
         known.ok().map(|signal| Self(signal as i32))
+    }
+
+    pub fn numbered(number: i32) -> Option<Self> {
+        Self::named(&number.to_string())
     }
 
     pub fn asks_to_end(self) -> bool {
@@ -58,6 +64,29 @@ impl fmt::Display for Exit {
         match self {
             Self::Code(code) => write!(f, "exited with status {code}"),
             Self::Killed(signal) => write!(f, "was killed by {signal}"),
+        }
+    }
+}
+
+/// What a process has used, with its children.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Usage {
+    pub cpu: Duration,
+    /// Resident bytes: at present while it runs, and once it has ended the peak of its largest process.
+    pub memory: u64,
+    /// Bytes from and to storage.
+    pub read: u64,
+    pub written: u64,
+}
+
+impl From<libc::rusage> for Usage {
+    fn from(used: libc::rusage) -> Self {
+        let time = |it: libc::timeval| Duration::new(it.tv_sec as u64, it.tv_usec as u32 * 1000);
+        Self {
+            cpu: time(used.ru_utime) + time(used.ru_stime),
+            memory: used.ru_maxrss as u64 * 1024,
+            read: used.ru_inblock as u64 * 512,
+            written: used.ru_oublock as u64 * 512,
         }
     }
 }

@@ -10,23 +10,26 @@ use nix::sys::signal::{Signal::SIGKILL, kill};
 use nix::sys::wait::{Id, WaitPidFlag, waitid};
 use nix::unistd::Pid;
 
-use crate::{Exit, Signal};
+use crate::{Exit, Signal, Usage};
 
 /// How long to wait for killed processes. One that hangs in the kernel may never go.
 pub(crate) const PATIENCE: Duration = Duration::from_secs(10);
 pub(crate) const PAUSE: Duration = Duration::from_millis(2);
 
 /// Collects one child that has ended, if there is one.
-pub(crate) fn reap() -> Option<(Pid, Exit)> {
+pub(crate) fn reap() -> Option<(Pid, Exit, Usage)> {
     let mut status = 0;
-    // SAFETY: `status` is a valid place to write. nix's wrapper would lose a child that a
-    // real-time signal killed.
-    let pid = unsafe { libc::waitpid(-1, &raw mut status, libc::WNOHANG) };
+    // SAFETY: all zeros are a valid `rusage`, and both are valid places to write. nix's wrapper
+    // would lose a child that a real-time signal killed.
+    let (pid, used) = unsafe {
+        let mut used = std::mem::zeroed();
+        (libc::wait4(-1, &raw mut status, libc::WNOHANG, &raw mut used), used)
+    };
     let exit = match libc::WIFSIGNALED(status) {
         true => Exit::Killed(Signal(libc::WTERMSIG(status))),
         false => Exit::Code(libc::WEXITSTATUS(status) as u8),
     };
-    (pid > 0).then_some((Pid::from_raw(pid), exit))
+    (pid > 0).then_some((Pid::from_raw(pid), exit, used.into()))
 }
 
 /// All descendants, parents first, without those that are `spared` or below one that is.

@@ -15,8 +15,9 @@ mod oshmem;
 mod torch;
 
 use std::ffi::{OsStr, OsString};
+use std::path::Path;
 
-use mca::{Framework, List, Param, Settings};
+use mca::{Environment, Framework, List, Param, Settings};
 use rmaps::{Layout, Seat};
 use serde::{Deserialize, Serialize};
 
@@ -37,12 +38,23 @@ pub static FRAMEWORK: Framework<&dyn Model> = Framework::new(
         &torch::COMPONENT,
     ],
 )
-.with(&[&PERSONALITY.declaration, &forward::FORWARD.declaration, &forward::EXPORTS.declaration]);
+.with(&[
+    &PERSONALITY.declaration,
+    &TUNE.declaration,
+    &forward::FORWARD.declaration,
+    &forward::EXPORTS.declaration,
+]);
 
 static PERSONALITY: Param<List> = Param::new(
     "pmdl_base_personality",
     "",
     "The models that wait to be asked for, as with --personality",
+);
+
+static TUNE: Param<bool> = Param::new(
+    "pmdl_base_tune",
+    "true",
+    "Whether prun speeds up and steers the MPI library where nobody chose otherwise",
 );
 
 pub type Variables = Vec<(&'static str, OsString)>;
@@ -60,6 +72,13 @@ pub struct Context<'a> {
     pub crowded: bool,
     /// All of the node's ranks are.
     pub is_bound: bool,
+    /// Some node of the job has a fabric or a GPU.
+    pub has_hardware: bool,
+    /// The node's interfaces that only seem to lead to the others.
+    pub misleading: &'a [&'a str],
+    pub is_instant_on: bool,
+    pub is_tuned: bool,
+    pub program: &'a Path,
     pub command: &'a [OsString],
     pub directory: &'a OsStr,
 }
@@ -74,6 +93,11 @@ pub trait Model: Sync {
 
     /// Settings for the library, which the user's own replace.
     fn defaults(&self, _: &Context<'_>) -> Variables {
+        Vec::new()
+    }
+
+    /// More of those, which depend on what the user and the site have set.
+    fn tuning(&self, _: &Context<'_>, _: &Environment) -> Variables {
         Vec::new()
     }
 
@@ -95,7 +119,10 @@ pub trait Model: Sync {
 
 /// The models that the head selected, in a form that travels to the nodes.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Models(Vec<String>);
+pub struct Models {
+    names: Vec<String>,
+    pub is_tuned: bool,
+}
 
 impl Models {
     pub fn select(settings: &Settings) -> Result<Self, mca::Error> {
@@ -118,12 +145,15 @@ impl Models {
         let active = selected
             .iter()
             .filter(|it| !it.implementation.waits_to_be_asked() || is_asked(it.name));
-        Ok(Self(active.map(|it| it.name.to_owned()).collect()))
+        Ok(Self {
+            names: active.map(|it| it.name.to_owned()).collect(),
+            is_tuned: settings.get(&TUNE)?.value,
+        })
     }
 
     /// The selected models, after prun's own variables.
     pub fn iter(&self) -> impl Iterator<Item = &'static dyn Model> {
-        let selected = self.0.iter().filter_map(|name| FRAMEWORK.component(name));
+        let selected = self.names.iter().filter_map(|name| FRAMEWORK.component(name));
         [&Prun as &dyn Model].into_iter().chain(selected.map(|it| it.implementation))
     }
 

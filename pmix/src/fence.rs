@@ -3,7 +3,7 @@
 //! A node enters a fence once all of its own participants have. The head releases it when all
 //! nodes have. Equal fences complete in the order in which they were entered.
 
-use std::collections::{BTreeMap, HashMap, VecDeque};
+use std::collections::{BTreeMap, HashMap, HashSet, VecDeque};
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -151,6 +151,15 @@ impl<W> Fences<W> {
         }
         self.0.retain(|_, rounds| !rounds.is_empty());
         None
+    }
+
+    /// The fences that have any ranks in them, and those ranks.
+    pub fn open(&self) -> (Vec<Fence>, HashSet<Proc>) {
+        let rounds = self.0.values().flatten();
+        (
+            self.0.keys().cloned().collect(),
+            rounds.flat_map(|round| round.waiters.keys().copied()).collect(),
+        )
     }
 
     /// Whether some round still needs this rank of this node.

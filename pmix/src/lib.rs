@@ -16,6 +16,7 @@ mod psquash;
 mod ptl;
 mod request;
 mod server;
+mod watch;
 
 use serde::{Deserialize, Serialize};
 
@@ -24,7 +25,8 @@ pub use self::fence::{Fence, Parcel, Purpose};
 pub use self::gds::{App, JobInfo, Locality, Origin};
 pub use self::messages::*;
 pub use self::pmi::DESCRIPTOR as PMI_DESCRIPTOR;
-pub use self::server::{Action, Cleanup, Client, Server, Stage};
+pub use self::server::{Action, Activity, Cleanup, Client, Server, Stage, rendezvous};
+pub use self::watch::{Monitor, Watch};
 
 pub fn frameworks() -> [mca::Listing; 7] {
     [

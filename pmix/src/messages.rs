@@ -73,11 +73,12 @@ pub enum PeerMessage {
     Fetched(Proc, Option<Parcel>),
 }
 
-/// An event that a rank raised.
+/// An event that a rank raised, or a sensor on it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Event {
     pub(crate) code: i32,
     pub(crate) source: Proc,
+    pub(crate) is_alert: bool,
     pub(crate) is_for_own_job: bool,
     /// Packed key-values.
     pub(crate) infos: Bytes,
@@ -106,6 +107,23 @@ pub enum Question {
     Abandoned,
     Spawn(Spawn),
     Query(Vec<Query>),
+    Signal(Vec<(JobId, RangeSet)>, i32),
+    Log(Vec<LogEntry>),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct LogEntry {
+    pub channel: Channel,
+    /// As in syslog.
+    pub priority: u8,
+    pub text: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum Channel {
+    Stdout,
+    Stderr,
+    Syslog,
 }
 
 /// How long something stays published.
@@ -147,6 +165,8 @@ pub enum Query {
     AllocationId,
     AllocatedNodes,
     TimeRemaining,
+    /// Those that run, in this namespace or in all.
+    Processes(Option<String>),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -174,4 +194,14 @@ pub enum Fact {
     Seconds(u32),
     /// By namespace.
     Ranks(Vec<(String, RangeSet)>),
+    Processes(Vec<Process>),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Process {
+    pub namespace: String,
+    pub rank: Rank,
+    pub host: String,
+    pub program: String,
+    pub pid: u32,
 }

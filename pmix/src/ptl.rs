@@ -14,15 +14,18 @@ pub(crate) static FRAMEWORK: mca::Framework<()> = mca::Framework::new(
 const HEADER_LENGTH: usize = 16;
 const MAX_HELLO_LENGTH: usize = 64 << 10;
 const MAX_REQUEST_LENGTH: usize = 64 << 20;
-/// Lower tags mark messages that expect no reply, such as heartbeats.
-const FIRST_REQUEST_TAG: u32 = 100;
-
 /// Pairs a reply with its request.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Tag(u32);
 
 impl Tag {
     pub const EVENT: Self = Self(0);
+    pub const HEARTBEAT: Self = Self(1);
+
+    /// Lower tags mark messages that expect no reply.
+    pub fn is_request(self) -> bool {
+        self.0 >= 100
+    }
 }
 
 /// Takes the hello, if all of it has arrived. Its header alone is in the host's byte order.
@@ -32,12 +35,7 @@ pub(crate) fn take_hello(input: &mut BytesMut) -> Result<Option<Bytes>, Malforme
 
 /// Takes the next whole request.
 pub(crate) fn take_request(input: &mut BytesMut) -> Result<Option<(Tag, Bytes)>, Malformed> {
-    loop {
-        match take_frame(input, |header| header.get_u32(), MAX_REQUEST_LENGTH)? {
-            Some((Tag(..FIRST_REQUEST_TAG), _)) => {}
-            frame => return Ok(frame),
-        }
-    }
+    take_frame(input, |header| header.get_u32(), MAX_REQUEST_LENGTH)
 }
 
 fn take_frame(
@@ -65,11 +63,20 @@ pub(crate) fn hello_reply(status: Status) -> Bytes {
     [status as i32, 0].map(i32::to_be_bytes).as_flattened().to_vec().into()
 }
 
+/// The answer to a tool's hello: the name that it is `given`, if it had none, and the server's.
+pub(crate) fn tool_reply(given: Option<(&str, u32)>, server: (&str, u32)) -> Bytes {
+    let name = |(namespace, rank): (&str, u32)| {
+        [format!("{namespace:\0<256}").as_bytes(), &rank.to_be_bytes()].concat()
+    };
+    [vec![0; 4], given.map(name).unwrap_or_default(), name(server), vec![0; 4]].concat().into()
+}
+
 /// Who a client says it is.
 #[derive(Debug)]
 pub(crate) struct Hello<'a> {
-    pub namespace: &'a [u8],
-    pub rank: u32,
+    pub is_tool: bool,
+    /// A namespace and a rank. A tool may have none yet.
+    pub name: Option<(&'a [u8], u32)>,
     pub version: Version,
     pub format: &'a [u8],
     /// Its buffers name the type of every item, as those of a debug build do.
@@ -80,9 +87,8 @@ pub(crate) struct Hello<'a> {
 pub(crate) type Version = [u8; 3];
 
 impl<'a> Hello<'a> {
-    /// `None` is a peer of a kind that is not served: a tool.
+    /// `None` is a peer of a kind that is not served, such as a scheduler.
     pub fn parse(mut body: &'a [u8]) -> Result<Option<Self>, Malformed> {
-        const CLIENT: u8 = 0;
         const NOT_DESCRIBED: u8 = 1;
         fn text<'a>(body: &mut &'a [u8]) -> Result<&'a [u8], Malformed> {
             let end = body.iter().position(|&byte| byte == 0).ok_or(Malformed)?;
@@ -93,19 +99,25 @@ impl<'a> Hello<'a> {
         // The credential is only the client's own claim. `psec` has asked the kernel.
         let credential = body.try_get_u32().map_err(|_| Malformed)?;
         body.split_off(..credential as usize).ok_or(Malformed)?;
-        if body.split_off_first() != Some(&CLIENT) {
-            return Ok(None);
-        }
-        let namespace = text(&mut body)?;
-        let rank = body.try_get_u32().map_err(|_| Malformed)?;
+        let (is_tool, has_name) = match body.split_off_first() {
+            Some(0) => (false, true),
+            Some(3 | 6) => (true, false),
+            Some(4 | 5 | 7 | 8) => (true, true),
+            _ => return Ok(None),
+        };
+        // A tool states its user and group once more.
+        body.split_off(..if is_tool { 8 } else { 0 }).ok_or(Malformed)?;
+        let name = has_name
+            .then(|| Ok((text(&mut body)?, body.try_get_u32().map_err(|_| Malformed)?)))
+            .transpose()?;
         let (numbers, format) = (text(&mut body)?, text(&mut body)?);
         let mut numbers = numbers
             .split(|byte| !byte.is_ascii_digit())
             .map(|digits| str::from_utf8(digits).ok()?.parse().ok());
         let version = [(); 3].map(|()| numbers.next().flatten().unwrap_or(0));
         Ok(Some(Self {
-            namespace,
-            rank,
+            is_tool,
+            name,
             version,
             format,
             is_described: body.first() != Some(&NOT_DESCRIBED),

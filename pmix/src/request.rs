@@ -2,7 +2,7 @@
 
 use bytes::Bytes;
 
-use crate::bfrops::{Data, Format, Infos, Unpacker, WireProc, code};
+use crate::bfrops::{Data, Format, Info, Infos, Unpacker, WireProc, code};
 use crate::ptl::Version;
 use crate::{Malformed, Purpose};
 
@@ -27,7 +27,9 @@ pub(crate) mod command {
     pub const REGISTER_EVENTS: u8 = 13;
     pub const DEREGISTER_EVENTS: u8 = 14;
     pub const QUERY: u8 = 15;
+    pub const LOG: u8 = 16;
     pub const JOB_CONTROL: u8 = 18;
+    pub const MONITOR: u8 = 19;
     pub const GROUP: u8 = 24;
     pub const UNGROUP: u8 = 28;
     pub const REFRESH: u8 = 33;
@@ -73,7 +75,14 @@ pub(crate) enum Request {
     Deregister(Vec<i32>),
     /// Each key with its qualifiers.
     Query(Vec<Data>),
-    JobControl(Infos),
+    JobControl(Vec<WireProc>, Infos),
+    /// The data, and the directives.
+    Log(Infos, Infos),
+    Monitor {
+        what: Info,
+        alert: i32,
+        options: Infos,
+    },
     NotServed,
 }
 
@@ -130,8 +139,22 @@ impl Request {
                 std::iter::from_fn(|| Some(body.number(code::STATUS).ok()? as i32)).collect(),
             ),
             command::QUERY => Self::Query(body.array(code::QUERY)?),
-            command::JOB_CONTROL => {
-                Self::JobControl(body.procs().and_then(|_targets| body.infos())?)
+            command::JOB_CONTROL => Self::JobControl(body.procs()?, body.infos()?),
+            // A tool that was given a URI takes us for too old to know the time stamp.
+            command::LOG => {
+                let mut stamped = body.clone();
+                stamped
+                    .number(code::UINT64)
+                    .and_then(|_| log(&mut stamped))
+                    .or_else(|_| log(body))?
+            }
+            command::MONITOR => {
+                let Data::Info(what) = body.item(code::INFO)? else { return Err(Malformed) };
+                Self::Monitor {
+                    what: *what,
+                    alert: body.number(code::STATUS)? as i32,
+                    options: body.infos()?,
+                }
             }
             _ => Self::NotServed,
         })
@@ -140,6 +163,10 @@ impl Request {
 
 fn target(body: &mut Unpacker<'_>) -> Result<WireProc, Malformed> {
     Ok((body.text()?, body.number(code::RANK)? as u32))
+}
+
+fn log(body: &mut Unpacker<'_>) -> Result<Request, Malformed> {
+    Some(Request::Log(body.infos()?, body.infos()?)).filter(|_| body.is_empty()).ok_or(Malformed)
 }
 
 fn keys(body: &mut Unpacker<'_>) -> Result<Vec<Bytes>, Malformed> {

@@ -1,9 +1,12 @@
 //! Interfaces: a node's network addresses.
 
+use std::fs;
 use std::net::IpAddr;
 
+use ipnet::IpNet;
 use nix::ifaddrs::{InterfaceAddress, getifaddrs};
 use nix::net::if_::InterfaceFlags;
+use nix::sys::socket::SockaddrStorage;
 use serde::{Deserialize, Serialize};
 
 pub static FRAMEWORK: mca::Framework<()> = mca::Framework::new(
@@ -19,14 +22,30 @@ pub static FRAMEWORK: mca::Framework<()> = mca::Framework::new(
 pub struct Interface {
     pub name: String,
     pub address: IpAddr,
+    pub network: IpNet,
+    /// It has a carrier. A bridge with nothing on it has none.
+    pub is_running: bool,
+    /// In Mbit/s, where the driver tells.
+    pub speed: Option<u32>,
 }
 
 impl Interface {
     /// A link-local address is of no use without the caller's own name for the interface.
-    pub fn reaches_other_hosts(&self) -> bool {
+    pub(crate) fn is_routable(&self) -> bool {
         !self.address.is_loopback()
             && !matches!(self.address, IpAddr::V6(v6) if v6.is_unicast_link_local())
     }
+
+    pub(crate) fn reaches_other_hosts(&self) -> bool {
+        self.is_running && self.is_routable()
+    }
+}
+
+/// Those that reach other hosts, for a message.
+pub(crate) fn list(interfaces: &[Interface]) -> String {
+    let usable = interfaces.iter().filter(|it| it.reaches_other_hosts());
+    let words = Vec::from_iter(usable.map(|it| format!("{} {}", it.name, it.address)));
+    if words.is_empty() { "none".into() } else { words.join(", ") }
 }
 
 /// This node's interfaces, sorted. A sandbox that forbids the question has none.
@@ -37,10 +56,23 @@ pub fn interfaces() -> Vec<Interface> {
 }
 
 fn usable(entry: InterfaceAddress) -> Option<Interface> {
-    let address = entry.address.filter(|_| entry.flags.contains(InterfaceFlags::IFF_UP))?;
-    let address = match address.as_sockaddr_in() {
-        Some(v4) => v4.ip().into(),
-        None => address.as_sockaddr_in6()?.ip().into(),
+    let ip = |address: SockaddrStorage| match address.as_sockaddr_in() {
+        Some(v4) => Some(IpAddr::from(v4.ip())),
+        None => Some(address.as_sockaddr_in6()?.ip().into()),
     };
-    Some(Interface { name: entry.interface_name, address })
+    let address = ip(entry.address.filter(|_| entry.flags.contains(InterfaceFlags::IFF_UP))?)?;
+    let speed = || {
+        fs::read_to_string(format!("/sys/class/net/{}/speed", entry.interface_name))
+            .ok()?
+            .trim()
+            .parse()
+            .ok()
+    };
+    Some(Interface {
+        address,
+        network: IpNet::with_netmask(address, ip(entry.netmask?)?).ok()?.trunc(),
+        is_running: entry.flags.contains(InterfaceFlags::IFF_RUNNING),
+        speed: if address.is_loopback() { None } else { speed() },
+        name: entry.interface_name,
+    })
 }

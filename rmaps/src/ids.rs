@@ -49,6 +49,8 @@ id! {
 impl JobId {
     /// The one on the command line. The others are spawned.
     pub const FIRST: Self = Self(1);
+    /// No job: its ranks are the tools that have connected.
+    pub const TOOLS: Self = Self(0);
 }
 
 /// A rank of a particular job.

@@ -13,7 +13,7 @@ use crate::{
 };
 use crate::{listed, ranking, shares};
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Placement {
     pub layout: Layout,
     pub bindings: Bindings,
@@ -31,7 +31,7 @@ pub struct Binding {
 }
 
 /// Nodes whose ranks are bound alike share one pattern.
-#[derive(Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Bindings {
     patterns: Vec<Vec<Binding>>,
     of_node: Vec<u32>,
@@ -43,7 +43,7 @@ impl Bindings {
         &self.patterns[self.of_node[node.index()] as usize]
     }
 
-    fn new(nodes: impl Iterator<Item = Vec<Binding>>) -> Self {
+    pub fn new(nodes: impl Iterator<Item = Vec<Binding>>) -> Self {
         let mut known = HashMap::new();
         let number = |pattern| {
             let next = known.len() as u32;

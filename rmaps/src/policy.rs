@@ -200,6 +200,15 @@ impl Policy {
         (!matches!(child.mapping, Some(Mapping::Sequence | Mapping::Rankfile))).then_some(child)
     }
 
+    /// Nothing that was asked for has a bearing on the ranks' CPUs.
+    pub fn leaves_binding_open(&self) -> bool {
+        let is_by_host = matches!(self.mapping, None | Some(Mapping::Slot | Mapping::Node));
+        is_by_host
+            && self.target.is_none()
+            && self.cpus_per_rank.is_none()
+            && self.cpu_list.is_none()
+    }
+
     pub fn wants_gpus(&self) -> bool {
         matches!(
             self.mapping,

@@ -159,12 +159,10 @@ fn ranks_have_the_affinity_that_the_dry_run_promised() {
 fn each_rank_gets_a_gpu_of_a_stored_tree() {
     everywhere(|place| {
         let place = place.replace("n1,n2", "n1:2");
-        ok(format!(
-            "while read -r file text; do mkdir -p gpus/${{file%/*}}; echo -e \"$text\" >gpus/$file; done <{ROOT}/tests/trees/nvidia"
-        ));
+        plant_tree("nvidia");
         let run = |options: &str| {
             sh(format!(
-                "prun {place} -l --mca pgpu_base_root {WORK}/gpus {options} printenv CUDA_VISIBLE_DEVICES"
+                "prun {place} -l --mca pgpu_base_root {WORK}/nvidia {options} printenv CUDA_VISIBLE_DEVICES"
             ))
         };
         assert_eq!(run("--map-by device=gpu").sorted(), ["[0] 0", "[1] 1"]);

@@ -4,7 +4,7 @@
 #include "check.h"
 
 static pmix_proc_t me;
-static uint32_t size;
+static uint32_t size __attribute__((unused));
 
 static inline pmix_value_t *get(pmix_rank_t rank, const char *key) {
     pmix_proc_t proc;

@@ -1,20 +1,21 @@
 //! The state machines under many seeded orders of events. A failure names its seed.
+//!
+//! `SEEDS=10000 cargo test --test simulator` tries more of them.
 
-mod rank;
-mod world;
+mod growth;
+mod model;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::time::Duration;
 
-use daemon::protocol::DaemonId;
 use fastrand::Rng;
 use pfexec::Signal;
 use prun_launcher::head::Event;
+use rmaps::Topology;
 
-use crate::rank::{Script, Step};
-use crate::world::{Ending, Happening, World};
-
-const SEEDS: u64 = 300;
+use crate::model::network::Network;
+use crate::model::rank::{self, Script, Scripts, Step};
+use crate::model::{Ending, Fault, World};
 
 /// A ring on a random cluster, which may include the launcher's machine and a node with two names.
 struct Scenario {
@@ -35,7 +36,7 @@ impl Scenario {
             names.iter().zip(&slots).map(|(name, slots)| format!("{name}:{slots}")).collect();
         let size = slots.iter().sum();
         let scripts = (0..size)
-            .map(|rank| Script { steps: rank::ring(rank, size), ignores_signals: rng.bool() })
+            .map(|rank| Script { steps: rank::pmi_ring(rank, size), ignores_signals: rng.bool() })
             .collect();
         Self { rng, hosts: hosts.join(","), scripts }
     }
@@ -53,8 +54,28 @@ impl Scenario {
         Duration::from_micros(self.rng.u64(1..150_000))
     }
 
-    fn world(&mut self) -> World {
-        World::new(self.rng.fork(), &format!("-H {} app", self.hosts), self.scripts.clone())
+    fn world(&self, options: &str) -> World {
+        let network = Network::new(Duration::ZERO, f64::INFINITY, Duration::from_millis(5));
+        let (command, topology) = (
+            format!("{options}-H {} app", self.hosts),
+            Topology::described("core:2 pu:1").unwrap(),
+        );
+        World::new(
+            self.rng.clone(),
+            &command,
+            Default::default(),
+            topology,
+            network,
+            Scripts::Listed(self.scripts.clone()),
+        )
+    }
+
+    fn has_every_line(&self, mut lines: Vec<String>) -> bool {
+        let rounds = |rank| (0..2).map(move |round| format!("{rank} in round {round}\n"));
+        let mut expected: Vec<_> = (0..self.scripts.len()).flat_map(rounds).collect();
+        expected.sort();
+        lines.sort();
+        lines == expected
     }
 }
 
@@ -62,7 +83,7 @@ impl Scenario {
 const INITIALIZED: std::ops::Range<usize> = 1..10;
 
 fn for_each_seed(check: impl Fn(Scenario)) {
-    for seed in 0..SEEDS {
+    for seed in 0..std::env::var("SEEDS").map_or(300, |count| count.parse().unwrap()) {
         assert!(
             catch_unwind(AssertUnwindSafe(|| check(Scenario::new(seed)))).is_ok(),
             "with seed {seed}"
@@ -70,31 +91,23 @@ fn for_each_seed(check: impl Fn(Scenario)) {
     }
 }
 
-fn signal(signal: Signal) -> Happening {
-    Happening::Head(Event::Signal(signal))
-}
-
 #[test]
 fn a_sound_job_delivers_every_line() {
-    for_each_seed(|mut scenario| {
-        let Ending { status, mut lines, .. } = scenario.world().run();
-        let rounds = |rank| (0..2).map(move |round| format!("{rank} in round {round}\n"));
-        let mut expected: Vec<_> = (0..scenario.scripts.len()).flat_map(rounds).collect();
-        expected.sort();
-        lines.sort();
-        assert_eq!((status, lines), (Some(0), expected));
+    for_each_seed(|scenario| {
+        let Ending { status, lines, .. } = scenario.world("").run();
+        assert!(status == Some(0) && scenario.has_every_line(lines), "{status:?}");
     });
 }
 
 #[test]
 fn one_seed_gives_one_history() {
-    assert_eq!(Scenario::new(7).world().run(), Scenario::new(7).world().run());
-    assert_ne!(Scenario::new(7).world().run(), Scenario::new(8).world().run());
+    assert_eq!(Scenario::new(7).world("").run(), Scenario::new(7).world("").run());
+    assert_ne!(Scenario::new(7).world("").run(), Scenario::new(8).world("").run());
 }
 
 #[test]
 fn the_first_cause_sets_the_status() {
-    let abort = Step::Tell("cmd=abort exitcode=7".into());
+    let abort = Step::Tell("cmd=abort exitcode=7");
     for (when, steps, status) in [
         (0..11, vec![Step::Exit(3)], 3),
         (0..10, vec![Step::Exit(0)], 1),
@@ -103,7 +116,7 @@ fn the_first_cause_sets_the_status() {
     ] {
         for_each_seed(|mut scenario| {
             scenario.derail(when.clone(), &steps);
-            assert_eq!(scenario.world().run().status, Some(status), "{steps:?}");
+            assert_eq!(scenario.world("").run().status, Some(status), "{steps:?}");
         });
     }
 }
@@ -113,12 +126,12 @@ fn an_abort_that_outruns_the_news_of_a_death_does_not_take_the_blame() {
     for_each_seed(|mut scenario| {
         // Both act right after the same barrier.
         let reactions =
-            [vec![Step::Exit(3)], vec![Step::Tell("cmd=abort exitcode=14".into()), Step::Hang]];
+            [vec![Step::Exit(3)], vec![Step::Tell("cmd=abort exitcode=14"), Step::Hang]];
         for (script, steps) in scenario.scripts.iter_mut().rev().zip(reactions) {
             script.steps.truncate(3);
             script.steps.extend(steps);
         }
-        assert_eq!(scenario.world().run().status, Some(3));
+        assert_eq!(scenario.world("").run().status, Some(3));
     });
 }
 
@@ -126,30 +139,52 @@ fn an_abort_that_outruns_the_news_of_a_death_does_not_take_the_blame() {
 fn a_signal_ends_a_stuck_job_at_any_moment() {
     for_each_seed(|mut scenario| {
         scenario.derail(0..11, &[Step::Hang]);
-        let mut world = scenario.world();
-        world.after(scenario.moment(), signal(Signal::TERM));
+        let mut world = scenario.world("");
+        world.after(scenario.moment(), Event::Signal(Signal::TERM));
         assert_eq!(world.run().status, Some(143));
     });
 }
 
 #[test]
-fn a_link_that_closes_ends_the_job_at_any_moment() {
+fn a_fault_at_any_step_gives_one_right_outcome() {
+    for (fault, expected) in [(Fault::Rank, 137), (Fault::Daemon, 125), (Fault::Link, 125)] {
+        for_each_seed(|mut scenario| {
+            let options = if scenario.rng.bool() { "--keep-going " } else { "" };
+            let step = scenario.rng.clone().u64(1..scenario.world(options).run().steps);
+            let mut world = scenario.world(options);
+            world.fault = Some((fault, step));
+            let Ending { status, was_hurt, lines, .. } = world.run();
+            // It may strike a daemon that has done its work, or a second one on a node.
+            let is_unharmed = !was_hurt && status == Some(0) && scenario.has_every_line(lines);
+            assert!(
+                status == Some(expected) || is_unharmed,
+                "{fault:?} {options}at step {step} gave {status:?}"
+            );
+        });
+    }
+}
+
+#[test]
+fn a_time_limit_ends_a_stuck_job() {
     for_each_seed(|mut scenario| {
         scenario.derail(0..11, &[Step::Hang]);
-        let mut world = scenario.world();
-        // By then the daemon has been started.
-        world.after(Duration::from_millis(5) + scenario.moment(), Happening::Cut(DaemonId(1)));
-        assert_eq!(world.run().status, Some(125));
+        assert_eq!(
+            scenario
+                .world(&format!("--timeout {} ", scenario.rng.clone().f64() + 0.001))
+                .run()
+                .status,
+            Some(124)
+        );
     });
 }
 
 #[test]
 fn a_silent_host_gets_its_time_and_a_stopped_job_uses_none() {
-    for_each_seed(|mut scenario| {
-        let mut world = scenario.world();
+    for_each_seed(|scenario| {
+        let mut world = scenario.world("");
         world.silent = Some("n2".into());
-        world.after(Duration::from_secs(10), signal(Signal::TSTP));
-        world.after(Duration::from_secs(110), signal(Signal::CONT));
+        world.after(Duration::from_secs(10), Event::Signal(Signal::TSTP));
+        world.after(Duration::from_secs(110), Event::Signal(Signal::CONT));
         let ending = world.run();
         assert_eq!(
             (ending.status, ending.ranks_started, ending.took.as_secs()),

@@ -1,6 +1,6 @@
 //! The sockets through which ranks reach the server.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
 use std::io;
 use std::net::{Ipv4Addr, SocketAddr, SocketAddrV4};
@@ -26,18 +26,18 @@ const READ_SIZE: usize = 1024;
 #[derive(Clone)]
 pub struct Clients {
     replies: Rc<RefCell<HashMap<Client, UnboundedSender<Bytes>>>>,
-    address: Option<SocketAddrV4>,
+    address: Rc<Cell<Option<SocketAddrV4>>>,
     events: Events,
 }
 
 impl Clients {
     pub fn new(events: Events) -> Self {
-        Self { replies: Rc::default(), address: None, events }
+        Self { replies: Rc::default(), address: Rc::default(), events }
     }
 
     /// The address for PMIx clients. The first call starts to listen.
-    pub fn listen(&mut self) -> io::Result<SocketAddrV4> {
-        if let Some(address) = self.address {
+    pub fn listen(&self) -> io::Result<SocketAddrV4> {
+        if let Some(address) = self.address.get() {
             return Ok(address);
         }
         let socket = TcpSocket::new_v4()?;
@@ -47,7 +47,8 @@ impl Clients {
         // A kernel that cannot even name this socket's owner would have us turn every rank away.
         psec::is_own_user(address, SocketAddrV4::new(Ipv4Addr::UNSPECIFIED, 0))?;
         spawn_local(self.clone().accept(listener, address));
-        Ok(*self.address.insert(address))
+        self.address.set(Some(address));
+        Ok(address)
     }
 
     async fn accept(self, listener: TcpListener, address: SocketAddrV4) {

@@ -1,160 +1,171 @@
-//! Starting a prepared job's ranks, and watching each until it ends.
+//! Starting a prepared job's ranks, with what all nodes found.
 
+use std::collections::BTreeSet;
 use std::ffi::OsStr;
-use std::fs::File;
-use std::io;
-use std::os::fd::{AsFd, BorrowedFd};
-use std::os::unix::net::UnixStream as BlockingStream;
+use std::net::TcpListener;
+use std::path::PathBuf;
 use std::sync::Arc;
+use std::{fs, io};
 
-use bytes::Bytes;
-use nix::errno::Errno;
+use mca::Environment;
 use nix::sys::stat::{Mode, umask};
-use pfexec::{Child, Program, stdio};
-use pmix::Client;
-use rmaps::{Binding, JobId, Proc, Seat};
-use tokio::net::UnixStream;
-use tokio::net::unix::pipe::Sender;
+use pfexec::Program;
+use pmdl::Variables;
+use rmaps::{JobId, NodeId, Proc, Seat};
 use tokio::sync::mpsc;
-use tokio::task::spawn_local;
+use tokio::task::{spawn_local, yield_now};
 
-use super::clients::Clients;
-use super::{Driver, Events};
+use super::Driver;
+use super::rank::{LISTENING_DESCRIPTOR, failure_to_start};
 use crate::environment;
 use crate::iof::input;
 use crate::node::Event;
-use crate::plan::{Plan, Stdin};
-use crate::protocol::{OsError, Problem, Stream, Up, Wiring};
+use crate::plan::Plan;
+use crate::protocol::{Up, Wiring};
+use crate::pstat::oom::OomKills;
+
+/// After so many ranks the links get a turn, or a slow start would be taken for a cut.
+const BURST: usize = 16;
 
 pub(super) struct Job {
     pub plan: Arc<Plan>,
-    /// Each program that runs here, with its ranks.
-    pub programs: Vec<(Program, Vec<Seat>)>,
+    pub node: NodeId,
+    pub programs: Vec<Located>,
+    /// Variables for all ranks here.
+    pub facts: Variables,
+    pub is_crowded: bool,
+    pub is_bound: bool,
+    /// By local rank, under instant-on.
+    pub listeners: Vec<TcpListener>,
+}
+
+/// A program that runs here.
+pub(super) struct Located {
+    pub path: PathBuf,
+    pub directory: PathBuf,
+    pub variables: Environment,
+    pub seats: Vec<Seat>,
 }
 
 impl Driver {
-    pub(super) fn start(&mut self, id: JobId, wiring: &Wiring) {
-        let Some(Job { plan, programs }) = self.prepared.remove(&id) else { return };
-        umask(Mode::from_bits_truncate(plan.common.umask));
-        let ranks = programs
-            .iter()
-            .flat_map(|(program, seats)| seats.iter().map(move |&seat| (program, seat)));
-        let mut readers = Vec::new();
-        let mut failure = None;
-        for (local_rank, (program, seat)) in ranks.enumerate() {
-            if failure.is_none() {
-                let started =
-                    self.start_rank(&plan, wiring, program, seat, local_rank, &mut readers);
-                failure = started
-                    .err()
-                    .map(|error| failure_to_start(&plan.apps[seat.app.index()].command[0], &error));
-            }
-            self.events.push(match &failure {
-                None => Event::Started(id),
-                Some(problem) => Event::Report(Up::NotStarted(
-                    Proc { job: id, rank: seat.rank },
-                    problem.clone(),
-                )),
-            });
+    pub(super) async fn start(&mut self, id: JobId, wiring: &Wiring) {
+        if id == JobId::FIRST && self.stdin.is_some() {
+            self.invite_tools();
         }
+        let Some(mut job) = self.prepared.remove(&id) else { return };
+        let (plan, mut listeners) =
+            (job.plan.clone(), std::mem::take(&mut job.listeners).into_iter());
+        let programs = self.complete(&mut job, wiring);
+        umask(Mode::from_bits_truncate(plan.common.umask));
+
+        let mut failure =
+            programs.as_ref().err().map(|error| failure_to_start(&plan.apps[0].command[0], error));
+        let (mut started, mut unstarted, mut readers) = (Vec::new(), Vec::new(), Vec::new());
+        let seats = job
+            .programs
+            .iter()
+            .enumerate()
+            .flat_map(|(index, it)| it.seats.iter().map(move |&seat| (index, seat)));
+        for (local_rank, (index, seat)) in seats.enumerate() {
+            if let (None, Ok(programs)) = (&failure, &programs) {
+                match self.start_rank(
+                    &plan,
+                    &programs[index],
+                    seat,
+                    local_rank,
+                    listeners.next(),
+                    &mut readers,
+                ) {
+                    Ok(rank) => started.push((rank, &job.programs[index].directory)),
+                    Err(error) => {
+                        failure =
+                            Some(failure_to_start(&plan.apps[seat.app.index()].command[0], &error))
+                    }
+                }
+            }
+            unstarted.extend(
+                failure
+                    .clone()
+                    .map(|problem| Up::NotStarted(Proc { job: id, rank: seat.rank }, problem)),
+            );
+            if local_rank % BURST == BURST - 1 {
+                yield_now().await;
+            }
+        }
+
+        for (rank, directory) in started {
+            self.sensors.add_rank(rank.proc, rank.child.pid(), directory, &plan.common.sensors);
+            self.watch(rank, plan.common.reports_usage);
+        }
+        unstarted.into_iter().for_each(|report| self.events.push(Event::Report(report)));
         if !readers.is_empty() {
             let (sender, pieces) = mpsc::unbounded_channel();
             self.input = Some(sender);
             spawn_local(input::feed(readers, pieces, self.events.clone()));
         }
+        self.oom_kills = OomKills::since_now();
     }
 
-    fn start_rank(
-        &self,
-        plan: &Plan,
-        wiring: &Wiring,
-        program: &Program,
-        seat: Seat,
-        local_rank: usize,
-        readers: &mut Vec<Sender>,
-    ) -> io::Result<()> {
-        let proc = Proc { job: plan.job, rank: seat.rank };
-        let Binding { cpus, gpu } = &plan.bindings.on(seat.node)[local_rank];
-        let of_gpu = gpu
-            .iter()
-            .flat_map(|gpu| &gpu.variables)
-            .map(|(name, value)| pfexec::variable(name.as_ref(), value.as_ref()));
-        let own = environment::own(&plan.common, seat, local_rank)
-            .chain(environment::wired(&plan.common, wiring));
-        let variables: Vec<_> = own
-            .map(|(name, value)| pfexec::variable(name, &value))
-            .chain(of_gpu)
-            .collect::<Result<_, _>>()?;
+    fn complete(&self, job: &mut Job, wiring: &Wiring) -> io::Result<Vec<Program>> {
+        let (plan, common) = (&job.plan, &job.plan.common);
+        if let Some(endpoints) = &wiring.endpoints {
+            let path = self.session_of(plan.job).join("endpoints");
+            fs::write(&path, endpoints.to_string())?;
+            job.facts.extend([
+                ("PRUN_ENDPOINTS", path.into()),
+                ("PRUN_LISTEN_FD", LISTENING_DESCRIPTOR.to_string().into()),
+            ]);
+        }
+        let mut defaults = common.pnet.provide(&wiring.fabrics);
+        defaults.extend(
+            common
+                .models
+                .meeting_port()
+                .zip(wiring.meeting_port)
+                .map(|(name, port)| (name, port.to_string().into())),
+        );
+        let misleading = Vec::from_iter(plan.networks.misleading(&self.check_in.interfaces));
+        let bindings = plan.bindings.on(job.node);
 
-        let stdin = match (plan.stdin, &self.stdin) {
-            (Stdin::Direct(reader), Some(ours)) if reader == seat.rank => ours.try_clone()?,
-            (stdin, _) if stdin == Stdin::Everybody || stdin == Stdin::Forwarded(seat.rank) => {
-                let (ours, theirs) = stdio::pipe_to_child()?;
-                readers.push(ours);
-                theirs
+        let (mut programs, mut applied) = (Vec::new(), BTreeSet::new());
+        for Located { path, directory, variables, seats } in &mut job.programs {
+            let command = &plan.apps[seats[0].app.index()].command;
+            let context = pmdl::Context {
+                layout: &plan.layout,
+                universe: plan.universe,
+                host: &plan.hosts[job.node.index()],
+                leader: plan.leader(),
+                local_size: bindings.len(),
+                crowded: job.is_crowded,
+                is_bound: job.is_bound,
+                has_hardware: wiring.has_hardware,
+                misleading: &misleading,
+                is_instant_on: common.pnet.is_instant_on,
+                is_tuned: common.models.is_tuned,
+                program: path,
+                command,
+                directory: directory.as_os_str(),
+            };
+            applied.extend(environment::add_shared(
+                variables, common, &context, &job.facts, &defaults,
+            ));
+            // Each rank gets its own of these.
+            let of_gpu = bindings
+                .iter()
+                .flat_map(|it| &it.gpu)
+                .take(1)
+                .flat_map(|gpu| &gpu.variables)
+                .map(|(name, _)| OsStr::new(name));
+            for name in of_gpu.chain(environment::own(common, seats[0], 0).map(|(name, _)| name)) {
+                variables.remove(name);
             }
-            _ => File::open("/dev/null")?.into(),
-        };
-        // A system has only a few thousand terminals. A pipe is better than no job.
-        let terminal = plan.common.terminal.and_then(|size| stdio::terminal_from_child(size).ok());
-        let (output, stdout) = terminal.map_or_else(stdio::pipe_from_child, Ok)?;
-        let (errors, stderr) = stdio::pipe_from_child()?;
-        let (socket, pmi) = BlockingStream::pair()?;
-        socket.set_nonblocking(true)?;
-        let socket = UnixStream::from_std(socket)?;
-
-        let descriptors = [
-            (stdin.as_fd(), 0),
-            (stdout.as_fd(), 1),
-            (if plan.common.merges_streams { &stdout } else { &stderr }.as_fd(), 2),
-            (pmi.as_fd(), pmix::PMI_DESCRIPTOR),
-        ];
-        let cpus = Vec::from_iter(self.check_in.topology.os_numbers(cpus).iter());
-        let child = self.children.start_rank(program, &variables, &descriptors, &cpus)?;
-        spawn_local(self.outlet.clone().forward(output, proc, child.pid(), Stream::Stdout));
-        spawn_local(self.outlet.clone().forward(errors, proc, child.pid(), Stream::Stderr));
-        spawn_local(watch(proc, child, socket, self.clients.clone(), self.events.clone()));
-        Ok(())
-    }
-}
-
-/// Serves a rank's PMI socket until the rank ends.
-async fn watch(
-    proc: Proc,
-    mut child: Child,
-    mut socket: UnixStream,
-    clients: Clients,
-    events: Events,
-) {
-    let client = Client::Pmi(proc);
-    let exit = tokio::select! {
-        exit = child.exit() => exit,
-        () = clients.serve(client, &mut socket) => {
-            drop(socket);
-            return events.push(Event::Exited(proc, child.exit().await));
+            programs.push(Program::new(path, command, &*variables, directory)?);
         }
-    };
-    // MPICH sends its abort and exits without waiting, and the abort is the better explanation.
-    events.push(Event::Received(client, unread(socket.as_fd())));
-    clients.drop(client);
-    events.push(Event::Exited(proc, exit));
-}
-
-fn unread(socket: BorrowedFd<'_>) -> Bytes {
-    let mut buffer = [0; 4096];
-    let length = nix::unistd::read(socket, &mut buffer).unwrap_or(0);
-    Bytes::copy_from_slice(&buffer[..length])
-}
-
-pub(super) fn failure_to_start(program: &OsStr, error: &io::Error) -> Problem {
-    let (program, code) =
-        (program.display().to_string(), error.raw_os_error().unwrap_or(Errno::EINVAL as i32));
-    match Errno::from_raw(code) {
-        // The program itself was found when the job was prepared.
-        Errno::ENOENT => Problem::NoInterpreter(program),
-        Errno::EAGAIN | Errno::ENOMEM | Errno::EMFILE | Errno::ENFILE => {
-            Problem::Resources(OsError(code))
+        if common.reports_defaults {
+            let settings =
+                applied.iter().map(|(name, value)| format!("{name}={}", value.display()));
+            self.events.push(Event::Report(Up::Defaults(settings.collect())));
         }
-        _ => Problem::NotExecutable(program, OsError(code)),
+        Ok(programs)
     }
 }

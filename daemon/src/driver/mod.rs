@@ -2,7 +2,11 @@
 
 mod clients;
 mod job;
+mod observe;
 mod prepare;
+mod rank;
+mod tools;
+mod tunnels;
 
 use std::collections::HashMap;
 use std::os::fd::OwnedFd;
@@ -17,16 +21,21 @@ use tokio::task::spawn_local;
 
 use self::clients::Clients;
 use self::job::Job;
+pub use self::tools::OPENING_DELAY;
+use self::tunnels::Tunnels;
 use crate::iof::output::Outlet;
 use crate::mailbox::{Inbox, Mailbox};
 use crate::node::{Action, Event, Node};
 use crate::protocol::{CheckIn, Up};
+use crate::psensor::Sensors;
+use crate::pstat::oom::OomKills;
 
 pub type Events = Mailbox<Event>;
 
 pub struct Driver {
     children: Children,
     session: Session,
+    pid: u32,
     check_in: CheckIn,
     /// The launcher's standard input, on its own node.
     stdin: Option<OwnedFd>,
@@ -35,6 +44,9 @@ pub struct Driver {
     outlet: Rc<Outlet>,
     prepared: HashMap<JobId, Job>,
     input: Option<UnboundedSender<Bytes>>,
+    sensors: Sensors,
+    oom_kills: OomKills,
+    tunnels: Tunnels,
 }
 
 impl Driver {
@@ -43,6 +55,8 @@ impl Driver {
         Self {
             children: worker.children.clone(),
             session: worker.session.clone(),
+            pid: worker.pid(),
+            tunnels: Tunnels::new(worker, events.clone()),
             check_in,
             stdin,
             events,
@@ -50,6 +64,8 @@ impl Driver {
             outlet,
             prepared: HashMap::new(),
             input: None,
+            sensors: Sensors::default(),
+            oom_kills: OomKills::default(),
         }
     }
 
@@ -68,8 +84,16 @@ impl Driver {
                     Action::Prepare(plan, node) => self.prepare(plan, node),
                     Action::Forget(job) => self.forget(job),
                     Action::DescribeTopology => self.describe_topology(),
-                    Action::Start(job, wiring) => self.start(job, &wiring),
-                    Action::Signal(signal) => self.children.signal_ranks(signal),
+                    Action::Start(job, wiring) => self.start(job, &wiring).await,
+                    Action::Signal(signal) => self.signal(signal),
+                    Action::SignalSome(job, ranks, signal) => self.signal_some(job, &ranks, signal),
+                    Action::Inspect { serial, wants_stacks, ranks, fences } => {
+                        self.inspect(serial, wants_stacks, ranks, fences)
+                    }
+                    Action::Watch(proc, watch) => self.sensors.watch(proc, watch, true),
+                    Action::Unwatch(proc, id) => self.sensors.unwatch(proc, id),
+                    Action::Heartbeat(proc) => self.sensors.count_beat(proc),
+                    Action::Tunnel(id, bytes) => self.tunnels.pass(id, bytes),
                     Action::Feed(Some(piece)) => {
                         _ = self.input.as_ref().map(|input| input.send(piece))
                     }
@@ -82,16 +106,19 @@ impl Driver {
                     Action::Exit => return,
                 }
             }
-            let event = inbox.next(node.poll_timeout()).await;
-            node.handle(event.unwrap_or(Event::Timeout), Instant::now());
+            let deadline = node.poll_timeout().into_iter().chain(self.sensors.due()).min();
+            let (event, now) =
+                (inbox.next(deadline).await.unwrap_or(Event::Timeout), Instant::now());
+            for event in self.observe(&event, now).into_iter().chain([event]) {
+                node.handle(event, now);
+            }
         }
     }
 
     fn describe_topology(&self) {
         let (children, events) = (self.children.clone(), self.events.clone());
         spawn_local(async move {
-            let command =
-                [std::env::current_exe().unwrap_or_default().into(), rmaps::hwloc::ARGUMENT.into()];
+            let command = [prm::plm::OWN_BINARY.into(), rmaps::hwloc::ARGUMENT.into()];
             events.push(Event::Topology(children.ask(&command, |_| true).await.ok()));
         });
     }

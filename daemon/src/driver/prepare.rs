@@ -9,12 +9,12 @@ use std::{env, fs};
 use mca::Environment;
 use nix::errno::Errno;
 use nix::unistd::{AccessFlags, access};
-use pfexec::{Program, Session};
+use pfexec::Session;
 use pmix::{JobInfo, Locality};
 use rmaps::{Binding, JobId, NodeId, Object, Rank, Seat};
 
 use super::Driver;
-use super::job::{Job, failure_to_start};
+use super::job::{Job, Located};
 use crate::environment;
 use crate::node::Event;
 use crate::plan::{App, Directory, Plan, Stdin};
@@ -33,13 +33,13 @@ impl Driver {
         let mut readiness = Readiness::default();
         let result = self.resolve(plan, node, &mut readiness).map(|(job, info)| {
             self.prepared.insert(id, job);
-            (Box::new(info), readiness)
+            (Box::new(info), Box::new(readiness))
         });
         self.events.push(Event::Prepared(id, result));
     }
 
     /// Open MPI names its files there after ranks alone, so a spawned job needs a place of its own.
-    fn session_of(&self, job: JobId) -> PathBuf {
+    pub(super) fn session_of(&self, job: JobId) -> PathBuf {
         if job == JobId::FIRST {
             self.session.path().into()
         } else {
@@ -55,10 +55,10 @@ impl Driver {
     }
 
     fn resolve(
-        &mut self,
+        &self,
         plan: Arc<Plan>,
         node: NodeId,
-        Readiness { warnings, meeting_port }: &mut Readiness,
+        Readiness { warnings, meeting_port, endpoints, inventory }: &mut Readiness,
     ) -> Result<(Job, JobInfo), Problem> {
         let seats: Vec<Seat> = plan.layout.seats_on(node).collect();
         check_open_files(seats.len(), plan.stdin)?;
@@ -75,8 +75,7 @@ impl Driver {
         };
         info.localities = bindings.iter().map(locality).collect();
         info.session = self.session_of(plan.job);
-        fs::create_dir_all(&info.session)
-            .map_err(|error| Problem::Resources(OsError(error.raw_os_error().unwrap_or(0))))?;
+        fs::create_dir_all(&info.session).map_err(Problem::lacking)?;
         let address = self
             .clients
             .listen()
@@ -84,51 +83,43 @@ impl Driver {
         let mut facts = info.shared_variables(address.ok());
         facts.push((Session::VARIABLE, self.session.path().into()));
         let is_bound = bindings.iter().all(|it| !it.cpus.is_empty());
-        let crowded = seats.len() + self.children.count_ranks()
+        let is_crowded = seats.len() + self.children.count_ranks()
             > topology.objects(if is_bound { Object::Thread } else { Object::Core }).len();
+        info.is_crowded = is_crowded;
 
         let mut programs = Vec::new();
-        for seats_of_app in seats.chunk_by(|a, b| a.app == b.app) {
-            let first = seats_of_app[0];
-            let (app, directory) =
-                (&plan.apps[first.app.index()], &info.apps[first.app.index()].directory);
-            let context = pmdl::Context {
-                layout: &plan.layout,
-                universe: plan.universe,
-                host: &plan.hosts[node.index()],
-                leader: plan.leader(),
-                local_size: seats.len(),
-                crowded,
-                is_bound,
-                command: &app.command,
-                directory: directory.as_os_str(),
-            };
+        for seats in seats.chunk_by(|a, b| a.app == b.app) {
+            let (app, directory) = (
+                &plan.apps[seats[0].app.index()],
+                info.apps[seats[0].app.index()].directory.clone(),
+            );
             // A daemon that a scheduler started is one of its tasks, and the ranks are not.
             let own = env::vars_os().filter(|(name, _)| {
                 self.stdin.is_some() || !TASK_IDENTITY.iter().any(|it| name == it)
             });
             let mut variables = environment::inherited(&plan.common, app, own);
-            variables.insert("PWD".into(), directory.into());
-            environment::add_shared(&mut variables, &plan.common, &context, &facts);
-            environment::own(&plan.common, first, 0)
-                .for_each(|(name, _)| _ = variables.remove(name));
-            for (name, _) in
-                bindings.iter().flat_map(|it| &it.gpu).take(1).flat_map(|gpu| &gpu.variables)
-            {
-                variables.remove(OsStr::new(name));
-            }
-            let wanted = plan.common.models.meeting_port().filter(|_| first.rank == Rank(0));
-            if wanted.is_some_and(|name| !variables.contains_key(OsStr::new(name))) {
+            variables.insert("PWD".into(), directory.clone().into());
+            if seats[0].rank == Rank(0) && plan.common.models.meeting_port().is_some() {
                 *meeting_port = free_port();
             }
-            let path = locate(app, &variables, directory)?;
-            let program = Program::new(&path, &app.command, &variables, directory);
-            programs.push((
-                program.map_err(|error| failure_to_start(&app.command[0], &error))?,
-                seats_of_app.to_vec(),
-            ));
+            programs.push(Located {
+                path: locate(app, &variables, &directory)?,
+                directory,
+                variables,
+                seats: seats.to_vec(),
+            });
         }
-        Ok((Job { plan, programs }, info))
+
+        let (network, mut listeners) = (&plan.common.pnet, Vec::new());
+        *inventory = network.inventory();
+        if network.is_instant_on {
+            let ranks = Vec::from_iter(seats.iter().map(|seat| seat.rank));
+            let (sockets, table) = network
+                .reserve(&plan.networks, &self.check_in.interfaces, &ranks)
+                .map_err(Problem::Endpoints)?;
+            (listeners, *endpoints) = (sockets, Some(table));
+        }
+        Ok((Job { plan, node, programs, facts, is_crowded, is_bound, listeners }, info))
     }
 }
 

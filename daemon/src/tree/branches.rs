@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::rc::Rc;
+use std::time::Duration;
 
 use pfexec::Children;
 use prm::hosts::Host;
@@ -9,6 +10,7 @@ use prm::plm::shell::{Channel, LastWords, Shells};
 use tokio::sync::mpsc::{self, UnboundedReceiver, UnboundedSender};
 use tokio::task::{JoinHandle, spawn_local};
 
+use super::pulse::{Limit, Watchdog};
 use super::{Ascending, Descending, News, Order};
 use crate::link;
 use crate::protocol::{DaemonId, Down, Up};
@@ -21,11 +23,18 @@ pub struct Branches {
     /// The child that leads to each daemon, learnt from its check-in. A child leads to itself.
     routes: HashMap<DaemonId, DaemonId>,
     deliver: Deliver,
+    pub(super) limit: Limit,
 }
 
 impl Branches {
-    pub fn new(deliver: impl Fn(DaemonId, Ascending) + 'static) -> Self {
-        Self { links: HashMap::new(), routes: HashMap::new(), deliver: Rc::new(deliver) }
+    /// A link that is silent for `limit` counts as cut.
+    pub fn new(limit: Duration, deliver: impl Fn(DaemonId, Ascending) + 'static) -> Self {
+        Self {
+            links: HashMap::new(),
+            routes: HashMap::new(),
+            deliver: Rc::new(deliver),
+            limit: Limit::new(limit),
+        }
     }
 
     pub fn is_empty(&self) -> bool {
@@ -48,10 +57,27 @@ impl Branches {
         channel: impl Future<Output = Result<Channel, String>> + 'static,
     ) {
         let (sender, outgoing) = mpsc::unbounded_channel();
-        let deliver = self.deliver.clone();
+        let (deliver, limits, pulses) =
+            (self.deliver.clone(), self.limit.subscribe(), sender.clone());
         let task = spawn_local(async move {
             let words = match channel.await {
-                Ok(channel) => carry(channel, outgoing, |message| deliver(child, message)).await,
+                Ok(channel) => {
+                    let watchdog = Watchdog::default();
+                    let receive = |message| {
+                        watchdog.hear();
+                        match message {
+                            Ascending(_, News::Pulse { is_stopping }) => {
+                                watchdog.is_excused.set(is_stopping)
+                            }
+                            message => deliver(child, message),
+                        }
+                    };
+                    tokio::select! {
+                        biased;
+                        words = watchdog.watch(limits, |limit| _ = pulses.send(Descending::Pulse(limit))) => words,
+                        words = carry(channel, outgoing, receive) => words,
+                    }
+                }
                 Err(words) => words,
             };
             deliver(child, Ascending(None, News::Closed(words)));

@@ -7,7 +7,10 @@
 mod branches;
 pub mod door;
 mod noise;
+mod pulse;
 mod relay;
+
+use std::time::Duration;
 
 use prm::hosts::Host;
 use serde::{Deserialize, Serialize};
@@ -22,6 +25,8 @@ use crate::protocol::{DaemonId, Down, Up};
 pub enum Descending {
     All(Down),
     To(Option<DaemonId>, Order),
+    /// For the link's end alone, with how long the link may be silent.
+    Pulse(Duration),
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -44,4 +49,8 @@ pub enum News {
     Refused(String),
     /// The link has closed, or could not be made, with these last words.
     Closed(String),
+    /// The answer to one. A daemon that is about to be stopped says so, and is then excused from more.
+    Pulse {
+        is_stopping: bool,
+    },
 }

@@ -1,20 +1,25 @@
 //! A daemon's place in the tree: its node, the link to its parent, and its own children.
 
 use std::io;
+use std::time::Duration;
 
-use pfexec::{Children, Signals, Worker};
+use pfexec::{Children, Signal, Signals, Worker};
 use prm::plm::shell::Channel;
 use prm::plm::{Launcher, Way};
 use tokio::sync::mpsc::{self, UnboundedSender};
 use tokio::task::spawn_local;
 
 use super::door::{Answer, Call, Caller, Door, Ticket};
+use super::pulse::Watchdog;
 use super::{Ascending, Branches, Descending, News, Order};
 use crate::driver::{Driver, Events};
 use crate::link;
 use crate::mailbox::{Inbox, Mailbox};
 use crate::node::Event;
 use crate::protocol::{CheckIn, DaemonId, Up};
+
+/// How long to wait for the first pulse, which tells the real limit.
+const FIRST_LIMIT: Duration = Duration::from_secs(60);
 
 /// How a daemon comes by the link to its parent.
 pub enum Uplink {
@@ -60,7 +65,23 @@ impl Relay {
                 .await;
             done.push(Work::NodeDone);
         });
-        let branches = Branches::new(move |child, message| below.push(Work::Below(child, message)));
+        let branches = Branches::new(FIRST_LIMIT, move |child, message| {
+            below.push(Work::Below(child, message))
+        });
+        let (limit, watchdog, answers) =
+            (branches.limit.clone(), Watchdog::default(), up.downgrade());
+        let is_stopping = std::cell::Cell::new(false);
+        let answer = || {
+            _ = answers
+                .upgrade()
+                .map(|up| up.send(Ascending(None, News::Pulse { is_stopping: is_stopping.get() })))
+        };
+        let receive = |message| {
+            watchdog.hear();
+            let Descending::Pulse(new) = message else { return work.push(Work::Above(message)) };
+            limit.send_if_modified(|old| std::mem::replace(old, new) != new);
+            answer();
+        };
         spawn_local(
             Self { node: node.clone(), up, branches, children: worker.children.clone() }.run(inbox),
         );
@@ -69,6 +90,10 @@ impl Relay {
             while let Ok(signal) = signals.next().await {
                 if signal.asks_to_end() {
                     node.push(Event::Report(Up::Signalled(signal)));
+                } else if [Signal::TSTP, Signal::CONT].contains(&signal) {
+                    // Slurm announces so that it suspends the step.
+                    is_stopping.set(signal == Signal::TSTP);
+                    answer();
                 }
             }
         };
@@ -79,7 +104,8 @@ impl Relay {
         };
         tokio::select! {
             sent = sending => sent,
-            received = link::receive(reader, |message| work.push(Work::Above(message))) => received,
+            received = link::receive(reader, receive) => received,
+            _ = watchdog.watch(limit.subscribe(), |_| ()) => Ok(()),
             () = pass_signals => Ok(()),
         }
     }
@@ -98,6 +124,7 @@ impl Relay {
                     self.branches.send(daemon, order)
                 }
                 Work::Above(Descending::To(None, order)) => self.obey(order),
+                Work::Above(Descending::Pulse(_)) => {}
                 Work::Below(child, message) => {
                     let news = self.branches.hear(child, message);
                     self.report(news);

@@ -23,6 +23,7 @@ pub(crate) mod code {
     pub const BUFFER: u16 = 26;
     pub const BYTE_OBJECT: u16 = 27;
     pub const KEY_VALUE: u16 = 28;
+    pub const PROC_INFO: u16 = 38;
     pub const DATA_ARRAY: u16 = 39;
     pub const RANK: u16 = 40;
     pub const QUERY: u16 = 41;
@@ -31,6 +32,7 @@ pub(crate) mod code {
     /// The highest that format v3 has.
     pub const LAST_OF_V3: u16 = ENVAR;
     pub const REGEX: u16 = 49;
+    pub const ENDPOINT: u16 = 55;
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -99,7 +101,7 @@ pub(super) fn shape(code: u16) -> Option<Shape> {
         // Also a compressed byte object, and a data buffer.
         code::BYTE_OBJECT | code::COMPRESSED_STRING | 59 | 65 => Blob,
         code::KEY_VALUE => Record(&[Text, Typed]),
-        38 => Record(&[PROC, Text, Text, Pid, Byte]), // a row of the process table
+        code::PROC_INFO => Record(&[PROC, Text, Text, Pid, Byte]),
         code::DATA_ARRAY => Array,
         code::QUERY => Record(&[TEXTS, INFOS]),
         code::ENVAR => Record(&[Text, Text, Byte]),
@@ -108,7 +110,7 @@ pub(super) fn shape(code: u16) -> Option<Shape> {
         code::REGEX => Regex,
         53 => Record(&[SIZE, Text, Text, List(&SIZE, &COORDINATES)]), // geometry
         54 => Record(&[Text, Text, Unsigned(8), Unsigned(2), Unsigned(2)]), // a device's distance
-        55 => Record(&[Text, Text, Blob]),                            // endpoint
+        code::ENDPOINT => Record(&[Text, Text, Blob]),
         _ => return None,
     })
 }

@@ -14,7 +14,7 @@ const MAX_PARTS: usize = 1 << 22;
 type Read<T> = Result<T, Malformed>;
 
 /// Each public method reads items at the top level. Text and blobs share the buffer's memory.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct Unpacker<'a> {
     format: Format,
     whole: &'a Bytes,

@@ -32,6 +32,14 @@ pub struct JobInfo {
     pub session: PathBuf,
     /// By local rank. An unbound rank has none.
     pub localities: Vec<Option<Locality>>,
+    /// For instant-on. They are known once the job starts.
+    pub endpoints: Option<Arc<pnet::Endpoints>>,
+    /// The server may bend its answers to suit Open MPI's start.
+    pub is_tuned: bool,
+    /// The node has more ranks than cores.
+    pub is_crowded: bool,
+    /// The names of those that ranks may ask for.
+    pub sensors: Vec<String>,
 }
 
 #[derive(Debug)]
@@ -101,11 +109,20 @@ impl JobInfo {
 
     /// What any server can tell about any rank.
     pub(crate) fn place(&self, seat: Seat) -> Vec<Info> {
-        vec![
+        let mut keys = vec![
             info("pmix.appnum", Value::count(seat.app.index())),
             info("pmix.nodeid", Value::count(seat.node.index())),
             info("pmix.hname", Value::text(&self.hosts[seat.node.index()])),
-        ]
+        ];
+        if let Some(address) = self.endpoints.as_ref().and_then(|all| all.of(seat.rank)) {
+            let endpoint = [format!("tcp://{}", address.ip()), "tcp".into(), address.to_string()]
+                .map(Data::text);
+            keys.push(info(
+                "pmix.fab.endpt",
+                Value::array(code::ENDPOINT, [Data::Several(endpoint.into())]),
+            ));
+        }
+        keys
     }
 
     fn job_keys(&self) -> Vec<Info> {

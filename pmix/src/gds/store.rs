@@ -22,17 +22,21 @@ pub(crate) struct Store {
     pub copies: HashMap<Rank, Bytes>,
     /// What a rank brought to the group with this context. It outlasts the group.
     pub brought: HashMap<(Rank, u64), Bytes>,
+    pub is_open_mpis: bool,
 }
 
 impl Store {
-    /// Open MPI's ranks post which point-to-point layer they chose, or their transports' addresses.
-    pub fn is_open_mpis(&self) -> bool {
-        let posts = |data: &Bytes| {
+    pub fn commit(&mut self, rank: Rank, local: Option<Bytes>, remote: Option<Bytes>) {
+        // Open MPI's ranks post which point-to-point layer they chose, or their transports' addresses.
+        let is_telling = |data: &Bytes| {
             [b"btl.", b"pml.", b"mtl."]
                 .iter()
                 .any(|stem| memchr::memmem::find(data, *stem).is_some())
         };
-        self.own.values().any(|it| posts(&it.local) || posts(&it.remote))
+        self.is_open_mpis = self.is_open_mpis || local.iter().chain(&remote).any(is_telling);
+        let committed = self.own.entry(rank).or_default();
+        committed.local = local.unwrap_or(committed.local.clone());
+        committed.remote = remote.unwrap_or(committed.remote.clone());
     }
 
     /// The copy of a remote rank's data, unless it lacks `key`, which may have been put since.

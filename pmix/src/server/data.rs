@@ -1,7 +1,6 @@
 //! Getting what a rank has committed, from this node or another, and what is known of a job.
 
-use bytes::Bytes;
-use rmaps::{DaemonId, Rank, Seat};
+use rmaps::{DaemonId, Proc, Rank, Seat};
 
 use super::job::Job;
 use super::outbox::{Call, Outbox};
@@ -155,19 +154,6 @@ impl Server {
 }
 
 impl Job {
-    pub fn commit(
-        &mut self,
-        rank: Rank,
-        local: Option<Bytes>,
-        remote: Option<Bytes>,
-        outbox: &mut Outbox,
-    ) {
-        let committed = self.store.own.entry(rank).or_default();
-        committed.local = local.unwrap_or(committed.local.clone());
-        committed.remote = remote.unwrap_or(committed.remote.clone());
-        self.answer_askers(rank, outbox);
-    }
-
     /// Answers once the rank has committed, or has ended.
     fn wait_for(&mut self, seat: Seat, asker: Asker, outbox: &mut Outbox) {
         let rank = seat.rank;
@@ -198,31 +184,45 @@ impl Job {
             .for_each(|rank| self.answer_askers(rank, outbox));
     }
 
+    /// This node's ranks that wait for the data of one of this job's.
+    pub fn waiting(&self) -> impl Iterator<Item = Proc> {
+        self.askers.values().flatten().filter_map(|asker| match asker {
+            Asker::Get(call) | Asker::Refresh(call) => Some(call.peer.proc),
+            Asker::Node(_) => None,
+        })
+    }
+
     pub fn forget_asker(&mut self, call: Call) {
         self.askers.values_mut().for_each(|askers| askers.retain(|&it| it != Asker::Get(call)));
     }
 
     /// With all that we have on a rank. A client looks for its key there, and may not find it.
-    fn answer(&self, asker: Asker, seat: Seat, outbox: &mut Outbox) {
+    fn answer(&mut self, asker: Asker, seat: Seat, outbox: &mut Outbox) {
+        let neighbours =
+            if let Asker::Get(call) = asker { self.neighbours_for(call, seat) } else { Vec::new() };
         let (proc, own) = (self.proc(seat.rank), self.store.own.get(&seat.rank));
-        let data = |call: Call| {
-            let data = own.map(|own| &own.local).or(self.store.copies.get(&seat.rank));
+        let data = |call: Call, rank: Rank| {
+            let data =
+                self.store.own.get(&rank).map(|own| &own.local).or(self.store.copies.get(&rank));
             data.and_then(|data| Format::V41.translate(data.clone(), call.peer.format).ok())
                 .unwrap_or_default()
         };
         match asker {
             Asker::Get(call) => outbox.reply(call, |reply| {
+                let namespace = &self.info.namespace;
                 about(
                     reply.status(Status::Success),
-                    &self.info.namespace,
+                    namespace,
                     seat.rank.0,
                     &self.info.place(seat),
-                    &data(call),
-                )
+                    &data(call, seat.rank),
+                );
+                neighbours.iter().fold(reply, |reply, &rank| {
+                    about(reply, namespace, rank.0, &[], &data(call, rank))
+                })
             }),
-            Asker::Refresh(call) => {
-                outbox.reply(call, |reply| reply.status(Status::Success).raw(&data(call)))
-            }
+            Asker::Refresh(call) => outbox
+                .reply(call, |reply| reply.status(Status::Success).raw(&data(call, seat.rank))),
             Asker::Node(daemon) => {
                 let parcel = own.and_then(|own| {
                     Parcel::new(

@@ -3,13 +3,14 @@
 use std::collections::HashMap;
 
 use bytes::Bytes;
-use rmaps::JobId;
+use rmaps::{JobId, Proc};
 
 use super::outbox::{Call, Caller, Outbox};
 use crate::bfrops::{Data, Format, Info, Infos, Packer, Unpacker, Value, code, info};
 use crate::{Answer, Fact, Lifetime, Published, Query, Question, Report, Status, Ticket, pmi};
 
 const SET_MEMBERS: &str = "pmix.qry.pmems";
+const PROCESSES: &str = "pmix.qry.ptable";
 const QUERIES: [(&str, Query); 6] = [
     ("pmix.qry.ns", Query::Namespaces),
     ("pmix.qry.psetnum", Query::SetCount),
@@ -36,6 +37,10 @@ impl Errands {
         for (ticket, _) in self.open.extract_if(|_, caller| *caller == Caller::Pmix(call)) {
             outbox.report(Report::Ask(ticket, call.peer.proc, Question::Abandoned));
         }
+    }
+
+    pub fn waiting(&self) -> impl Iterator<Item = Proc> {
+        self.open.values().map(|caller| caller.proc())
     }
 
     pub fn forget(&mut self, job: JobId) {
@@ -132,24 +137,37 @@ pub(super) fn lookup(keys: Vec<Bytes>, options: &Infos) -> Result<Question, Stat
 pub(super) fn queries(queries: &[Data]) -> Result<Question, Status> {
     let mut known = Vec::new();
     for query in queries {
-        let set = query.part(1).infos().string("pmix.pset.nm");
-        known.extend(query.part(0).parts().iter().map(Data::bytes).filter_map(|key| {
-            match key == SET_MEMBERS {
-                true => set.clone().map(Query::SetMembers),
-                false => QUERIES.into_iter().find(|(name, _)| key == name).map(|(_, query)| query),
-            }
+        let qualifiers = query.part(1).infos();
+        known.extend(query.part(0).parts().iter().map(Data::bytes).filter_map(|key| match key {
+            _ if key == SET_MEMBERS => qualifiers.string("pmix.pset.nm").map(Query::SetMembers),
+            _ if key == PROCESSES => Some(Query::Processes(qualifiers.string("pmix.nspace"))),
+            _ => QUERIES.into_iter().find(|(name, _)| key == name).map(|(_, query)| query),
         }));
     }
     if known.is_empty() { Err(Status::NotSupported) } else { Ok(Question::Query(known)) }
 }
 
 fn result((query, fact): (Query, Fact)) -> Info {
+    let qualified = if matches!(query, Query::Processes(_)) { PROCESSES } else { SET_MEMBERS };
     let key =
-        QUERIES.into_iter().find(|(_, known)| *known == query).map_or(SET_MEMBERS, |(key, _)| key);
+        QUERIES.into_iter().find(|(_, known)| *known == query).map_or(qualified, |(key, _)| key);
     let value = match fact {
         Fact::Names(names) => Value::text(names.join(",")),
         Fact::Count(count) => Value::number(code::SIZE, count as i64),
         Fact::Seconds(seconds) => Value::number(code::UINT32, seconds),
+        Fact::Processes(rows) => Value::array(
+            code::PROC_INFO,
+            rows.into_iter().map(|it| {
+                const RUNNING: i64 = 5;
+                let numbers = [it.pid.into(), RUNNING].map(Data::Number);
+                let names = [
+                    Data::proc(&it.namespace, it.rank.0),
+                    Data::text(it.host),
+                    Data::text(it.program),
+                ];
+                Data::Several(names.into_iter().chain(numbers).collect())
+            }),
+        ),
         Fact::Ranks(jobs) => Value::array(
             code::PROC,
             jobs.iter().flat_map(|(job, ranks)| ranks.iter().map(|rank| Data::proc(job, rank))),

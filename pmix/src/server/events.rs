@@ -132,7 +132,7 @@ impl Events {
             info("pmix.exit.code", Value::number(code::INT, status)),
         ];
         // Its default handler aborts the job, which the user asked to go on.
-        let is_for_all = fate != Fate::Finished && !job.store.is_open_mpis();
+        let is_for_all = fate != Fate::Finished && !job.store.is_open_mpis;
         self.deliver(Notice { is_for_all, ..Notice::new(job, rank.0, codes, infos) }, outbox);
     }
 
@@ -147,7 +147,13 @@ impl Events {
 impl Server {
     pub(super) fn notify(&mut self, source: Proc, code: i32, range: u8, infos: &Infos) -> Status {
         let infos = Packer::new(Format::V41).key_values(&infos.0).finish();
-        let event = Event { code, source, is_for_own_job: range == range::NAMESPACE, infos };
+        let event = Event {
+            code,
+            source,
+            is_alert: false,
+            is_for_own_job: range == range::NAMESPACE,
+            infos,
+        };
         match range {
             range::HOST | range::PROCESS => {}
             range::NODE => self.raise(&event),
@@ -157,14 +163,30 @@ impl Server {
         Status::Success
     }
 
+    /// Tells a rank's job that a sensor on it has tripped.
+    pub fn alert(&mut self, source: Proc, code: i32) {
+        let Some(job) = self.jobs.get(&source.job) else { return };
+        let infos = Packer::new(Format::V41)
+            .key_values(&[info("pmix.evproc", Value::proc(&job.info.namespace, source.rank.0))])
+            .finish();
+        self.outbox.report(Report::Notify(Event {
+            code,
+            source,
+            is_alert: true,
+            is_for_own_job: true,
+            infos,
+        }));
+    }
+
     pub(super) fn raise(&mut self, event: &Event) {
         let Some(job) = self.jobs.get(&event.source.job) else { return };
         let infos =
             Infos(Unpacker::new(Format::V41, &event.infos).key_values().unwrap_or_default());
         let notice = Notice {
-            is_for_all: !infos.flag("pmix.evnondef"),
+            is_for_all: !(infos.flag("pmix.evnondef")
+                || (event.is_alert && job.store.is_open_mpis)),
             audience: event.is_for_own_job.then_some(event.source.job),
-            sender: Some(event.source),
+            sender: (!event.is_alert).then_some(event.source),
             ..Notice::new(job, event.source.rank.0, vec![event.code], infos.0)
         };
         self.events.deliver(notice, &mut self.outbox);

@@ -1,22 +1,23 @@
 //! One job on one node: the state that the protocols share, and how its ranks find the server.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::ffi::OsString;
 use std::net::SocketAddrV4;
+use std::time::Instant;
 
 use bytes::Bytes;
 use rmaps::{Proc, Rank};
 
-use super::Stage;
 use super::data::Asker;
-use super::outbox::PmiCall;
+use super::outbox::{Call, PmiCall};
+use super::{Client, Stage};
 use crate::bfrops::Format;
 use crate::fence::Record;
 use crate::gds::Store;
 use crate::{JobInfo, pmi};
 
 /// The release whose behaviour the server follows. Clients adapt to it.
-const PMIX_VERSION: &str = "4.2.2";
+pub(super) const PMIX_VERSION: &str = "4.2.2";
 
 #[derive(Debug)]
 pub(super) struct Job {
@@ -31,6 +32,10 @@ pub(super) struct Job {
     pub store: Store,
     pub askers: HashMap<Rank, Vec<Asker>>,
     pub pmi: PmiSpace,
+    /// Commits whose replies are held back, and until when.
+    pub held: Option<(Vec<Call>, Instant)>,
+    /// The clients that have been sent the data of all their neighbours.
+    pub briefed: HashSet<Client>,
 }
 
 #[derive(Debug, Default)]
@@ -55,6 +60,8 @@ impl Job {
             lost: BTreeSet::new(),
             store: Store::default(),
             askers: HashMap::new(),
+            held: None,
+            briefed: HashSet::new(),
             pmi: PmiSpace { values, ..PmiSpace::default() },
         }
     }
@@ -85,14 +92,12 @@ impl JobInfo {
             self.here.1.map(|node| ("PMIX_HOSTNAME", self.hosts[node.index()].clone().into())),
         );
         variables.extend(self.origin.as_ref().map(|_| ("PMI_SPAWNED", "1".into())));
-        // A client takes the newest suffix that it knows, and that format. The value starts with
-        // the server's own name.
+        // A client takes the newest suffix that it knows, and that format.
         for format in &self.config.formats {
             let name = if *format == Format::V3 { "PMIX_SERVER_URI3" } else { "PMIX_SERVER_URI41" };
-            variables
-                .extend(address.map(|address| {
-                    (name, format!("prun.{};tcp4://{address}", self.here.0).into())
-                }));
+            variables.extend(
+                address.map(|address| (name, super::tools::uri(self.here.0, address).into())),
+            );
         }
         variables
     }

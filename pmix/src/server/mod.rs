@@ -1,6 +1,7 @@
 //! One node's server: its connections, and the rank behind each.
 
 mod collective;
+mod control;
 mod data;
 mod errands;
 mod events;
@@ -11,8 +12,10 @@ mod pmix;
 mod spawn;
 #[cfg(test)]
 mod tests;
+mod tools;
+mod tuning;
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Instant;
@@ -27,9 +30,10 @@ use self::errands::Errands;
 use self::events::Events;
 use self::job::Job;
 use self::outbox::{Call, Outbox, Peer};
+pub use self::tools::rendezvous;
 use crate::bfrops::Format;
 use crate::fence::Fences;
-use crate::{Fate, JobInfo, Malformed, Order, Report, Status, ptl};
+use crate::{Fate, Fence, JobInfo, Malformed, Order, Report, Status, Watch, ptl};
 
 /// A connection to the server.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -51,6 +55,11 @@ pub enum Action {
     /// Answer with [`Server::handle_topology`].
     DescribeTopology,
     Report(Report),
+    /// Start a sensor. When it trips, call [`Server::alert`].
+    Watch(Proc, Watch),
+    /// Stop the rank's sensor with this id, or all that it asked for.
+    Unwatch(Proc, Option<Bytes>),
+    Heartbeat(Proc),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -65,6 +74,18 @@ pub enum Stage {
     /// It has not called on the server. It need not be an MPI program at all.
     Started,
     Initialized,
+    Finalized,
+}
+
+/// What a rank that has not ended is doing, as far as the server can tell.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Activity {
+    InFence,
+    /// For another rank's data, or for a name.
+    Waiting,
+    Unconnected,
+    Running,
     Finalized,
 }
 
@@ -87,6 +108,9 @@ pub struct Server {
     topology: TopologyXml,
     /// The callers of abort. While they wait, they cannot make other ranks fail.
     aborting: Vec<Call>,
+    /// The namespace of each.
+    tools: HashMap<Client, String>,
+    tools_admitted: u32,
     outbox: Outbox,
 }
 
@@ -95,16 +119,43 @@ impl Server {
         self.jobs.insert(info.id, Job::new(info));
     }
 
+    pub fn set_endpoints(&mut self, job: JobId, endpoints: Option<Arc<pnet::Endpoints>>) {
+        self.jobs.entry(job).and_modify(|job| job.info.endpoints = endpoints);
+    }
+
+    /// This node's ranks that have not ended, and the fences that some of them are in.
+    pub fn activities(&self) -> (Vec<(Proc, Activity)>, Vec<Fence>) {
+        let (fences, entrants) = self.fences.open();
+        let askers = self.jobs.values().flat_map(Job::waiting).chain(self.errands.waiting());
+        let askers = HashSet::<Proc>::from_iter(askers);
+        let living = self.jobs.values().flat_map(|job| {
+            job.stages
+                .iter()
+                .filter(|(rank, _)| !job.ended.contains(rank))
+                .map(|(&rank, &stage)| (job.proc(rank), stage))
+        });
+        let activity = |proc, stage| match stage {
+            _ if entrants.contains(&proc) => Activity::InFence,
+            _ if askers.contains(&proc) => Activity::Waiting,
+            Stage::Started => Activity::Unconnected,
+            Stage::Initialized => Activity::Running,
+            Stage::Finalized => Activity::Finalized,
+        };
+        (living.map(|(proc, stage)| (proc, activity(proc, stage))).collect(), fences)
+    }
+
     pub fn poll_action(&mut self) -> Option<Action> {
         self.outbox.actions.pop_front()
     }
 
     /// When to call [`Self::handle_timeout`].
     pub fn poll_timeout(&self) -> Option<Instant> {
-        self.outbox.deadlines.values().min().copied()
+        let held = self.jobs.values().filter_map(|job| job.held.as_ref()).map(|(_, until)| until);
+        self.outbox.deadlines.values().chain(held).min().copied()
     }
 
     pub fn handle_timeout(&mut self, now: Instant) {
+        self.jobs.values_mut().for_each(|job| job.release_commits(now, &mut self.outbox));
         for (call, _) in
             Vec::from_iter(self.outbox.deadlines.extract_if(|_, deadline| *deadline <= now))
         {
@@ -134,6 +185,7 @@ impl Server {
 
     pub fn handle_disconnect(&mut self, client: Client) {
         self.connections.remove(&client);
+        self.tools.remove(&client);
         self.events.forget(client);
     }
 
@@ -194,23 +246,34 @@ impl Server {
             Some(peer) => peer,
             None => {
                 let Some(hello) = ptl::take_hello(&mut connection.input)? else { return Ok(()) };
-                let admitted = self.admit(client, ptl::Hello::parse(&hello)?);
-                self.outbox
-                    .send(client, ptl::hello_reply(admitted.err().unwrap_or(Status::Success)));
-                *connection.peer.insert(admitted.map_err(|_| Malformed)?)
+                let admitted = match ptl::Hello::parse(&hello)? {
+                    Some(hello) if hello.is_tool => self.admit_tool(client, &hello),
+                    Some(hello) => self
+                        .admit(client, &hello)
+                        .map(|peer| (peer, ptl::hello_reply(Status::Success))),
+                    None => Err(Status::NotSupported),
+                };
+                self.outbox.send(
+                    client,
+                    admitted.clone().map_or_else(ptl::hello_reply, |(_, reply)| reply),
+                );
+                *connection.peer.insert(admitted.map_err(|_| Malformed)?.0)
             }
         };
         while let Some((tag, body)) = ptl::take_request(&mut connection.input)? {
-            self.serve_pmix(Call { peer, tag }, &body, now)?;
+            if tag.is_request() {
+                self.serve_pmix(Call { peer, tag }, &body, now);
+            } else if tag == ptl::Tag::HEARTBEAT {
+                self.outbox.actions.push_back(Action::Heartbeat(peer.proc));
+            }
         }
         Ok(())
     }
 
-    fn admit(&mut self, client: Client, hello: Option<ptl::Hello<'_>>) -> Result<Peer, Status> {
-        let hello = hello.ok_or(Status::NotSupported)?;
-        let id = self.job_named(hello.namespace)?.info.id;
-        let job = self.jobs.get_mut(&id).ok_or(Status::NotFound)?;
-        let proc = Proc { job: id, rank: Rank(hello.rank) };
+    fn admit(&mut self, client: Client, hello: &ptl::Hello<'_>) -> Result<Peer, Status> {
+        let (namespace, rank) = hello.name.ok_or(Status::NotFound)?;
+        let proc = Proc { job: self.job_named(namespace)?.info.id, rank: Rank(rank) };
+        let job = self.jobs.get_mut(&proc.job).ok_or(Status::NotFound)?;
         let stage = job.stages.get_mut(&proc.rank).ok_or(Status::NotFound)?;
         let refused =
             match Format::named(hello.format).filter(|it| job.info.config.formats.contains(it)) {

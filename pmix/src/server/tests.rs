@@ -25,6 +25,10 @@ fn server() -> Server {
         hosts: ["a".into(), "b".into()].into(),
         apps: vec![App { command: vec!["app".into()], directory: "/".into(), process_set: None }],
         localities: Vec::new(),
+        endpoints: None,
+        is_tuned: true,
+        is_crowded: true,
+        sensors: Vec::new(),
         here: (DaemonId(1), Some(NodeId(0))),
         session: "/session".into(),
     };

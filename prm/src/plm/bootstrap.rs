@@ -24,7 +24,7 @@ const ABSENT: &str = "prun:absent\n";
 const SEND: &str = "prun:send\n";
 
 /// This still leads to the running binary after an upgrade has replaced its file.
-pub(crate) const OWN_BINARY: &str = "/proc/self/exe";
+pub const OWN_BINARY: &str = "/proc/self/exe";
 /// Start-up files may print anything, and without a newline. It is skipped in pieces of this size.
 const MAX_LINE: u64 = 64 << 10;
 

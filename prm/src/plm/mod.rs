@@ -17,7 +17,7 @@ use std::time::Duration;
 
 use mca::{Component, Framework, Param, Settings};
 
-pub use self::bootstrap::{DAEMON_ARGUMENT, GREETING};
+pub use self::bootstrap::{DAEMON_ARGUMENT, GREETING, OWN_BINARY};
 use self::shell::{RemoteShell, Shells};
 use self::starter::Starter;
 use crate::Scheduler;
@@ -42,7 +42,13 @@ pub(crate) static FRAMEWORK: Framework<Method> = Framework::new(
         &ISOLATED,
     ],
 )
-.with(&[&FANOUT.declaration, &TAKE_OVER.declaration, &OWN_DAEMON.declaration]);
+.with(&[
+    &FANOUT.declaration,
+    &TAKE_OVER.declaration,
+    &OWN_DAEMON.declaration,
+    &LINK_TIMEOUT.declaration,
+    &RESILIENT.declaration,
+]);
 
 static ISOLATED: Component<Method> =
     Component::new("isolated", "None: ranks run on this machine only", Method::Shell(|_| Ok(None)));
@@ -64,6 +70,17 @@ static OWN_DAEMON: Param<bool> = Param::new(
 )
 .also(&["ras_base_launch_orted_on_hn"]);
 
+static LINK_TIMEOUT: Param<Duration> = Param::new(
+    "plm_base_link_timeout",
+    "30",
+    "After how many seconds of silence a link counts as cut, or 0 for never",
+);
+pub static RESILIENT: Param<bool> = Param::new(
+    "plm_base_resilient",
+    "false",
+    "Whether a lost node must take no other with it, as for --keep-going",
+);
+
 pub(crate) type Pending<'a, T> = Pin<Box<dyn Future<Output = T> + 'a>>;
 
 /// Sets a remote shell up, or declines because the settings ask for another.
@@ -80,6 +97,7 @@ pub struct Launcher {
     pub way: Way,
     pub fanout: usize,
     pub take_over: Duration,
+    pub link_timeout: Duration,
     /// The launcher's own node is treated like any other.
     pub own_daemon: bool,
 }
@@ -107,7 +125,12 @@ impl Launcher {
             }
         }
         Ok(Self {
-            fanout: settings.get(&FANOUT)?.value.get(),
+            fanout: if settings.get(&RESILIENT)?.value {
+                usize::MAX
+            } else {
+                settings.get(&FANOUT)?.value.get()
+            },
+            link_timeout: settings.get(&LINK_TIMEOUT)?.value,
             take_over: Duration::from_millis(settings.get(&TAKE_OVER)?.value.into()),
             own_daemon: settings.get(&OWN_DAEMON)?.value && starter.is_some(),
             way: match starter {

@@ -135,7 +135,7 @@ async fn watch(helper: Helper, launch: Launch, on_failure: OnFailure) {
         }
         line.clear();
     }
-    let exit = child.exit().await;
+    let (exit, _) = child.exit().await;
     if exit != Exit::Code(0) {
         let words = Some(LastWords::of(&tail)).filter(|words| !words.is_empty());
         let words = words.unwrap_or_else(|| format!("{} {exit}", launch.command[0].display()));

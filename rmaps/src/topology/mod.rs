@@ -126,6 +126,14 @@ impl Topology {
         self.objects(kind).len() as u32
     }
 
+    /// The positions of one slot's cores. More slots than cores go round again.
+    pub fn share(&self, slot: u32, slots: u32) -> Range<u32> {
+        let cores = self.objects(Object::Core);
+        let each = (cores.len() / slots as usize).max(1);
+        let first = slot as usize * each % cores.len();
+        cores[first].start..cores[first + each - 1].end
+    }
+
     pub(crate) fn gpu(&self, index: usize) -> Arc<Gpu> {
         self.gpus[index].clone()
     }

@@ -107,3 +107,15 @@ pub fn placed(arguments: &str) -> String {
     };
     Vec::from_iter(answer["ranks"].as_array().unwrap().iter().map(rank)).join(" ")
 }
+
+/// The JSON that `script` prints.
+pub fn json(script: impl AsRef<str>) -> serde_json::Value {
+    serde_json::from_str(&ok(script).stdout).unwrap()
+}
+
+/// Makes the files that `tests/trees/NAME` lists, below the directory `NAME`.
+pub fn plant_tree(name: &str) {
+    ok(format!(
+        "while read -r file text; do mkdir -p {name}/${{file%/*}}; echo -e \"$text\" >{name}/$file; done <{ROOT}/tests/trees/{name}"
+    ));
+}

@@ -63,7 +63,10 @@ fn detect(context: &Context<'_>) -> Result<Option<Scheduler>, Error> {
     };
     #[cfg(feature = "plm-slurm")]
     let scheduler = {
-        let arguments = context.settings.get(&srun::ARGUMENTS)?.value;
+        let mut arguments = context.settings.get(&srun::ARGUMENTS)?.value;
+        arguments.extend(
+            context.settings.get(&crate::plm::RESILIENT)?.value.then(|| "--no-kill".into()),
+        );
         scheduler.starting_with(STARTER.name, Srun { group_of, arguments })
     };
     Ok(Some(scheduler))

@@ -1,18 +1,18 @@
 //! The node's state machine: between the head above, and the ranks and their server below.
 
+mod finishers;
+mod interface;
+
 use std::collections::{BTreeMap, VecDeque};
-use std::path::PathBuf;
-use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use bytes::Bytes;
-use pfexec::{Exit, Leftover, Signal};
-use pmix::{Cleanup, Client, JobInfo, Server};
-use rmaps::pgpu::Search;
-use rmaps::{JobId, NodeId, Proc};
+use pfexec::Exit;
+use pmix::{Client, Server, Stage};
+use rmaps::JobId;
 
-use crate::plan::Plan;
-use crate::protocol::{CheckIn, DaemonId, Down, Problem, Readiness, Stream, Up, Window, Wiring};
+use self::finishers::Finishers;
+pub use self::interface::{Action, Event};
+use crate::protocol::{CheckIn, DaemonId, Down, Up};
 
 /// How long the children that ranks left behind may go on writing, as `tee` does. Time spent
 /// waiting for the head's reader does not count, so the bytes for each stream are capped too.
@@ -20,50 +20,6 @@ const DRAIN_BYTES: usize = 2 << 20;
 const DRAIN: Duration = Duration::from_millis(250);
 /// How long a connection may stay anonymous. A real client on a crowded node can be slow.
 const HELLO_PATIENCE: Duration = Duration::from_secs(60);
-
-#[derive(Debug)]
-pub enum Event {
-    Head(Down),
-    HeadLost,
-    Prepared(JobId, Result<(Box<JobInfo>, Readiness), Problem>),
-    /// A rank runs. An [`Event::StreamClosed`] follows for each of its two streams.
-    Started(JobId),
-    Exited(Proc, Exit),
-    StreamClosed(JobId),
-    Topology(Option<String>),
-    Connected(Client),
-    Received(Client, Bytes),
-    Disconnected(Client),
-    Swept,
-    /// Something that only the head cares about. It keeps its place among the other events.
-    Report(Up),
-    Timeout,
-}
-
-#[derive(Debug)]
-pub enum Action {
-    Send(Up),
-    OpenWindow(Window),
-    Credit(Stream, u32),
-    /// Answer with [`Up::Gpus`].
-    FindGpus(Search),
-    /// Answer with [`Event::Prepared`].
-    Prepare(Arc<Plan>, NodeId),
-    /// Free what was prepared for the job.
-    Forget(JobId),
-    /// Answer with [`Event::Topology`].
-    DescribeTopology,
-    /// Start the job's ranks, if it has any here.
-    Start(JobId, Arc<Wiring>),
-    Signal(Signal),
-    Feed(Option<Bytes>),
-    Reply(Client, Bytes),
-    Drop(Client),
-    Register(Leftover, PathBuf),
-    /// Kill all that ranks started, close their streams once empty, and answer [`Event::Swept`].
-    Sweep,
-    Exit,
-}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Phase {
@@ -84,6 +40,7 @@ pub struct Node {
     id: Option<DaemonId>,
     server: Server,
     open_streams: BTreeMap<JobId, usize>,
+    finishers: Finishers,
     /// Pieces of output that the head has not written yet, and since when there have been any.
     unwritten: usize,
     waiting_since: Option<Instant>,
@@ -99,6 +56,7 @@ impl Node {
             id: None,
             server: Server::default(),
             open_streams: BTreeMap::new(),
+            finishers: Finishers::default(),
             unwritten: 0,
             waiting_since: None,
             newcomers: VecDeque::new(),
@@ -119,6 +77,7 @@ impl Node {
                 .map(|&(deadline, _)| deadline)
                 .into_iter()
                 .chain(self.server.poll_timeout())
+                .chain(self.finishers.due)
                 .min(),
             Phase::Draining { until, .. } if self.unwritten == 0 => Some(until),
             _ => None,
@@ -136,11 +95,18 @@ impl Node {
                 });
                 self.send(Up::Prepared(job, result));
             }
-            Event::Started(job) => *self.open_streams.entry(job).or_default() += 2,
+            Event::Started(job) => {
+                *self.open_streams.entry(job).or_default() += 2;
+                self.finishers.count_start();
+            }
             Event::Exited(proc, exit) => {
                 // The exit goes first: it may be why others now wait in vain.
                 let stage = self.server.handle_exit(proc);
-                self.send(Up::Exited(proc, exit, stage));
+                let is_good = (exit, stage) == (Exit::Code(0), Stage::Finalized);
+                self.finishers.count_end(proc, is_good, now);
+                if !is_good {
+                    self.send(Up::Exited(proc, exit, stage));
+                }
             }
             Event::StreamClosed(job) => match self.open_streams.get_mut(&job) {
                 Some(count @ 2..) => *count -= 1,
@@ -156,6 +122,7 @@ impl Node {
             Event::Disconnected(client) => self.server.handle_disconnect(client),
             Event::Swept if self.phase == Phase::Sweeping => self.phase = Phase::Flushing,
             Event::Swept => {}
+            Event::Alert(proc, code) => self.server.alert(proc, code),
             Event::Report(message) => {
                 if let Up::Output(output) = &message {
                     self.count_output(output.bytes.len(), now);
@@ -164,9 +131,12 @@ impl Node {
             }
             Event::Timeout => self.drop_silent_newcomers(now),
         }
+        if self.finishers.due.is_some_and(|due| due <= now) {
+            self.actions.extend(self.finishers.take().map(Action::Send));
+        }
         self.server.handle_timeout(now);
         while let Some(action) = self.server.poll_action() {
-            self.actions.push_back(from_server(action));
+            self.actions.push_back(action.into());
         }
         self.advance(now);
     }
@@ -184,7 +154,16 @@ impl Node {
                 None => return,
             },
             Down::FindGpus(search) => Action::FindGpus(search),
-            Down::Start(job, wiring) => Action::Start(job, wiring),
+            Down::Start(job, wiring) => {
+                self.server.set_endpoints(job, wiring.endpoints.clone());
+                Action::Start(job, wiring)
+            }
+            Down::SignalSome(job, ranks, signal) => Action::SignalSome(job, ranks, signal),
+            Down::Inspect { serial, wants_stacks } => {
+                let (ranks, fences) = self.server.activities();
+                Action::Inspect { serial, wants_stacks, ranks, fences }
+            }
+            Down::Tunnel(id, bytes) => Action::Tunnel(id, bytes),
             Down::Signal(signal) => {
                 if signal.asks_to_end() {
                     self.server.handle_ending();
@@ -265,22 +244,5 @@ impl Node {
 
     fn send(&mut self, message: Up) {
         self.actions.push_back(Action::Send(message));
-    }
-}
-
-fn from_server(action: pmix::Action) -> Action {
-    use pmix::Action as Server;
-    match action {
-        Server::Reply(client, bytes) => Action::Reply(client, bytes),
-        Server::Drop(client) => Action::Drop(client),
-        Server::Register(Cleanup::File, path) => Action::Register(Leftover::File, path),
-        Server::Register(Cleanup::Directory { recursive: false }, path) => {
-            Action::Register(Leftover::Directory, path)
-        }
-        Server::Register(Cleanup::Directory { recursive: true }, path) => {
-            Action::Register(Leftover::Tree, path)
-        }
-        Server::DescribeTopology => Action::DescribeTopology,
-        Server::Report(report) => Action::Send(Up::Server(report)),
     }
 }

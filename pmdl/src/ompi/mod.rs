@@ -1,8 +1,12 @@
 //! Open MPI 4 and 5.
 
+mod installation;
+mod tuning;
+
 use std::ffi::OsStr;
 use std::path::Path;
 
+use mca::Environment;
 use rmaps::Seat;
 
 use crate::{Context, Model, Variables, text};
@@ -29,6 +33,10 @@ impl Model for OpenMpi {
             defaults.push(("OMPI_MCA_mpi_oversubscribe", text(1)));
         }
         defaults
+    }
+
+    fn tuning(&self, context: &Context<'_>, environment: &Environment) -> Variables {
+        tuning::variables(context, environment)
     }
 
     fn shared(&self, context: &Context<'_>) -> Variables {

@@ -1,0 +1,75 @@
+//! One look at all processes, to add up each rank's family.
+
+use std::collections::HashMap;
+use std::time::Duration;
+
+use pfexec::Usage;
+use procfs::process::{Process, Stat};
+
+/// Programs that only wait for the one that they started.
+const WRAPPERS: [&str; 9] = ["sh", "bash", "dash", "zsh", "ksh", "csh", "tcsh", "time", "timeout"];
+
+pub struct Processes {
+    stats: HashMap<i32, Stat>,
+    children: HashMap<i32, Vec<i32>>,
+}
+
+impl Processes {
+    pub fn sample() -> Self {
+        let all = procfs::process::all_processes()
+            .into_iter()
+            .flatten()
+            .filter_map(|it| it.ok()?.stat().ok());
+        let stats = HashMap::from_iter(all.map(|stat| (stat.pid, stat)));
+        let mut children = HashMap::<_, Vec<_>>::new();
+        for stat in stats.values() {
+            // An orphan comes to us, and is still in its rank's process group.
+            let is_orphan = stat.ppid as u32 == std::process::id() && stat.pgrp != stat.pid;
+            children
+                .entry(if is_orphan { stat.pgrp } else { stat.ppid })
+                .or_default()
+                .push(stat.pid);
+        }
+        Self { stats, children }
+    }
+
+    fn family(&self, pid: u32) -> Vec<&Stat> {
+        let mut family = Vec::from_iter(self.stats.get(&(pid as i32)));
+        let mut next = 0;
+        while let Some(parent) = family.get(next).filter(|_| next < self.stats.len()) {
+            family.extend(
+                self.children
+                    .get(&parent.pid)
+                    .into_iter()
+                    .flatten()
+                    .map(|child| &self.stats[child]),
+            );
+            next += 1;
+        }
+        family
+    }
+
+    pub fn memory(&self, pid: u32) -> u64 {
+        self.family(pid).iter().map(|it| it.rss * procfs::page_size()).sum()
+    }
+
+    pub fn usage(&self, pid: u32) -> Usage {
+        let mut usage = Usage { memory: self.memory(pid), ..Usage::default() };
+        for stat in self.family(pid) {
+            let ticks = stat.utime + stat.stime + (stat.cutime + stat.cstime) as u64;
+            usage.cpu += Duration::from_millis(ticks * 1000 / procfs::ticks_per_second());
+            if let Ok(io) = Process::new(stat.pid).and_then(|it| it.io()) {
+                usage.read += io.read_bytes;
+                usage.written += io.write_bytes;
+            }
+        }
+        usage
+    }
+
+    /// The process that does a rank's work, below any scripts around it.
+    pub fn worker(&self, pid: u32) -> u32 {
+        let is_wrapper =
+            |stat: &Stat| WRAPPERS.contains(&stat.comm.as_str()) || stat.comm.ends_with(".sh");
+        self.family(pid).into_iter().find(|it| !is_wrapper(it)).map_or(pid, |it| it.pid as u32)
+    }
+}

@@ -1,0 +1,48 @@
+//! A process's stack, through a debugger that the node has.
+
+use std::ffi::OsString;
+use std::io::ErrorKind;
+use std::time::Duration;
+
+use pfexec::Children;
+
+/// The process id follows. The first is much the faster.
+const DEBUGGERS: [&[&str]; 2] = [
+    &["eu-stack", "-1", "-p"],
+    &["gdb", "-nx", "-batch", "-ex", "set print frame-arguments none", "-ex", "bt 64", "-p"],
+];
+const PATIENCE: Duration = Duration::from_secs(20);
+const MAX_FRAMES: usize = 64;
+
+pub async fn trace(pid: u32, children: &Children) -> Result<Vec<String>, String> {
+    let mut reason = "neither eu-stack nor gdb is installed".to_owned();
+    for debugger in DEBUGGERS {
+        let command =
+            Vec::from_iter(debugger.iter().map(OsString::from).chain([pid.to_string().into()]));
+        // With that variable they would fetch symbols from a server.
+        let asked = tokio::time::timeout(
+            PATIENCE,
+            children.ask(&command, |name| name != "DEBUGINFOD_URLS"),
+        );
+        match asked.await.unwrap_or_else(|elapsed| Err(elapsed.into())).map(|text| functions(&text))
+        {
+            Ok(functions) if !functions.is_empty() => return Ok(functions),
+            Ok(_) => reason = format!("{} cannot attach", debugger[0]),
+            Err(error) if error.kind() != ErrorKind::NotFound => reason = error.to_string(),
+            Err(_) => {}
+        }
+    }
+    Err(reason)
+}
+
+/// The names in `#0  0x7f12 name` and `#1  0x7f34 in name (...) at file`. Addresses differ between equal stacks.
+fn functions(text: &str) -> Vec<String> {
+    let name = |frame: &str| {
+        let mut words = frame
+            .split_whitespace()
+            .skip(1)
+            .skip_while(|word| word.starts_with("0x") || *word == "in");
+        words.next().unwrap_or("??").to_owned()
+    };
+    text.lines().filter(|line| line.starts_with('#')).take(MAX_FRAMES).map(name).collect()
+}

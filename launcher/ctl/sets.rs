@@ -1,0 +1,102 @@
+//! Starting, listing and ending persistent sets.
+
+use std::ffi::OsString;
+use std::io::{self, BufRead, BufReader, Write};
+use std::process::{self, Command, Stdio};
+use std::time::{Duration, Instant};
+use std::{env, fs, thread};
+
+use prm::Scheduler;
+
+use super::{Outcome, ps};
+use crate::dvm::{self, Client, Request};
+use crate::head::status;
+use crate::message::{Message, folded};
+use crate::spec::{self, Parameters};
+
+/// How long a set may take to end.
+const PATIENCE: Duration = Duration::from_secs(60);
+const PAUSE: Duration = Duration::from_millis(5);
+
+fn refusal(error: impl Into<spec::Error>) -> (Message, u8) {
+    let error = error.into();
+    (Message::from(&error), error.status())
+}
+
+/// The set is the `prun` beside us, since that is the binary that goes to the nodes.
+pub fn start(name: String, options: &[OsString]) -> Outcome {
+    if Client::all().iter().any(|set| set.description.name == name) {
+        return Err(refusal(dvm::Error::Taken(name)));
+    }
+    let start = || {
+        let (words, writer) = io::pipe()?;
+        let mut command = Command::new(env::current_exe()?.with_file_name("prun"));
+        command
+            .args([dvm::ARGUMENT, &name])
+            .args(options)
+            .stdin(Stdio::null())
+            .stdout(writer.try_clone()?)
+            .stderr(writer);
+        let mut set = { command }.spawn()?;
+        for line in BufReader::new(words).lines() {
+            let line = line?;
+            match line.strip_prefix(dvm::READY) {
+                Some(name) => return Ok(format!("{name}\n")),
+                None => writeln!(io::stderr(), "{line}")?,
+            }
+        }
+        process::exit(set.wait()?.code().unwrap_or(status::SYSTEM.into()))
+    };
+    start().map_err(|error: io::Error| {
+        (Message::error(format!("cannot start the prun beside prun-ctl: {error}")), status::SYSTEM)
+    })
+}
+
+/// By its name, a set of any allocation can be ended.
+pub fn stop(name: Option<&str>) -> Outcome {
+    let named = Client::all().into_iter().find(|set| Some(set.description.name.as_str()) == name);
+    let set = match named {
+        Some(set) => set,
+        None => {
+            Client::join(name, own_allocation().map_err(refusal)?.as_deref()).map_err(refusal)?
+        }
+    };
+    set.send(&Request::Stop).map_err(|error| refusal(dvm::Error::Lost(error)))?;
+    // It is not our child, and may stay a zombie, which has no program any more.
+    let began = Instant::now();
+    while fs::read_link(format!("/proc/{}/exe", set.address.pid)).is_ok() {
+        if began.elapsed() > PATIENCE {
+            return Err((Message::error("the persistent set is still ending"), status::SYSTEM));
+        }
+        thread::sleep(PAUSE);
+    }
+    Ok(String::new())
+}
+
+fn own_allocation() -> Result<Option<String>, spec::Error> {
+    let environment = env::vars_os().collect();
+    let Parameters { settings, installed, .. } = Parameters::new(&environment, &[], Vec::new())?;
+    Ok(Scheduler::detect(&settings, &installed, &environment, drop)?.and_then(|it| it.id))
+}
+
+pub fn list() -> String {
+    let row = |Client { address, description: it, .. }: Client| {
+        let hosts = Vec::from_iter(it.members.iter().filter(|it| it.slots > 0).map(|it| it.name()));
+        let slots: u64 = it.members.iter().map(|it| u64::from(it.slots)).sum();
+        [
+            it.name.clone(),
+            address.pid.to_string(),
+            it.allocation.clone().unwrap_or("-".into()),
+            slots.to_string(),
+            it.running.to_string(),
+            it.waiting.to_string(),
+            folded(&hosts),
+        ]
+    };
+    ps::table(
+        ["NAME", ">PID", "ALLOCATION", ">SLOTS", ">RUNNING", ">WAITING", "HOSTS"],
+        Client::all().into_iter().map(row),
+    )
+    .join("\n")
+        + "\n"
+}

@@ -1,0 +1,127 @@
+//! The live view: each job's hosts, and its busiest ranks.
+
+use std::collections::HashMap;
+use std::io;
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::thread;
+use std::time::Duration;
+
+use console::{Key, Term, style, truncate_str};
+use daemon::pstat::RankState;
+use indicatif::HumanBytes;
+use rmaps::Proc;
+
+use super::{Outcome, addresses, ps, survey};
+use crate::control::{HostState, Overview};
+use crate::head::status;
+use crate::message::Message;
+
+const PERIOD: Duration = Duration::from_secs(1);
+const BAR: usize = 12;
+const ENTER_SCREEN: &str = "\x1b[?1049h\x1b[?25l";
+const LEAVE_SCREEN: &str = "\x1b[?25h\x1b[?1049l";
+
+/// For each rank of each prun, the job's age and the rank's CPU time when it was last seen.
+type History = HashMap<(u32, Proc), (Duration, Duration)>;
+
+pub fn watch(job: Option<u32>) -> Outcome {
+    let terminal = Term::stdout();
+    if !terminal.is_term() {
+        return Err((
+            Message::error("top needs a terminal").hint("prun-ctl ps prints the same once"),
+            status::USAGE,
+        ));
+    }
+    addresses(job)?;
+    let (quit, has_quit) = mpsc::channel::<()>();
+    thread::spawn(move || {
+        while Term::stdout()
+            .read_key_raw()
+            .is_ok_and(|key| !matches!(key, Key::Char('q') | Key::CtrlC | Key::Escape))
+        {}
+        drop(quit);
+    });
+    let draw = || {
+        let mut history = History::new();
+        terminal.write_str(ENTER_SCREEN)?;
+        loop {
+            let (jobs, (height, width)) =
+                (survey(addresses(job).unwrap_or_default()), terminal.size());
+            let room = usize::from(height).saturating_sub(1) / jobs.len().max(1);
+            let before = std::mem::take(&mut history);
+            let mut lines = vec![
+                style(format!("prun-ctl top: {} running. q quits.", jobs.len())).dim().to_string(),
+            ];
+            lines.extend(
+                jobs.iter().flat_map(|(pid, job)| panel(*pid, job, room, &before, &mut history)),
+            );
+            let lines = Vec::from_iter(lines.iter().map(|line| {
+                truncate_str(line, usize::from(width).saturating_sub(1), "").into_owned()
+            }));
+            terminal.write_str(&format!("\x1b[H{}\x1b[J", lines.join("\x1b[K\r\n")))?;
+            if has_quit.recv_timeout(PERIOD) != Err(RecvTimeoutError::Timeout) {
+                return io::Result::Ok(LEAVE_SCREEN.to_owned());
+            }
+        }
+    };
+    draw().map_err(|error| (Message::error(error), status::SYSTEM))
+}
+
+/// One job in at most `room` lines, of which hosts take up to a third.
+fn panel(
+    pid: u32,
+    job: &Overview,
+    room: usize,
+    before: &History,
+    history: &mut History,
+) -> Vec<String> {
+    let share = |rank: &RankState| {
+        let (age, cpu) = before.get(&(pid, rank.proc)).copied().unwrap_or_default();
+        rank.usage.cpu.saturating_sub(cpu).div_duration_f64(job.age - age)
+    };
+    let mut ranks = ps::ranks(job);
+    history.extend(ranks.iter().map(|(_, rank)| ((pid, rank.proc), (job.age, rank.usage.cpu))));
+    // Whole tenths, so that ranks that are about as busy keep their order.
+    ranks.sort_by_key(|(_, rank)| std::cmp::Reverse((share(rank) * 10.0).round() as u64));
+    let ranks = ranks.into_iter().map(|(host, rank)| {
+        ps::row(host, rank, format!("{:.0}% {}", share(rank) * 100.0, bar(share(rank))))
+    });
+
+    let host = |it: &HostState| {
+        let Some(state) = &it.state else {
+            return [it.host.clone(), "?".into(), "?".into(), "no answer".into()];
+        };
+        let (total, used) = (
+            state.machine.memory_bytes,
+            state.machine.memory_bytes.saturating_sub(state.machine.available_bytes),
+        );
+        let memory = format!(
+            "{} {} of {}",
+            bar(used as f64 / total as f64),
+            HumanBytes(used),
+            HumanBytes(total)
+        );
+        [
+            it.host.clone(),
+            state.ranks.len().to_string(),
+            format!("{:.2}", state.machine.load),
+            memory,
+        ]
+    };
+    let tables = [
+        ps::table(["HOST", ">RANKS", ">LOAD", "MEMORY"], job.hosts.iter().take(room / 3).map(host)),
+        ps::table(ps::COLUMNS, ranks),
+    ];
+    let mut lines = vec![String::new(), style(ps::heading(pid, job)).bold().to_string()];
+    for mut table in tables {
+        table[0] = style(&table[0]).cyan().to_string();
+        lines.extend([String::new()].into_iter().chain(table));
+    }
+    lines.truncate(room);
+    lines
+}
+
+fn bar(share: f64) -> String {
+    let full = (share.clamp(0.0, 1.0) * BAR as f64).round() as usize;
+    "█".repeat(full) + &"░".repeat(BAR - full)
+}

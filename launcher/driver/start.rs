@@ -1,0 +1,109 @@
+//! Setting a run up: from its spec to a head with its driver.
+
+use std::io;
+use std::os::fd::AsFd;
+
+use daemon::mailbox::{Inbox, Mailbox};
+use pfexec::{Signal, Signals, Worker};
+use tokio::task::spawn_local;
+
+use super::links::Links;
+use super::progress::Progress;
+use super::{Driver, Events, Work, alarm, control};
+use crate::console::{Console, stdio};
+use crate::control::socket::{Address, Kind};
+use crate::head::{Event, Failure, Head, status};
+use crate::message::{Advice, Message};
+use crate::report::Report;
+use crate::spec::{self, Readers, Run};
+use crate::{dvm, worker};
+
+pub fn launch(mut run: Run) -> ! {
+    run.notes.iter().for_each(|note| Message::from(note).print());
+    let report = run.report.take().map(Report::create).transpose();
+    let report = report.unwrap_or_else(|error| {
+        Message::error(format!("cannot write the report {error}")).exit(status::USAGE)
+    });
+    match dvm::reserve(&mut run).map_err(spec::Error::from) {
+        Ok(Ok(())) => {}
+        Ok(Err(cause)) => {
+            Message::failure(&Failure::of(cause.clone()), Advice::Set).exit(cause.status())
+        }
+        Err(error) => Message::from(&error).exit(error.status()),
+    }
+    worker::run(
+        &run.reach.places.clone(),
+        run.job.stdin != Readers::None,
+        async |worker, signals| {
+            let (events, inbox) = Mailbox::new();
+            tokio::select! {
+                status = drive(run, report, worker, events.clone(), inbox) => status,
+                () = pass_signals(signals, events) => Ok(Signal::KILL.status()),
+            }
+        },
+    )
+}
+
+async fn drive(
+    run: Run,
+    report: Option<Report>,
+    worker: &Worker,
+    events: Events,
+    inbox: Inbox<Work>,
+) -> io::Result<u8> {
+    if let Some(alarm) = run.alarm {
+        let due = alarm::due(&alarm, &worker.children).await;
+        let due = due.map_err(|error| io::Error::other(format!("--signal: {error}")))?;
+        let (children, events) = (worker.children.clone(), events.clone());
+        spawn_local(async move {
+            alarm::wait(&alarm, due, &children).await;
+            events.push(Work::Head(Event::Alarm(alarm.signal)));
+        });
+    }
+    if run.policy.set_name.is_none() {
+        spawn_local(control::serve(Address::of(Kind::Job, worker), events.clone()));
+    }
+    let stdin = match &worker.terminal_input {
+        Some(relayed) => relayed.try_clone()?,
+        None => io::stdin().as_fd().try_clone_to_owned()?,
+    };
+    // Listing them can take a fifth of a local launch's time, and only tells hosts apart.
+    let is_alone = run.hosts.iter().all(|listed| listed.origin == prm::Origin::ThisMachine);
+    let interfaces = if is_alone { Vec::new() } else { pnet::pif::interfaces() };
+    let advice =
+        if run.reach.set.is_some() { Advice::Set } else { Advice::new(&run.reach.launcher.way) };
+    let (pieces, receipts) = (events.clone(), events.clone());
+    let driver = Driver {
+        reader: stdio::reader(stdin.try_clone()?, move |piece| {
+            pieces.push(Work::Head(Event::Input(piece)))
+        }),
+        console: Console::new(run.style, advice, move |stream, result| {
+            receipts.push(Work::Head(Event::Printed(stream, result)))
+        }),
+        advice,
+        events: events.clone(),
+        clock: run.clock,
+        children: worker.children.clone(),
+        links: Links::new(worker, stdin, interfaces, run.reach, events),
+        progress: Progress::default(),
+        log: run.log,
+        report,
+        controllers: Default::default(),
+        policy: run.policy.clone(),
+        set_address: Address::of(Kind::Set, worker),
+        set: None,
+    };
+    Ok(driver.run(Head::new(run_name(worker), run.hosts, run.job, run.policy), inbox).await)
+}
+
+/// The session's name has a random part, so it tells apart even the runs of cloned containers.
+fn run_name(worker: &Worker) -> String {
+    worker.session.path().file_name().unwrap_or_default().display().to_string().replace('.', "-")
+}
+
+/// Ends when the guard has been killed.
+async fn pass_signals(mut signals: Signals, events: Events) {
+    while let Ok(signal) = signals.next().await {
+        events.push(Work::Head(Event::Signal(signal)));
+    }
+}

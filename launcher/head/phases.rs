@@ -1,0 +1,208 @@
+//! The steps from one phase to the next.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use daemon::plan::Plan;
+use daemon::protocol::Down;
+use pfexec::Signal;
+use rmaps::JobId;
+
+use super::inspection::Purpose;
+use super::job::Job;
+use super::{Action, Cause, Head, Milestone, Phase, Printout, placement};
+
+/// How long killed ranks may take to be reported, before their daemon counts as lost.
+const KILL_PATIENCE: Duration = Duration::from_secs(5);
+/// How long to wait for a stalled reader or link, once there is no reason to wait for ever.
+const STALL: Duration = Duration::from_secs(1);
+
+impl Head {
+    pub(super) fn handle_timeout(&mut self, now: Instant) {
+        match self.phase {
+            Phase::Gathering | Phase::Preparing => {
+                // After another host's failure the deadline is short, and says nothing of these.
+                if self.outcome.is_success() {
+                    let preparing = self.jobs.values().flat_map(Job::unprepared);
+                    let silent = self.roster.starting().chain(preparing).collect();
+                    self.give_up_on(silent, self.policy.launch_timeout);
+                }
+                self.close();
+            }
+            Phase::Ending => self.kill(now),
+            Phase::Killing => {
+                self.give_up_on(self.jobs.values().flat_map(Job::busy).collect(), KILL_PATIENCE)
+            }
+            Phase::Closing | Phase::Reporting => {
+                self.deadline = None;
+                if !self.is_unwanted() || !self.printer.discard_stalled(&mut self.actions) {
+                    for daemon in Vec::from_iter(self.roster.linked()) {
+                        self.disconnect(daemon);
+                    }
+                }
+            }
+            Phase::Running => self.act_on_aborts(now),
+            Phase::Hosting | Phase::Done => {}
+        }
+    }
+
+    /// The ranks are asked what they wait for, before they are ended.
+    pub(super) fn run_out_of_time(&mut self, now: Instant) {
+        self.time_limit = None;
+        self.act_on_aborts(now);
+        self.outcome.record(Cause::TimedOut(self.policy.timeout.unwrap_or_default()), None, None);
+        match self.phase {
+            Phase::Running => self.inspect(Purpose::Timeout, self.policy.wants_stacks, now),
+            _ => self.end(Signal::TERM, now),
+        }
+    }
+
+    /// The user wants prun gone, by a signal or by a time limit.
+    fn is_unwanted(&self) -> bool {
+        self.interrupt.is_some() || (self.policy.timeout.is_some() && self.time_limit.is_none())
+    }
+
+    /// Takes each step whose condition now holds.
+    pub(super) fn advance(&mut self, now: Instant) {
+        self.advance_inspections(now);
+        if self.logbook.due.is_some_and(|due| due <= now) {
+            self.log_repeats();
+        }
+        if self.phase == Phase::Gathering && self.roster.is_complete() {
+            self.place(now);
+        }
+        if self.phase == Phase::Preparing && self.jobs.values().all(Job::is_prepared) {
+            self.start(now);
+        }
+        self.advance_spawns(now);
+        if (Phase::Running..Phase::Closing).contains(&self.phase) {
+            if self.jobs.values().all(Job::has_ended) {
+                self.mark(Milestone::LastExit, now);
+                if self.spec.common.reports_usage {
+                    self.inspect(Purpose::Account, false, now);
+                }
+                self.close()
+            } else {
+                self.forget_ended_jobs()
+            }
+        }
+        if self.phase == Phase::Closing && self.roster.is_closed() {
+            self.enter(Phase::Reporting, None);
+            self.log_repeats();
+            self.render_account(now);
+        }
+        // The last output may fail to be written only now.
+        if self.phase == Phase::Reporting {
+            for failure in self.outcome.take_explanations() {
+                self.printer.notify(Printout::Failure(failure), &mut self.actions);
+            }
+        }
+        if self.phase == Phase::Reporting && self.printer.is_idle() && !self.awaits_report {
+            self.enter(Phase::Done, None);
+            self.actions.push_back(Action::Exit(self.outcome.status()));
+        }
+        // Output is worth any wait, unless the user wants prun gone. A link that has said farewell is not.
+        let is_impatient =
+            self.is_unwanted() || (self.phase == Phase::Closing && self.roster.all_said_farewell());
+        if is_impatient && matches!(self.phase, Phase::Closing | Phase::Reporting) {
+            self.deadline = self.deadline.filter(|_| self.hurried).or(Some(now + STALL));
+        }
+    }
+
+    fn place(&mut self, now: Instant) {
+        self.actions.push_back(Action::Progress(0));
+        if !self.outcome.is_success() {
+            return self.close();
+        }
+        self.mark(Milestone::HostsUp, now);
+        if self.policy.set_name.is_some() {
+            self.actions.push_back(Action::Host(placement::nodes(&self.roster).0));
+            return self.enter(Phase::Hosting, None);
+        }
+        let placed = match placement::plan(
+            self.next_job,
+            &self.name,
+            &self.spec,
+            None,
+            &self.roster,
+            &self.jobs,
+        ) {
+            Ok(placed) => Arc::new(placed),
+            Err(cause) => return self.refuse(cause),
+        };
+        self.account.placed = Some(placed.clone());
+        for view in self.spec.views.list() {
+            self.printer.notify(Printout::View(view, placed.clone()), &mut self.actions);
+        }
+        if self.spec.views.dry_run {
+            return self.close();
+        }
+        self.prepare(placed.plan.clone());
+        self.enter(Phase::Preparing, Some(now + self.policy.launch_timeout));
+    }
+
+    pub(super) fn prepare(&mut self, plan: Arc<Plan>) {
+        self.next_job.0 += 1;
+        self.actions
+            .extend([Action::Open(plan.clone()), Action::Broadcast(Down::Prepare(plan.clone()))]);
+        self.jobs.insert(plan.job, Job::new(plan));
+    }
+
+    fn start(&mut self, now: Instant) {
+        if !self.outcome.is_success() {
+            return self.close();
+        }
+        self.mark(Milestone::Ready, now);
+        self.start_job(JobId::FIRST);
+        if let Some(signal) = self.alarm {
+            self.signal_ranks(signal);
+        }
+        self.enter(Phase::Running, None);
+    }
+
+    pub(super) fn start_job(&mut self, id: JobId) {
+        let Some(job) = self.jobs.get_mut(&id) else { return };
+        for (warning, hosts) in std::mem::take(&mut job.warnings) {
+            self.printer.notify(Printout::Warning(warning, hosts), &mut self.actions);
+        }
+        let wiring = job.wiring(&self.roster);
+        self.actions.push_back(Action::Broadcast(Down::Start(id, wiring.into())));
+        self.input.start(&job.plan, &mut self.actions);
+        if self.stopped.is_some() {
+            self.signal_ranks(Signal::TSTP);
+        }
+    }
+
+    pub(super) fn refuse(&mut self, cause: Cause) {
+        self.outcome.record(cause, None, None);
+        self.close();
+    }
+
+    /// Ends the job, if that has not begun. Ranks get `signal`, and their grace.
+    pub(super) fn end(&mut self, signal: Signal, now: Instant) {
+        match self.phase {
+            Phase::Gathering | Phase::Hosting | Phase::Preparing => self.close(),
+            Phase::Running => {
+                self.signal_ranks(signal);
+                self.enter(Phase::Ending, Some(now + self.policy.grace));
+            }
+            _ => {}
+        }
+    }
+
+    pub(super) fn kill(&mut self, now: Instant) {
+        if self.phase == Phase::Ending {
+            self.signal_ranks(Signal::KILL);
+            self.enter(Phase::Killing, Some(now + KILL_PATIENCE));
+        }
+    }
+
+    pub(super) fn close(&mut self) {
+        self.actions.push_back(Action::Progress(0));
+        for daemon in Vec::from_iter(self.roster.starting()) {
+            self.disconnect(daemon);
+        }
+        self.actions.push_back(Action::Broadcast(Down::Finish));
+        self.enter(Phase::Closing, None);
+    }
+}

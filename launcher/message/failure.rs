@@ -1,0 +1,141 @@
+//! Words for why a run failed.
+
+use std::env;
+
+use daemon::protocol::{Problem, Stream};
+use daemon::psensor::Trip;
+use pfexec::{Exit, Signal};
+use prm::plm::Way;
+use rmaps::JobId;
+
+use super::placement::placement;
+use super::{Message, folded, shorten, standstill, who};
+use crate::head::{Cause, Failure};
+
+/// What to check when a host cannot be reached.
+#[derive(Clone, Copy, Debug)]
+pub enum Advice {
+    Login,
+    SamePath,
+    Set,
+}
+
+impl Advice {
+    pub fn new(way: &Way) -> Self {
+        if matches!(way, Way::Shells(_)) { Self::Login } else { Self::SamePath }
+    }
+
+    fn about(self, host: &str) -> String {
+        match self {
+            Self::Login => format!(
+                "check that `ssh {host} true`, with the same user, port or agent, works without a prompt"
+            ),
+            Self::Set => "prun-ctl dvm list shows which hosts the set still has".into(),
+            Self::SamePath => {
+                let path = env::current_exe().unwrap_or_default();
+                format!("each node needs prun at {}, and a TCP route to this host", path.display())
+            }
+        }
+    }
+}
+
+impl Message {
+    pub fn failure(failure: &Failure, advice: Advice) -> Self {
+        let hosts = folded(&failure.hosts);
+        let who = who(failure.job.unwrap_or(JobId::FIRST), &failure.ranks, &hosts);
+        let was = if failure.ranks.len() == 1 { "was" } else { "were" };
+        let check = || advice.about(failure.hosts.first().map_or("", |it| it));
+        match &failure.cause {
+            Cause::Placement(error, rooms) => placement(error, rooms),
+            Cause::NoSuchReader { rank, size } => {
+                Self::error(format!("--stdin {rank} is not a rank of this job"))
+                    .hint(format!("its ranks are 0 to {}", size - 1))
+            }
+            Cause::BadSpawn(reason) => Self::error(format!("cannot spawn a job: {reason}")),
+            Cause::Problem(problem) => {
+                Self::error(problem).detail("on", &hosts).hint(remedy(problem))
+            }
+            Cause::Ended(Exit::Code(code)) => {
+                Self::error(format!("{who} exited with status {code}"))
+            }
+            Cause::Ended(Exit::Killed(signal)) => Self::error(format!(
+                "{who} {was} killed by {signal}"
+            ))
+            .hint(if *signal == Signal::KILL {
+                "prun did not send it; dmesg shows whether memory ran out"
+            } else {
+                ""
+            }),
+            Cause::Aborted { code, message } => {
+                // Open MPI's word for no message.
+                let message = if message == "N/A" { "" } else { message };
+                Self::error(format!("{who} aborted the job with code {code}"))
+                    .detail("message", shorten(message.to_owned()))
+            }
+            Cause::Unfinalized => Self::error(format!("{who} exited without finalizing"))
+                .hint("a rank that calls MPI_Init must call MPI_Finalize before it exits"),
+            Cause::Awaited => Self::error(format!("{who} ended while other ranks wait for it"))
+                .hint("if one rank calls MPI_Init, all must"),
+            Cause::TurnedAway(what) => {
+                Self::error(format!("{who} asked for {what}, which prun does not serve"))
+                    .hint("use PMIx 3 or later, and not a debug build")
+            }
+            Cause::Unreachable(reason) => Self::error(format!("cannot start a daemon on {hosts}"))
+                .detail("reason", reason.about(&hosts))
+                .hint(check()),
+            Cause::Silent { waited, refusal } => {
+                Self::error(format!("{hosts} did not answer within {} s", waited.as_secs_f64()))
+                    .detail(
+                        "last try",
+                        refusal.as_ref().map(|it| it.about(&hosts)).unwrap_or_default(),
+                    )
+                    .hint(format!("{}; --launch-timeout gives a slow start more time", check()))
+            }
+            Cause::Lost(reason) => Self::error(format!("lost the daemon on {hosts}"))
+                .detail("reason", reason.about(&hosts))
+                .hint("the host or its network may have failed, or it ran out of memory"),
+            Cause::DaemonSignalled(signal) => {
+                Self::error(format!("the daemon on {hosts} was sent {signal}"))
+            }
+            Cause::Interrupted(signal) => Self::error(format!("ended by {signal}")),
+            Cause::TimedOut(limit) => {
+                standstill::explain(Self::error(format!("the job did not end within {} s", limit.as_secs_f64())), &failure.scene) }
+Cause::Tripped(trip) => Self::error(format!("{who} {trip}")).hint(match trip {
+Trip::OutOfMemory => "put fewer ranks on each host, or ask the scheduler for more memory",
+_ => "a sensor was set to end the job then; prun-info --param psensor all shows its parameters",
+}),
+Cause::Unreported(reason) => Self::error(format!("cannot write the report {reason}")),
+            Cause::Unwritable(stream, reason) => {
+                let stream = if *stream == Stream::Stdout { "output" } else { "error" };
+                Self::error(format!("cannot write to standard {stream}, so output is lost"))
+                    .detail("reason", reason)
+            }
+        }
+    }
+}
+
+fn remedy(problem: &Problem) -> String {
+    match problem {
+        Problem::NoProgram(_) => {
+            "the program must be on each host: at its path, on PATH or in the working directory"
+                .into()
+        }
+        Problem::NoInterpreter(_) => {
+            "check its #! line, which must not end in CRLF, or its dynamic loader".into()
+        }
+        Problem::NotExecutable(..) => {
+            "a program needs chmod +x, and a script also a #! line".into()
+        }
+        Problem::Endpoints(_) => {
+            "pnet_tcp_include, pnet_tcp_exclude and pnet_tcp_ports choose where ranks listen".into()
+        }
+        Problem::OutputFile(_) => "the files are written where prun was started".into(),
+        Problem::Directory(..) => "--wdir must exist on each host".into(),
+        Problem::OpenFiles { needed, .. } => {
+            format!("raise ulimit -Hn to {needed}, or put less on each host")
+        }
+        Problem::Resources(_) => {
+            "check ulimit -u and the free memory, or put fewer ranks on each host".into()
+        }
+    }
+}

@@ -1,0 +1,93 @@
+//! Words for what is wrong with a command line, its files and its environment.
+
+use std::error::Error as _;
+
+use prm::hosts;
+
+use super::Message;
+use crate::{cli, dvm, spec};
+
+impl From<&spec::Error> for Message {
+    fn from(error: &spec::Error) -> Self {
+        let message = Self::error(error);
+        match error {
+            spec::Error::Usage(error) => message.hint(usage(error)),
+            spec::Error::Rankfile(rmaps::FileError::Unreadable(..)) => message,
+            spec::Error::Rankfile(_) => {
+                message.hint("write a line for each rank from 0 on, as in \"rank 0=n1 slot=0-3\"")
+            }
+            spec::Error::Set(error) => message.hint(match error {
+dvm::Error::None | dvm::Error::NoneNamed(_) => "prun-ctl dvm start starts one, and prun-ctl dvm list shows those of all allocations",
+dvm::Error::Several(_) => "choose one by its name",
+dvm::Error::Program => "give the program to prun --dvm",
+dvm::Error::Gpus => "run this job without --dvm",
+dvm::Error::Taken(_) => "choose another name, or end that one with prun-ctl dvm stop",
+dvm::Error::Lost(_) => "",
+}),
+spec::Error::NoRankfile => message.hint("write --map-by rankfile:file=FILE"),
+            spec::Error::Unlisted(..) => {
+                message.hint("add it to -H or the hostfile, or give neither")
+            }
+            spec::Error::TopologyForReal => message.hint("add --dry-run"),
+            spec::Error::Parameter(mca::Error::BadValue { declaration, given, .. }) => {
+                message.detail("from", &given.source).detail("meaning", declaration.help)
+            }
+            spec::Error::Parameter(
+                mca::Error::UnknownComponent { known, given, .. }
+                | mca::Error::NothingSelected { known, given, .. },
+            ) => message
+                .detail("from", &given.source)
+                .hint(format!("its components are {}", known.join(", "))),
+            spec::Error::Parameter(mca::Error::Line(..)) => {
+                message.hint("write NAME = VALUE, --mca NAME VALUE or -x NAME=VALUE")
+            }
+            spec::Error::Parameter(mca::Error::Unreadable(..)) => message,
+            spec::Error::Parameter(_) => message.hint("write --mca NAME VALUE, once for each name"),
+            spec::Error::Hosts(hosts::Error::List(_)) => {
+                message.hint("write hosts as in -H a:2,b or -H 'n[1-4]:8'")
+            }
+            spec::Error::Hosts(hosts::Error::Line { .. }) => {
+                message.hint("write one host a line, as \"name slots=4\" or \"name:4\"")
+            }
+            spec::Error::Hosts(hosts::Error::Outside { .. } | hosts::Error::MoreSlots { .. }) => {
+                message.hint(
+                    "-H and --hostfile can only choose among the hosts and slots that are given",
+                )
+            }
+            spec::Error::Hosts(error) => message
+                .detail("reason", error.source().map(|it| it.to_string()).unwrap_or_default()),
+            spec::Error::Scheduler(_) => message.hint("--mca prm local ignores the scheduler"),
+            spec::Error::NoClock => message.hint("it works inside a Slurm allocation"),
+            spec::Error::Export(_) => message.hint("write -x NAME=VALUE, -x NAME or -x 'PREFIX*'"),
+        }
+    }
+}
+
+impl From<&spec::Note> for Message {
+    fn from(note: &spec::Note) -> Self {
+        let message = Self::warning(note);
+        match note {
+            spec::Note::Parameter(mca::Doubt::Unknown { place, nearest, .. }) => {
+                message.detail("from", place).hint(format!(
+                    "the nearest name is {nearest}; prun-info --param all all lists them"
+                ))
+            }
+            spec::Note::Parameter(mca::Doubt::Overridden { place, .. }) => {
+                message.detail("in", place)
+            }
+            _ => message,
+        }
+    }
+}
+
+fn usage(error: &cli::Error) -> String {
+    match error {
+        cli::Error::Line(_, _, error) => usage(error),
+        cli::Error::Refused { instead, .. } => (*instead).into(),
+        cli::Error::Unknown { nearest: Some(name), .. } => {
+            format!("did you mean --{name}? prun --help-all lists the options")
+        }
+        cli::Error::Unknown { .. } => "prun --help-all lists the options".into(),
+        _ => "prun --help shows how to call it".into(),
+    }
+}

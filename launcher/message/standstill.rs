@@ -1,0 +1,73 @@
+//! Words for a job that does not move: who waits for whom, and where.
+
+use std::collections::{BTreeMap, BTreeSet, HashSet};
+
+use daemon::pstat::RankState;
+use pmix::Activity;
+use rmaps::{JobId, Rank};
+
+use super::{Message, folded, who};
+use crate::control::HostState;
+
+pub(super) fn explain(mut message: Message, hosts: &[HostState]) -> Message {
+    let fences =
+        HashSet::<_>::from_iter(hosts.iter().flat_map(|it| &it.state).flat_map(|it| &it.fences));
+    let label = |rank: &RankState| {
+        let is_missed = fences.iter().any(|fence| fence.includes(rank.proc));
+        let label = match (rank.activity, is_missed) {
+            (Activity::InFence, _) => "waiting in a fence",
+            (Activity::Unconnected, true) => "missing from the fence, and never connected",
+            (_, true) => "missing from the fence",
+            (Activity::Waiting, _) => "waiting for data",
+            (Activity::Unconnected, _) => "never connected through PMIx or PMI",
+            (Activity::Running, _) => "running",
+            (Activity::Finalized, _) => "finalized",
+        };
+        Some((rank.activity != Activity::InFence, label))
+    };
+    for ((_, label), who) in alike(hosts, label) {
+        message = message.detail(label, who);
+    }
+    message = message.detail(
+        "no answer from",
+        folded(hosts.iter().filter(|it| it.state.is_none()).map(|it| &it.host)),
+    );
+    let stacks = stacks(hosts);
+    let hint = if stacks.is_empty() && !hosts.is_empty() {
+        "--stack-traces shows where each rank is"
+    } else {
+        ""
+    };
+    message.lines.extend(stacks.into_iter().map(|line| format!("  {line}")));
+    message.hint(hint)
+}
+
+/// Each distinct stack once, under the ranks that have it.
+pub fn stacks(hosts: &[HostState]) -> Vec<String> {
+    let lines = |(stack, who)| match stack {
+        Ok(functions) => [format!("stack of {who}:")]
+            .into_iter()
+            .chain(Vec::into_iter(functions).map(|it: String| format!("  {it}")))
+            .collect(),
+        Err(reason) => vec![format!("no stack of {who}: {reason}")],
+    };
+    alike(hosts, |rank| rank.stack.clone()).flat_map(lines).collect()
+}
+
+/// Each value of `key`, with the words for the ranks that share it.
+fn alike<K: Ord>(
+    hosts: &[HostState],
+    key: impl Fn(&RankState) -> Option<K>,
+) -> impl Iterator<Item = (K, String)> {
+    let mut groups = BTreeMap::<(K, JobId), (BTreeSet<Rank>, BTreeSet<&str>)>::new();
+    for (key, host, proc) in hosts
+        .iter()
+        .flat_map(HostState::ranks)
+        .filter_map(|(host, rank)| Some((key(rank)?, host, rank.proc)))
+    {
+        let (ranks, hosts) = groups.entry((key, proc.job)).or_default();
+        ranks.insert(proc.rank);
+        hosts.insert(host);
+    }
+    groups.into_iter().map(|((key, job), (ranks, hosts))| (key, who(job, &ranks, &folded(&hosts))))
+}

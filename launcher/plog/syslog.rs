@@ -1,0 +1,58 @@
+//! The system log of the launcher's machine.
+
+use std::ffi::OsString;
+use std::io;
+use std::os::unix::net::UnixDatagram;
+use std::time::Duration;
+
+use mca::{Component, Param};
+use nix::libc::LOG_USER;
+use pmix::Channel;
+
+use super::{Select, Sink};
+use crate::head::Record;
+use crate::message::shorten_to;
+
+pub(super) static COMPONENT: Component<Select> =
+    Component::<Select>::new("syslog", "The system log", |settings| {
+        Ok(Some(Box::new(Syslog {
+            socket: settings.get(&SOCKET)?.value,
+            takes_alerts: settings.get(&ALERTS)?.value,
+        })))
+    })
+    .with(&[&SOCKET.declaration, &ALERTS.declaration]);
+
+static SOCKET: Param<OsString> = Param::new("plog_syslog_socket", "/dev/log", "Where it listens");
+static ALERTS: Param<bool> = Param::new(
+    "plog_syslog_alerts",
+    "false",
+    "Whether prun's own errors and warnings go there too",
+);
+
+/// The least that a syslog daemon must take.
+const MAX_LINE: usize = 1024;
+const PATIENCE: Duration = Duration::from_secs(1);
+
+struct Syslog {
+    socket: OsString,
+    takes_alerts: bool,
+}
+
+impl Sink for Syslog {
+    fn write(&mut self, record: &Record, is_alert: bool) -> io::Result<()> {
+        if record.entry.channel != Channel::Syslog && !(is_alert && self.takes_alerts) {
+            return Ok(());
+        }
+        let (socket, priority) =
+            (UnixDatagram::unbound()?, LOG_USER | i32::from(record.entry.priority));
+        socket.set_write_timeout(Some(PATIENCE))?;
+        super::lines(record).try_for_each(|line| {
+            socket
+                .send_to(
+                    format!("<{priority}>prun: {}", shorten_to(line, MAX_LINE)).as_bytes(),
+                    &self.socket,
+                )
+                .map(drop)
+        })
+    }
+}

@@ -1,0 +1,113 @@
+//! `--report`: a run's record as JSON. `docs/watching.md` describes the fields.
+
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::io::{self, BufWriter, Write};
+use std::path::{Path, PathBuf};
+
+use pfexec::{Exit, Usage};
+use rmaps::Rank;
+use serde::Serialize;
+use serde_json::{Value, json};
+
+use crate::display::{self, Place};
+use crate::head::{Account, HostAccount, Milestone};
+use crate::message::{Advice, Message};
+
+/// Fields are only ever added within one version.
+const VERSION: u32 = 1;
+
+/// It is opened before the job, so that a wrong path costs no run.
+pub struct Report(PathBuf, File);
+
+#[derive(Serialize)]
+struct Document<'a> {
+    version: u32,
+    outcome: Value,
+    timings: BTreeMap<Milestone, f64>,
+    traffic: Value,
+    nodes: &'a [HostAccount],
+    ranks: Vec<RankRecord<'a>>,
+}
+
+#[derive(Serialize)]
+struct RankRecord<'a> {
+    #[serde(flatten)]
+    place: Place<'a>,
+    status: Option<u8>,
+    usage: Option<UsageRecord>,
+}
+
+#[derive(Serialize)]
+pub struct UsageRecord {
+    cpu_seconds: f64,
+    memory_bytes: u64,
+    read_bytes: u64,
+    written_bytes: u64,
+}
+
+impl From<&Usage> for UsageRecord {
+    fn from(usage: &Usage) -> Self {
+        Self {
+            cpu_seconds: usage.cpu.as_secs_f64(),
+            memory_bytes: usage.memory,
+            read_bytes: usage.read,
+            written_bytes: usage.written,
+        }
+    }
+}
+
+impl Report {
+    pub fn create(path: PathBuf) -> io::Result<Self> {
+        File::create(&path).map_err(|error| naming(&path, error)).map(|file| Self(path, file))
+    }
+
+    pub fn write(&self, account: &Account, advice: Advice) -> io::Result<()> {
+        let messages = Vec::from_iter(
+            account.failures.iter().map(|it| Message::failure(it, advice).to_string()),
+        );
+        let (count, bytes) = daemon::link::traffic();
+        let document = Document {
+            version: VERSION,
+            outcome: json!({ "status": account.status, "messages": messages }),
+            timings: account
+                .times
+                .iter()
+                .map(|(&milestone, time)| (milestone, time.as_secs_f64()))
+                .collect(),
+            traffic: json!({ "messages": count, "bytes": bytes, "wire_up_messages": account.wire_up_messages }),
+            nodes: &account.hosts,
+            ranks: account
+                .placed
+                .iter()
+                .flat_map(|it| display::places(it))
+                .map(|place| RankRecord::new(place, account))
+                .collect(),
+        };
+        let mut out = BufWriter::new(&self.1);
+        let written = serde_json::to_writer_pretty(&mut out, &document).map_err(io::Error::from);
+        written
+            .and_then(|()| writeln!(out))
+            .and_then(|()| out.flush())
+            .map_err(|error| naming(&self.0, error))
+    }
+}
+
+impl<'a> RankRecord<'a> {
+    fn new(place: Place<'a>, account: &Account) -> Self {
+        let status = |exit: &Exit| match *exit {
+            Exit::Code(code) => code,
+            Exit::Killed(signal) => signal.status(),
+        };
+        let rank = Rank(place.rank);
+        Self {
+            place,
+            status: account.exits.get(&rank).map(status),
+            usage: account.usage.get(&rank).map(UsageRecord::from),
+        }
+    }
+}
+
+fn naming(path: &Path, error: io::Error) -> io::Error {
+    io::Error::other(format!("{}: {error}", path.display()))
+}

@@ -1,0 +1,65 @@
+//! What can be wrong with a command line, its files and its environment.
+
+use prm::{Origin, hosts};
+
+use crate::head::status;
+use crate::{cli, dvm};
+
+/// Something that will not have the effect that the user may expect.
+#[derive(Debug, thiserror::Error)]
+pub enum Note {
+    #[error("-x {0}: there is no such variable to pass on")]
+    Unset(String),
+    #[error("{0}= in {1} has no effect")]
+    Ignored(&'static str, Origin),
+    #[error(transparent)]
+    Plugin(prm::Skipped),
+    #[error(transparent)]
+    Parameter(mca::Doubt),
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error(transparent)]
+    Usage(#[from] cli::Error),
+    #[error(transparent)]
+    Parameter(#[from] mca::Error),
+    #[error(transparent)]
+    Hosts(#[from] hosts::Error),
+    #[error("-x {0:?} names no variable")]
+    Export(String),
+    #[error(transparent)]
+    Scheduler(prm::Error),
+    #[error("--signal needs a scheduler that tells when the allocation ends")]
+    NoClock,
+    #[error(transparent)]
+    Rankfile(#[from] rmaps::FileError),
+    #[error("mapping by rankfile needs a file")]
+    NoRankfile,
+    #[error("{1} names {0}, which is not among the job's hosts")]
+    Unlisted(String, String),
+    #[error("--topology describes hosts that are not there, so no rank can start")]
+    TopologyForReal,
+    #[error(transparent)]
+    Set(#[from] dvm::Error),
+}
+
+impl Error {
+    pub fn status(&self) -> u8 {
+        if matches!(self, Self::Scheduler(_) | Self::Set(dvm::Error::Lost(_))) {
+            status::SYSTEM
+        } else {
+            status::USAGE
+        }
+    }
+}
+
+impl From<prm::Error> for Error {
+    fn from(error: prm::Error) -> Self {
+        if let prm::Error::Parameter(error) = error {
+            Self::Parameter(error)
+        } else {
+            Self::Scheduler(error)
+        }
+    }
+}

@@ -1,0 +1,88 @@
+//! Looking into a running job, with `prun-ctl` and with a tool on libpmix.
+
+use nix::sys::signal::Signal::SIGTERM;
+
+use crate::support::*;
+
+const JOB: &str = "prun -H head,n1:2 -n 2 sh -c 'trap \"echo got USR1; exit\" USR1; echo $$ >pid.$PRUN_RANK; echo ready; sleep 999 & wait'";
+
+fn started() -> Running {
+    let job = Running::ready(JOB);
+    until(&format!("prun-ctl ps {}", job.pid()));
+    job
+}
+
+fn pid_of(rank: u32) -> String {
+    ok(format!("cat pid.{rank}")).stdout.trim().into()
+}
+
+#[test]
+fn ps_lists_ranks_and_signal_reaches_them() {
+    cluster(|| {
+        assert_eq!(ok("prun-ctl ps").stdout, "");
+        sh("prun-ctl stacks").ended(2, &["no job running"]);
+        let job = started();
+        let listed = &json("TMPDIR=/elsewhere prun-ctl ps --json")["jobs"][0];
+        let rank = &listed["ranks"][1];
+        assert_eq!(
+            (&listed["pid"], &rank["host"], rank["pid"].to_string()),
+            (&job.pid().into(), &"n1".into(), pid_of(1))
+        );
+        assert!(rank["usage"]["memory_bytes"].as_u64() > Some(0));
+        ok(format!("prun-ctl ps | grep -E '^ +1 +n1 +{} +not connected'", pid_of(1)));
+        assert!(ok("prun-ctl stacks").stdout.starts_with("stack of ranks 0-1 on head,n1:\n"));
+
+        let other = started();
+        sh("prun-ctl signal USR1").ended(2, &["several jobs"]);
+        ok(format!("prun-ctl signal USR1 {}", job.pid()));
+        assert_eq!(job.wait().stdout.matches("got USR1").count(), 2);
+        ok("prun-ctl signal STOP; prun-ctl ps | grep ': stopped after'; prun-ctl signal TERM");
+        other.wait().ended(143, &[]);
+    });
+}
+
+#[test]
+fn top_shows_the_job_until_q_is_pressed() {
+    cluster(|| {
+        let job = started();
+        ok("tmux -S tmux new-session -d -x 110 -y 24 'prun-ctl top; echo $? >status'");
+        until(&format!("tmux -S tmux capture-pane -p | grep -E '1 +n1 +{} '", pid_of(1)));
+        ok("tmux -S tmux send-keys q");
+        until("grep -x 0 status");
+        job.signal(SIGTERM);
+        job.wait();
+    });
+}
+
+#[test]
+fn another_user_gets_no_answer() {
+    cluster(|| {
+        Library::Pmix4.build("tests/programs/tool.c");
+        let job = started();
+        let call = "import socket, sys; s = socket.socket(socket.AF_UNIX); s.connect('\\0' + sys.argv[1]); s.settimeout(20); print(s.recv(1))";
+        assert_eq!(ok(format!("setpriv --reuid nobody python3 -c \"{call}\" $(grep -om1 'prun-.*/Job/.*' /proc/net/unix)")).stdout, "b''\n");
+        until("ls $TMPDIR/*/pmix.head.tool.*");
+        assert_ne!(sh("setpriv --reuid nobody timeout 20 ./tool \"$(head -n 1 $TMPDIR/*/pmix.head.tool.*)\" 9").status, 0);
+        job.signal(SIGTERM);
+        job.wait().ended(143, &[]);
+    });
+}
+
+fn a_tool_queries_spawns_and_signals(library: Library) {
+    cluster(|| {
+        library.build("tests/programs/tool.c");
+        let job = started();
+        until("ls $TMPDIR/*/pmix.head.tool.*");
+        let table = format!("0 head sh {}\n1 n1 sh {}\n", pid_of(0), pid_of(1));
+        assert_eq!(ok(format!("./tool {}", job.pid())).stdout, table);
+        until("rm spawned");
+        assert_eq!(ok("./tool \"$(head -n 1 $TMPDIR/*/pmix.head.tool.*)\" 10").stdout, table);
+        let ran = job.wait().ended(0, &[]);
+        assert!(
+            ran.stdout.matches("got USR1").count() == 2 && ran.stdout.contains("from a tool"),
+            "{ran}"
+        );
+    });
+}
+
+for_each_library!(libpmix_4: Pmix4, conda_libpmix_5: Pmix5, conda_libpmix_6: Pmix6 => { a_tool_queries_spawns_and_signals });

@@ -1,0 +1,113 @@
+//! Jobs on a persistent set.
+
+use nix::sys::signal::Signal::{SIGKILL, SIGTERM};
+
+use crate::support::*;
+
+fn with_set(hosts: &str, test: impl FnOnce()) {
+    cluster(|| {
+        // The pipes would never close if the set held on to one.
+        assert_eq!(
+            ok(format!("prun-ctl dvm start --name warm -H {hosts} 3>&1 | cat")).stdout,
+            "warm\n"
+        );
+        test();
+        ok("prun-ctl dvm stop");
+        sh("prun --dvm true").ended(2, &["no persistent set"]);
+    });
+}
+
+fn until_waiting(count: u32) {
+    until(&format!("[ $(prun-ctl dvm list | awk 'NR == 2 {{print $6}}') = {count} ]"));
+}
+
+#[test]
+fn a_job_runs_as_in_a_plain_launch_with_no_new_login() {
+    with_set("head,n1:2,n2", || {
+        Library::OpenMpi4.build("examples/ring.c");
+        ok("rm ~/.ssh/authorized_keys");
+        assert_eq!(
+            ok("prun --dvm --mca mpi_yield_when_idle 1 ./ring").stdout,
+            "ring ok: ranks=4 nodes=3\n"
+        );
+        assert_eq!(
+            ok("cd /usr; A=a prun --dvm -N 1 sh -c 'echo $(hostname) $A $PWD'").sorted(),
+            ["head a /usr", "n1 a /usr", "n2 a /usr"]
+        );
+        assert_eq!(
+            ok("seq 300000 | prun --dvm -H n2 cat | sha1sum").stdout,
+            ok("seq 300000 | sha1sum").stdout
+        );
+        sh("prun --dvm -n 3 sleep 999 : -n 1 sh -c 'exit 7'").ended(7, &["rank 3 on n2"]);
+        sh("prun --dvm absent").ended(127, &[]);
+        sh("prun --dvm -n 5 true")
+            .ended(2, &["5 ranks do not fit in 4 slots", "the persistent set warm"]);
+        assert_eq!(ok("prun --dvm -n 9 --oversubscribe echo | wc -l").stdout, "9\n");
+        for (signal, status) in [(SIGTERM, 143), (SIGKILL, -9)] {
+            let job = Running::ready("prun --dvm sh -c 'setsid sleep 999 & echo ready; wait'");
+            job.signal(signal);
+            job.wait().ended(status, &[]);
+            until("! pgrep -x sleep");
+        }
+        sh("prun --dvm -H n1:1 sh -c 'kill -9 $PPID'").ended(125, &["lost the daemon on n1"]);
+        assert_eq!(ok("prun --dvm echo | wc -l").stdout, "4\n");
+    });
+}
+
+#[test]
+fn jobs_share_the_slots_and_wait_in_order() {
+    with_set("n1:2", || {
+        let holding = |name: &str| {
+            let script = format!(
+                "grep Cpus_allowed_list /proc/self/status >{name}; echo ready; until [ ! -e {name} ]; do sleep 0.02; done"
+            );
+            let mut job = Running::start(format!("prun --dvm -n 1 sh -c '{script}'"));
+            job.stdout.expect("ready");
+            job
+        };
+        let holders = [holding("a"), holding("b")];
+        let has_two_cores = ok("lscpu -p=core | sort -u | grep -cv '#'").stdout != "1\n";
+        assert_eq!(sh("cmp a b").status != 0, has_two_cores);
+        sh("prun --dvm --timeout 0.2 -n 1 true").ended(124, &[]);
+
+        let large = Running::start("prun --dvm -n 2 sh -c 'echo large >>order'");
+        until_waiting(1);
+        let small = Running::start("prun --dvm -n 1 sh -c 'echo small >>order'");
+        until_waiting(2);
+        let mut holders = holders.into_iter();
+        ok("rm a");
+        holders.next().unwrap().wait();
+        ok("prun-ctl dvm list; rm b");
+        holders.chain([large, small]).for_each(|job| _ = job.wait().ended(0, &[]));
+        assert_eq!(ok("cat order").stdout, "large\nlarge\nsmall\n");
+    });
+}
+
+#[test]
+fn a_set_outlives_a_node_and_is_told_from_others() {
+    with_set("n1,n2", || {
+        sh("prun-ctl dvm start --name warm").ended(2, &["running already"]);
+        sh("prun-ctl dvm start -H n1 ./app").ended(2, &["takes only options"]);
+        sh("prun-ctl dvm start -H n9").ended(125, &["n9"]);
+        let pid = ok("prun-ctl dvm start -H n3").stdout;
+        sh("prun --dvm true").ended(2, &["several persistent sets"]);
+        assert_eq!(ok(format!("prun --dvm-name {} hostname", pid.trim())).stdout, "n3\n");
+        ok(format!("kill -9 {pid}"));
+        until("prun --dvm true");
+
+        // The rank's daemon has a guard, whose parent is the set's daemon.
+        sh("prun --dvm -H n2 sh -c 'up() { ps -o ppid= $1; }; kill -9 $(up $(up $PPID)); sleep 999'").ended(125, &["n2"]);
+        assert_eq!(ok("prun --dvm hostname").stdout, "n1\n");
+    });
+}
+
+#[test]
+fn a_set_belongs_to_its_allocation() {
+    cluster_with(&["-n", "2", "--slurm"], || {
+        let inside = "prun-ctl dvm start >/dev/null; prun --dvm hostname; env -u SLURM_JOB_ID -u SLURM_JOBID prun --dvm true; prun-ctl dvm stop";
+        assert_eq!(
+            sh(format!("salloc -Q -N2 sh -c '{inside}'")).ended(0, &["no persistent set"]).sorted(),
+            ["n1", "n2"]
+        );
+    });
+}

@@ -1,0 +1,77 @@
+//! What is going to happen, and when.
+
+use std::collections::{BTreeMap, HashMap};
+use std::time::{Duration, Instant};
+
+use daemon::protocol::DaemonId;
+use fastrand::Rng;
+
+use super::Happening;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Channel {
+    Link(DaemonId, DaemonId),
+    /// From a daemon's link to its node.
+    Down(DaemonId),
+    Within(DaemonId),
+    Console,
+}
+
+pub struct Agenda {
+    pub rng: Rng,
+    pub now: Instant,
+    /// How many links in a row the causes of what happens now have crossed.
+    pub hops: u32,
+    start: Instant,
+    jitter: Duration,
+    entries: BTreeMap<(Instant, u64), (u32, Happening)>,
+    added: u64,
+    channels: HashMap<Channel, Instant>,
+}
+
+impl Agenda {
+    pub fn new(rng: Rng, jitter: Duration) -> Self {
+        let start = Instant::now();
+        Self {
+            rng,
+            now: start,
+            hops: 0,
+            start,
+            jitter,
+            entries: BTreeMap::new(),
+            added: 0,
+            channels: HashMap::new(),
+        }
+    }
+
+    pub fn elapsed(&self) -> Duration {
+        self.now - self.start
+    }
+
+    pub fn soon(&mut self) -> Instant {
+        self.now + self.jitter.mul_f64(self.rng.f64())
+    }
+
+    pub fn add(&mut self, time: Instant, happening: Happening) {
+        self.added += 1;
+        let has_crossed = matches!(happening, Happening::Arrival(..));
+        self.entries.insert((time, self.added), (self.hops + u32::from(has_crossed), happening));
+    }
+
+    pub fn send(&mut self, channel: Channel, happening: Happening) {
+        self.send_at(self.now, channel, happening);
+    }
+
+    pub fn send_at(&mut self, earliest: Instant, channel: Channel, happening: Happening) {
+        let due = earliest + (self.soon() - self.now);
+        let due =
+            *self.channels.entry(channel).and_modify(|last| *last = due.max(*last)).or_insert(due);
+        self.add(due, happening);
+    }
+
+    pub fn next(&mut self) -> Option<Happening> {
+        let ((time, _), (hops, happening)) = self.entries.pop_first()?;
+        (self.now, self.hops) = (self.now.max(time), hops);
+        Some(happening)
+    }
+}

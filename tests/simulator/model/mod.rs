@@ -1,0 +1,286 @@
+//! The real head and real nodes, with time, links and processes made up from a seed.
+//!
+//! Each channel keeps its order, as a socket does. Nothing else does.
+
+mod agenda;
+mod machine;
+mod meter;
+pub mod network;
+pub mod rank;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use daemon::link;
+use daemon::protocol::{DaemonId, Down};
+use daemon::tree::{Ascending, Descending, News, Order};
+use fastrand::Rng;
+use prun_launcher::head::{Action, Event, Head, LOCAL, Printout};
+use prun_launcher::spec::Run;
+use rmaps::Topology;
+
+use self::agenda::{Agenda, Channel};
+use self::machine::{Input, Machine};
+use self::meter::Meter;
+use self::network::{Network, Packet, Traffic};
+use self::rank::Scripts;
+
+pub enum Happening {
+    Head(Event),
+    Node(DaemonId, Input),
+    /// It has come over a link, to this daemon or to the head.
+    Arrival(DaemonId, Packet),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Fault {
+    Rank,
+    Daemon,
+    /// Both ends notice only after the link time-out.
+    Link,
+}
+
+/// How a run ended, and what it cost.
+#[derive(Debug, Default, PartialEq, Eq)]
+pub struct Ending {
+    pub status: Option<u8>,
+    pub lines: Vec<String>,
+    pub ranks_started: usize,
+    pub took: Duration,
+    pub steps: u64,
+    /// A fault has struck where ranks were alive.
+    pub was_hurt: bool,
+    pub plan_bytes: usize,
+    /// From the plan until the last rank could reach its neighbours: the time, and the links crossed in a row.
+    pub wire_up: (Duration, u32),
+    pub head: Traffic,
+    /// On the links of the first daemon, which relays if any does, and of the last, which never does.
+    pub daemons: [Traffic; 2],
+}
+
+pub struct World {
+    agenda: Agenda,
+    network: Network,
+    head: Head,
+    head_timer: Option<Instant>,
+    settings: mca::Settings,
+    topology: Arc<Topology>,
+    machines: BTreeMap<DaemonId, Machine>,
+    scripts: Scripts,
+    planned: Option<Instant>,
+    /// A host that never answers.
+    pub silent: Option<String>,
+    /// What strikes, after how many steps.
+    pub fault: Option<(Fault, u64)>,
+    /// The heap of the head, and of the last daemon. Only they decode broadcasts for themselves.
+    meters: [Meter; 2],
+    probe: DaemonId,
+    ending: Ending,
+}
+
+impl World {
+    /// Hosts whose names agree up to a dot are one node. The launcher runs on `head`.
+    pub fn new(
+        rng: Rng,
+        command: &str,
+        environment: mca::Environment,
+        topology: Topology,
+        network: Network,
+        scripts: Scripts,
+    ) -> Self {
+        let mut meters = [Meter::default(), Meter::default()];
+        let mut run = meters[0].measure(|| {
+            Run::new(command.split(' ').map(Into::into).collect(), environment.clone()).unwrap()
+        });
+        let agenda = Agenda::new(rng, network.jitter);
+        run.policy.began = agenda.now;
+        Self {
+            network: network.with_fanout(run.reach.launcher.fanout),
+            probe: DaemonId(run.hosts.len() as u32),
+            head: meters[0]
+                .measure(|| Head::new("prun-abcdef".into(), run.hosts, run.job, run.policy)),
+            head_timer: None,
+            settings: run.reach.settings,
+            topology: topology.into(),
+            agenda,
+            machines: BTreeMap::new(),
+            scripts,
+            planned: None,
+            silent: None,
+            fault: None,
+            meters,
+            ending: Ending::default(),
+        }
+    }
+
+    pub fn after(&mut self, delay: Duration, event: Event) {
+        self.agenda.add(self.agenda.now + delay, Happening::Head(event));
+    }
+
+    pub fn run(self) -> Ending {
+        self.run_measured().0
+    }
+
+    /// Runs until nothing more can happen, and checks that nothing is left. The peaks of the head's heap
+    /// and of a daemon's mean something only if no other thread runs.
+    pub fn run_measured(mut self) -> (Ending, [usize; 2]) {
+        self.boot(LOCAL, "head");
+        while let Some(happening) = self.agenda.next() {
+            match happening {
+                Happening::Head(event) => {
+                    self.head_timer.take_if(|due| *due <= self.agenda.now);
+                    self.drive_head(|| event);
+                }
+                Happening::Node(daemon, input) => self.drive_node(daemon, input),
+                Happening::Arrival(place, packet) => self.route(place, packet),
+            }
+            self.ending.steps += 1;
+            if let Some((fault, _)) = self.fault.take_if(|(_, step)| *step == self.ending.steps) {
+                self.strike(fault);
+            }
+        }
+        assert!(self.machines.is_empty(), "daemons survive");
+        self.ending.head = self.network.traffic(LOCAL);
+        self.ending.daemons = [DaemonId(1), self.probe].map(|it| self.network.traffic(it));
+        (self.ending, self.meters.map(|it| it.peak))
+    }
+
+    fn drive_head(&mut self, event: impl FnOnce() -> Event) {
+        if self.ending.status.is_some() {
+            return;
+        }
+        let actions = self.meters[0].measure(|| {
+            self.head.handle(event(), self.agenda.now);
+            Vec::from_iter(std::iter::from_fn(|| self.head.poll_action()))
+        });
+        actions.iter().for_each(|action| self.act_for_head(action));
+        self.meters[0].measure(|| drop(actions));
+        if let Some(due) =
+            self.head.poll_timeout().filter(|&due| self.head_timer.replace(due) != Some(due))
+        {
+            self.agenda.add(due, Happening::Head(Event::Timeout));
+        }
+    }
+
+    fn act_for_head(&mut self, action: &Action) {
+        let answer = match action {
+            Action::Connect(hosts) => {
+                for (daemon, host) in Vec::from_iter(
+                    hosts.iter().filter(|(_, host)| Some(&host.name) != self.silent.as_ref()),
+                ) {
+                    self.network.link(*daemon, || {
+                        Order::Adopt(*daemon, Box::new((host.clone(), self.settings.clone())))
+                    });
+                    self.boot(*daemon, &host.name);
+                }
+                return;
+            }
+            &Action::Disconnect(daemon) => {
+                return self
+                    .agenda
+                    .send(Channel::Within(daemon), Happening::Node(daemon, Input::HeadLost));
+            }
+            Action::Send(daemon, message) => {
+                return self.route(
+                    LOCAL,
+                    Packet::down(&Descending::To(Some(*daemon), Order::Node(message.clone()))),
+                );
+            }
+            Action::Broadcast(message) => {
+                let packet = Packet::down(&Descending::All(message.clone()));
+                if let Down::Prepare(_) = message {
+                    (self.ending.plan_bytes, self.planned, self.agenda.hops) =
+                        (packet.frame.len(), Some(self.agenda.now), 0);
+                }
+                return self.route(LOCAL, packet);
+            }
+            Action::Print(printout) => {
+                if let Printout::Output(output, _) = printout {
+                    self.ending.lines.push(String::from_utf8(output.bytes.to_vec()).unwrap());
+                }
+                Event::Printed(printout.stream(), Ok(()))
+            }
+            Action::ReadInput => Event::Input(None),
+            Action::Report(_) => Event::Reported(Ok(())),
+            &Action::Exit(status) => {
+                return (self.ending.status, self.ending.took) =
+                    (Some(status), self.agenda.elapsed());
+            }
+            Action::Progress(_) | Action::Open(_) => return,
+            other => panic!("no script leads to {other:?}"),
+        };
+        self.agenda.send(Channel::Console, Happening::Head(answer));
+    }
+
+    /// Does with a packet what the head's driver or a relay would.
+    fn route(&mut self, place: DaemonId, packet: Packet) {
+        match packet.down.as_deref() {
+            Some(Descending::All(_)) => {
+                for child in self.network.children(place) {
+                    self.network.carry(place, child, packet.clone(), &mut self.agenda);
+                }
+                self.deliver(place, packet);
+            }
+            Some(Descending::To(Some(daemon), order)) if *daemon != place => {
+                let child = self.network.towards(place, *daemon);
+                let packet = if child == *daemon {
+                    Packet::down(&Descending::To(None, order.clone()))
+                } else {
+                    packet
+                };
+                self.network.carry(place, child, packet, &mut self.agenda);
+            }
+            Some(_) => self.deliver(place, packet),
+            None if place == LOCAL => {
+                self.drive_head(|| match link::decode(&packet.frame).unwrap() {
+                    Ascending(about, News::Node(message)) => {
+                        Event::Node(about.unwrap_or(packet.sender), message)
+                    }
+                    Ascending(about, _) => {
+                        Event::Closed(about.unwrap_or(packet.sender), String::new())
+                    }
+                })
+            }
+            None => {
+                let Ascending(about, news) = link::decode(&packet.frame).unwrap();
+                self.send_up(place, &Ascending(about.or(Some(packet.sender)), news));
+            }
+        }
+    }
+
+    fn deliver(&mut self, daemon: DaemonId, packet: Packet) {
+        self.agenda.send(Channel::Down(daemon), Happening::Node(daemon, Input::Head(packet)));
+    }
+
+    fn send_up(&mut self, daemon: DaemonId, message: &Ascending) {
+        self.network.carry(
+            daemon,
+            self.network.parent(daemon),
+            Packet::up(daemon, message),
+            &mut self.agenda,
+        );
+    }
+
+    fn strike(&mut self, fault: Fault) {
+        let is_fit = |(daemon, machine): &(&DaemonId, &Machine)| {
+            if fault == Fault::Rank { machine.has_ranks() } else { **daemon != LOCAL }
+        };
+        let Some((&daemon, machine)) =
+            self.agenda.rng.choice(Vec::from_iter(self.machines.iter().filter(is_fit)))
+        else {
+            return;
+        };
+        self.ending.was_hurt = machine.has_ranks();
+        match fault {
+            Fault::Rank => self.kill_a_rank(daemon),
+            Fault::Daemon => self.drive_node(daemon, Input::HeadLost),
+            Fault::Link => {
+                let noticed = self.agenda.now + Duration::from_secs(30);
+                self.network.cut(daemon);
+                self.agenda.add(noticed, Happening::Head(Event::Closed(daemon, String::new())));
+                self.agenda.add(noticed, Happening::Node(daemon, Input::HeadLost));
+            }
+        }
+    }
+}
