@@ -4,7 +4,7 @@ use nix::sys::signal::Signal::SIGTERM;
 
 use crate::support::*;
 
-const JOB: &str = "prun -H head,n1:2 -n 2 sh -c 'trap \"echo got USR1; exit\" USR1; echo $$ >pid.$PRUN_RANK; echo ready; sleep 999 & wait'";
+const JOB: &str = "prun -H head,n1:2 -n 2 sh -c 'trap \"echo got USR1; exit 0\" USR1; echo $$ >pid.$PRUN_RANK; echo ready; sleep 999 & wait'";
 
 fn started() -> Running {
     let job = Running::ready(JOB);
