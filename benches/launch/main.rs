@@ -1,66 +1,87 @@
-//! prun beside its peers. `benches/run` starts this inside a test cluster.
+//! prun beside its peers.
 //!
 //! Launchers take turns, so that all meet the same noise. Only ratios within one run mean anything.
 
+#[path = "../common/mod.rs"]
+mod common;
+mod growth;
 mod memory;
+mod mpi;
 mod placement;
 mod timing;
+mod warm;
 
-use std::env;
-use std::path::Path;
+use std::{env, fs};
 
-use crate::timing::{Contender, race};
+use crate::common::Launcher::{self, *};
+use crate::common::{ROOT, chart, hosts, is_wanted, shell};
+use crate::timing::{Contender, Verdict, race};
 
-const PRUN: &str = env!("CARGO_BIN_EXE_prun");
-const PEERS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/target/peers");
-
-/// Every installed launcher with `arguments`, in which `HOSTS` stands for its own option.
-fn launchers(arguments: &str) -> Vec<Contender> {
-    let open_mpi = "--allow-run-as-root --oversubscribe";
-    let all = [
-        ("prun", PRUN.to_owned(), "", "-H"),
-        ("Hydra 4", "/usr/bin/mpiexec.hydra".to_owned(), "", "-hosts"),
-        ("Hydra 5", format!("{PEERS}/mpich5/bin/mpiexec.hydra"), "", "-hosts"),
-        ("Open MPI 4", "/usr/bin/mpirun.openmpi".to_owned(), open_mpi, "-H"),
-        ("Open MPI 5", format!("{PEERS}/openmpi5/bin/mpirun"), open_mpi, "-H"),
-    ];
-    let installed = all.into_iter().filter(|(_, program, ..)| Path::new(program).exists());
-    let contender = |(name, program, options, hosts): (_, String, &str, &str)| {
-        let arguments = format!("{options} {}", arguments.replace("HOSTS", hosts));
-        Contender {
-            name,
-            program,
-            arguments: arguments.split_whitespace().map(str::to_owned).collect(),
-        }
-    };
-    installed.map(contender).collect()
+fn all(arguments: &str) -> Vec<Contender> {
+    [Prun, Hydra4, Hydra5, OpenMpi4, OpenMpi5]
+        .map(|it: Launcher| Contender::of(it, arguments))
+        .into()
 }
 
 fn main() {
-    let filter = env::args().skip(1).find(|word| !word.starts_with("--")).unwrap_or_default();
+    // The part under Slurm runs first, in a cluster of its own, and leaves its rows for the other.
+    let handed_over = format!("{ROOT}/target/slurm-verdicts.json");
     if env::var_os("SLURM_JOB_ID").is_some() {
-        let mut contenders = launchers("-n 32 /bin/true");
-        contenders.push(Contender {
-            name: "srun",
-            program: "srun".into(),
-            arguments: vec!["/bin/true".into()],
-        });
-        return race("32 Slurm nodes", 15, &contenders);
+        let mut contenders = all("-n 32 /bin/true");
+        contenders.push(Contender::new("srun", "srun /bin/true"));
+        let verdicts =
+            race("32 Slurm nodes", 21, &contenders, &[("Hydra 4", 1.0), ("Hydra 5", 1.0)]);
+        return fs::write(handed_over, serde_json::to_vec(&verdicts).unwrap()).unwrap();
     }
-    if "placement".contains(&filter) {
-        placement::report(PRUN);
+    placement::report();
+    shell(&format!("gcc -O2 {ROOT}/benches/launch/floor.c -o floor"));
+    let mut many = all("-n 64 /bin/true");
+    many.push(Contender::new("a C loop", "./floor 64 /bin/true"));
+    let hydra = |goal| [("Hydra 4", goal), ("Hydra 5", goal)];
+    let mut verdicts = [
+        race("1 x /bin/true", 300, &all("-n 1 /bin/true"), &hydra(0.5)),
+        race("64 x /bin/true", 100, &many, &[("a C loop", 1.15)]),
+        race(
+            "32 ssh hosts",
+            5,
+            &all(&format!("HOSTS {} -n 32 /bin/true", hosts(32))),
+            &hydra(0.35),
+        ),
+        fs::read(&handed_over).map_or(Vec::new(), |text| serde_json::from_slice(&text).unwrap()),
+        race("4 x seq 2000000", 21, &all("-n 4 seq 2000000"), &hydra(1.1)),
+        mpi::races(),
+    ]
+    .concat();
+    _ = fs::remove_file(handed_over);
+    verdicts.extend(warm::report());
+    memory::report();
+    growth::report();
+    mpi::after_start();
+    summarize(&verdicts);
+}
+
+fn summarize(verdicts: &[Verdict]) {
+    println!("\n| Work | Against | prun's time | Goal |\n|---|---|---|---|");
+    for Verdict { work, peer, ratio, goal } in verdicts {
+        println!(
+            "| {work} | {peer} | {ratio:.2} | {goal}{} |",
+            if ratio <= goal { "" } else { ", missed" }
+        );
     }
-    let hosts = (1..=32).map(|host| format!("n{host}")).collect::<Vec<_>>().join(",");
-    for (work, rounds, arguments) in [
-        ("1 x /bin/true", 200, "-n 1 /bin/true".to_owned()),
-        ("64 x /bin/true", 60, "-n 64 /bin/true".to_owned()),
-        ("32 ssh hosts", 7, format!("HOSTS {hosts} -n 32 /bin/true")),
-    ] {
-        if work.contains(&filter) {
-            race(work, rounds, &launchers(&arguments));
-        }
-    }
-    if "memory".contains(&filter) {
-        memory::report(PRUN);
+    if is_wanted("") {
+        let longest = verdicts.iter().map(|it| it.ratio).fold(1.0, f64::max);
+        let bar = |it: &Verdict| chart::Bar {
+            label: format!("{}, against {}", it.work, it.peer),
+            length: it.ratio / longest,
+            value: format!("{:.2}", it.ratio),
+            is_bright: it.ratio <= it.goal,
+        };
+        let title = "prun's time as a share of the peer's. The line is at 1, and grey bars miss their goal.";
+        chart::write(
+            "speed",
+            title,
+            &Vec::from_iter(verdicts.iter().map(bar)),
+            Some(1.0 / longest),
+        );
     }
 }

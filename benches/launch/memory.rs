@@ -4,17 +4,22 @@ use std::fs;
 use std::io::Read;
 use std::process::{Command, Stdio};
 
+use crate::common::{PRUN, is_wanted, worker_of};
+
 const GIGABYTE: usize = 1 << 30;
 /// Memory is sampled each time that this much more has been read.
 const STRIDE: usize = 256 << 10;
 
-pub fn report(prun: &str) {
+pub fn report() {
+    if !is_wanted("memory") {
+        return;
+    }
     println!("\n{:<40} {:>16}", "memory, 1 GiB of output from 4 ranks", "peak private MB");
     for (place, option) in [("local", "head:4"), ("over ssh", "n[1-4]")] {
         for (shape, source) in [("short lines", "yes 0123456789"), ("no newline", "cat /dev/zero")]
         {
             let script = format!("{source} | head -c {}", GIGABYTE / 4);
-            let peak = peak_kilobytes(Command::new(prun).args(["-H", option, "sh", "-c", &script]));
+            let peak = peak_kilobytes(Command::new(PRUN).args(["-H", option, "sh", "-c", &script]));
             println!("  {:<38} {:>16.1}", format!("{place}, {shape}"), peak as f64 * 1024.0 / 1e6);
         }
     }
@@ -26,10 +31,9 @@ fn peak_kilobytes(command: &mut Command) -> u64 {
     let mut peak = 0;
     for _ in 0..GIGABYTE / STRIDE {
         output.read_exact(&mut buffer).unwrap();
-        let worker =
-            fs::read_to_string(format!("/proc/{0}/task/{0}/children", guard.id())).unwrap();
-        peak =
-            peak.max(private_kilobytes(&guard.id().to_string()) + private_kilobytes(worker.trim()));
+        peak = peak.max(
+            private_kilobytes(&guard.id().to_string()) + private_kilobytes(&worker_of(guard.id())),
+        );
     }
     assert!(guard.wait().unwrap().success());
     peak

@@ -5,18 +5,23 @@ use std::time::Instant;
 
 use nix::sys::resource::{UsageWho, getrusage};
 
+use crate::common::{PRUN, is_wanted};
+
 const TOPOLOGY: &str = "pack:2 numa:4 l3:2 core:8 pu:2";
 const ROUNDS: usize = 7;
 
 /// It must come first, since the kernel only tells the peak of all children so far.
-pub fn report(prun: &str) {
+pub fn report() {
+    if !is_wanted("placement") {
+        return;
+    }
     println!(
         "\n{:<32} {:>10} {:>12} {:>16}",
         "placement, 128 ranks a node", "819 nodes", "8,192 nodes", "peak MB so far"
     );
     for options in ["", "--map-by core", "--map-by node --bind-to core", "--map-by numa:SPAN"] {
         let median = |nodes: u32| {
-            let mut command = Command::new(prun);
+            let mut command = Command::new(PRUN);
             command.args(["--dry-run", "--topology", TOPOLOGY, "-H", &format!("x[1-{nodes}]:128")]);
             command.args(options.split_whitespace()).arg("app").stdout(Stdio::null());
             let mut times = [(); ROUNDS].map(|()| {

@@ -1,1 +1,171 @@
-fn main() {}
+//! Launches under random faults. Each must end by itself, with the right status, and leave nothing.
+//!
+//! The peers get a sample of the same faults. Their statuses differ by design, so for them any status
+//! but 0 is right wherever prun's is not 0.
+
+#[path = "../common/mod.rs"]
+mod common;
+
+use std::collections::BTreeMap;
+use std::io::{BufRead, BufReader};
+use std::process::{Child, Stdio};
+use std::thread::{self, sleep};
+use std::time::{Duration, Instant};
+
+use fastrand::Rng;
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
+
+use crate::common::{Launcher, command, shell};
+
+const LAUNCHES: u64 = 1000;
+const SAMPLE: u64 = 27;
+const HANG: Duration = Duration::from_secs(12);
+/// How long leftovers may take to go.
+const CLEAN_UP: Duration = Duration::from_secs(2);
+/// A rank leaves a detached child, says who it is, and then talks until the file `go` appears.
+const RANK: &str = "setsid sleep 999 >/dev/null 2>&1 & echo ready $(hostname) $$ $PPID; until [ -e go ]; do echo; sleep 0.02; done";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+enum Fault {
+    KillRank,
+    KillDaemon,
+    KillLauncher,
+    Terminate,
+    Interrupt,
+    StopRankThenTerminate,
+    PauseDaemon,
+    CloseReader,
+    CutLink,
+}
+
+use Fault::*;
+
+/// With the status that it must lead to. A negative one is death by that signal.
+const FAULTS: [(Fault, i32); 9] = [
+    (KillRank, 137),
+    (KillDaemon, 125),
+    (KillLauncher, -9),
+    (Terminate, 143),
+    (Interrupt, 130),
+    (StopRankThenTerminate, 143),
+    (PauseDaemon, 0),
+    (CloseReader, 141),
+    (CutLink, 125),
+];
+
+fn main() {
+    println!(
+        "| Launcher | Launches | Hangs | Wrong statuses | Left processes | Left files |\n{}|",
+        "|---".repeat(6)
+    );
+    for (launcher, launches) in [
+        (Launcher::Prun, LAUNCHES),
+        (Launcher::Hydra4, SAMPLE),
+        (Launcher::OpenMpi4, SAMPLE),
+        (Launcher::OpenMpi5, SAMPLE),
+    ] {
+        let mut mishaps = [(); 4].map(|()| BTreeMap::<Fault, u32>::new());
+        for seed in 0..launches {
+            let (fault, expected) = FAULTS[seed as usize % FAULTS.len()];
+            let status = launch(launcher, fault, &mut Rng::with_seed(seed));
+            let is_wrong = status.is_some_and(|it| {
+                if launcher == Launcher::Prun {
+                    it != expected
+                } else {
+                    (it == 0) != (expected == 0)
+                }
+            });
+            let [processes, files] = leftovers();
+            for (counts, _) in mishaps
+                .iter_mut()
+                .zip([status.is_none(), is_wrong, processes, files])
+                .filter(|(_, happened)| *happened)
+            {
+                *counts.entry(fault).or_default() += 1;
+            }
+        }
+        let cell = |counts: BTreeMap<_, u32>| {
+            if counts.is_empty() {
+                "0".into()
+            } else {
+                format!("{} {counts:?}", counts.values().sum::<u32>())
+            }
+        };
+        println!("| {} | {launches} | {} |", launcher.name(), mishaps.map(cell).join(" | "));
+    }
+}
+
+/// `None` if it hung.
+fn launch(launcher: Launcher, fault: Fault, rng: &mut Rng) -> Option<i32> {
+    let options = if launcher == Launcher::Prun { "--mca plm_base_link_timeout 1" } else { "" };
+    let words =
+        [launcher.words(&format!("{options} HOSTS n1:2,n2:2 -n 4 sh -c")), vec![RANK.into()]]
+            .concat();
+    let mut child = command(&words).stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap();
+    let mut lines = BufReader::new(child.stdout.take().unwrap()).lines().map_while(Result::ok);
+    // A signal to the launcher may come at any moment. Other faults wait for some of the ranks.
+    let is_early = [KillLauncher, Terminate].contains(&fault) && rng.bool();
+    let ready = lines
+        .by_ref()
+        .filter(|line| line.starts_with("ready"))
+        .take(if is_early { 0 } else { rng.usize(1..=4) })
+        .last()
+        .unwrap_or_default();
+    let reader =
+        (fault != CloseReader).then_some(lines).map(|lines| thread::spawn(|| lines.count()));
+    sleep(Duration::from_millis(rng.u64(10..60)));
+
+    let ready = Vec::from_iter(ready.split(' '));
+    let send = |pid: &str, signal| _ = kill(Pid::from_raw(pid.parse().unwrap()), signal);
+    let own = child.id().to_string();
+    match fault {
+        KillRank => send(ready[2], Signal::SIGKILL),
+        KillDaemon => send(ready[3], Signal::SIGKILL),
+        KillLauncher => send(&own, Signal::SIGKILL),
+        Terminate => send(&own, Signal::SIGTERM),
+        Interrupt => send(&own, Signal::SIGINT),
+        StopRankThenTerminate => [(ready[2], Signal::SIGSTOP), (&own, Signal::SIGTERM)]
+            .into_iter()
+            .for_each(|(pid, signal)| send(pid, signal)),
+        PauseDaemon => {
+            _ = shell(&format!("kill -STOP {0}; touch go; sleep 0.2; kill -CONT {0}", ready[3]))
+        }
+        CloseReader => {}
+        CutLink => _ = shell(&format!("ip link set v{} down", &ready[1][1..])),
+    }
+    let status = wait(&mut child);
+    // Survivors may hold the pipe, so the reader is not waited for.
+    drop(reader);
+    status
+}
+
+fn wait(child: &mut Child) -> Option<i32> {
+    use std::os::unix::process::ExitStatusExt;
+    let start = Instant::now();
+    while start.elapsed() < HANG {
+        if let Some(status) = child.try_wait().unwrap() {
+            return status.code().or(status.signal().map(|it| -it));
+        }
+        sleep(Duration::from_millis(2));
+    }
+    child.kill().and_then(|()| child.wait()).ok().and(None)
+}
+
+/// Whether processes were left, and whether files were. Then it clears up, and mends the links.
+fn leftovers() -> [bool; 2] {
+    // The cluster is a PID namespace, so all others in it come from our launches.
+    let processes = "ps -e -o pid=,stat=,comm= | awk '$1 != 1 && $2 !~ /Z/ && $3 !~ /^(sshd|soak.*|bash|ps|awk)$/ { print $1 }'";
+    let files = "find $TMPDIR /dev/shm -mindepth 1 -maxdepth 1";
+    let (start, look) = (Instant::now(), || [processes, files].map(shell));
+    let mut left = look();
+    while left.iter().any(|it| !it.is_empty()) && start.elapsed() < CLEAN_UP {
+        sleep(Duration::from_millis(10));
+        left = look();
+    }
+    left[0].lines().for_each(|pid| _ = kill(Pid::from_raw(pid.parse().unwrap()), Signal::SIGKILL));
+    shell(&format!(
+        "rm -f go; {files} -exec rm -rf {{}} +; for k in 1 2; do ip link set v$k up; ip -n n$k neigh flush all; done; ip neigh flush all"
+    ));
+    left.map(|it| !it.is_empty())
+}

@@ -121,7 +121,7 @@ impl Head {
         Self {
             phase: Phase::Gathering,
             deadline: None,
-            time_limit: None,
+            time_limit: policy.timeout.map(|timeout| policy.began + timeout),
             stopped: None,
             interrupt: None,
             hurried: false,

@@ -87,9 +87,9 @@ impl Head {
             self.roster.searching.insert(daemon);
             self.actions.push_back(Action::Send(daemon, Down::FindGpus(search)));
         }
-        if daemon == LOCAL {
+        if daemon == LOCAL && self.phase == Phase::Gathering {
             self.mark(Milestone::Up, now);
-            self.time_limit = self.policy.timeout.map(|timeout| self.policy.began + timeout);
+
             if let Some(cause) = placement::foresee(&self.spec, &self.roster, &check_in.topology) {
                 return self.refuse(cause);
             }

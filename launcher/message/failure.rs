@@ -81,8 +81,7 @@ impl Message {
                     .hint("use PMIx 3 or later, and not a debug build")
             }
             Cause::Unreachable(reason) => Self::error(format!("cannot start a daemon on {hosts}"))
-                .detail("reason", reason.about(&hosts))
-                .hint(check()),
+                .detail("reason", reason.about(&hosts)).hint(misfit(&reason.about("")).map_or_else(check, str::to_owned)),
             Cause::Silent { waited, refusal } => {
                 Self::error(format!("{hosts} did not answer within {} s", waited.as_secs_f64()))
                     .detail(
@@ -111,6 +110,22 @@ Cause::Unreported(reason) => Self::error(format!("cannot write the report {reaso
                     .detail("reason", reason)
             }
         }
+    }
+}
+
+/// Reads the words of a shell or a dynamic loader that could not run our binary.
+fn misfit(words: &str) -> Option<&'static str> {
+    if words.contains("version `GLIBC_") {
+        Some(
+            "its C library is older than the one that prun was built with; build prun there, or statically",
+        )
+    } else if ["Exec format error", "cannot execute binary file", "Syntax error"]
+        .iter()
+        .any(|it| words.contains(it))
+    {
+        Some("prun runs its own binary on every host, so all need the launcher's kind of CPU")
+    } else {
+        None
     }
 }
 

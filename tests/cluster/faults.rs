@@ -153,3 +153,24 @@ fn a_report_is_written_however_the_job_ends() {
             .ended(125, &["cannot write the report /dev/full"]);
     });
 }
+
+#[test]
+fn each_cap_gives_a_refusal_in_little_memory() {
+    cluster(|| {
+        write("nested", "--app nested");
+        for (arguments, words) in [
+            ("-n 16777217 true", "16777216"),
+            ("-n 65536 true", "65535"),
+            ("-H 'n[1-9999999999]' true", "1048576"),
+            ("-H 'a[1-9999]b[1-9999]' true", "1048576"),
+            ("-H 'n[1-999]:60000' --dry-run --topology core:1 true", "16777216"),
+            ("--hostfile /dev/zero true", "64 MiB"),
+            ("--rankfile /dev/zero true", "64 MiB"),
+            ("--tune /dev/zero true", "64 MiB"),
+            ("--app /dev/zero", "64 MiB"),
+            ("--app nested", "no other program or appfile"),
+        ] {
+            sh(format!("ulimit -v 400000; prun {arguments}")).ended(2, &[words]);
+        }
+    });
+}

@@ -245,3 +245,14 @@ fn one_step_can_make_a_deep_tree() {
         );
     });
 }
+
+#[test]
+fn a_sites_options_reach_srun() {
+    cluster_with(&["-n", "1", "--slurm"], || {
+        assert_eq!(
+            ok("OMPI_MCA_plm_slurm_args=--job-name=mine salloc -Q -N1 prun squeue -hs -o %j")
+                .stdout,
+            "mine\n"
+        );
+    });
+}

@@ -101,8 +101,10 @@ fn a_sound_job_delivers_every_line() {
 
 #[test]
 fn one_seed_gives_one_history() {
-    assert_eq!(Scenario::new(7).world("").run(), Scenario::new(7).world("").run());
-    assert_ne!(Scenario::new(7).world("").run(), Scenario::new(8).world("").run());
+    let [first, again, other] = [7, 7, 8]
+        .map(|seed| Scenario::new(seed).world("").run())
+        .map(|it| (it.lines, it.took, it.steps));
+    assert!(first == again && first != other);
 }
 
 #[test]

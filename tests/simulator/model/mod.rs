@@ -128,10 +128,10 @@ impl World {
         self.boot(LOCAL, "head");
         while let Some(happening) = self.agenda.next() {
             match happening {
-                Happening::Head(event) => {
-                    self.head_timer.take_if(|due| *due <= self.agenda.now);
-                    self.drive_head(|| event);
-                }
+                // A timer that has been set anew does not fire at its old time.
+                Happening::Head(Event::Timeout)
+                    if self.head_timer.take_if(|due| *due <= self.agenda.now).is_none() => {}
+                Happening::Head(event) => self.drive_head(|| event),
                 Happening::Node(daemon, input) => self.drive_node(daemon, input),
                 Happening::Arrival(place, packet) => self.route(place, packet),
             }

@@ -1,0 +1,39 @@
+//! Jobs on a persistent set: their time, and what thousands of them do to the set.
+
+use std::fs;
+
+use crate::common::Launcher::Prun;
+use crate::common::{CTL, PRUN, hosts, is_wanted, kilobytes, shell, worker_of};
+use crate::timing::{Contender, Verdict, race};
+
+pub fn report() -> Vec<Verdict> {
+    let work = "warm job, 32 ssh hosts";
+    if !is_wanted(work) {
+        return Vec::new();
+    }
+    let set = shell(&format!("{CTL} dvm start -H {}", hosts(32)));
+    let cold = Contender::of(Prun, &format!("-H {} /bin/true", hosts(32))).named("a cold one");
+    let verdicts =
+        race(work, 15, &[Contender::of(Prun, "--dvm /bin/true"), cold], &[("a cold one", 0.2)]);
+
+    // The rank's daemon has a guard, whose parent is the set's daemon.
+    let daemon =
+        shell(&format!("{PRUN} --dvm -n 1 sh -c 'up() {{ ps -o ppid= $1; }}; up $(up $PPID)'"));
+    println!(
+        "\n{:<36} {:>22} {:>22}",
+        "jobs of one rank through the set", "head: files, kB", "daemon: files, kB"
+    );
+    for (done, more) in [(1_000, 1_000), (11_000, 10_000)] {
+        shell(&format!("for i in $(seq {more}); do {PRUN} --dvm -n 1 /bin/true; done; sleep 0.5"));
+        let state = |pid: &String| {
+            format!(
+                "{}, {}",
+                fs::read_dir(format!("/proc/{pid}/fd")).unwrap().count(),
+                kilobytes(pid, "RssAnon")
+            )
+        };
+        println!("  {done:<34} {:>22} {:>22}", state(&worker_of(&set)), state(&daemon));
+    }
+    shell(&format!("{CTL} dvm stop"));
+    verdicts
+}

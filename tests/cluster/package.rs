@@ -1,0 +1,55 @@
+//! prun as it is installed.
+
+use crate::support::*;
+
+#[test]
+fn the_debian_package_runs_a_job_over_ssh_with_the_c_runtime_alone() {
+    cluster(|| {
+        Library::OpenMpi4.build("examples/ring.c");
+        // Other hosts have a /var/tmp of their own, so they get a copy.
+        ok(format!(
+            "mount -t tmpfs tmpfs /var/tmp; dpkg-deb -x $({ROOT}/packaging/deb $(dirname $(type -P prun)) . 2>/dev/null) /var/tmp"
+        ));
+        assert_eq!(
+            ok("/var/tmp/usr/bin/prun -H n1,n2 ./ring").stdout,
+            "ring ok: ranks=2 nodes=2\n"
+        );
+        assert_eq!(
+            sh("ldd /var/tmp/usr/bin/prun | grep -vE 'vdso|ld-linux|lib(c|m|gcc_s)[.]so'").stdout,
+            ""
+        );
+        ok(
+            "cd /var/tmp/usr/share; zgrep -q 'instant.-on' man/man1/prun.1.gz && ls man/man1/prun-{ctl,info}.1.gz zsh/*/_prun fish/*/prun-ctl.fish",
+        );
+        let complete = "source /var/tmp/usr/share/bash-completion/completions/prun.bash; COMP_WORDS=(prun --map) COMP_CWORD=1; _prun prun --map prun; echo $COMPREPLY";
+        assert_eq!(ok(complete).stdout, "--map-by\n");
+    });
+}
+
+/// The remote shell stands in for such nodes, with the words of glibc's loader and of dash.
+#[test]
+fn a_node_that_cannot_run_the_binary_is_explained() {
+    cluster(|| {
+        for (words, hint) in [
+            (
+                "prun: /lib/libc.so.6: version `GLIBC_2.34' not found (required by prun)",
+                "C library is older",
+            ),
+            ("/bin/sh: 1: exec: prun: Exec format error", "kind of CPU"),
+        ] {
+            write("words", words);
+            sh("prun -H n1 --mca plm_rsh_agent 'sh -c \"cat words >&2\"' true")
+                .ended(125, &[words, hint]);
+        }
+    });
+}
+
+#[test]
+fn every_framework_has_a_component() {
+    cluster(|| {
+        let names = "bfrops gds pcompress pdl pfexec pgpu pif pinstalldirs plog pmdl pnet preg prm psec psensor psquash pstat ptl";
+        names.split(' ').for_each(|name| {
+            _ = ok(format!("prun-info --parsable | grep -q '^mca:{name}:[a-z0-9]*:'"))
+        });
+    });
+}
