@@ -8,8 +8,8 @@ use std::process::{Command, Stdio};
 use std::{env, fs};
 
 pub const ROOT: &str = env!("CARGO_MANIFEST_DIR");
-pub const PRUN: &str = env!("CARGO_BIN_EXE_prun");
-pub const CTL: &str = env!("CARGO_BIN_EXE_prun-ctl");
+pub const PRUN: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/target/release/prun");
+pub const CTL: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/target/release/prun-ctl");
 /// All hosts see it, and it goes with the cluster.
 pub const SCRATCH: &str = "/run/testbed";
 

@@ -188,6 +188,8 @@ pub enum Problem {
     Resources(OsError),
     #[error(transparent)]
     Endpoints(ReserveError),
+    #[error("cannot open the set: {0}")]
+    NoSet(String),
 }
 
 #[derive(
@@ -200,12 +202,10 @@ pub enum Warning {
     NoPmix(String),
     #[error("a rank asked for {0}, which prun does not serve")]
     Unserved(String),
-    #[error("plog {0} is given up: {1}")]
-    Unlogged(String, String),
 }
 
 impl Problem {
-    pub fn lacking(error: std::io::Error) -> Self {
+    pub(crate) fn lacking(error: std::io::Error) -> Self {
         Self::Resources(OsError(error.raw_os_error().unwrap_or(0)))
     }
 }

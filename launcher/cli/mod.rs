@@ -7,6 +7,7 @@ mod help;
 mod table;
 mod values;
 
+use std::collections::HashMap;
 use std::ffi::{OsStr, OsString};
 use std::io;
 use std::iter::{self, Peekable};
@@ -33,6 +34,8 @@ pub struct Options {
     program: Program,
     appfile: Option<PathBuf>,
     pub parameters: Vec<mca::Entry>,
+    /// Those that options stand for, each with the program before which it was given.
+    shorthands: HashMap<&'static str, (usize, OsString)>,
     pub tune: Vec<PathBuf>,
     /// For all programs.
     pub exports: Vec<OsString>,
@@ -85,6 +88,8 @@ pub enum Error {
     Values { option: String, values: &'static str },
     #[error("{option} must be {expected}, not {value:?}")]
     BadValue { option: String, value: String, expected: String },
+    #[error("{0} holds for the whole job, so it cannot differ between programs")]
+    JobWide(String),
     #[error("no program to run{0}")]
     NoProgram(&'static str),
     #[error("an appfile names all the programs, so no other program or appfile can be given")]
@@ -209,9 +214,30 @@ impl Options {
             }
             Effect::Parameter(name, template) => {
                 let pieces = Vec::from_iter(template.split("{}").map(OsStr::new));
-                self.set(&option, name, pieces.join(&*value));
+                self.set_for_all(&option, name, pieces.join(&*value))?;
             }
         }
+        Ok(())
+    }
+
+    /// Such an option holds for the whole job. Qualifiers alone, as in `:OVERSUBSCRIBE`, add to an earlier value.
+    fn set_for_all(
+        &mut self,
+        option: &str,
+        name: &'static str,
+        mut value: OsString,
+    ) -> Result<(), Error> {
+        match self.shorthands.get(name) {
+            Some((program, earlier)) if *program < self.programs.len() && *earlier != value => {
+                return Err(Error::JobWide(option.into()));
+            }
+            Some((_, earlier)) if value.as_bytes().starts_with(b":") && *earlier != value => {
+                value = [earlier.clone(), value].join(OsStr::new(""))
+            }
+            _ => {}
+        }
+        self.shorthands.insert(name, (self.programs.len(), value.clone()));
+        self.set(option, name, value);
         Ok(())
     }
 

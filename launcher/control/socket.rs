@@ -4,6 +4,7 @@
 //! leaves none behind. Such sockets have no mode: both ends ask the kernel who the other is.
 
 use std::collections::BTreeSet;
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{self, SocketAddr};
 use std::time::Duration;
@@ -66,6 +67,12 @@ impl Address {
         listener.set_nonblocking(true)?;
         UnixListener::from_std(listener)
     }
+}
+
+/// Only one of a user's processes can have a name at a time.
+pub fn claim_name(name: &str) -> io::Result<UnixListener> {
+    let digest = BuildHasherDefault::<DefaultHasher>::new().hash_one(name);
+    Address { pid: 0, name: format!("{}named-{digest:x}", Kind::Set.prefix()) }.listen()
 }
 
 /// The next connection from our own user.

@@ -18,7 +18,7 @@ use crate::head::status;
 use crate::message::{Inert, Message, standstill};
 
 /// A little more than a job waits for its nodes, without stacks and with them.
-const PATIENCE: [Duration; 2] = [Duration::from_secs(5), Duration::from_secs(65)];
+const PATIENCE: [Duration; 2] = [Duration::from_secs(5), Duration::from_secs(35)];
 
 const EXAMPLES: &str = "\
 Examples:
@@ -106,9 +106,7 @@ pub fn main() {
                     .collect()
             })
         }
-        Command::Dvm(SetCommand::Start { name, options }) => {
-            sets::start(name.unwrap_or_default(), &options)
-        }
+        Command::Dvm(SetCommand::Start { name, options }) => sets::start(name, options),
         Command::Dvm(SetCommand::Stop { name }) => sets::stop(name.as_deref()),
         Command::Dvm(SetCommand::List) => Ok(sets::list()),
     };

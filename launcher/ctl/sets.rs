@@ -24,7 +24,16 @@ fn refusal(error: impl Into<spec::Error>) -> (Message, u8) {
 }
 
 /// The set is the `prun` beside us, since that is the binary that goes to the nodes.
-pub fn start(name: String, options: &[OsString]) -> Outcome {
+pub fn start(name: Option<String>, mut options: Vec<OsString>) -> Outcome {
+    // clap leaves us all that follows the first of prun's options.
+    let late = options
+        .iter()
+        .rev()
+        .skip(1)
+        .rev()
+        .position(|it| it == "--name")
+        .and_then(|at| options.drain(at..at + 2).next_back());
+    let name = late.map(|it| it.display().to_string()).or(name).unwrap_or_default();
     if Client::all().iter().any(|set| set.description.name == name) {
         return Err(refusal(dvm::Error::Taken(name)));
     }
@@ -33,7 +42,7 @@ pub fn start(name: String, options: &[OsString]) -> Outcome {
         let mut command = Command::new(env::current_exe()?.with_file_name("prun"));
         command
             .args([dvm::ARGUMENT, &name])
-            .args(options)
+            .args(&options)
             .stdin(Stdio::null())
             .stdout(writer.try_clone()?)
             .stderr(writer);

@@ -11,7 +11,7 @@ use std::collections::HashMap;
 use std::time::Instant;
 
 use daemon::mailbox::{Inbox, Mailbox};
-use daemon::protocol::{Problem, Up, Warning};
+use daemon::protocol::{Problem, Up};
 use nix::libc::{LOG_ERR, LOG_WARNING};
 use pfexec::Signal;
 use tokio::sync::oneshot;
@@ -68,6 +68,7 @@ impl Driver {
             }
             while let Some(action) = head.poll_action() {
                 if let Action::Exit(status) = action {
+                    self.log.finish();
                     return status;
                 }
                 self.act(action);
@@ -85,9 +86,6 @@ impl Driver {
                 *count += 1;
                 open.insert(*count, sender);
                 vec![Event::Control(*count, request)]
-            }
-            Some(Work::Set(_, dvm::Call::Request(dvm::Request::Stop))) => {
-                vec![Event::Signal(Signal::TERM)]
             }
             Some(Work::Set(id, call)) => {
                 self.set
@@ -109,6 +107,7 @@ impl Driver {
                     _ => {}
                 }
             }
+            events.extend(set.has_stopped(Instant::now()).then_some(Event::Signal(Signal::TERM)));
         }
         events
     }
@@ -121,22 +120,18 @@ impl Driver {
             Action::Broadcast(message) => self.links.broadcast(message),
             Action::Progress(waiting) => self.progress.show(waiting),
             Action::Print(printout) => {
-                let complaints = match &printout {
+                match &printout {
                     Printout::Failure(failure) => {
                         self.log.alert(&Message::failure(failure, self.advice), LOG_ERR)
                     }
                     Printout::Warning(warning, hosts) => {
                         self.log.alert(&Message::about_hosts(warning, hosts), LOG_WARNING)
                     }
-                    _ => Vec::new(),
-                };
-                self.warn(complaints);
+                    _ => {}
+                }
                 self.console.print(printout);
             }
-            Action::Log(record) => {
-                let complaints = self.log.write(&record, false);
-                self.warn(complaints);
-            }
+            Action::Log(record) => self.log.write(record, false),
             Action::Open(plan) => {
                 _ = self.console.open(&plan).map_err(|error| {
                     self.tell(Event::Hopeless(Problem::OutputFile(error.to_string())))
@@ -161,10 +156,6 @@ impl Driver {
         self.events.push(Work::Head(event));
     }
 
-    fn warn(&self, warnings: Vec<Warning>) {
-        warnings.into_iter().for_each(|warning| self.tell(Event::Warning(warning)));
-    }
-
     fn host(&mut self, nodes: Vec<Node>) {
         let (name, events) =
             (self.policy.set_name.as_deref().unwrap_or_default(), self.events.clone());
@@ -173,7 +164,7 @@ impl Driver {
             events.push(Work::Set(id, call))
         }) {
             Ok(set) => self.set = Some(set),
-            Err(error) => self.tell(Event::Hopeless(Problem::lacking(error))),
+            Err(error) => self.tell(Event::Hopeless(Problem::NoSet(error.to_string()))),
         }
     }
 

@@ -12,7 +12,7 @@ use super::progress::Progress;
 use super::{Driver, Events, Work, alarm, control};
 use crate::console::{Console, stdio};
 use crate::control::socket::{Address, Kind};
-use crate::head::{Event, Failure, Head, status};
+use crate::head::{Account, Event, Failure, Head, status};
 use crate::message::{Advice, Message};
 use crate::report::Report;
 use crate::spec::{self, Readers, Run};
@@ -27,7 +27,13 @@ pub fn launch(mut run: Run) -> ! {
     match dvm::reserve(&mut run).map_err(spec::Error::from) {
         Ok(Ok(())) => {}
         Ok(Err(cause)) => {
-            Message::failure(&Failure::of(cause.clone()), Advice::Set).exit(cause.status())
+            let account = Account {
+                status: cause.status(),
+                failures: vec![Failure::of(cause)],
+                ..Account::default()
+            };
+            _ = report.map(|it| it.write(&account, Advice::Set));
+            Message::failure(&account.failures[0], Advice::Set).exit(account.status)
         }
         Err(error) => Message::from(&error).exit(error.status()),
     }

@@ -15,7 +15,7 @@ use super::{Description, Error, Opening, Reply, Request};
 use crate::control::socket::{Address, Kind};
 
 /// A set that takes longer to describe itself has been stopped, and does not count.
-const PATIENCE: Duration = Duration::from_secs(10);
+const PATIENCE: Duration = Duration::from_secs(3);
 
 /// A visit to a set.
 pub struct Client {
@@ -54,13 +54,13 @@ impl Client {
 
     pub fn allocation(&self) -> Allocation {
         let Description { name, members, .. } = &self.description;
+        let living = members.iter().filter(|it| it.slots > 0);
         Allocation {
-            hosts: members
-                .iter()
+            mentions: (0..living.clone().count()).collect(),
+            hosts: living
                 .map(|it| Host { slots: Slots::Stated(it.slots), ..it.host.clone() })
                 .collect(),
             origin: Origin::Scheduler(format!("the persistent set {name}")),
-            mentions: (0..members.len()).collect(),
         }
     }
 

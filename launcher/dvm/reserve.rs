@@ -55,7 +55,7 @@ pub fn reserve(run: &mut Run) -> Result<Result<(), Cause>, Error> {
             (Ok(Reply::Granted), Some(offer)) => break offer,
             (Ok(Reply::Granted), None) => return Err(Error::Lost(ErrorKind::InvalidData.into())),
             (Err(error), _) if error.kind() == ErrorKind::WouldBlock => {
-                return Ok(Err(Cause::TimedOut(run.policy.timeout.unwrap_or_default())));
+                return Ok(Err(Cause::NeverStarted(run.policy.timeout.unwrap_or_default())));
             }
             (Err(error), _) => return Err(Error::Lost(error)),
         }
@@ -119,13 +119,18 @@ impl View<'_> {
         Ok(place(self.spec, &nodes, &demands)?.0)
     }
 
-    /// A job may oversubscribe only hosts that it has to itself.
+    /// A job may oversubscribe only hosts that it has to itself, and is not bound to the cores of another.
     fn has_room(&self, placement: &Placement) -> bool {
         (0..).map(NodeId).zip(&placement.hosts).all(|(node, &host)| {
-            let free = self.free(host, false).len();
-            free > 0
-                && (placement.bindings.on(node).len() <= free
-                    || free == self.member(host).slots as usize)
+            let (free, member, bindings) =
+                (self.free(host, false).len(), self.member(host), placement.bindings.on(node));
+            let mut busy = self.busy[self.hosts[host].1]
+                .iter()
+                .flat_map(RangeSet::iter)
+                .map(|slot| member.topology.share(slot, member.slots));
+            let intrudes = !self.spec.placement.leaves_binding_open()
+                && busy.any(|cores| bindings.iter().any(|it| it.cpus.meets(&cores)));
+            free > 0 && !intrudes && (bindings.len() <= free || free == member.slots as usize)
         })
     }
 

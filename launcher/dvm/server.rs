@@ -2,28 +2,32 @@
 
 use std::collections::HashMap;
 use std::io::{self, Write};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use bytes::{Bytes, BytesMut};
 use daemon::link;
 use daemon::protocol::{DaemonId, Down};
+use nix::sys::signal::{Signal::SIGTERM, kill};
+use nix::unistd::Pid;
 use rmaps::Object;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::net::UnixStream;
+use tokio::net::{UnixListener, UnixStream};
 use tokio::sync::mpsc::{self, UnboundedSender};
 use tokio::task::spawn_local;
 
 use super::slots::Slots;
-use super::{Description, Member, Opening, READY, Reply, Request};
+use super::{Description, Error, Member, Opening, READY, Reply, Request};
 use crate::control::socket::{self, Address};
 use crate::head::{LOCAL, Node};
 
+/// How long a set that is to stop waits for its jobs. That is more than their default grace.
+const PATIENCE: Duration = Duration::from_secs(15);
 const READ_SIZE: usize = 16 << 10;
 
 /// Something on the connection with a number.
 pub enum Call {
     /// Each piece that is sent goes to the connection as it is.
-    Visit(UnboundedSender<Bytes>),
+    Visit(UnboundedSender<Bytes>, Option<Pid>),
     Tunnel(usize, UnboundedSender<Bytes>),
     Request(Request),
     Bytes(Bytes),
@@ -36,6 +40,11 @@ pub struct Server {
     slots: Slots,
     /// A tunnel has a daemon.
     connections: HashMap<u64, (UnboundedSender<Bytes>, Option<DaemonId>)>,
+    visitors: HashMap<u64, Pid>,
+    /// Until when its jobs may take to end, once the set is to stop.
+    stopping: Option<Instant>,
+    /// Nobody calls there. It keeps a second set from taking the name.
+    _name: UnixListener,
 }
 
 impl Server {
@@ -58,6 +67,8 @@ impl Server {
             }
         });
         let name = if name.is_empty() { address.pid.to_string() } else { name.into() };
+        let claimed =
+            socket::claim_name(&name).map_err(|_| io::Error::other(Error::Taken(name.clone())))?;
         writeln!(io::stdout(), "{READY}{name}")?;
         let member = |Node { daemon, listed, topology, .. }: &Node| Member {
             slots: listed.host.slots.stated().unwrap_or(topology.count(Object::Core)),
@@ -76,13 +87,17 @@ impl Server {
             daemons: nodes.iter().map(|node| node.daemon).collect(),
             slots: Slots::new(nodes.len()),
             connections: HashMap::new(),
+            visitors: HashMap::new(),
+            stopping: None,
+            _name: claimed,
         })
     }
 
     /// Returns what a daemon must hear of it.
     pub fn handle(&mut self, id: u64, call: Call) -> Option<(DaemonId, Down)> {
         match call {
-            Call::Visit(sender) => {
+            Call::Visit(sender, pid) => {
+                self.visitors.extend(pid.map(|pid| (id, pid)));
                 self.connections.insert(id, (sender, None));
                 (self.description.running, self.description.waiting) = self.slots.counts();
                 self.send(id, &self.description);
@@ -96,12 +111,18 @@ impl Server {
             Call::Request(Request::Claim(claim)) => {
                 _ = self.slots.claim(id, claim).then(|| self.send(id, &Reply::Granted))
             }
-            Call::Tunnel(..) | Call::Request(Request::Stop) => {}
+            Call::Request(Request::Stop) => {
+                self.stopping = Some(Instant::now() + PATIENCE);
+                let jobs = self.visitors.iter().filter(|(id, _)| self.slots.knows(**id));
+                jobs.for_each(|(_, &pid)| _ = kill(pid, SIGTERM));
+            }
+            Call::Tunnel(..) => {}
             Call::Bytes(bytes) => {
                 return Some((self.connections.get(&id)?.1?, Down::Tunnel(id, Some(bytes))));
             }
             Call::Closed => {
                 self.slots.leave(id);
+                self.visitors.remove(&id);
                 return Some((self.connections.remove(&id)?.1?, Down::Tunnel(id, None)));
             }
         }
@@ -128,7 +149,14 @@ impl Server {
         if let Some((id, turn)) = self.slots.poll_turn(now) {
             self.send(id, &turn);
         }
-        self.slots.poll_timeout(now)
+        self.slots.poll_timeout(now).into_iter().chain(self.stopping).min()
+    }
+
+    /// True once, when it was asked to stop and its jobs have ended.
+    pub fn has_stopped(&mut self, now: Instant) -> bool {
+        self.stopping
+            .take_if(|deadline| *deadline <= now || self.slots.counts() == (0, 0))
+            .is_some()
     }
 
     fn send(&self, id: u64, message: &impl serde::Serialize) {
@@ -142,13 +170,14 @@ impl Server {
 }
 
 async fn carry(stream: UnixStream, tell: impl Fn(Call)) -> io::Result<()> {
+    let pid = stream.peer_cred()?.pid().filter(|&it| it > 0).map(Pid::from_raw);
     let (mut reader, mut writer) = stream.into_split();
     let (sender, mut pieces) = mpsc::unbounded_channel::<Bytes>();
     let receive = async {
         match link::receive_one(&mut reader).await? {
             Some(Opening::Tunnel(member)) => tell(Call::Tunnel(member, sender)),
             _ => {
-                tell(Call::Visit(sender));
+                tell(Call::Visit(sender, pid));
                 return link::receive(reader, |request| tell(Call::Request(request))).await;
             }
         }

@@ -44,6 +44,10 @@ impl Slots {
         (self.claims.len(), self.queue.len())
     }
 
+    pub fn knows(&self, job: u64) -> bool {
+        self.claims.contains_key(&job) || self.queue.iter().any(|&(waiter, _)| waiter == job)
+    }
+
     pub fn is_lost(&self, member: usize) -> bool {
         !matches!(self.busy.get(member), Some(Some(_)))
     }

@@ -13,7 +13,7 @@ use super::{Action, Head, HostAccount};
 use crate::control::{HostState, JobView, Overview, Request};
 
 /// How long nodes have to answer, without stacks and with them.
-const PATIENCE: [Duration; 2] = [Duration::from_secs(3), Duration::from_secs(60)];
+const PATIENCE: [Duration; 2] = [Duration::from_secs(3), Duration::from_secs(30)];
 
 #[derive(Debug)]
 pub(super) enum Purpose {

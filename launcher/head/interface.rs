@@ -37,7 +37,6 @@ pub enum Event {
     /// From `prun-ctl`. [`Action::Answer`] has the same number.
     Control(u64, Request),
     Reported(io::Result<()>),
-    Warning(Warning),
     Timeout,
 }
 

@@ -77,6 +77,8 @@ pub struct Head {
     deadline: Option<Instant>,
     /// When `--timeout` runs out.
     time_limit: Option<Instant>,
+    /// When to tell of failures that the job outlives.
+    news_due: Option<Instant>,
     policy: Policy,
     /// Since when Ctrl-Z has stopped the job.
     stopped: Option<Instant>,
@@ -122,6 +124,7 @@ impl Head {
             phase: Phase::Gathering,
             deadline: None,
             time_limit: policy.timeout.map(|timeout| policy.began + timeout),
+            news_due: None,
             stopped: None,
             interrupt: None,
             hurried: false,
@@ -159,7 +162,7 @@ impl Head {
         let of_job = [self.deadline, self.time_limit, self.spawns.deadline()]
             .into_iter()
             .filter(|_| self.stopped.is_none());
-        of_job.chain([self.inspections.deadline(), self.logbook.due]).flatten().min()
+        of_job.chain([self.inspections.deadline(), self.logbook.due, self.news_due]).flatten().min()
     }
 
     pub fn handle(&mut self, event: Event, now: Instant) {
@@ -177,9 +180,6 @@ impl Head {
             }
             Event::Clock(remaining) => self.handle_clock(remaining),
             Event::Control(client, request) => self.handle_control(client, request, now),
-            Event::Warning(warning) => {
-                self.printer.notify(Printout::Warning(warning, Vec::new()), &mut self.actions)
-            }
             Event::Reported(result) => {
                 self.awaits_report = false;
                 _ = result.map_err(|error| {

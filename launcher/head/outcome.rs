@@ -54,6 +54,8 @@ pub enum Cause {
     DaemonSignalled(Signal),
     Interrupted(Signal),
     TimedOut(Duration),
+    /// That happened while the job waited for a persistent set's slots.
+    NeverStarted(Duration),
     Unwritable(Stream, String),
     Unreported(String),
     Tripped(Trip),
@@ -78,9 +80,9 @@ impl Cause {
             Self::Problem(Problem::NoProgram(_) | Problem::NoInterpreter(_)) => status::NOT_FOUND,
             Self::Problem(Problem::NotExecutable(..)) => status::NOT_EXECUTABLE,
             Self::Ended(Exit::Code(code)) => *code,
-            Self::TimedOut(_) | Self::Tripped(Trip::Silent(_) | Trip::Stale(..)) => {
-                status::TIMED_OUT
-            }
+            Self::TimedOut(_)
+            | Self::NeverStarted(_)
+            | Self::Tripped(Trip::Silent(_) | Trip::Stale(..)) => status::TIMED_OUT,
             Self::Tripped(Trip::TooLarge(_) | Trip::OutOfMemory) => Signal::KILL.status(),
             // A scheduler that ends a job signals launcher, daemons and ranks, in no order.
             Self::Ended(Exit::Killed(signal))
@@ -88,7 +90,7 @@ impl Cause {
             | Self::DaemonSignalled(signal) => signal.status(),
             Self::Aborted { code, .. } => (*code as u8).max(1),
             Self::Unfinalized | Self::Awaited | Self::TurnedAway(_) => status::MISUSE_OF_MPI,
-            Self::Problem(Problem::Resources(_) | Problem::Endpoints(_))
+            Self::Problem(Problem::Resources(_) | Problem::Endpoints(_) | Problem::NoSet(_))
             | Self::Unreported(_)
             | Self::Unreachable(_)
             | Self::Silent { .. }
@@ -151,12 +153,11 @@ impl Failure {
 impl Outcome {
     pub fn record(&mut self, cause: Cause, proc: Option<Proc>, host: Option<&str>) {
         let job = proc.map(|proc| proc.job);
-        let index = self
-            .failures
-            .iter()
+        let mut untold = self.failures[self.explained..].iter();
+        let index = untold
             .position(|known| known.cause == cause && known.job == job)
-            .unwrap_or(self.failures.len());
-        if index == self.failures.len() && index < MAX_CAUSES {
+            .map_or(self.failures.len(), |it| it + self.explained);
+        if index == self.failures.len() && index < self.explained + MAX_CAUSES {
             self.failures.push(Failure { job, ..Failure::of(cause) });
         }
         if let Some(failure) = self.failures.get_mut(index) {
@@ -175,6 +176,10 @@ impl Outcome {
 
     pub fn knows(&self, cause: &Cause) -> bool {
         self.failures.iter().any(|known| known.cause == *cause)
+    }
+
+    pub fn has_news(&self) -> bool {
+        self.explained < self.failures.len()
     }
 
     pub fn is_success(&self) -> bool {

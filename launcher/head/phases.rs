@@ -17,6 +17,9 @@ const KILL_PATIENCE: Duration = Duration::from_secs(5);
 /// How long to wait for a stalled reader or link, once there is no reason to wait for ever.
 const STALL: Duration = Duration::from_secs(1);
 
+/// How long a failure waits for others to share its message.
+const COMPANY: Duration = Duration::from_millis(500);
+
 impl Head {
     pub(super) fn handle_timeout(&mut self, now: Instant) {
         match self.phase {
@@ -91,8 +94,11 @@ impl Head {
             self.log_repeats();
             self.render_account(now);
         }
-        // The last output may fail to be written only now.
-        if self.phase == Phase::Reporting {
+        // A job that goes on has its failures told meanwhile. The last output may fail to be written only at the end.
+        let goes_on = self.policy.keep_going && self.phase == Phase::Running && !self.is_unwanted();
+        self.news_due =
+            (goes_on && self.outcome.has_news()).then(|| self.news_due.unwrap_or(now + COMPANY));
+        if self.phase == Phase::Reporting || self.news_due.take_if(|due| *due <= now).is_some() {
             for failure in self.outcome.take_explanations() {
                 self.printer.notify(Printout::Failure(failure), &mut self.actions);
             }

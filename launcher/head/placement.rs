@@ -122,7 +122,8 @@ pub(super) fn plan(
             }
         }
     };
-    let interfaces = Vec::from_iter(daemons.iter().map(|&daemon| roster.networks(daemon).0));
+    // Ranks may connect to those of other jobs, so all of the run's nodes count.
+    let interfaces = Vec::from_iter(nodes.iter().map(|node| roster.networks(node.daemon).0));
     let networks = pnet::Networks::survey(&interfaces, &spec.common.pnet);
     let namespace = format!("{run}@{job}");
     let universe =

@@ -63,6 +63,18 @@ impl Head {
             }
             Up::Drained(id) => _ = self.jobs.entry(id).and_modify(|job| job.drained += 1),
             Up::Fed { wanted } => self.input.fed(daemon, wanted, &mut self.actions),
+            // A node that is shut down signals its daemon. A scheduler that ends the job signals us too.
+            Up::Signalled(_) if self.phase == Phase::Hosting => {
+                self.actions.push_back(Action::Send(daemon, Down::Finish))
+            }
+            Up::Signalled(signal) if self.policy.keep_going && self.phase == Phase::Running => {
+                self.outcome.record(
+                    Cause::DaemonSignalled(signal),
+                    None,
+                    Some(self.roster.name(daemon)),
+                );
+                self.actions.push_back(Action::Send(daemon, Down::Signal(signal)));
+            }
             Up::Signalled(signal) => {
                 if self.phase <= Phase::Running {
                     self.outcome.record(
@@ -110,9 +122,8 @@ impl Head {
                 self.outcome.record(Cause::Unreachable(reason), None, Some(name));
                 self.deadline = self.deadline.min(Some(now + COMPANY));
             }
-            Link::Open
-                if self.phase == Phase::Hosting
-                    && !(0..self.roster.hosts.len()).any(|it| self.roster.is_up(it)) =>
+            _ if self.phase == Phase::Hosting
+                && !(0..self.roster.hosts.len()).any(|it| self.roster.is_up(it)) =>
             {
                 self.close()
             }

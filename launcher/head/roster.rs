@@ -183,13 +183,20 @@ impl Roster {
         Some((server, self.members[server.0 as usize].topology.clone()?))
     }
 
-    /// The listed host of this name, which may be any of this machine's.
-    pub fn position(&self, name: &str) -> Option<usize> {
-        let is_local = [self.local_name.as_str(), "localhost"].contains(&name);
+    /// The listed host that has this name or address, as seen from the node of `asker`.
+    pub fn position(&self, name: &str, asker: DaemonId) -> Option<usize> {
+        let is_meant = |daemon: DaemonId| match name {
+            "localhost" => daemon == asker,
+            _ => {
+                self.name(daemon) == name
+                    || self.networks(daemon).0.iter().any(|it| {
+                        name.parse() == Ok(it.address)
+                            && (daemon == asker || !it.address.is_loopback())
+                    })
+            }
+        };
         let by_name = self.hosts.iter().position(|listed| listed.host.name == name);
-        by_name.or_else(|| {
-            self.members[1..].iter().position(|it| is_local && it.server == Some(LOCAL))
-        })
+        by_name.or_else(|| self.members[1..].iter().position(|it| it.server.is_some_and(is_meant)))
     }
 
     /// The name under which the daemon was started, or this machine's own.

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use daemon::plan::{App, Directory};
-use daemon::protocol::Problem;
+use daemon::protocol::{DaemonId, Problem};
 use pmix::{Answer, Order, Origin, Program, Spawn, Status};
 use prm::hosts::{Slots, parse_list};
 use rmaps::{Claim, Demand, JobId};
@@ -101,7 +101,10 @@ impl Head {
 
     /// Whether that ends the run is for the parent to say. Its library will not say why.
     fn refuse_spawn(&mut self, asker: Asker, failure: Failure) {
-        self.printer.notify(Printout::Failure(failure), &mut self.actions);
+        self.printer.notify(
+            Printout::Failure(Failure { job: Some(self.next_job), ..failure }),
+            &mut self.actions,
+        );
         self.answer(asker, Answer::Plain(Status::Failure));
     }
 
@@ -122,7 +125,23 @@ impl Head {
             None if asker.proc.job == JobId::TOOLS => (&self.spec.apps[0], None),
             None => return Err(Cause::BadSpawn("its parent has ended".into())),
         };
+        let mut common = self.spec.common.clone();
         let app = |program: &Program| {
+            let mut variables = model.variables.clone();
+            for (name, edit) in program.variables.iter().cloned() {
+                let old = common
+                    .environment
+                    .iter()
+                    .chain(&variables)
+                    .rfind(|(it, _)| *it == name)
+                    .map(|(_, value)| value.clone());
+                match edit.apply(old) {
+                    Some(value) => variables.push((name, value)),
+                    None => [&mut variables, &mut common.environment]
+                        .into_iter()
+                        .for_each(|all| all.retain(|(it, _)| *it != name)),
+                }
+            }
             let wanted = program
                 .directory
                 .as_ref()
@@ -133,14 +152,14 @@ impl Head {
                 directory: wanted
                     .filter(|it| it != model.directory.path())
                     .map_or(model.directory.clone(), |it| Directory::Required(it.into())),
-                variables: [&model.variables[..], &program.variables].concat(),
+                variables,
                 process_set: None,
             }
         };
         let demand = |it: &Program| {
             Ok(Demand {
                 ranks: Some(it.ranks),
-                hosts: self.claims(&it.hosts)?,
+                hosts: self.claims(&it.hosts, asker.daemon)?,
                 ..Demand::default()
             })
         };
@@ -158,12 +177,12 @@ impl Head {
             gpus: None,
             views: Default::default(),
             stdin: Readers::None,
-            common: self.spec.common.clone(),
+            common,
         };
         Ok((spec, origin))
     }
 
-    fn claims(&self, names: &[String]) -> Result<Vec<Claim>, Cause> {
+    fn claims(&self, names: &[String], asker: DaemonId) -> Result<Vec<Claim>, Cause> {
         if names.is_empty() {
             return Ok((0..self.roster.hosts.len())
                 .filter(|&host| self.roster.is_up(host))
@@ -174,7 +193,7 @@ impl Head {
             .map_err(|error| Cause::BadSpawn(error.to_string()))?;
         let claim = |host: prm::hosts::Host| match self
             .roster
-            .position(&host.name)
+            .position(&host.name, asker)
             .filter(|&it| self.roster.is_up(it))
         {
             Some(position) => Ok(Claim { host: position, slots: host.slots.stated() }),

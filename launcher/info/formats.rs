@@ -4,7 +4,7 @@ use std::io::{self, Write};
 
 use mca::Source;
 
-use super::survey::{BASE, Component, Parameter, Survey};
+use super::survey::{BASE, Component, Parameter, Passed, Survey};
 
 fn installation(survey: &Survey) -> impl Iterator<Item = (&str, &str)> {
     let places = [
@@ -64,6 +64,9 @@ pub fn parameters(survey: &Survey, out: &mut impl Write) -> io::Result<()> {
             }
         }
         writeln!(out)?;
+    }
+    for Passed { variable, value, source } in &survey.passed_on {
+        writeln!(out, "ranks get {variable} = {value:?}, from {}", one_line(source))?;
     }
     Ok(())
 }

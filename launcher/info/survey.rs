@@ -1,5 +1,6 @@
 //! All that `prun-info` can show. This is also the shape of its JSON.
 
+use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 use mca::pinstalldirs::Directories;
@@ -23,6 +24,15 @@ pub struct Survey {
     /// The parameter files that were read unasked, weakest first.
     pub files: Vec<String>,
     pub frameworks: Vec<Framework>,
+    /// The variables in which settings reach the ranks' libraries.
+    pub passed_on: Vec<Passed>,
+}
+
+#[derive(Serialize)]
+pub struct Passed {
+    pub variable: String,
+    pub value: String,
+    pub source: String,
 }
 
 #[derive(Serialize)]
@@ -75,6 +85,12 @@ impl Survey {
         installed: &Directories,
         files: Vec<PathBuf>,
     ) -> Result<Self, mca::Error> {
+        let routes = mca::route(settings, &catalog::frameworks())?;
+        let passed = |(variable, value): &(OsString, OsString)| Passed {
+            source: routes.sources[variable].to_string(),
+            variable: variable.display().to_string(),
+            value: value.display().to_string(),
+        };
         let text = |path: &Path| path.display().to_string();
         let frameworks =
             catalog::frameworks().into_iter().map(|it| Framework::new(&it, settings, installed));
@@ -86,6 +102,7 @@ impl Survey {
             libdir: text(&installed.libdir),
             files: files.iter().map(|file| text(file)).collect(),
             frameworks: frameworks.collect::<Result<_, _>>()?,
+            passed_on: routes.weak.iter().chain(&routes.strong).map(passed).collect(),
         })
     }
 
@@ -95,6 +112,7 @@ impl Survey {
         framework: Option<&str>,
         component: Option<&str>,
     ) -> Result<(), Unknown> {
+        self.passed_on.retain(|_| framework.is_none());
         let check = |kind, name: Option<&str>, known: Vec<String>| match name {
             Some(name) if known.iter().all(|it| it != name) => {
                 Err(Unknown { kind, name: name.into(), known })

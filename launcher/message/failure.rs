@@ -46,7 +46,8 @@ impl Message {
         let was = if failure.ranks.len() == 1 { "was" } else { "were" };
         let check = || advice.about(failure.hosts.first().map_or("", |it| it));
         match &failure.cause {
-            Cause::Placement(error, rooms) => placement(error, rooms),
+            Cause::Placement(error, _) if failure.job.is_some() => Self::error(format!("cannot spawn a job: {error}")).hint("its parent's ranks count too; give prun more slots, or --oversubscribe"),
+Cause::Placement(error, rooms) => placement(error, rooms),
             Cause::NoSuchReader { rank, size } => {
                 Self::error(format!("--stdin {rank} is not a rank of this job"))
                     .hint(format!("its ranks are 0 to {}", size - 1))
@@ -103,6 +104,7 @@ Cause::Tripped(trip) => Self::error(format!("{who} {trip}")).hint(match trip {
 Trip::OutOfMemory => "put fewer ranks on each host, or ask the scheduler for more memory",
 _ => "a sensor was set to end the job then; prun-info --param psensor all shows its parameters",
 }),
+Cause::NeverStarted(limit) => Self::error(format!("the job got no slots within {} s", limit.as_secs_f64())).hint("prun-ctl dvm list shows how many jobs run and wait"),
 Cause::Unreported(reason) => Self::error(format!("cannot write the report {reason}")),
             Cause::Unwritable(stream, reason) => {
                 let stream = if *stream == Stream::Stdout { "output" } else { "error" };
@@ -113,12 +115,19 @@ Cause::Unreported(reason) => Self::error(format!("cannot write the report {reaso
     }
 }
 
-/// Reads the words of a shell or a dynamic loader that could not run our binary.
+/// A better hint than the usual one, where the words of a shell or a dynamic loader allow it.
 fn misfit(words: &str) -> Option<&'static str> {
     if words.contains("version `GLIBC_") {
         Some(
             "its C library is older than the one that prun was built with; build prun there, or statically",
         )
+    } else if ["cannot run ", "srun: ", "oob_tcp_if_include", "no component that plm"]
+        .iter()
+        .any(|it| words.starts_with(it))
+        && !words.contains("execute")
+    {
+        // These say all that there is to say.
+        Some("")
     } else if ["Exec format error", "cannot execute binary file", "Syntax error"]
         .iter()
         .any(|it| words.contains(it))
@@ -144,6 +153,7 @@ fn remedy(problem: &Problem) -> String {
         Problem::Endpoints(_) => {
             "pnet_tcp_include, pnet_tcp_exclude and pnet_tcp_ports choose where ranks listen".into()
         }
+        Problem::NoSet(_) => String::new(),
         Problem::OutputFile(_) => "the files are written where prun was started".into(),
         Problem::Directory(..) => "--wdir must exist on each host".into(),
         Problem::OpenFiles { needed, .. } => {

@@ -49,12 +49,8 @@ spec::Error::NoRankfile => message.hint("write --map-by rankfile:file=FILE"),
             spec::Error::Hosts(hosts::Error::Line { .. }) => {
                 message.hint("write one host a line, as \"name slots=4\" or \"name:4\"")
             }
-            spec::Error::Hosts(hosts::Error::Outside { .. } | hosts::Error::MoreSlots { .. }) => {
-                message.hint(
-                    "-H and --hostfile can only choose among the hosts and slots that are given",
-                )
-            }
-            spec::Error::Hosts(error) => message
+            spec::Error::Hosts(hosts::Error::Outside { has, .. }) => message.detail("those are", super::shorten(has.clone())).hint("-H and --hostfile can only choose among them"),
+spec::Error::Hosts(error) => message
                 .detail("reason", error.source().map(|it| it.to_string()).unwrap_or_default()),
             spec::Error::Scheduler(_) => message.hint("--mca prm local ignores the scheduler"),
             spec::Error::NoClock => message.hint("it works inside a Slurm allocation"),
@@ -68,9 +64,11 @@ impl From<&spec::Note> for Message {
         let message = Self::warning(note);
         match note {
             spec::Note::Parameter(mca::Doubt::Unknown { place, nearest, .. }) => {
-                message.detail("from", place).hint(format!(
-                    "the nearest name is {nearest}; prun-info --param all all lists them"
-                ))
+                let nearest =
+                    nearest.map(|it| format!("the nearest name is {it}; ")).unwrap_or_default();
+                message
+                    .detail("from", place)
+                    .hint(format!("{nearest}prun-info --param all all lists them"))
             }
             spec::Note::Parameter(mca::Doubt::Overridden { place, .. }) => {
                 message.detail("in", place)
@@ -83,6 +81,7 @@ impl From<&spec::Note> for Message {
 fn usage(error: &cli::Error) -> String {
     match error {
         cli::Error::Line(_, _, error) => usage(error),
+        cli::Error::JobWide(_) => "a rankfile can place and bind each rank by itself".into(),
         cli::Error::Refused { instead, .. } => (*instead).into(),
         cli::Error::Unknown { nearest: Some(name), .. } => {
             format!("did you mean --{name}? prun --help-all lists the options")

@@ -22,8 +22,12 @@ static FILE: Param<Option<OsString>> =
 struct JsonLines(OsString);
 
 impl Sink for JsonLines {
+    fn takes(&self, _: &Record, _: bool) -> bool {
+        true
+    }
+
     fn write(
-        &mut self,
+        &self,
         Record { entry, job, ranks, repeats }: &Record,
         is_alert: bool,
     ) -> io::Result<()> {

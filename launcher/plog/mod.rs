@@ -3,9 +3,10 @@
 mod json;
 mod syslog;
 
-use std::io;
+use std::sync::mpsc::{self, Receiver, SyncSender};
+use std::time::Duration;
+use std::{io, thread};
 
-use daemon::protocol::Warning;
 use mca::{Component, Framework, Settings};
 use pmix::{Channel, LogEntry};
 use rmaps::{JobId, RangeSet};
@@ -21,20 +22,30 @@ pub static FRAMEWORK: Framework<Select> = Framework::new(
     "Where logged messages go",
     &[&STREAMS, &syslog::COMPONENT, &json::COMPONENT],
 )
+.with(crate::spec::switches::PARAMS)
 .shared_with_libpmix(&["default", "smtp"]);
 
 /// These go the way of the ranks' output, so that lines never mix.
 static STREAMS: Component<Select> =
     Component::new("stdfd", "prun's standard output and error", |_| Ok(None));
 
-pub trait Sink {
-    /// An alert is one of prun's own messages.
-    fn write(&mut self, record: &Record, is_alert: bool) -> io::Result<()>;
+/// How many records may wait to be written, and how long at the end.
+const BACKLOG: usize = 4096;
+const PATIENCE: Duration = Duration::from_secs(2);
+
+/// An alert is one of prun's own messages.
+pub trait Sink: Send {
+    fn takes(&self, record: &Record, is_alert: bool) -> bool;
+    fn write(&self, record: &Record, is_alert: bool) -> io::Result<()>;
 }
+
+type Sinks = Vec<(&'static str, Box<dyn Sink>)>;
 
 pub struct Log {
     selected: Vec<&'static str>,
-    sinks: Vec<(&'static str, Box<dyn Sink>)>,
+    /// They go to the writer, once one has a record to take.
+    sinks: Sinks,
+    writer: Option<Writer>,
 }
 
 impl Log {
@@ -43,7 +54,7 @@ impl Log {
         for component in &selected {
             sinks.extend((component.implementation)(settings)?.map(|sink| (component.name, sink)));
         }
-        Ok(Self { selected: selected.iter().map(|it| it.name).collect(), sinks })
+        Ok(Self { selected: selected.iter().map(|it| it.name).collect(), sinks, writer: None })
     }
 
     pub fn channels(&self) -> Vec<Channel> {
@@ -58,28 +69,61 @@ impl Log {
             .collect()
     }
 
-    /// A sink that fails is given up. Returns a warning for each.
-    pub fn write(&mut self, record: &Record, is_alert: bool) -> Vec<Warning> {
-        let mut warnings = Vec::new();
-        let mut complain = |name: &str, error: io::Error| {
-            warnings.push(Warning::Unlogged(name.into(), error.to_string()))
-        };
-        self.sinks.retain_mut(|(name, sink)| {
-            sink.write(record, is_alert).map_err(|error| complain(name, error)).is_ok()
-        });
-        warnings
+    pub fn write(&mut self, record: Record, is_alert: bool) {
+        if self.sinks.iter().any(|(_, sink)| sink.takes(&record, is_alert)) {
+            self.writer = Writer::start(std::mem::take(&mut self.sinks));
+        }
+        if let Some(Writer { records, .. }) = &self.writer {
+            // A sink that is this far behind is stuck, and must not hold up the job.
+            _ = records.try_send((record, is_alert));
+        }
     }
 
-    pub fn alert(&mut self, message: &Message, priority: i32) -> Vec<Warning> {
+    pub fn alert(&mut self, message: &Message, priority: i32) {
         let entry = LogEntry {
             channel: Channel::Stderr,
             priority: priority as u8,
             text: message.to_string(),
         };
         self.write(
-            &Record { entry, job: JobId::FIRST, ranks: RangeSet::default(), repeats: 0 },
+            Record { entry, job: JobId::FIRST, ranks: RangeSet::default(), repeats: 0 },
             true,
         )
+    }
+
+    pub fn finish(self) {
+        if let Some(Writer { records, has_ended }) = self.writer {
+            drop(records);
+            _ = has_ended.recv_timeout(PATIENCE);
+        }
+    }
+}
+
+/// A thread, since a file or a socket may block.
+struct Writer {
+    records: SyncSender<(Record, bool)>,
+    has_ended: Receiver<()>,
+}
+
+impl Writer {
+    fn start(mut sinks: Sinks) -> Option<Self> {
+        let ((records, queue), (alive, has_ended)) = (mpsc::sync_channel(BACKLOG), mpsc::channel());
+        let write_all = move || {
+            for (record, is_alert) in queue {
+                let complain = |name: &str, error| {
+                    Message::warning(format!("plog {name} is given up: {error}")).print()
+                };
+                sinks.retain(|(name, sink)| {
+                    !sink.takes(&record, is_alert)
+                        || sink
+                            .write(&record, is_alert)
+                            .map_err(|error| complain(name, error))
+                            .is_ok()
+                });
+            }
+            drop(alive);
+        };
+        thread::Builder::new().spawn(write_all).ok().map(|_| Self { records, has_ended })
     }
 }
 

@@ -3,7 +3,6 @@
 use std::ffi::OsString;
 use std::io;
 use std::os::unix::net::UnixDatagram;
-use std::time::Duration;
 
 use mca::{Component, Param};
 use nix::libc::LOG_USER;
@@ -31,7 +30,6 @@ static ALERTS: Param<bool> = Param::new(
 
 /// The least that a syslog daemon must take.
 const MAX_LINE: usize = 1024;
-const PATIENCE: Duration = Duration::from_secs(1);
 
 struct Syslog {
     socket: OsString,
@@ -39,13 +37,14 @@ struct Syslog {
 }
 
 impl Sink for Syslog {
-    fn write(&mut self, record: &Record, is_alert: bool) -> io::Result<()> {
-        if record.entry.channel != Channel::Syslog && !(is_alert && self.takes_alerts) {
-            return Ok(());
-        }
+    fn takes(&self, record: &Record, is_alert: bool) -> bool {
+        record.entry.channel == Channel::Syslog || (is_alert && self.takes_alerts)
+    }
+
+    fn write(&self, record: &Record, _: bool) -> io::Result<()> {
         let (socket, priority) =
             (UnixDatagram::unbound()?, LOG_USER | i32::from(record.entry.priority));
-        socket.set_write_timeout(Some(PATIENCE))?;
+
         super::lines(record).try_for_each(|line| {
             socket
                 .send_to(

@@ -67,6 +67,9 @@ pub(super) fn demands(
             demand.hosts = hosts.into_iter().map(claim).collect();
             sequence.extend(mentions.iter().map(|&host| demand.hosts[host].host));
             let is_elastic = program.hydra_hosts
+                || (program.hydra_count
+                    && origin == Origin::HostOption
+                    && sources.granted.is_none())
                 || (origin == Origin::ThisMachine && !sources.policy.limits_this_machine());
             origins.resize(set.hosts().len(), (origin, is_elastic));
             first_users.extend(shared.map(|file| (file, apps.len())));
@@ -123,12 +126,18 @@ fn allocation(
     sources: &Sources<'_>,
     notes: &mut Vec<Note>,
 ) -> Result<Option<Allocation>, Error> {
-    // Within an allocation, a bare name keeps the slots that the scheduler gave it. Not so for Hydra.
+    // Within an allocation, a bare name keeps the slots that the scheduler gave it. Not so for Hydra,
+    // nor where one each will do, as under mpirun.
     let bare = |is_one: bool| {
         if is_one || program.hydra_hosts { Slots::Stated(1) } else { Slots::PerCore }
     };
-    let listed = (!program.hosts.is_empty())
-        .then(|| hosts::parse_list(&program.hosts.join(","), bare(sources.granted.is_none())));
+    let parse = |is_one| hosts::parse_list(&program.hosts.join(","), bare(is_one));
+    let mut listed = (!program.hosts.is_empty()).then(|| parse(true)).transpose()?;
+    let has_one_each =
+        |list: &Allocation| program.ranks.is_some_and(|ranks| ranks as usize <= list.hosts.len());
+    if sources.granted.is_some() && listed.as_ref().is_some_and(|list| !has_one_each(list)) {
+        listed = Some(parse(false)?);
+    }
     let default = sources
         .default_hostfile
         .as_ref()
@@ -145,9 +154,11 @@ fn allocation(
             );
             file.allocation
         });
-    let mut lists = sources.granted.cloned().into_iter().chain(filed).chain(listed.transpose()?);
+    let mut lists = sources.granted.cloned().into_iter().chain(filed).chain(listed);
     let Some(widest) = lists.next() else { return Ok(None) };
-    let mut narrowest = lists.try_fold(widest, |wider, list| wider.narrow(list))?;
+    let mut narrowest = lists.try_fold(widest, |wider, list| {
+        wider.narrow(list, sources.policy.oversubscribe == Some(true))
+    })?;
     // Hydra's counts are no limit, but the scheduler's are.
     if let Some(granted) = sources
         .granted

@@ -4,6 +4,7 @@ mod demands;
 mod mistakes;
 mod parameters;
 mod programs;
+pub(crate) mod switches;
 
 use std::ffi::{OsStr, OsString};
 use std::path::PathBuf;
@@ -126,7 +127,10 @@ impl Run {
         const NO_PROGRAM: &str = "set";
         let rest = ["--keep-going", "--stdin", "none", "--", NO_PROGRAM].map(OsString::from);
         let mut run = Self::new([options, &rest].concat(), environment)?;
-        if run.job.apps[0].command != [NO_PROGRAM] || run.reach.set.is_some() {
+        if run.job.apps[0].command != [NO_PROGRAM]
+            || run.reach.set.is_some()
+            || run.job.views.dry_run
+        {
             return Err(dvm::Error::Program.into());
         }
         (run.policy.set_name, run.policy.timeout) = (Some(name.display().to_string()), None);
@@ -148,6 +152,7 @@ impl Run {
         }
         let Parameters { settings, installed, routes } =
             Parameters::new(&environment, &options.tune, std::mem::take(&mut options.parameters))?;
+        switches::apply(&settings, &mut options)?;
         let mut notes: Vec<_> = routes.doubts.iter().cloned().map(Note::Parameter).collect();
         let scheduler = Scheduler::detect(&settings, &installed, &environment, |plugin| {
             notes.push(Note::Plugin(plugin))

@@ -1,6 +1,6 @@
 //! Whom each setting is for: prun, the ranks' MPI library, or their libpmix.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 
@@ -44,7 +44,7 @@ impl Library {
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum Doubt {
     #[error("prun has no parameter {name}, so it has no effect")]
-    Unknown { name: String, place: Source, nearest: &'static str },
+    Unknown { name: String, place: Source, nearest: Option<&'static str> },
     #[error("the site overrides {name}, so your value has no effect")]
     Overridden { name: String, place: Source },
 }
@@ -55,6 +55,8 @@ pub struct Routes {
     pub weak: Vec<(OsString, OsString)>,
     /// Those from the command line and the override file.
     pub strong: Vec<(OsString, OsString)>,
+    /// Where each of them came from.
+    pub sources: HashMap<OsString, Source>,
     pub doubts: Vec<Doubt>,
 }
 
@@ -81,12 +83,15 @@ pub fn route(settings: &Settings, frameworks: &[Listing]) -> Result<Routes, Erro
             let is_strong = matches!(setting.source, Source::Option(_) | Source::Override { .. });
             let variables = if is_strong { &mut routes.strong } else { &mut routes.weak };
             variables.push((library.variable(name), library_value(name, &setting.value)));
+            routes.sources.insert(library.variable(name), setting.source.clone());
         }
         if is_unknown && is_strongest {
             let names = declarations().flat_map(|it| it.names());
-            let nearest = names.min_by_key(|it| strsim::damerau_levenshtein(it, name));
+            let distance = |it: &&str| strsim::damerau_levenshtein(it, name);
+            let nearest =
+                names.min_by_key(distance).filter(|it| distance(it) <= name.len().div_ceil(4));
             let (name, place) = (name.clone(), setting.source.clone());
-            routes.doubts.extend(nearest.map(|nearest| Doubt::Unknown { name, place, nearest }));
+            routes.doubts.push(Doubt::Unknown { name, place, nearest });
         }
         match (&setting.source, overrides.iter().find(|(it, _)| *it == own_name)) {
             (Source::Override { .. }, _) => overrides.push((own_name, entry)),
@@ -166,7 +171,7 @@ mod tests {
             .iter()
             .map(|(name, value)| format!("{}={}", name.display(), value.display()));
         let doubts = routes.doubts.iter().map(|doubt| match doubt {
-            Doubt::Unknown { nearest, .. } => format!("{nearest}?"),
+            Doubt::Unknown { nearest, .. } => format!("{}?", nearest.unwrap_or_default()),
             Doubt::Overridden { .. } => doubt.to_string(),
         });
         variables.chain(doubts).collect::<Vec<_>>().join(" ")

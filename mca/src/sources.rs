@@ -12,6 +12,9 @@ use crate::{Audience, Entry, Environment, Error, Settings, Source, file, text};
 pub const SITE_FILE: &str = "prun-mca-params.conf";
 const OVERRIDE_FILE: &str = "prun-mca-params-override.conf";
 
+/// Open MPI's way to name files, strongest first.
+const FILE_LIST: &str = "mca_base_param_files";
+
 /// Weakest first.
 const USER_FILES: [&str; 2] = [".openmpi/mca-params.conf", ".prun/mca-params.conf"];
 const PREFIXES: [(&str, Audience); 4] = [
@@ -46,6 +49,12 @@ impl Settings {
 
         let mut settings = Self::default();
         let ordinary = |path, line| Source::File { path, line };
+        let listed = direct
+            .entries
+            .iter()
+            .rfind(|it| it.name == FILE_LIST)
+            .map(|it| it.setting.to_text().value);
+        files.extend(listed.iter().flat_map(|list| list.rsplit([':', ','])).map(PathBuf::from));
         for path in files.iter().filter(|path| path.exists()).chain(tune_files) {
             settings.read(path, ordinary)?;
         }

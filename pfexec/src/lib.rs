@@ -23,7 +23,18 @@ pub use spawn::{Program, locate, variable};
 pub use status::{Exit, Signal, Usage};
 
 pub static FRAMEWORK: mca::Framework<()> =
-    mca::Framework::new("pfexec", "Starting processes", &[&LINUX]).with(session::PARAMS);
+    mca::Framework::new("pfexec", "Starting processes", &[&LINUX]).with(&[
+        &END_ON_FAILURE.declaration,
+        &session::PREFERRED.declaration,
+        &session::AVOIDED.declaration,
+    ]);
+
+pub static END_ON_FAILURE: mca::Param<bool> = mca::Param::new(
+    "pfexec_base_end_on_failure",
+    "true",
+    "Whether a failed rank ends the job, as it does without --keep-going",
+)
+.also(&["orte_abort_on_non_zero_status", "prte_abort_on_non_zero_status"]);
 
 static LINUX: mca::Component<()> = mca::Component::new("linux", "clone and execve", ()).with(&[
     #[cfg(feature = "pty")]

@@ -10,7 +10,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{self, Path, PathBuf};
 
-use mca::{Declaration, List, Param, Settings};
+use mca::{List, Param, Settings};
 use nix::errno::Errno;
 use nix::unistd::{geteuid, mkdtemp};
 use serde::{Deserialize, Serialize};
@@ -20,13 +20,11 @@ const LEDGER: &str = "leftovers";
 /// Libraries put sockets below the directory, and a socket's path ends at 107 bytes.
 const MAX_BASE_LENGTH: usize = 64;
 
-pub(crate) static PARAMS: &[&Declaration] = &[&PREFERRED.declaration, &AVOIDED.declaration];
-
-static PREFERRED: Param<List> =
+pub(crate) static PREFERRED: Param<List> =
     Param::new("pfexec_base_tmpdir", "", "Places for the session directory, tried before TMPDIR")
         .also(&["orte_tmpdir_base", "prte_tmpdir_base"]);
 
-static AVOIDED: Param<List> =
+pub(crate) static AVOIDED: Param<List> =
     Param::new("pfexec_base_no_session_dirs", "", "Places that the session directory stays out of")
         .also(&["orte_no_session_dirs", "prte_no_session_dirs"]);
 

@@ -67,10 +67,10 @@ pub enum Fate {
 /// From the server on one node to that on another.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum PeerMessage {
-    /// Asks for a rank's data as soon as it has committed.
-    Fetch { proc: Proc, from: DaemonId },
-    /// `None` if the rank ended without a commit.
-    Fetched(Proc, Option<Parcel>),
+    /// Asks for a rank's data as soon as it has committed `key`, or anything if that is empty.
+    Fetch { proc: Proc, from: DaemonId, key: Bytes },
+    /// With the key that was asked for. `None` if the rank ended without a commit.
+    Fetched(Proc, Bytes, Option<Parcel>),
 }
 
 /// An event that a rank raised, or a sensor on it.
@@ -149,11 +149,39 @@ pub struct Program {
     /// Never empty.
     pub command: Vec<OsString>,
     pub ranks: u32,
-    pub variables: Vec<(OsString, OsString)>,
+    pub variables: Vec<(OsString, Edit)>,
     pub directory: Option<OsString>,
     pub search: Option<OsString>,
     /// As in `-H`. None stand for all of the run's.
     pub hosts: Vec<String>,
+}
+
+/// A change to a variable that a spawned program would inherit.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Edit {
+    Set(OsString),
+    /// Unless it is set.
+    Add(OsString),
+    /// A value and a separator.
+    Prepend(OsString, OsString),
+    Append(OsString, OsString),
+    Unset,
+}
+
+impl Edit {
+    pub fn apply(self, old: Option<OsString>) -> Option<OsString> {
+        match (self, old) {
+            (Self::Unset, _) => None,
+            (Self::Add(_), Some(old)) => Some(old),
+            (Self::Prepend(first, separator), Some(second))
+            | (Self::Append(second, separator), Some(first)) => {
+                Some([first, second].join(&*separator))
+            }
+            (Self::Set(new) | Self::Add(new) | Self::Prepend(new, _) | Self::Append(new, _), _) => {
+                Some(new)
+            }
+        }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -50,7 +50,7 @@ impl Networks {
         Self { is_one_node: nodes.len() == 1, shared, ambiguous }
     }
 
-    /// Where the job's other ranks reach those of the node with these interfaces.
+    /// Where the run's other ranks reach those of the node with these interfaces.
     pub(crate) fn address(&self, interfaces: &[Interface], config: &Config) -> Option<IpAddr> {
         let mut candidates =
             usable(interfaces, config).filter(|it| !self.ambiguous.contains(&it.network));

@@ -202,7 +202,15 @@ impl Policy {
 
     /// Nothing that was asked for has a bearing on the ranks' CPUs.
     pub fn leaves_binding_open(&self) -> bool {
-        let is_by_host = matches!(self.mapping, None | Some(Mapping::Slot | Mapping::Node));
+        let is_by_host = matches!(
+            self.mapping,
+            None | Some(
+                Mapping::Slot
+                    | Mapping::Node
+                    | Mapping::Sequence
+                    | Mapping::Pattern(_, Object::Node)
+            )
+        );
         is_by_host
             && self.target.is_none()
             && self.cpus_per_rank.is_none()

@@ -233,3 +233,19 @@ fn cmake_finds_prun_as_mpiexec_and_ctest_runs_through_it() {
         );
     });
 }
+
+#[test]
+fn placement_options_are_the_whole_jobs_and_some_have_parameters() {
+    cluster(|| {
+        assert_eq!(placed("--map-by node --map-by :OVERSUBSCRIBE -H a,b -n 3 app"), "a b a");
+        assert_eq!(placed("--host a,b -ppn 2 -n 4 --bind-to none app"), "a a b b");
+        assert!(placed("--bind-to core app : --bind-to none app").contains("cannot differ"));
+        write("site", "rmaps_base_mapping_policy = node\nbtl = self");
+        assert_eq!(placed("--mca mca_base_param_files site -H a:2,b:2 -n 2 app"), "a b");
+        ok("prun-info --all --tune site | grep 'OMPI_MCA_btl = .self., from site:2'");
+        let ran = sh(
+            "prun --mca orte_abort_on_non_zero_status 0 --mca orte_tag_output 1 -n 1 false : -n 1 sh -c 'sleep 1; echo a'",
+        );
+        assert_eq!(ran.ended(1, &[]).stdout, "[1,1]<stdout>: a\n");
+    });
+}

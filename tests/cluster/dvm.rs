@@ -8,11 +8,16 @@ fn with_set(hosts: &str, test: impl FnOnce()) {
     cluster(|| {
         // The pipes would never close if the set held on to one.
         assert_eq!(
-            ok(format!("prun-ctl dvm start --name warm -H {hosts} 3>&1 | cat")).stdout,
+            ok(format!("prun-ctl dvm start -H {hosts} --name warm 3>&1 | cat")).stdout,
             "warm\n"
         );
         test();
+        let mut last = Running::start(
+            "prun --dvm -n 1 sh -c 'trap \"echo saved\" TERM; echo ready; sleep 999 & wait'",
+        );
+        last.stdout.expect("ready");
         ok("prun-ctl dvm stop");
+        assert_eq!(last.wait().ended(143, &[]).stdout, "ready\nsaved\n");
         sh("prun --dvm true").ended(2, &["no persistent set"]);
     });
 }
@@ -97,7 +102,7 @@ fn a_set_outlives_a_node_and_is_told_from_others() {
 
         // The rank's daemon has a guard, whose parent is the set's daemon.
         sh("prun --dvm -H n2 sh -c 'up() { ps -o ppid= $1; }; kill -9 $(up $(up $PPID)); sleep 999'").ended(125, &["n2"]);
-        assert_eq!(ok("prun --dvm hostname").stdout, "n1\n");
+        assert_eq!(ok("prun --dvm -N 1 hostname").stdout, "n1\n");
     });
 }
 

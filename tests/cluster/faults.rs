@@ -99,9 +99,12 @@ fn keep_going_outlives_a_node_and_tells_the_others() {
             "prun --keep-going --mca plm_base_fanout 1 -H n[1-3] {WAITING}"
         ));
         job.stdout.expect("ready");
-        ok("kill -9 $(cat n1); touch go");
-        let ran = job.wait().ended(125, &["lost the daemon on n1\n"]);
-        assert!(ran.stdout.contains("done on n2") && ran.stdout.contains("done on n3"), "{ran}");
+        ok("kill -9 $(cat n1)");
+        job.stderr.expect("lost the daemon on n1\n");
+        ok("kill $(cat n2)");
+        job.stderr.expect("the daemon on n2 was sent SIGTERM");
+        ok("touch go");
+        assert!(job.wait().ended(125, &[]).stdout.contains("done on n3"));
 
         // The fence of the first rank fails, where it would otherwise hang.
         Library::Pmix4.build("tests/programs/watched.c");

@@ -56,7 +56,7 @@ fn open_mpi_is_steered_away_from_twin_bridges(library: Library) {
         let excluded = |options: &str| {
             ok(format!("prun {options} sh -c 'echo $OMPI_MCA_btl_tcp_if_exclude' | uniq")).stdout
         };
-        assert_eq!(excluded("-H n1,n2"), "127.0.0.1/8,sppp,docker0\n");
+        assert_eq!(excluded("-H n1,n2 -n 1"), "127.0.0.1/8,sppp,docker0\n");
         for options in [
             "-H n1,n3",
             "-H n1,n2 --mca btl_tcp_if_include eth0",

@@ -11,7 +11,7 @@ fn ranks_have_themselves_watched(library: Library) {
             .ended(0, &["warning: gave no sign of life for 2 s", "left absent unchanged for 1 s"]);
         sh("prun -H n1 ./watched silent")
             .ended(124, &["rank 0 on n1 gave no sign of life for 2 s"]);
-        sh("prun -H n1 ./watched large").ended(137, &["went past the memory limit of 1 MiB"]);
+        sh("prun -H n1 ./watched large").ended(137, &["went past the memory limit of 0.125 MiB"]);
         sh("prun -H n1 --mca psensor ^heartbeat ./watched silent")
             .ended(1, &["PMIX_MONITOR_HEARTBEAT"]);
     });
@@ -68,5 +68,19 @@ fn a_sensor_may_only_warn_and_alerts_are_logged() {
             "prun: error: rank 0 on head exited with status 1\n"
         );
         sh("prun -n 1 --mca plog_json_file absent/log false").ended(1, &["plog json is given up"]);
+    });
+}
+
+#[test]
+fn a_healthy_rank_trips_nothing() {
+    cluster(|| {
+        ok("prun -n 1 --mca psensor_heartbeat_timeout 2 head -c 50M /dev/zero | (sleep 3; wc -c)");
+        ok(
+            "prun -n 1 --mca psensor_heartbeat_timeout 2 sh -c 'for i in $(seq 30); do printf .; sleep .1; done'",
+        );
+        ok(
+            "prun -n 1 --mca psensor_memory_limit 100m python3 -c 'import os, time; x = b\"a\" * 40_000_000; os.fork(); os.fork(); time.sleep(1)'",
+        );
+        sh("mkfifo stuck; prun -n 1 --mca plog_json_file stuck false").ended(1, &[]);
     });
 }

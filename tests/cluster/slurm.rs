@@ -256,3 +256,14 @@ fn a_sites_options_reach_srun() {
         );
     });
 }
+
+#[test]
+fn host_lists_written_for_mpirun_keep_their_meaning() {
+    cluster_with(&["-n", "2", "--slurm"], || {
+        let hosts = |options: &str| {
+            ok(format!("salloc -Q -N2 --ntasks-per-node=2 srun -N1 -n1 -w n1 --overlap prun {options} hostname")).sorted().join(" ")
+        };
+        assert_eq!([hosts("-H n1,n2 -n 2"), hosts("-H localhost -n 1")], ["n1 n2", "n1"]);
+        assert_eq!([hosts("-H n2:3"), hosts("-H n2:3 --oversubscribe")], ["n2 n2", "n2 n2 n2"]);
+    });
+}

@@ -99,8 +99,13 @@ static void timeouts(void) {
         CHECK(PMIx_Lookup(&data, 1, info, 2) == PMIX_ERR_TIMEOUT);
         post(PMIX_GLOBAL, "late");
     }
-    CHECK(holds(0, "late"));
+    CHECK(holds(0, "late") && !get(me.rank, "never"));
     fence(NULL, 0, false);
+
+    /* With a time-out, a key is waited for through other commits, even one whose key ends alike. */
+    PMIx_Info_load(&info[0], PMIX_TIMEOUT, &(int){60}, PMIX_INT);
+    if (me.rank == size - 1) post(PMIX_GLOBAL, "listen.port"), usleep(300000), post(PMIX_GLOBAL, "port");
+    CHECK(holds(size - 1, "listen.port") && PMIx_Get(&last, "port", info, 1, &value) == PMIX_SUCCESS);
 }
 
 /* Registers a file and a directory, and waits to be killed if there is one more argument. */

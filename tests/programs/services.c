@@ -42,12 +42,12 @@ static void connect_with(const char *parent, const char *child) {
 
 static void family(char *self) {
     pmix_nspace_t child;
-    CHECK(spawn(self, "child", 2, NULL, child) == PMIX_SUCCESS);
+    CHECK(spawn(self, "child", 2, attribute(PMIX_PREPEND_ENVAR, &(pmix_envar_t){"B", "a", ':'}, PMIX_ENVAR), child) == PMIX_SUCCESS);
     connect_with(me.nspace, child);
 }
 
 static void child(void) {
-    CHECK(!strcmp(getenv("B"), "b") && get(PMIX_RANK_WILDCARD, PMIX_SPAWNED));
+    CHECK(!strcmp(getenv("B"), "a:b") && get(PMIX_RANK_WILDCARD, PMIX_SPAWNED));
     connect_with(get(PMIX_RANK_WILDCARD, PMIX_PARENT_ID)->data.proc->nspace, me.nspace);
 }
 

@@ -41,7 +41,7 @@ int main(int argc, char **argv) {
     CHECK(argc > 1 && sem_init(&heard, 0, 0) == 0 && PMIx_Init(&me, NULL, 0) == PMIX_SUCCESS);
     if (!strcmp(argv[1], "events")) events();
     if (!strcmp(argv[1], "silent")) CHECK(monitor(flag(PMIX_MONITOR_HEARTBEAT), 0, true) == PMIX_SUCCESS && pause());
-    if (!strcmp(argv[1], "large")) CHECK(monitor(attribute("prun.monitor.memory", &(size_t){1 << 20}, PMIX_SIZE), 0, true) == PMIX_SUCCESS && pause());
+    if (!strcmp(argv[1], "large")) CHECK(monitor(attribute("prun.monitor.memory", &(size_t){1 << 17}, PMIX_SIZE), 0, true) == PMIX_SUCCESS && pause());
     if (!strcmp(argv[1], "fence")) fence(NULL, 0, false);
     if (!strcmp(argv[1], "idle")) pause();
     if (!strcmp(argv[1], "log")) {

@@ -94,8 +94,7 @@ impl Driver {
         }
 
         for (rank, directory) in started {
-            self.sensors.add_rank(rank.proc, rank.child.pid(), directory, &plan.common.sensors);
-            self.watch(rank, plan.common.reports_usage);
+            self.watch(rank, directory, &plan.common);
         }
         unstarted.into_iter().for_each(|report| self.events.push(Event::Report(report)));
         if !readers.is_empty() {

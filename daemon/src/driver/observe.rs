@@ -18,18 +18,14 @@ impl Driver {
     /// What the node must hear ahead of `event`.
     pub(super) fn observe(&mut self, event: &Event, now: Instant) -> Vec<Event> {
         let mut events = Vec::new();
-        match *event {
-            Event::Report(Up::Output(ref output)) => self.sensors.count_write(output.proc),
-            Event::Exited(proc, exit) => {
-                self.sensors.remove_rank(proc);
-                // A wrapper script exits with the status of its child.
-                let was_killed =
-                    [Exit::Killed(Signal::KILL), Exit::Code(Signal::KILL.status())].contains(&exit);
-                if was_killed && self.oom_kills.claim() {
-                    events.push(Event::Report(Up::Tripped(proc, Trip::OutOfMemory, true)));
-                }
+        if let Event::Exited(proc, exit) = *event {
+            self.sensors.remove_rank(proc);
+            // A wrapper script exits with the status of its child.
+            let was_killed =
+                [Exit::Killed(Signal::KILL), Exit::Code(Signal::KILL.status())].contains(&exit);
+            if was_killed && self.oom_kills.claim() {
+                events.push(Event::Report(Up::Tripped(proc, Trip::OutOfMemory, true)));
             }
-            _ => {}
         }
         for (proc, trip, watch) in self.sensors.check(now) {
             events.extend([
@@ -76,8 +72,10 @@ impl Driver {
         }
         let (children, events) = (self.children.clone(), self.events.clone());
         spawn_local(async move {
+            let deadline = tokio::time::Instant::now() + stacks::PATIENCE;
             for rank in &mut state.ranks {
-                rank.stack = Some(stacks::trace(processes.worker(rank.pid), &children).await);
+                rank.stack =
+                    Some(stacks::trace(processes.worker(rank.pid), &children, deadline).await);
             }
             events.push(Event::Report(Up::Inspected(serial, state)));
         });

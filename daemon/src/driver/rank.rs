@@ -6,6 +6,8 @@ use std::io;
 use std::net::TcpListener;
 use std::os::fd::{AsFd, BorrowedFd, RawFd};
 use std::os::unix::net::UnixStream as BlockingStream;
+use std::path::Path;
+use std::rc::Rc;
 
 use bytes::Bytes;
 use nix::errno::Errno;
@@ -18,8 +20,9 @@ use tokio::task::spawn_local;
 
 use super::Driver;
 use crate::environment;
+use crate::iof::output::Signs;
 use crate::node::Event;
-use crate::plan::{Plan, Stdin};
+use crate::plan::{Common, Plan, Stdin};
 use crate::protocol::{OsError, Problem, Stream, Up};
 
 /// Where a rank finds its listening socket, under instant-on.
@@ -27,8 +30,8 @@ pub(super) const LISTENING_DESCRIPTOR: RawFd = pmix::PMI_DESCRIPTOR + 1;
 
 /// Our ends of a rank that runs.
 pub(super) struct Started {
-    pub proc: Proc,
-    pub child: Child,
+    proc: Proc,
+    child: Child,
     streams: [Receiver; 2],
     socket: UnixStream,
 }
@@ -87,13 +90,22 @@ impl Driver {
 
     /// Forwards the rank's output, and serves its PMI socket until it ends.
     pub(super) fn watch(
-        &self,
+        &mut self,
         Started { proc, mut child, streams, mut socket }: Started,
-        reports_usage: bool,
+        directory: &Path,
+        common: &Common,
     ) {
+        let (signs, reports_usage) = (Rc::new(Signs::default()), common.reports_usage);
+        self.sensors.add_rank(proc, child.pid(), directory, &common.sensors, signs.clone());
         self.events.push(Event::Started(proc.job));
         for (pipe, stream) in streams.into_iter().zip([Stream::Stdout, Stream::Stderr]) {
-            spawn_local(self.outlet.clone().forward(pipe, proc, child.pid(), stream));
+            spawn_local(self.outlet.clone().forward(
+                pipe,
+                proc,
+                child.pid(),
+                stream,
+                signs.clone(),
+            ));
         }
         let (client, clients, events) =
             (Client::Pmi(proc), self.clients.clone(), self.events.clone());

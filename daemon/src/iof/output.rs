@@ -20,6 +20,14 @@ const SILENCE: Duration = Duration::from_millis(200);
 /// What a pipe holds.
 const READ_SIZE: usize = 64 << 10;
 
+/// How a rank's output shows that it lives.
+#[derive(Debug, Default)]
+pub struct Signs {
+    pub reads: Cell<u64>,
+    /// How many of its streams wait for a slow reader, which is not the rank's fault.
+    pub held_up: Cell<u8>,
+}
+
 /// What the streams of all ranks on a node share.
 pub struct Outlet {
     window: Cell<Window>,
@@ -54,7 +62,14 @@ impl Outlet {
         self.swept.send_replace(true);
     }
 
-    pub async fn forward(self: Rc<Self>, pipe: Receiver, proc: Proc, pid: u32, stream: Stream) {
+    pub async fn forward(
+        self: Rc<Self>,
+        pipe: Receiver,
+        proc: Proc,
+        pid: u32,
+        stream: Stream,
+        signs: Rc<Signs>,
+    ) {
         let (mut lines, mut swept) = (Lines::default(), self.swept.subscribe());
         let mut open = true;
         while open {
@@ -65,13 +80,17 @@ impl Outlet {
                 () = sleep(SILENCE), if lines.is_waiting() => false,
             };
             let bytes = match read(&pipe, readable, &mut lines) {
-                Ok(bytes) => bytes,
+                Ok(bytes) => {
+                    signs.reads.update(|it| it + 1);
+                    bytes
+                }
                 Err(error) if error.kind() == io::ErrorKind::WouldBlock && readable => continue,
                 Err(error) => {
                     open = error.kind() == io::ErrorKind::WouldBlock && !*swept.borrow();
                     lines.flush()
                 }
             };
+            signs.held_up.update(|it| it + 1);
             if !bytes.is_empty()
                 && let Ok(credit) = self.credit[stream as usize]
                     .acquire_many(self.window.get().cost(bytes.len()))
@@ -85,6 +104,7 @@ impl Outlet {
                     bytes: bytes.into(),
                 })));
             }
+            signs.held_up.update(|it| it - 1);
         }
         self.events.push(Event::StreamClosed(proc.job));
     }

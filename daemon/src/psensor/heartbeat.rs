@@ -25,17 +25,21 @@ static TIMEOUT: Param<Duration> = Param::new(
 pub(super) struct Heartbeat {
     signs: Stillness<u64>,
     counts_output: bool,
+    excused: u64,
 }
 
 impl Heartbeat {
     pub fn new(patience: Duration, counts_output: bool) -> Self {
-        Self { signs: Stillness::new(patience), counts_output }
+        Self { signs: Stillness::new(patience), counts_output, excused: 0 }
     }
 }
 
 impl Sensor for Heartbeat {
     fn check(&mut self, rank: &Subject, _: &LazyCell<Processes>) -> Option<Trip> {
-        let signs = rank.beats + if self.counts_output { rank.writes } else { 0 };
+        self.excused += u64::from(rank.output.held_up.get());
+        let signs = rank.beats
+            + self.excused
+            + if self.counts_output { rank.output.reads.get() } else { 0 };
         self.signs.is_too_long(signs).then_some(Trip::Silent(self.signs.patience))
     }
 }

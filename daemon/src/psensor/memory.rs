@@ -24,6 +24,8 @@ pub(super) struct Limit(pub u64);
 
 impl Sensor for Limit {
     fn check(&mut self, rank: &Subject, processes: &LazyCell<Processes>) -> Option<Trip> {
-        (processes.memory(rank.pid) > self.0).then_some(Trip::TooLarge(self.0))
+        // The first is cheap, and counts what forked processes share once for each.
+        (processes.memory(rank.pid) > self.0 && processes.own_memory(rank.pid) > self.0)
+            .then_some(Trip::TooLarge(self.0))
     }
 }

@@ -10,6 +10,7 @@ mod memory;
 use std::cell::LazyCell;
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
+use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
@@ -18,6 +19,7 @@ use pmix::{Monitor, Watch};
 use rmaps::Proc;
 use serde::{Deserialize, Serialize};
 
+use crate::iof::output::Signs;
 use crate::pstat::Processes;
 
 /// Reads a component's parameters, which may ask for it on every rank.
@@ -70,7 +72,7 @@ pub enum Trip {
     Silent(Duration),
     #[error("left {} unchanged for {} s", .0, .1.as_secs_f64())]
     Stale(String, Duration),
-    #[error("went past the memory limit of {} MiB", .0 >> 20)]
+    #[error("went past the memory limit of {} MiB", *.0 as f64 / 1_048_576.0)]
     TooLarge(u64),
     #[error("ran out of memory, and the kernel sent SIGKILL")]
     OutOfMemory,
@@ -85,7 +87,7 @@ struct Subject {
     pid: u32,
     directory: PathBuf,
     beats: u64,
-    writes: u64,
+    output: Rc<Signs>,
 }
 
 /// Notices when something has stayed the same for too long.
@@ -124,10 +126,17 @@ pub(crate) struct Sensors {
 }
 
 impl Sensors {
-    pub fn add_rank(&mut self, proc: Proc, pid: u32, directory: &Path, config: &Config) {
+    pub fn add_rank(
+        &mut self,
+        proc: Proc,
+        pid: u32,
+        directory: &Path,
+        config: &Config,
+        output: Rc<Signs>,
+    ) {
         self.ranks.insert(
             proc,
-            (Subject { pid, directory: directory.into(), beats: 0, writes: 0 }, Vec::new()),
+            (Subject { pid, directory: directory.into(), beats: 0, output }, Vec::new()),
         );
         config.watches.iter().for_each(|watch| self.watch(proc, watch.clone(), false));
     }
@@ -167,10 +176,6 @@ impl Sensors {
 
     pub fn count_beat(&mut self, proc: Proc) {
         self.ranks.entry(proc).and_modify(|(subject, _)| subject.beats += 1);
-    }
-
-    pub fn count_write(&mut self, proc: Proc) {
-        self.ranks.entry(proc).and_modify(|(subject, _)| subject.writes += 1);
     }
 
     /// When to call [`Self::check`].

@@ -53,6 +53,18 @@ impl Processes {
         self.family(pid).iter().map(|it| it.rss * procfs::page_size()).sum()
     }
 
+    /// With each shared page divided among those that share it.
+    pub fn own_memory(&self, pid: u32) -> u64 {
+        let share = |stat: &Stat| {
+            let rollup = Process::new(stat.pid).ok()?.smaps_rollup().ok()?;
+            rollup.memory_map_rollup.iter().next()?.extension.map.get("Pss").copied()
+        };
+        self.family(pid)
+            .into_iter()
+            .map(|it| share(it).unwrap_or(it.rss * procfs::page_size()))
+            .sum()
+    }
+
     pub fn usage(&self, pid: u32) -> Usage {
         let mut usage = Usage { memory: self.memory(pid), ..Usage::default() };
         for stat in self.family(pid) {

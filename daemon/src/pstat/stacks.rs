@@ -5,25 +5,31 @@ use std::io::ErrorKind;
 use std::time::Duration;
 
 use pfexec::Children;
+use tokio::time::{Instant, timeout_at};
 
 /// The process id follows. The first is much the faster.
 const DEBUGGERS: [&[&str]; 2] = [
     &["eu-stack", "-1", "-p"],
     &["gdb", "-nx", "-batch", "-ex", "set print frame-arguments none", "-ex", "bt 64", "-p"],
 ];
-const PATIENCE: Duration = Duration::from_secs(20);
+/// For all of a node's ranks together.
+pub const PATIENCE: Duration = Duration::from_secs(20);
 const MAX_FRAMES: usize = 64;
 
-pub async fn trace(pid: u32, children: &Children) -> Result<Vec<String>, String> {
+pub async fn trace(
+    pid: u32,
+    children: &Children,
+    deadline: Instant,
+) -> Result<Vec<String>, String> {
     let mut reason = "neither eu-stack nor gdb is installed".to_owned();
     for debugger in DEBUGGERS {
+        if Instant::now() >= deadline {
+            return Err("there was no time left for it".into());
+        }
         let command =
             Vec::from_iter(debugger.iter().map(OsString::from).chain([pid.to_string().into()]));
         // With that variable they would fetch symbols from a server.
-        let asked = tokio::time::timeout(
-            PATIENCE,
-            children.ask(&command, |name| name != "DEBUGINFOD_URLS"),
-        );
+        let asked = timeout_at(deadline, children.ask(&command, |name| name != "DEBUGINFOD_URLS"));
         match asked.await.unwrap_or_else(|elapsed| Err(elapsed.into())).map(|text| functions(&text))
         {
             Ok(functions) if !functions.is_empty() => return Ok(functions),

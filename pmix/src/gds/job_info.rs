@@ -134,6 +134,7 @@ impl JobInfo {
             info("pmix.max.size", Value::count(self.universe as usize)),
             info("pmix.job.napps", Value::count(self.apps.len())),
             info("pmix.num.nodes", Value::count(self.hosts.len())),
+            info("pmix.offset", Value::number(code::RANK, 0)),
             info("pmix.tmpdir", session()),
             info("pmix.nsdir", session()),
             info("pmix.tdir.rmclean", Value::number(code::BOOL, true)),

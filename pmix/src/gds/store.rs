@@ -5,6 +5,8 @@ use std::collections::HashMap;
 use bytes::Bytes;
 use rmaps::Rank;
 
+use crate::bfrops::{Data, Format, Packer, code};
+
 /// All that one rank has put.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Committed {
@@ -39,10 +41,11 @@ impl Store {
         committed.remote = remote.unwrap_or(committed.remote.clone());
     }
 
-    /// The copy of a remote rank's data, unless it lacks `key`, which may have been put since.
-    pub fn copy_with(&self, rank: Rank, key: &[u8]) -> Option<&Bytes> {
-        self.copies.get(&rank).filter(|copy| {
-            key.is_empty() || memchr::memmem::find(copy, &[key, b"\0"].concat()).is_some()
-        })
+    /// Whether a rank is known here to have committed `key`. An empty one stands for any.
+    pub fn has(&self, rank: Rank, key: &[u8]) -> bool {
+        let needle = Packer::new(Format::V41).item(code::STRING, &Data::text(key)).finish();
+        let own = self.own.get(&rank).into_iter().flat_map(|it| [&it.local, &it.remote]);
+        own.chain(self.copies.get(&rank))
+            .any(|data| key.is_empty() || memchr::memmem::find(data, &needle).is_some())
     }
 }

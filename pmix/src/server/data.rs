@@ -1,5 +1,6 @@
 //! Getting what a rank has committed, from this node or another, and what is known of a job.
 
+use bytes::Bytes;
 use rmaps::{DaemonId, Proc, Rank, Seat};
 
 use super::job::Job;
@@ -16,11 +17,11 @@ const CONTEXT_KEY: &str = "pmix.grp.ctxid";
 const QUALIFIER: u32 = 8;
 
 /// One who waits for a rank's data.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) enum Asker {
     Get(Call),
     Refresh(Call),
-    Node(DaemonId),
+    Node(DaemonId, Bytes),
 }
 
 /// The node's topology as hwloc describes it. It is made once, when a rank first asks.
@@ -51,12 +52,21 @@ impl Server {
         if let Some(context) = options.number(CONTEXT_KEY) {
             return job.get_brought(call, seat, context, outbox);
         }
-        let is_known = job.store.own.contains_key(&seat.rank)
-            || (job.store.copy_with(seat.rank, key).is_some() && !options.flag("pmix.get.refresh"));
+        let is_known = job.store.has(seat.rank, key) && !options.flag("pmix.get.refresh");
         // Reserved keys are the launcher's to give, so there is no commit to wait for.
-        match is_known || key.starts_with(b"pmix") || options.flag("pmix.immediate") {
+        let is_in_vain = key.starts_with(b"pmix")
+            || options.flag("pmix.immediate")
+            || job.proc(seat.rank) == call.peer.proc;
+        // Without a time-out a later commit is not waited for. Open MPI asks for keys that never come.
+        let is_patient = outbox.deadlines.contains_key(&call) && !job.store.is_open_mpis;
+        match is_known || is_in_vain {
             true => job.answer(Asker::Get(call), seat, outbox),
-            false => job.wait_for(seat, Asker::Get(call), outbox),
+            false => job.wait_for(
+                seat,
+                Asker::Get(call),
+                Bytes::copy_from_slice(if is_patient { key } else { b"" }),
+                outbox,
+            ),
         }
         Ok(())
     }
@@ -67,7 +77,7 @@ impl Server {
         (namespace, rank): WireProc,
     ) -> Result<(), Status> {
         let (job, seat, outbox) = self.seat(&namespace, rank)?;
-        job.wait_for(seat, Asker::Refresh(call), outbox);
+        job.wait_for(seat, Asker::Refresh(call), Bytes::new(), outbox);
         Ok(())
     }
 
@@ -135,18 +145,18 @@ impl Server {
     }
 
     pub(super) fn handle_peer(&mut self, message: PeerMessage) {
-        let (PeerMessage::Fetch { proc, .. } | PeerMessage::Fetched(proc, _)) = message;
+        let (PeerMessage::Fetch { proc, .. } | PeerMessage::Fetched(proc, ..)) = message;
         // A job that is forgotten here is forgotten by the asker too.
         let Some(job) = self.jobs.get_mut(&proc.job) else { return };
         match (message, job.info.layout.seat(proc.rank)) {
-            (PeerMessage::Fetch { from, .. }, Some(seat)) => {
-                job.wait_for(seat, Asker::Node(from), &mut self.outbox)
+            (PeerMessage::Fetch { from, key, .. }, Some(seat)) => {
+                job.wait_for(seat, Asker::Node(from, key.clone()), key, &mut self.outbox)
             }
-            (PeerMessage::Fetched(_, parcel), Some(_)) => {
+            (PeerMessage::Fetched(_, key, parcel), Some(_)) => {
                 if let Some(Record::Committed(_, data)) = parcel.and_then(|it| it.open().pop()) {
                     job.store.copies.insert(proc.rank, data);
                 }
-                job.answer_askers(proc.rank, &mut self.outbox);
+                job.answer_those(proc.rank, |_, awaited| *awaited == key, &mut self.outbox);
             }
             (_, None) => {}
         }
@@ -154,28 +164,44 @@ impl Server {
 }
 
 impl Job {
-    /// Answers once the rank has committed, or has ended.
-    fn wait_for(&mut self, seat: Seat, asker: Asker, outbox: &mut Outbox) {
-        let rank = seat.rank;
-        if self.store.own.contains_key(&rank)
+    /// Answers once the rank has committed `key`, or has ended.
+    fn wait_for(&mut self, seat: Seat, asker: Asker, key: Bytes, outbox: &mut Outbox) {
+        let (rank, is_here) = (seat.rank, self.stages.contains_key(&seat.rank));
+        if (is_here && self.store.has(rank, &key))
             || self.ended.contains(&rank)
             || self.lost.contains(&rank)
         {
             return self.answer(asker, seat, outbox);
         }
-        if !self.stages.contains_key(&rank) && !self.askers.contains_key(&rank) {
-            let fetch = PeerMessage::Fetch { proc: self.proc(rank), from: self.info.here.0 };
+        let (proc, askers) = (self.proc(rank), self.askers.entry(rank).or_default());
+        if !is_here && askers.iter().all(|(_, awaited)| *awaited != key) {
+            let fetch = PeerMessage::Fetch { proc, from: self.info.here.0, key: key.clone() };
             outbox.report(Report::Tell(self.info.daemons[seat.node.index()], fetch));
         }
-        self.askers.entry(rank).or_default().push(asker);
+        let entry = (asker, key);
+        askers.extend((!askers.contains(&entry)).then_some(entry));
     }
 
-    /// The rank's data is here, or will never come.
+    /// No more of the rank's data will come.
     pub fn answer_askers(&mut self, rank: Rank, outbox: &mut Outbox) {
-        if let (Some(askers), Some(seat)) = (self.askers.remove(&rank), self.info.layout.seat(rank))
-        {
-            askers.into_iter().for_each(|asker| self.answer(asker, seat, outbox));
-        }
+        self.answer_those(rank, |_, _| true, outbox);
+    }
+
+    /// Answers those for whose key `is_due` holds.
+    pub fn answer_those(
+        &mut self,
+        rank: Rank,
+        is_due: impl Fn(&Self, &Bytes) -> bool,
+        outbox: &mut Outbox,
+    ) {
+        let (Some(askers), Some(seat)) = (self.askers.remove(&rank), self.info.layout.seat(rank))
+        else {
+            return;
+        };
+        let (due, rest): (Vec<_>, Vec<_>) =
+            askers.into_iter().partition(|(_, key)| is_due(self, key));
+        self.askers.extend((!rest.is_empty()).then_some((rank, rest)));
+        due.into_iter().for_each(|(asker, _)| self.answer(asker, seat, outbox));
     }
 
     pub fn dismiss_askers(&mut self, outbox: &mut Outbox) {
@@ -186,14 +212,16 @@ impl Job {
 
     /// This node's ranks that wait for the data of one of this job's.
     pub fn waiting(&self) -> impl Iterator<Item = Proc> {
-        self.askers.values().flatten().filter_map(|asker| match asker {
+        self.askers.values().flatten().filter_map(|(asker, _)| match asker {
             Asker::Get(call) | Asker::Refresh(call) => Some(call.peer.proc),
-            Asker::Node(_) => None,
+            Asker::Node(..) => None,
         })
     }
 
     pub fn forget_asker(&mut self, call: Call) {
-        self.askers.values_mut().for_each(|askers| askers.retain(|&it| it != Asker::Get(call)));
+        self.askers
+            .values_mut()
+            .for_each(|askers| askers.retain(|(it, _)| *it != Asker::Get(call)));
     }
 
     /// With all that we have on a rank. A client looks for its key there, and may not find it.
@@ -223,14 +251,14 @@ impl Job {
             }),
             Asker::Refresh(call) => outbox
                 .reply(call, |reply| reply.status(Status::Success).raw(&data(call, seat.rank))),
-            Asker::Node(daemon) => {
+            Asker::Node(daemon, key) => {
                 let parcel = own.and_then(|own| {
                     Parcel::new(
                         &[Record::Committed(proc, own.remote.clone())],
                         self.info.config.compressor,
                     )
                 });
-                outbox.report(Report::Tell(daemon, PeerMessage::Fetched(proc, parcel)));
+                outbox.report(Report::Tell(daemon, PeerMessage::Fetched(proc, key, parcel)));
             }
         }
     }

@@ -139,8 +139,7 @@ impl Events {
     pub fn job_ended(&mut self, job: &Job, outbox: &mut Outbox) {
         self.kept.retain(|notice| notice.source.0 != job.info.id);
         let infos = vec![info("pmix.evproc", Value::proc(&job.info.namespace, EVERY_RANK))];
-        let mut notice = Notice::new(job, EVERY_RANK, vec![JOB_ENDED], infos);
-        self.listeners.values().for_each(|listener| notice.offer(listener, outbox));
+        self.deliver(Notice::new(job, EVERY_RANK, vec![JOB_ENDED], infos), outbox);
     }
 }
 

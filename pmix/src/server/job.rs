@@ -30,7 +30,8 @@ pub(super) struct Job {
     /// Ranks of any node that have failed, while the job goes on.
     pub lost: BTreeSet<Rank>,
     pub store: Store,
-    pub askers: HashMap<Rank, Vec<Asker>>,
+    /// Each with the key that it waits for.
+    pub askers: HashMap<Rank, Vec<(Asker, Bytes)>>,
     pub pmi: PmiSpace,
     /// Commits whose replies are held back, and until when.
     pub held: Option<(Vec<Call>, Instant)>,

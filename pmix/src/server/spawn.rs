@@ -5,9 +5,9 @@ use std::os::unix::ffi::OsStrExt;
 
 use bytes::Bytes;
 
-use crate::bfrops::{Data, Infos};
+use crate::bfrops::{Data, Info, Infos};
 use crate::pmi::Message;
-use crate::{Program, Question, Spawn, preg};
+use crate::{Edit, Program, Question, Spawn, preg};
 
 /// Going on without these would not be what the caller asked for.
 const UNSERVED: [&str; 6] =
@@ -41,11 +41,8 @@ pub(super) fn from_pmix(options: &Infos, apps: &[Data]) -> Result<Option<Questio
         }
         let assigned = environment.parts().iter().map(Data::bytes).filter_map(|entry| {
             let at = memchr::memchr(b'=', &entry)?;
-            Some((entry.slice(..at), entry.slice(at + 1..)))
+            Some((word(entry.slice(..at)), Edit::Set(word(entry.slice(at + 1..)))))
         });
-        let set = options
-            .all("pmix.envar.set")
-            .map(|it| (it.data.part(0).bytes(), it.data.part(1).bytes()));
         let Some(hosts) =
             options.string("pmix.host").map_or(Some(Vec::new()), |map| preg::parse_nodes(&map))
         else {
@@ -58,7 +55,7 @@ pub(super) fn from_pmix(options: &Infos, apps: &[Data]) -> Result<Option<Questio
                 .map(|it| word(it.bytes()))
                 .collect(),
             ranks: ranks.number() as u32,
-            variables: assigned.chain(set).map(|(name, value)| (word(name), word(value))).collect(),
+            variables: assigned.chain(options.0.iter().filter_map(edit)).collect(),
             directory: Some(options.text("pmix.wdir").unwrap_or(directory.bytes()))
                 .filter(|it| !it.is_empty())
                 .map(word),
@@ -68,10 +65,25 @@ pub(super) fn from_pmix(options: &Infos, apps: &[Data]) -> Result<Option<Questio
     }
     Ok(question(Spawn {
         programs,
-        map_by: options.string("pmix.mapby"),
+        map_by: options
+            .string("pmix.mapby")
+            .or(options.string("pmix.ppr").map(|it| format!("ppr:{it}"))),
         bind_to: options.string("pmix.bindto"),
         preput: Vec::new(),
     }))
+}
+
+fn edit(Info { key, value, .. }: &Info) -> Option<(OsString, Edit)> {
+    let [name, new] = [0, 1].map(|part| word(value.data.part(part).bytes()));
+    let separator = word(vec![value.data.part(2).number() as u8].into());
+    Some(match &key[..] {
+        b"pmix.envar.set" => (name, Edit::Set(new)),
+        b"pmix.envar.add" => (name, Edit::Add(new)),
+        b"pmix.envar.prepnd" => (name, Edit::Prepend(new, separator)),
+        b"pmix.envar.appnd" => (name, Edit::Append(new, separator)),
+        b"pmix.envar.unset" => (word(value.to_text()?), Edit::Unset),
+        _ => return None,
+    })
 }
 
 /// The fields' names in PMI-1, and in PMI-2.

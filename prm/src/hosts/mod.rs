@@ -102,17 +102,25 @@ impl HostSet {
 
 impl Allocation {
     /// The hosts of `wanted`, in its order and with its slots, provided that `self` has them.
-    pub fn narrow(&self, mut wanted: Self) -> Result<Self, Error> {
+    /// More slots than it gives are cut to that, unless the job `may_exceed` them.
+    pub fn narrow(&self, mut wanted: Self, may_exceed: bool) -> Result<Self, Error> {
         let available: HashMap<_, _> =
             self.hosts.iter().map(|host| (host.name.as_str(), host)).collect();
         for host in &mut wanted.hosts {
-            let (name, within) = (host.name.clone(), self.origin.clone());
-            let Some(given) = available.get(name.as_str()) else {
-                return Err(Error::Outside { name, within });
+            if host.name == "localhost" && !available.contains_key("localhost") {
+                host.name = this_host();
+            }
+            let Some(given) = available.get(host.name.as_str()) else {
+                let has = fold(self.hosts.iter().map(|it| it.name.as_str()));
+                return Err(Error::Outside {
+                    name: host.name.clone(),
+                    within: self.origin.clone(),
+                    has,
+                });
             };
             match (host.slots, given.slots) {
-                (Slots::Stated(wanted), Slots::Stated(given)) if wanted > given => {
-                    return Err(Error::MoreSlots { name, wanted, given, within });
+                (Slots::Stated(more), Slots::Stated(slots)) if more > slots && !may_exceed => {
+                    (host.slots, wanted.origin) = (given.slots, self.origin.clone());
                 }
                 (Slots::PerCore, slots) => host.slots = slots,
                 _ => {}
@@ -148,9 +156,7 @@ pub enum Error {
     #[error("{0} names no host")]
     Empty(Origin),
     #[error("{name} is not among the hosts of {within}")]
-    Outside { name: String, within: Origin },
-    #[error("{wanted} slots are asked of {name}, but {within} gives it {given}")]
-    MoreSlots { name: String, wanted: u32, given: u32, within: Origin },
+    Outside { name: String, within: Origin, has: String },
 }
 
 /// What is wrong with one entry of a list or file.

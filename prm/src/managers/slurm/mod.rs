@@ -37,6 +37,7 @@ fn detect(context: &Context<'_>) -> Result<Option<Scheduler>, Error> {
         None => vec![None],
     };
     let (mut grants, mut sources, mut group_of) = (Vec::new(), Vec::new(), HashMap::new());
+    let mut cpus_per_task = None;
     for group in groups {
         let variables = Variables {
             context,
@@ -50,12 +51,14 @@ fn detect(context: &Context<'_>) -> Result<Option<Scheduler>, Error> {
         }
         grants.extend(names.into_iter().zip(slots));
         sources.push(source);
+        cpus_per_task = cpus_per_task
+            .max(variables.find(&["SLURM_CPUS_PER_TASK"]).map(|it| it.number()).transpose()?);
     }
     let allocation = Allocation::granted(
         sources.join(" and "),
         grants.iter().map(|(name, slots)| (name.as_str(), *slots)),
     )?;
-    let cpus_per_task = job.find(&["SLURM_CPUS_PER_TASK"]).map(|it| it.number()).transpose()?;
+
     let scheduler = Scheduler {
         clock: Some(Clock(id.number()?)),
         cpus_per_task,
