@@ -8,8 +8,8 @@
 use std::fs::File;
 use std::io::{self, IsTerminal, Read, Write};
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::thread;
 use std::time::{Duration, Instant};
-use std::{process, thread};
 
 use nix::libc;
 use nix::sys::prctl::{set_child_subreaper, set_pdeathsig};
@@ -92,7 +92,7 @@ pub fn split(
         if typed && status == Signal::INT.status() {
             _ = raise(SIGINT).and(SigSet::from(SIGINT).thread_unblock());
         }
-        process::exit(status.into());
+        leave(status);
     }
     setpgid(Pid::from_raw(0), Pid::from_raw(0))?;
     set_child_subreaper(true)?;
@@ -100,6 +100,12 @@ pub fn split(
     leave_terminal();
     let terminal_input = reader.map(OwnedFd::from);
     Ok(Worker { children: Children::new(inheritance), session, terminal_input, guard, handled })
+}
+
+/// No destructor has anything to do, and running those of the C libraries costs page faults.
+fn leave(status: u8) -> ! {
+    // SAFETY: it only ends the process.
+    unsafe { libc::_exit(status.into()) }
 }
 
 /// A rank that opened `/dev/tty` from the background would be stopped, and hang the job. This way
@@ -176,7 +182,7 @@ impl Worker {
         }
         tree::end(&[]);
         self.session.remove();
-        process::exit(status.into())
+        leave(status)
     }
 }
 

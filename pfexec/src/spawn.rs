@@ -21,7 +21,7 @@ use nix::unistd::{AccessFlags, Pid, access, chdir, setpgid};
 
 use crate::inheritance::Inheritance;
 
-const CHILD_STACK: usize = 64 << 10;
+const CHILD_STACK: usize = 16 << 10;
 /// What `execvp` searches when there is no `PATH`.
 const DEFAULT_PATH: &str = "/bin:/usr/bin";
 

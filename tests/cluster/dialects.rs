@@ -243,6 +243,12 @@ fn placement_options_are_the_whole_jobs_and_some_have_parameters() {
         write("site", "rmaps_base_mapping_policy = node\nbtl = self");
         assert_eq!(placed("--mca mca_base_param_files site -H a:2,b:2 -n 2 app"), "a b");
         ok("prun-info --all --tune site | grep 'OMPI_MCA_btl = .self., from site:2'");
+        ok("prun --hetero-nodes --leave-session-attached -ordered-output -n 1 true");
+        for option in dialects(
+            "--outfile | --errfile | --gpus-per-proc | --slot-list | --report-pid | --debug-daemons | --print-all-exitcodes | --rmk",
+        ) {
+            sh(format!("prun {option} 1 true")).ended(2, &["does not serve", "hint: "]);
+        }
         let ran = sh(
             "prun --mca orte_abort_on_non_zero_status 0 --mca orte_tag_output 1 -n 1 false : -n 1 sh -c 'sleep 1; echo a'",
         );

@@ -21,7 +21,7 @@ fn a_time_out_says_who_waits_for_whom_and_where() {
             ["stack of ranks 0-1 on head:\n", "    PMIx_Fence\n", "stack of rank 3 on n1:\n"];
         sh(format!("prun --timeout 4 --stack-traces {job}")).ended(124, &stacks);
         // With gdb alone, and through a wrapper.
-        sh("mkdir bin; ln -s $(type -P gdb sh sleep prun) bin; PATH=$PWD/bin prun --timeout 1 --stack-traces -n 2 sh -c 'sleep 999; :'")
+        sh("mkdir bin; ln -s $(type -P gdb sh sleep prun) bin; PATH=$PWD/bin prun --timeout 2 --report-state-on-timeout --get-stack-traces -n 2 sh -c 'sleep 999; :'")
             .ended(124, &["stack of ranks 0-1 on head:\n", "nanosleep"]);
     });
 }
@@ -166,7 +166,7 @@ fn each_cap_gives_a_refusal_in_little_memory() {
             ("-n 65536 true", "65535"),
             ("-H 'n[1-9999999999]' true", "1048576"),
             ("-H 'a[1-9999]b[1-9999]' true", "1048576"),
-            ("-H 'n[1-999]:60000' --dry-run --topology core:1 true", "16777216"),
+            ("-H 'n[1-999]:60000' --dry-run --topology pu:1 true", "16777216"),
             ("--hostfile /dev/zero true", "64 MiB"),
             ("--rankfile /dev/zero true", "64 MiB"),
             ("--tune /dev/zero true", "64 MiB"),

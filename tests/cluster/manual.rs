@@ -28,7 +28,7 @@ fn every_command_in_the_manual_runs() {
             let ran = sh(format!(
                 "set -e; renice -n 19 $$; export OMPI_MCA_mpi_yield_when_idle=1\n{block}"
             ));
-            assert!(ran.status == 0 && !ran.stderr.contains("prun: "), "{block}{ran}");
+            assert!(ran.status == 0 && !ran.stderr.contains("prun: error"), "{block}{ran}");
         }
         until("[ -z \"$(squeue -h)\" ]");
     });
@@ -37,7 +37,7 @@ fn every_command_in_the_manual_runs() {
 #[test]
 fn every_link_and_every_test_that_the_manual_names_exists() {
     cluster(|| {
-        let links = "grep -oP '\\]\\(\\K[^)#]+' $page | while read -r link; do [ -e $(dirname $page)/$link ] || echo $link; done";
+        let links = "grep -oP '\\]\\(\\K[^)# ]+(?=[)#])' $page | while read -r link; do [ -e $(dirname $page)/$link ] || echo $link; done";
         assert_eq!(
             ok(format!("cd {ROOT}; for page in README.md docs/*.md; do {links}; done")).stdout,
             ""

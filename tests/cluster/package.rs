@@ -8,7 +8,7 @@ fn the_debian_package_runs_a_job_over_ssh_with_the_c_runtime_alone() {
         Library::OpenMpi4.build("examples/ring.c");
         // Other hosts have a /var/tmp of their own, so they get a copy.
         ok(format!(
-            "mount -t tmpfs tmpfs /var/tmp; dpkg-deb -x $({ROOT}/packaging/deb $(dirname $(type -P prun)) . 2>/dev/null) /var/tmp"
+            "mount -t tmpfs tmpfs /var/tmp; dpkg-deb -x $(DPKG_DEB_COMPRESSOR_TYPE=none {ROOT}/packaging/deb $(dirname $(type -P prun)) . 2>/dev/null) /var/tmp"
         ));
         assert_eq!(
             ok("/var/tmp/usr/bin/prun -H n1,n2 ./ring").stdout,

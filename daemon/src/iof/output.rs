@@ -112,10 +112,16 @@ impl Outlet {
 
 /// Where the runtime has not called the pipe `readable`, the kernel may still know better.
 fn read(pipe: &Receiver, readable: bool, lines: &mut Lines) -> io::Result<Vec<u8>> {
-    let mut buffer = [0; READ_SIZE];
-    match if readable { pipe.try_read(&mut buffer)? } else { nix::unistd::read(pipe, &mut buffer)? }
-    {
-        0 => Err(io::ErrorKind::UnexpectedEof.into()),
-        length => Ok(lines.push(&buffer[..length])),
+    let mut buffer = Vec::with_capacity(READ_SIZE);
+    let length = if readable {
+        pipe.try_read_buf(&mut buffer)?
+    } else {
+        buffer.resize(READ_SIZE, 0);
+        nix::unistd::read(pipe, &mut buffer)?
+    };
+    if length == 0 {
+        Err(io::ErrorKind::UnexpectedEof.into())
+    } else {
+        Ok(lines.push(&buffer[..length]))
     }
 }
