@@ -19,7 +19,7 @@ use nix::unistd::Pid;
 use crate::common::{Launcher, command, shell};
 
 const LAUNCHES: u64 = 1000;
-const SAMPLE: u64 = 27;
+const SAMPLE: u64 = 18;
 const HANG: Duration = Duration::from_secs(12);
 /// How long leftovers may take to go.
 const CLEAN_UP: Duration = Duration::from_secs(2);
@@ -98,7 +98,7 @@ fn main() {
 
 /// `None` if it hung.
 fn launch(launcher: Launcher, fault: Fault, rng: &mut Rng) -> Option<i32> {
-    let options = if launcher == Launcher::Prun { "--mca plm_base_link_timeout 1" } else { "" };
+    let options = if launcher == Launcher::Prun { "--mca plm_base_link_timeout 2" } else { "" };
     let words =
         [launcher.words(&format!("{options} HOSTS n1:2,n2:2 -n 4 sh -c")), vec![RANK.into()]]
             .concat();
