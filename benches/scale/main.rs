@@ -12,7 +12,7 @@ use std::{env, fs};
 use fastrand::Rng;
 use rmaps::Topology;
 
-use crate::common::{PRUN, ROOT, SCRATCH, chart, shell};
+use crate::common::{PRUN, ROOT, SCRATCH, chart, is_wanted, shell};
 use crate::model::network::Network;
 use crate::model::rank::{POSTED_BYTES, Scripts, Startup};
 use crate::model::{Ending, World};
@@ -42,8 +42,12 @@ fn size(bytes: u64) -> String {
 }
 
 fn main() {
-    simulated();
-    real();
+    if is_wanted("scale, simulated") {
+        simulated();
+    }
+    if is_wanted("scale, real") {
+        real();
+    }
 }
 
 fn simulated() {
@@ -120,7 +124,7 @@ fn real() {
         // The last sample before the head has gone counts.
         let watch = "while read -r _ peak _ < <(grep VmHWM /proc/$worker/status 2>/dev/null); do last=$peak; read -r cpu _ </proc/$worker/schedstat || :; sleep 0.01; done";
         let script = format!(
-            "{PRUN} {options} ./wire >output & until worker=$(pgrep -P $!); do :; done; {watch}; wait $!; grep -qx 'wired: ranks={}' output; echo $cpu $last",
+            "{PRUN} {options} ./wire >output & guard=$!; until worker=$(pgrep -P $guard); do :; done; {watch}; wait $guard; grep -qx 'wired: ranks={}' output; echo $cpu $last",
             2 * hosts
         );
         let figures =

@@ -21,7 +21,7 @@ fn the_debian_package_runs_a_job_over_ssh_with_the_c_runtime_alone() {
         ok(
             "cd /var/tmp/usr/share; zgrep -q 'instant.-on' man/man1/prun.1.gz && ls man/man1/prun-{ctl,info}.1.gz zsh/*/_prun fish/*/prun-ctl.fish",
         );
-        let complete = "source /var/tmp/usr/share/bash-completion/completions/prun.bash; COMP_WORDS=(prun --map) COMP_CWORD=1; _prun prun --map prun; echo $COMPREPLY";
+        let complete = "source /var/tmp/usr/share/bash-completion/completions/prun.bash; COMP_WORDS=(prun --map-) COMP_CWORD=1; _prun prun --map- prun; echo $COMPREPLY";
         assert_eq!(ok(complete).stdout, "--map-by\n");
     });
 }
