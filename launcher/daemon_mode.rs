@@ -2,15 +2,14 @@
 
 use std::ffi::OsString;
 
-use daemon::tree::door::Ticket;
-use daemon::tree::{Relay, Uplink};
+use daemon::tree::{Relay, Ticket, Uplink};
 use pfexec::Places;
 use prm::plm::shell::Channel;
 use prm::plm::{GREETING, starter};
 use tokio::io::{AsyncWriteExt, BufReader};
 
-use crate::head::status;
 use crate::message::Message;
+use crate::status;
 use crate::worker;
 
 /// Started by a remote shell.

@@ -20,6 +20,7 @@ mod message;
 mod plog;
 mod report;
 pub mod spec;
+mod status;
 mod worker;
 
 use std::env;

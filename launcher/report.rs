@@ -3,16 +3,16 @@
 use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::{self, BufWriter, Write};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
-use pfexec::{Exit, Usage};
+use pfexec::Usage;
 use rmaps::Rank;
 use serde::Serialize;
 use serde_json::{Value, json};
 
 use crate::display::{self, Place};
 use crate::head::{Account, HostAccount, Milestone};
-use crate::message::{Advice, Message};
+use crate::message::{Advice, Message, naming};
 
 /// Fields are only ever added within one version.
 const VERSION: u32 = 1;
@@ -95,19 +95,11 @@ impl Report {
 
 impl<'a> RankRecord<'a> {
     fn new(place: Place<'a>, account: &Account) -> Self {
-        let status = |exit: &Exit| match *exit {
-            Exit::Code(code) => code,
-            Exit::Killed(signal) => signal.status(),
-        };
         let rank = Rank(place.rank);
         Self {
             place,
-            status: account.exits.get(&rank).map(status),
+            status: account.exits.get(&rank).map(|exit| exit.status()),
             usage: account.usage.get(&rank).map(UsageRecord::from),
         }
     }
-}
-
-fn naming(path: &Path, error: io::Error) -> io::Error {
-    io::Error::other(format!("{}: {error}", path.display()))
 }

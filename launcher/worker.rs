@@ -6,8 +6,8 @@ use pfexec::{Places, Session, Signals, Worker};
 use tokio::runtime;
 use tokio::task::LocalSet;
 
-use crate::head::status;
 use crate::message::Message;
+use crate::status;
 
 /// Runs `work` in a worker, then cleans up and exits with the status that it gave.
 pub fn run(

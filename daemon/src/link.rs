@@ -29,8 +29,13 @@ fn count(messages: u64, bytes: usize) {
     BYTES.fetch_add(bytes as u64, Relaxed);
 }
 
+pub fn frame(message: &impl Serialize) -> io::Result<Vec<u8>> {
+    let mut frame = Vec::new();
+    encode(message, &mut frame).map(|()| frame)
+}
+
 /// Appends one frame.
-pub fn encode(message: &impl Serialize, out: &mut Vec<u8>) -> io::Result<()> {
+fn encode(message: &impl Serialize, out: &mut Vec<u8>) -> io::Result<()> {
     let start = out.len();
     out.extend_from_slice(&[0; PREFIX]);
     postcard::to_io(message, &mut *out).map_err(io::Error::other)?;
@@ -83,9 +88,7 @@ pub async fn send_one(
     writer: &mut (impl AsyncWrite + Unpin),
     message: &impl Serialize,
 ) -> io::Result<()> {
-    let mut frame = Vec::new();
-    encode(message, &mut frame)?;
-    writer.write_all(&frame).await
+    writer.write_all(&frame(message)?).await
 }
 
 /// Sends messages until there can be no more, then ends the stream.
@@ -94,8 +97,7 @@ pub async fn send<T: Serialize>(
     mut messages: UnboundedReceiver<T>,
 ) -> io::Result<()> {
     while let Some(first) = messages.recv().await {
-        let (mut batch, mut batched) = (Vec::new(), 1);
-        encode(&first, &mut batch)?;
+        let (mut batch, mut batched) = (frame(&first)?, 1);
         while batch.len() < BATCH
             && let Ok(next) = messages.try_recv()
         {
@@ -111,9 +113,7 @@ pub async fn send<T: Serialize>(
 
 /// For programs with no runtime.
 pub fn send_blocking(writer: &mut impl Write, message: &impl Serialize) -> io::Result<()> {
-    let mut frame = Vec::new();
-    encode(message, &mut frame)?;
-    writer.write_all(&frame)
+    writer.write_all(&frame(message)?)
 }
 
 pub fn receive_blocking<T: DeserializeOwned>(reader: &mut impl Read) -> io::Result<T> {

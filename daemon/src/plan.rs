@@ -52,7 +52,7 @@ pub struct Common {
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct App {
-    /// Never empty.
+    /// Never empty in a plan.
     pub command: Vec<OsString>,
     /// Where to look for the program before `PATH`.
     pub search: Option<OsString>,
@@ -92,10 +92,13 @@ impl Plan {
         self.daemons.iter().position(|&it| it == daemon).map(|node| NodeId(node as u32))
     }
 
+    pub fn host_with(&self, rank: Rank) -> Option<&str> {
+        Some(&self.hosts[self.layout.seat(rank)?.node.index()])
+    }
+
     /// A name by which all of the job's nodes know that of rank 0.
     pub fn leader(&self) -> &str {
-        let seat = self.layout.seat(Rank(0)).filter(|_| self.hosts.len() > 1);
-        seat.map_or("localhost", |seat| &self.hosts[seat.node.index()])
+        self.host_with(Rank(0)).filter(|_| self.hosts.len() > 1).unwrap_or("localhost")
     }
 
     /// The job for the server of a daemon, as far as the plan alone tells.

@@ -111,17 +111,21 @@ pub fn parse(arguments: Vec<OsString>) -> Result<Options, Error> {
     if options.programs.is_empty() { Err(Error::NoProgram("")) } else { Ok(options) }
 }
 
+/// For a persistent set, which has hosts and parameters but nothing to run. `None` if it is given a program.
+pub fn parse_without_program(arguments: &[OsString]) -> Result<Option<Options>, Error> {
+    let (mut options, mut words) = (Options::default(), arguments.iter().cloned().peekable());
+    options.read_options(&mut words)?;
+    options.programs.push(std::mem::take(&mut options.program));
+    Ok((words.peek().is_none() && options.appfile.is_none()).then_some(options))
+}
+
 impl Options {
     /// Each program starts with the options of `shared`.
     fn read_programs(&mut self, words: Vec<OsString>, shared: &Program) -> Result<(), Error> {
         let mut words = words.into_iter().peekable();
         loop {
             self.program = shared.clone();
-            while let Some(word) =
-                words.next_if(|word| word.as_bytes().starts_with(b"-") && word != "--")
-            {
-                self.read_option(&word, &mut words)?;
-            }
+            self.read_options(&mut words)?;
             let literal = words.next_if_eq("--").is_some();
             self.program
                 .command
@@ -167,6 +171,18 @@ impl Options {
         }
         for program in self.programs.iter_mut().filter(|it| it.hosts.is_empty()) {
             (program.hosts, program.shares_hosts) = (hosts.clone(), true);
+        }
+        Ok(())
+    }
+
+    fn read_options(
+        &mut self,
+        words: &mut Peekable<impl Iterator<Item = OsString>>,
+    ) -> Result<(), Error> {
+        while let Some(word) =
+            words.next_if(|word| word.as_bytes().starts_with(b"-") && word != "--")
+        {
+            self.read_option(&word, words)?;
         }
         Ok(())
     }

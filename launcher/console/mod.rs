@@ -6,9 +6,11 @@ mod pattern;
 mod screen;
 pub mod stdio;
 
+use std::collections::HashSet;
 use std::ffi::OsStr;
 use std::io::{self, BufWriter, Write};
 use std::os::fd::{AsFd, BorrowedFd};
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::mpsc::Receiver;
 
@@ -21,7 +23,7 @@ use self::files::Files;
 pub use self::pattern::Pattern;
 use self::screen::Screen;
 use self::stdio::{Blocking, LazyThread};
-use crate::head::Printout;
+use crate::head::{Printout, Record};
 use crate::message::{Advice, Message};
 use crate::{display, plog};
 
@@ -56,6 +58,7 @@ pub struct Console {
     /// One for each stream. Streams that lead to one file share one, or their lines could mix.
     writers: Vec<LazyThread<Printout>>,
     style: Style,
+    made: HashSet<PathBuf>,
     receipt: Receipt,
 }
 
@@ -73,12 +76,12 @@ impl Console {
             let (style, receipt) = (style.clone(), receipt.clone());
             LazyThread::new(move |printouts| write_all(&printouts, &style, advice, &receipt))
         };
-        Self { writers: (0..files).map(writer).collect(), style, receipt }
+        Self { writers: (0..files).map(writer).collect(), style, made: HashSet::new(), receipt }
     }
 
     /// Makes the job's files, empty. So a rank that writes nothing has one too.
-    pub fn open(&self, plan: &Plan) -> io::Result<()> {
-        files::create(&self.style, plan)
+    pub fn open(&mut self, plan: &Plan) -> io::Result<()> {
+        files::create(&self.style, plan, &mut self.made)
     }
 
     pub fn print(&mut self, printout: Printout) {
@@ -101,7 +104,7 @@ fn write_all(printouts: &Receiver<Printout>, style: &Style, advice: Advice, rece
                 && style.hides[output.stream as usize];
             !is_filed && style.ranks.as_ref().is_none_or(|ranks| ranks.contains(output.proc.rank.0))
         }
-        Printout::Warning(..) => !style.is_quiet,
+        Printout::Warning(..) | Printout::Record(Record { is_alert: true, .. }) => !style.is_quiet,
         _ => true,
     };
     while let Ok(first) = printouts.recv() {

@@ -7,6 +7,7 @@ use daemon::plan::Plan;
 use daemon::protocol::Stream;
 use rmaps::Rank;
 
+/// The last two are not known when a rank's files are made.
 const LETTERS: &[u8] = b"%rRhpgjnsit";
 
 /// Every `%` in it is followed by one of [`LETTERS`].
@@ -30,13 +31,21 @@ impl Pattern {
         Self(ours.into())
     }
 
-    pub fn parse(text: &OsStr) -> Result<Self, String> {
+    pub fn for_tags(text: &OsStr) -> Result<Self, String> {
+        Self::parse(text, LETTERS)
+    }
+
+    pub fn for_files(text: &OsStr) -> Result<Self, String> {
+        Self::parse(text, &LETTERS[..LETTERS.len() - 2])
+    }
+
+    fn parse(text: &OsStr, letters: &[u8]) -> Result<Self, String> {
         let mut bytes = text.as_bytes().iter();
         while bytes.any(|&byte| byte == b'%') {
-            bytes
-                .next()
-                .filter(|it| LETTERS.contains(it))
-                .ok_or("a pattern with %r, %R, %h, %p, %g, %j, %n, %s, %i, %t or %%")?;
+            if bytes.next().is_none_or(|it| !letters.contains(it)) {
+                let known = Vec::from_iter(letters.iter().map(|&it| format!("%{}", it as char)));
+                return Err(format!("a pattern with any of {}", known.join(" ")));
+            }
         }
         Ok(Self(text.as_bytes().into()))
     }

@@ -15,6 +15,11 @@ pub enum Request {
     Signal(Signal),
 }
 
+/// How long a job waits for its nodes to tell what their ranks are doing.
+pub fn patience(wants_stacks: bool) -> Duration {
+    Duration::from_secs(if wants_stacks { 30 } else { 3 })
+}
+
 /// The answer to either.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Overview {

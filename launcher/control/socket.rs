@@ -40,8 +40,8 @@ pub struct Address {
 impl Address {
     /// The session's name has a random part, so nobody can take the address first.
     pub fn of(kind: Kind, worker: &Worker) -> Self {
-        let session = worker.session.path().file_name().unwrap_or_default().display();
-        Self { pid: worker.pid(), name: format!("{}{}/{session}", kind.prefix(), worker.pid()) }
+        let name = format!("{}{}/{}", kind.prefix(), worker.pid(), worker.session.name());
+        Self { pid: worker.pid(), name }
     }
 
     /// All that claim to be our user's.

@@ -13,12 +13,12 @@ use daemon::link;
 use pfexec::Signal;
 
 use crate::control::socket::{Address, Kind};
-use crate::control::{Overview, Request};
-use crate::head::status;
+use crate::control::{Overview, Request, patience};
 use crate::message::{Inert, Message, standstill};
+use crate::status;
 
-/// A little more than a job waits for its nodes, without stacks and with them.
-const PATIENCE: [Duration; 2] = [Duration::from_secs(5), Duration::from_secs(35)];
+/// How much longer than a job waits for its nodes we wait for the job.
+const MARGIN: Duration = Duration::from_secs(3);
 
 const EXAMPLES: &str = "\
 Examples:
@@ -166,9 +166,8 @@ fn ask_one(job: Option<u32>, request: &Request) -> Outcome<Overview> {
 
 fn ask(address: &Address, request: &Request) -> io::Result<Overview> {
     let mut stream = address.connect()?;
-    stream.set_read_timeout(Some(
-        PATIENCE[usize::from(matches!(request, Request::Inspect { wants_stacks: true }))],
-    ))?;
+    let wants_stacks = matches!(request, Request::Inspect { wants_stacks: true });
+    stream.set_read_timeout(Some(patience(wants_stacks) + MARGIN))?;
     link::send_blocking(&mut stream, request)?;
     link::receive_blocking(&mut stream)
 }

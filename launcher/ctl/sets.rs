@@ -2,6 +2,7 @@
 
 use std::ffi::OsString;
 use std::io::{self, BufRead, BufReader, Write};
+use std::os::unix::ffi::OsStrExt;
 use std::process::{self, Command, Stdio};
 use std::time::{Duration, Instant};
 use std::{env, fs, thread};
@@ -10,9 +11,9 @@ use prm::Scheduler;
 
 use super::{Outcome, ps};
 use crate::dvm::{self, Client, Request};
-use crate::head::status;
 use crate::message::{Message, folded};
 use crate::spec::{self, Parameters};
+use crate::status;
 
 /// How long a set may take to end.
 const PATIENCE: Duration = Duration::from_secs(60);
@@ -26,14 +27,14 @@ fn refusal(error: impl Into<spec::Error>) -> (Message, u8) {
 /// The set is the `prun` beside us, since that is the binary that goes to the nodes.
 pub fn start(name: Option<String>, mut options: Vec<OsString>) -> Outcome {
     // clap leaves us all that follows the first of prun's options.
-    let late = options
-        .iter()
-        .rev()
-        .skip(1)
-        .rev()
-        .position(|it| it == "--name")
-        .and_then(|at| options.drain(at..at + 2).next_back());
-    let name = late.map(|it| it.display().to_string()).or(name).unwrap_or_default();
+    let is_name =
+        |word: &OsString| word.as_bytes().split(|&it| it == b'=').next() == Some(b"--name");
+    let late = options.iter().position(is_name).and_then(|at| {
+        let word = options.remove(at).display().to_string();
+        let attached = word.split_once('=').map(|(_, name)| name.to_owned());
+        attached.or_else(|| (at < options.len()).then(|| options.remove(at).display().to_string()))
+    });
+    let name = late.or(name).unwrap_or_default();
     if Client::all().iter().any(|set| set.description.name == name) {
         return Err(refusal(dvm::Error::Taken(name)));
     }

@@ -13,8 +13,8 @@ use rmaps::Proc;
 
 use super::{Outcome, addresses, ps, survey};
 use crate::control::{HostState, Overview};
-use crate::head::status;
 use crate::message::Message;
+use crate::status;
 
 const PERIOD: Duration = Duration::from_secs(1);
 const BAR: usize = 12;

@@ -58,13 +58,9 @@ fn bytes(count: u64) -> String {
 }
 
 pub fn usage(account: &Account) -> Message {
-    let host = |&rank: &Rank| {
-        let plan = &account.placed.as_ref()?.plan;
-        Some(&plan.hosts[plan.layout.seat(rank)?.node.index()])
-    };
-    let named = |ranks: BTreeSet<Rank>| {
-        who(JobId::FIRST, &ranks, &folded(BTreeSet::from_iter(ranks.iter().filter_map(host))))
-    };
+    let host = |&rank: &Rank| account.placed.as_ref()?.plan.host_with(rank);
+    let named =
+        |ranks: BTreeSet<Rank>| who(JobId::FIRST, &ranks, &folded(ranks.iter().filter_map(host)));
     let mut message =
         Message::note(format!("usage of {}", named(account.usage.keys().copied().collect())));
     let mut outliers = Vec::new();

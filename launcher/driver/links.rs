@@ -10,8 +10,8 @@ use std::rc::Rc;
 use daemon::mailbox::Mailbox;
 use daemon::node;
 use daemon::protocol::{CheckIn, DaemonId, Down, Problem, Up};
-use daemon::tree::door::{Answer, Call, Caller, Door, Ticket};
-use daemon::tree::{Ascending, Branches, News, Order};
+use daemon::tree::door::{Answer, Call, Caller, Door};
+use daemon::tree::{Ascending, Branches, News, Order, Ticket};
 use pfexec::{Children, Session, Worker};
 use pnet::pif::Interface;
 use prm::hosts::Host;
@@ -92,8 +92,8 @@ impl Links {
     }
 
     pub fn connect(&mut self, hosts: Vec<(DaemonId, Host)>) {
-        let ((open, limit), links) =
-            (pfexec::open_file_room(), hosts.len().min(self.reach.launcher.fanout));
+        let fanout = if self.reach.set.is_some() { usize::MAX } else { self.reach.launcher.fanout };
+        let ((open, limit), links) = (pfexec::open_file_room(), hosts.len().min(fanout));
         let needed = open + (links as u64 + 1) * FILES_PER_LINK;
         if needed > limit {
             let problem =

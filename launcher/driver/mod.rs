@@ -8,10 +8,11 @@ mod shape;
 mod start;
 
 use std::collections::HashMap;
+use std::ops::ControlFlow::{self, Break, Continue};
 use std::time::Instant;
 
 use daemon::mailbox::{Inbox, Mailbox};
-use daemon::protocol::{Problem, Up};
+use daemon::protocol::{DaemonId, Problem, Up};
 use nix::libc::{LOG_ERR, LOG_WARNING};
 use pfexec::Signal;
 use tokio::sync::oneshot;
@@ -24,11 +25,10 @@ use crate::console::stdio::LazyThread;
 use crate::control::socket::Address;
 use crate::control::{Overview, Request};
 use crate::dvm;
-use crate::head::{Action, Event, Head, Node, Printout};
+use crate::head::{Action, Event, Head, Printout};
 use crate::message::{Advice, Message};
 use crate::plog::Log;
 use crate::report::Report;
-use crate::spec::Policy;
 
 type Events = Mailbox<Work>;
 
@@ -52,9 +52,8 @@ struct Driver {
     report: Option<Report>,
     /// The requests of `prun-ctl` that the head has not answered, and how many there have been.
     controllers: (HashMap<u64, oneshot::Sender<Overview>>, u64),
-    policy: Policy,
-    /// Where the run listens if it becomes a persistent set, and that set.
-    set_address: Address,
+    /// For a run that is to become a persistent set, with where it will listen. Then that set.
+    charter: Option<(dvm::Charter, Address)>,
     set: Option<dvm::Server>,
 }
 
@@ -67,11 +66,10 @@ impl Driver {
                 head.handle(event, Instant::now());
             }
             while let Some(action) = head.poll_action() {
-                if let Action::Exit(status) = action {
+                if let Break(status) = self.act(action) {
                     self.log.finish();
                     return status;
                 }
-                self.act(action);
             }
         }
     }
@@ -112,7 +110,7 @@ impl Driver {
         events
     }
 
-    fn act(&mut self, action: Action) {
+    fn act(&mut self, action: Action) -> ControlFlow<u8> {
         match action {
             Action::Connect(hosts) => self.links.connect(hosts),
             Action::Disconnect(daemon) => self.links.disconnect(daemon),
@@ -131,7 +129,7 @@ impl Driver {
                 }
                 self.console.print(printout);
             }
-            Action::Log(record) => self.log.write(record, false),
+            Action::Log(record) => self.log.write(record),
             Action::Open(plan) => {
                 _ = self.console.open(&plan).map_err(|error| {
                     self.tell(Event::Hopeless(Problem::OutputFile(error.to_string())))
@@ -147,23 +145,25 @@ impl Driver {
             Action::Report(account) => self.tell(Event::Reported(
                 self.report.as_ref().map_or(Ok(()), |it| it.write(&account, self.advice)),
             )),
-            Action::Host(nodes) => self.host(nodes),
-            Action::Exit(_) => {}
+            Action::Host(members) => self.host(members),
+            Action::Exit(status) => return Break(status),
         }
+        Continue(())
     }
 
     fn tell(&self, event: Event) {
         self.events.push(Work::Head(event));
     }
 
-    fn host(&mut self, nodes: Vec<Node>) {
-        let (name, events) =
-            (self.policy.set_name.as_deref().unwrap_or_default(), self.events.clone());
-        let allocation = self.policy.allocation.as_ref().and_then(|(id, _)| id.clone());
-        match dvm::Server::open(name, allocation, nodes, &self.set_address, move |id, call| {
-            events.push(Work::Set(id, call))
-        }) {
-            Ok(set) => self.set = Some(set),
+    fn host(&mut self, members: Vec<(DaemonId, dvm::Member)>) {
+        let Some((mut charter, address)) = self.charter.take() else { return };
+        if charter.name.is_empty() {
+            charter.name = address.pid.to_string();
+        }
+        let events = self.events.clone();
+        match dvm::listen(&charter.name, &address, move |id, call| events.push(Work::Set(id, call)))
+        {
+            Ok(()) => self.set = Some(dvm::Server::new(charter, members)),
             Err(error) => self.tell(Event::Hopeless(Problem::NoSet(error.to_string()))),
         }
     }

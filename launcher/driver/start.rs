@@ -12,11 +12,11 @@ use super::progress::Progress;
 use super::{Driver, Events, Work, alarm, control};
 use crate::console::{Console, stdio};
 use crate::control::socket::{Address, Kind};
-use crate::head::{Account, Event, Failure, Head, status};
+use crate::head::{Account, Event, Failure, Head};
 use crate::message::{Advice, Message};
 use crate::report::Report;
-use crate::spec::{self, Readers, Run};
-use crate::{dvm, worker};
+use crate::spec::{Readers, Run};
+use crate::{dvm, status, worker};
 
 pub fn launch(mut run: Run) -> ! {
     run.notes.iter().for_each(|note| Message::from(note).print());
@@ -24,18 +24,12 @@ pub fn launch(mut run: Run) -> ! {
     let report = report.unwrap_or_else(|error| {
         Message::error(format!("cannot write the report {error}")).exit(status::USAGE)
     });
-    match dvm::reserve(&mut run).map_err(spec::Error::from) {
-        Ok(Ok(())) => {}
-        Ok(Err(cause)) => {
-            let account = Account {
-                status: cause.status(),
-                failures: vec![Failure::of(cause)],
-                ..Account::default()
-            };
-            _ = report.map(|it| it.write(&account, Advice::Set));
-            Message::failure(&account.failures[0], Advice::Set).exit(account.status)
-        }
-        Err(error) => Message::from(&error).exit(error.status()),
+    if let Err(cause) = dvm::reserve(&mut run) {
+        let (status, failure) = (cause.status(), Failure::of(cause));
+        let message = Message::failure(&failure, Advice::Set);
+        let account = Account { status, failures: vec![failure], ..Account::default() };
+        _ = report.map(|it| it.write(&account, Advice::Set));
+        message.exit(status)
     }
     worker::run(
         &run.reach.places.clone(),
@@ -66,7 +60,7 @@ async fn drive(
             events.push(Work::Head(Event::Alarm(alarm.signal)));
         });
     }
-    if run.policy.set_name.is_none() {
+    if !run.policy.is_set {
         spawn_local(control::serve(Address::of(Kind::Job, worker), events.clone()));
     }
     let stdin = match &worker.terminal_input {
@@ -95,16 +89,10 @@ async fn drive(
         log: run.log,
         report,
         controllers: Default::default(),
-        policy: run.policy.clone(),
-        set_address: Address::of(Kind::Set, worker),
+        charter: run.charter.map(|charter| (charter, Address::of(Kind::Set, worker))),
         set: None,
     };
-    Ok(driver.run(Head::new(run_name(worker), run.hosts, run.job, run.policy), inbox).await)
-}
-
-/// The session's name has a random part, so it tells apart even the runs of cloned containers.
-fn run_name(worker: &Worker) -> String {
-    worker.session.path().file_name().unwrap_or_default().display().to_string().replace('.', "-")
+    Ok(driver.run(Head::new(worker.session.name(), run.hosts, run.job, run.policy), inbox).await)
 }
 
 /// Ends when the guard has been killed.

@@ -5,9 +5,11 @@
 //! set's links. So a job behaves as in a plain launch, and has no way to harm the set.
 
 mod client;
+mod listener;
 mod reserve;
 mod server;
 mod slots;
+mod view;
 
 use std::io;
 use std::sync::Arc;
@@ -17,8 +19,11 @@ use rmaps::{RangeSet, Topology};
 use serde::{Deserialize, Serialize};
 
 pub use self::client::Client;
+pub use self::listener::{Call, listen};
 pub use self::reserve::reserve;
-pub use self::server::{Call, Server};
+pub use self::server::Server;
+use crate::head::{LOCAL, Node};
+use crate::spec::JobSpec;
 
 /// Makes `prun` a set. Its name follows, and then options.
 pub const ARGUMENT: &str = "--serve-set";
@@ -41,6 +46,13 @@ pub enum Error {
     Gpus,
     #[error("lost the persistent set: {0}")]
     Lost(io::Error),
+}
+
+/// What a set is to be known by.
+pub struct Charter {
+    /// If empty, its process id.
+    pub name: String,
+    pub allocation: Option<String>,
 }
 
 /// A connection's first message.
@@ -71,6 +83,15 @@ pub struct Member {
 }
 
 impl Member {
+    pub fn new(node: &Node, spec: &JobSpec) -> Self {
+        Self {
+            host: node.listed.host.clone(),
+            slots: node.slots(spec.placement.slot_unit),
+            topology: node.topology.clone(),
+            is_launchers: node.daemon == LOCAL,
+        }
+    }
+
     pub fn name(&self) -> &str {
         &self.host.name
     }

@@ -5,11 +5,12 @@ use std::time::{Duration, Instant};
 use daemon::protocol::{DaemonId, Down, Problem};
 use daemon::psensor::Trip;
 use pfexec::{Exit, Signal};
-use pmix::{Channel, Fate, LogEntry, Order, Stage};
+use pmix::{Fate, Order, Stage};
 use rmaps::{JobId, Proc};
 
 use super::job::Job;
-use super::{Action, Cause, Head, Milestone, Phase, status};
+use super::{Action, Cause, Head, Milestone, Phase};
+use crate::status;
 
 /// A library aborts when a peer dies, and may say so before the peer's own node has. So an abort
 /// waits this long for a failure that would be the true first cause.
@@ -52,12 +53,7 @@ impl Head {
         now: Instant,
     ) {
         if !is_fatal {
-            let entry = LogEntry {
-                channel: Channel::Stderr,
-                priority: nix::libc::LOG_WARNING as u8,
-                text: format!("prun: warning: {trip}"),
-            };
-            return self.log(proc, entry, None, now);
+            return self.warn_of(proc, trip, now);
         }
         self.lose(proc, Cause::Tripped(trip), now);
         if self.phase == Phase::Running {
@@ -96,7 +92,7 @@ impl Head {
     fn blame(&mut self, proc: Proc, cause: Cause) {
         let is_ours = matches!(cause, Cause::Ended(Exit::Killed(Signal::TERM | Signal::KILL)));
         if self.phase == Phase::Running || (!is_ours && self.outcome.knows(&cause)) {
-            let host = self.jobs.get(&proc.job).and_then(|job| job.host_with(proc.rank));
+            let host = self.jobs.get(&proc.job).and_then(|job| job.plan.host_with(proc.rank));
             self.outcome.record(cause, Some(proc), host);
         }
     }

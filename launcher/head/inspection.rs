@@ -2,18 +2,15 @@
 
 use std::collections::BTreeMap;
 use std::ffi::OsStr;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use daemon::protocol::{DaemonId, Down};
 use daemon::pstat::NodeState;
 use pfexec::Signal;
 
 use super::queries::Inquiry;
-use super::{Action, Head, HostAccount};
-use crate::control::{HostState, JobView, Overview, Request};
-
-/// How long nodes have to answer, without stacks and with them.
-const PATIENCE: [Duration; 2] = [Duration::from_secs(3), Duration::from_secs(30)];
+use super::{Action, Head, HostAccount, Phase};
+use crate::control::{HostState, JobView, Overview, Request, patience};
 
 #[derive(Debug)]
 pub(super) enum Purpose {
@@ -80,8 +77,7 @@ impl Head {
             daemons.filter(|&it| self.roster.is_linked(it)).map(|it| (it, None)),
         );
         self.inspections.issued += 1;
-        let (serial, deadline) =
-            (self.inspections.issued, now + PATIENCE[usize::from(wants_stacks)]);
+        let (serial, deadline) = (self.inspections.issued, now + patience(wants_stacks));
         self.actions.extend(
             states
                 .keys()
@@ -143,14 +139,15 @@ impl Head {
             size: plan.layout.size(),
             command: command(&plan.apps),
         });
-        let state = if self.stopped.is_some() {
-            "stopped".into()
-        } else {
-            format!("{:?}", self.phase).to_lowercase()
+        let state = match self.phase {
+            _ if self.stopped.is_some() => "stopped",
+            Phase::Gathering | Phase::Hosting | Phase::Preparing => "starting",
+            Phase::Running => "running",
+            _ => "ending",
         };
         Overview {
             command: command(&self.spec.apps),
-            state,
+            state: state.into(),
             age: now - self.policy.began,
             jobs: jobs.collect(),
             hosts,

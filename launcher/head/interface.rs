@@ -11,9 +11,10 @@ use pfexec::Signal;
 use pmix::Channel;
 use prm::hosts::Host;
 
-use super::{Account, Failure, Node, Placed, Record};
+use super::{Account, Failure, Placed, Record};
 use crate::control::{Overview, Request};
 use crate::display::View;
+use crate::dvm::Member;
 
 #[derive(Debug)]
 pub enum Event {
@@ -62,7 +63,7 @@ pub enum Action {
     /// Answer with [`Event::Reported`].
     Report(Arc<Account>),
     /// The daemons of a persistent set are up.
-    Host(Vec<Node>),
+    Host(Vec<(DaemonId, Member)>),
     Exit(u8),
 }
 

@@ -60,10 +60,6 @@ impl Job {
         Some(&self.plan.hosts[self.nodes.get(&daemon)?.index()])
     }
 
-    pub fn host_with(&self, rank: Rank) -> Option<&str> {
-        Some(&self.plan.hosts[self.plan.layout.seat(rank)?.node.index()])
-    }
-
     pub fn daemon_with(&self, rank: Rank) -> Option<DaemonId> {
         Some(self.plan.daemons[self.plan.layout.seat(rank)?.node.index()])
     }

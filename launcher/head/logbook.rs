@@ -1,9 +1,11 @@
 //! What ranks log. The first of a kind goes out at once, and its repeats as one record later.
 
 use std::collections::{BTreeSet, HashMap};
+use std::fmt::Display;
 use std::time::{Duration, Instant};
 
 use daemon::protocol::Down;
+use nix::libc::LOG_WARNING;
 use pmix::{Answer, Channel, LogEntry, Order, Status};
 use rmaps::{JobId, Proc, RangeSet};
 
@@ -18,6 +20,8 @@ const MAX_REMEMBERED: usize = 1 << 20;
 #[derive(Clone, Debug)]
 pub struct Record {
     pub entry: LogEntry,
+    /// These are prun's own words, and not the ranks'.
+    pub is_alert: bool,
     pub job: JobId,
     pub ranks: RangeSet,
     /// How many times it came again. The first record of a kind has 0.
@@ -26,10 +30,18 @@ pub struct Record {
 
 #[derive(Debug, Default)]
 pub(super) struct Logbook {
-    /// Each with its place in the order, its repeats, and the ranks that they came from.
-    seen: HashMap<(JobId, LogEntry), (usize, u64, BTreeSet<u32>)>,
+    /// The first record of each kind, and the ranks that have repeated it.
+    firsts: Vec<(Record, BTreeSet<u32>)>,
+    positions: HashMap<(JobId, LogEntry, bool), usize>,
     remembered: usize,
     pub due: Option<Instant>,
+}
+
+impl Record {
+    fn new(proc: Proc, entry: LogEntry) -> Self {
+        let ranks = [proc.rank.0].into_iter().collect();
+        Self { entry, is_alert: false, job: proc.job, ranks, repeats: 0 }
+    }
 }
 
 impl Head {
@@ -38,51 +50,39 @@ impl Head {
         let Some(last) = entries.pop() else {
             return self.answer(asker, Answer::Plain(Status::NotSupported));
         };
-        entries.into_iter().for_each(|entry| self.log(asker.proc, entry, None, now));
-        self.log(asker.proc, last, Some(asker), now);
+        entries.into_iter().for_each(|entry| self.log(Record::new(asker.proc, entry), None, now));
+        self.log(Record::new(asker.proc, last), Some(asker), now);
     }
 
-    /// The `asker` is answered once the entry is out, so a slow reader slows the rank.
-    pub(super) fn log(&mut self, proc: Proc, entry: LogEntry, asker: Option<Asker>, now: Instant) {
-        let (book, key) = (&mut self.logbook, (proc.job, entry));
-        if let Some((_, repeats, ranks)) = book.seen.get_mut(&key) {
-            *repeats += 1;
-            ranks.insert(proc.rank.0);
+    /// A warning that many ranks may earn alike.
+    pub(super) fn warn_of(&mut self, proc: Proc, words: impl Display, now: Instant) {
+        let text = format!("prun: warning: {words}");
+        let entry = LogEntry { channel: Channel::Stderr, priority: LOG_WARNING as u8, text };
+        self.log(Record { is_alert: true, ..Record::new(proc, entry) }, None, now);
+    }
+
+    /// The `asker` is answered once the record is out, so a slow reader slows the rank.
+    fn log(&mut self, record: Record, asker: Option<Asker>, now: Instant) {
+        let (book, kind) = (&mut self.logbook, (record.job, record.entry.clone(), record.is_alert));
+        let position = *book.positions.entry(kind).or_insert(book.firsts.len());
+        if let Some((first, ranks)) = book.firsts.get_mut(position) {
+            first.repeats += 1;
+            ranks.extend(record.ranks.iter());
             return asker
                 .into_iter()
                 .for_each(|it| self.answer(it, Answer::Plain(Status::Success)));
         }
-        book.remembered += key.1.text.len() + size_of_val(&key);
-        book.due = if book.remembered > MAX_REMEMBERED {
-            Some(now)
-        } else {
-            book.due.or(Some(now + WINDOW))
-        };
-        book.seen.insert(key.clone(), (book.seen.len(), 0, BTreeSet::new()));
-        self.put_on_record(
-            Record {
-                entry: key.1,
-                job: proc.job,
-                ranks: [proc.rank.0].into_iter().collect(),
-                repeats: 0,
-            },
-            asker,
-        );
+        book.remembered += record.entry.text.len() + size_of_val(&record);
+        let is_full = book.remembered > MAX_REMEMBERED;
+        book.due = if is_full { Some(now) } else { book.due.or(Some(now + WINDOW)) };
+        book.firsts.push((record.clone(), BTreeSet::new()));
+        self.put_on_record(record, asker);
     }
 
     pub(super) fn log_repeats(&mut self) {
-        let mut repeated = Vec::from_iter(
-            std::mem::take(&mut self.logbook)
-                .seen
-                .into_iter()
-                .filter(|(_, (_, repeats, _))| *repeats > 0),
-        );
-        repeated.sort_by_key(|(_, (place, ..))| *place);
-        for ((job, entry), (_, repeats, ranks)) in repeated {
-            self.put_on_record(
-                Record { entry, job, ranks: ranks.into_iter().collect(), repeats },
-                None,
-            );
+        let firsts = std::mem::take(&mut self.logbook).firsts;
+        for (first, ranks) in firsts.into_iter().filter(|(first, _)| first.repeats > 0) {
+            self.put_on_record(Record { ranks: ranks.into_iter().collect(), ..first }, None);
         }
     }
 

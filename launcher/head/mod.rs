@@ -1,7 +1,7 @@
 //! The head's state machine: it gathers the nodes, runs the job on them, and settles the outcome.
 //!
 //! ```text
-//! Gathering -> Preparing -> Running -> (Ending -> Killing) -> Closing -> Reporting
+//! Gathering -> Preparing -> Running -> (Ending -> Killing) -> Closing -> Flushing -> Reporting
 //! ```
 //!
 //! A failure or a signal before `Running` goes straight to `Closing`, and no rank starts. A
@@ -28,7 +28,7 @@ mod signals;
 mod spawn;
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use daemon::protocol::{DaemonId, Down};
 use pfexec::Signal;
@@ -44,7 +44,7 @@ use self::logbook::Logbook;
 pub use self::logbook::Record;
 use self::names::Names;
 use self::outcome::Outcome;
-pub use self::outcome::{Cause, Failure, Reason, status};
+pub use self::outcome::{Cause, Failure, Reason};
 use self::output::Printer;
 pub use self::placement::{Node, Placed, Room};
 use self::queries::Inquiry;
@@ -66,6 +66,8 @@ enum Phase {
     Killing,
     /// Ranks are gone. Nodes deliver their last output and clean up.
     Closing,
+    /// The links have closed. Output that is still to be written may yet fail the run.
+    Flushing,
     Reporting,
     Done,
 }
@@ -171,7 +173,7 @@ impl Head {
                 self.handle_report(daemon, message, now)
             }
             Event::Node(..) => {}
-            Event::IsLocal(daemon) => self.roster.is_local(daemon),
+            Event::IsLocal(daemon) => self.roster.serve_locally(daemon),
             Event::Refused(daemon, reason) => self.roster.refused(daemon, reason),
             Event::Closed(daemon, words) => self.handle_closed(daemon, &words, now),
             Event::Hopeless(problem) => {
@@ -209,13 +211,9 @@ impl Head {
         self.advance(now);
     }
 
-    fn give_up_on(&mut self, daemons: Vec<DaemonId>, waited: Duration) {
-        for daemon in daemons {
-            let name = self.roster.name(daemon);
-            let refusal = self.roster.refusal(daemon).map(|words| Reason::new(words, name));
-            self.outcome.record(Cause::Silent { waited, refusal }, None, Some(name));
-            self.disconnect(daemon);
-        }
+    fn give_up_on(&mut self, daemon: DaemonId, cause: Cause) {
+        self.outcome.record(cause, None, Some(self.roster.name(daemon)));
+        self.disconnect(daemon);
     }
 
     fn disconnect(&mut self, daemon: DaemonId) {

@@ -11,16 +11,7 @@ use rmaps::{JobId, Proc, Rank};
 
 use super::Room;
 use crate::control::HostState;
-
-/// The statuses that are prun's own.
-pub mod status {
-    pub const MISUSE_OF_MPI: u8 = 1;
-    pub const USAGE: u8 = 2;
-    pub const TIMED_OUT: u8 = 124;
-    pub const SYSTEM: u8 = 125;
-    pub const NOT_EXECUTABLE: u8 = 126;
-    pub const NOT_FOUND: u8 = 127;
-}
+use crate::status;
 
 /// More distinct causes than this would bury the first.
 const MAX_CAUSES: usize = 4;
@@ -51,11 +42,14 @@ pub enum Cause {
         refusal: Option<Reason>,
     },
     Lost(Reason),
+    /// The host has not reported its ranks' end this long after SIGKILL.
+    Unkillable(Duration),
     DaemonSignalled(Signal),
     Interrupted(Signal),
     TimedOut(Duration),
     /// That happened while the job waited for a persistent set's slots.
     NeverStarted(Duration),
+    SetLost(String),
     Unwritable(Stream, String),
     Unreported(String),
     Tripped(Trip),
@@ -79,22 +73,28 @@ impl Cause {
             ) => status::USAGE,
             Self::Problem(Problem::NoProgram(_) | Problem::NoInterpreter(_)) => status::NOT_FOUND,
             Self::Problem(Problem::NotExecutable(..)) => status::NOT_EXECUTABLE,
-            Self::Ended(Exit::Code(code)) => *code,
+            Self::Ended(exit) => exit.status(),
             Self::TimedOut(_)
             | Self::NeverStarted(_)
             | Self::Tripped(Trip::Silent(_) | Trip::Stale(..)) => status::TIMED_OUT,
             Self::Tripped(Trip::TooLarge(_) | Trip::OutOfMemory) => Signal::KILL.status(),
             // A scheduler that ends a job signals launcher, daemons and ranks, in no order.
-            Self::Ended(Exit::Killed(signal))
-            | Self::Interrupted(signal)
-            | Self::DaemonSignalled(signal) => signal.status(),
+            Self::Interrupted(signal) | Self::DaemonSignalled(signal) => signal.status(),
             Self::Aborted { code, .. } => (*code as u8).max(1),
             Self::Unfinalized | Self::Awaited | Self::TurnedAway(_) => status::MISUSE_OF_MPI,
-            Self::Problem(Problem::Resources(_) | Problem::Endpoints(_) | Problem::NoSet(_))
+            Self::Problem(
+                Problem::SessionFile(..)
+                | Problem::Resources(_)
+                | Problem::Surroundings(_)
+                | Problem::Endpoints(_)
+                | Problem::NoSet(_),
+            )
             | Self::Unreported(_)
             | Self::Unreachable(_)
             | Self::Silent { .. }
             | Self::Lost(_)
+            | Self::Unkillable(_)
+            | Self::SetLost(_)
             | Self::Unwritable(..) => status::SYSTEM,
         }
     }

@@ -10,7 +10,8 @@ use rmaps::JobId;
 
 use super::inspection::Purpose;
 use super::job::Job;
-use super::{Action, Cause, Head, Milestone, Phase, Printout, placement};
+use super::{Action, Cause, Head, Milestone, Phase, Printout, Reason, placement};
+use crate::dvm::Member;
 
 /// How long killed ranks may take to be reported, before their daemon counts as lost.
 const KILL_PATIENCE: Duration = Duration::from_secs(5);
@@ -27,16 +28,22 @@ impl Head {
                 // After another host's failure the deadline is short, and says nothing of these.
                 if self.outcome.is_success() {
                     let preparing = self.jobs.values().flat_map(Job::unprepared);
-                    let silent = self.roster.starting().chain(preparing).collect();
-                    self.give_up_on(silent, self.policy.launch_timeout);
+                    for daemon in Vec::from_iter(self.roster.starting().chain(preparing)) {
+                        let name = self.roster.name(daemon);
+                        let refusal = self.roster.refusal(daemon).map(|it| Reason::new(it, name));
+                        let waited = self.policy.launch_timeout;
+                        self.give_up_on(daemon, Cause::Silent { waited, refusal });
+                    }
                 }
                 self.close();
             }
             Phase::Ending => self.kill(now),
             Phase::Killing => {
-                self.give_up_on(self.jobs.values().flat_map(Job::busy).collect(), KILL_PATIENCE)
+                for daemon in Vec::from_iter(self.jobs.values().flat_map(Job::busy)) {
+                    self.give_up_on(daemon, Cause::Unkillable(KILL_PATIENCE));
+                }
             }
-            Phase::Closing | Phase::Reporting => {
+            Phase::Closing | Phase::Flushing | Phase::Reporting => {
                 self.deadline = None;
                 if !self.is_unwanted() || !self.printer.discard_stalled(&mut self.actions) {
                     for daemon in Vec::from_iter(self.roster.linked()) {
@@ -90,15 +97,18 @@ impl Head {
             }
         }
         if self.phase == Phase::Closing && self.roster.is_closed() {
-            self.enter(Phase::Reporting, None);
+            self.enter(Phase::Flushing, None);
             self.log_repeats();
+        }
+        if self.phase == Phase::Flushing && self.printer.is_idle() {
+            self.phase = Phase::Reporting;
             self.render_account(now);
         }
         // A job that goes on has its failures told meanwhile. The last output may fail to be written only at the end.
         let goes_on = self.policy.keep_going && self.phase == Phase::Running && !self.is_unwanted();
         self.news_due =
             (goes_on && self.outcome.has_news()).then(|| self.news_due.unwrap_or(now + COMPANY));
-        if self.phase == Phase::Reporting || self.news_due.take_if(|due| *due <= now).is_some() {
+        if self.phase >= Phase::Flushing || self.news_due.take_if(|due| *due <= now).is_some() {
             for failure in self.outcome.take_explanations() {
                 self.printer.notify(Printout::Failure(failure), &mut self.actions);
             }
@@ -110,7 +120,7 @@ impl Head {
         // Output is worth any wait, unless the user wants prun gone. A link that has said farewell is not.
         let is_impatient =
             self.is_unwanted() || (self.phase == Phase::Closing && self.roster.all_said_farewell());
-        if is_impatient && matches!(self.phase, Phase::Closing | Phase::Reporting) {
+        if is_impatient && (Phase::Closing..Phase::Done).contains(&self.phase) {
             self.deadline = self.deadline.filter(|_| self.hurried).or(Some(now + STALL));
         }
     }
@@ -121,8 +131,10 @@ impl Head {
             return self.close();
         }
         self.mark(Milestone::HostsUp, now);
-        if self.policy.set_name.is_some() {
-            self.actions.push_back(Action::Host(placement::nodes(&self.roster).0));
+        if self.policy.is_set {
+            let (nodes, _) = placement::nodes(&self.roster);
+            let members = nodes.iter().map(|node| (node.daemon, Member::new(node, &self.spec)));
+            self.actions.push_back(Action::Host(members.collect()));
             return self.enter(Phase::Hosting, None);
         }
         let placed = match placement::plan(
@@ -189,6 +201,7 @@ impl Head {
         match self.phase {
             Phase::Gathering | Phase::Hosting | Phase::Preparing => self.close(),
             Phase::Running => {
+                self.resume(now);
                 self.signal_ranks(signal);
                 self.enter(Phase::Ending, Some(now + self.policy.grace));
             }

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use daemon::plan::{Plan, Stdin};
 use daemon::protocol::DaemonId;
 use prm::Origin;
-use rmaps::{Claim, Demand, JobId, Offer, Placement, Rank, Request, Topology};
+use rmaps::{Claim, Demand, JobId, Object, Offer, Placement, Rank, Request, Topology};
 
 use super::job::Job;
 use super::roster::Roster;
@@ -45,6 +45,13 @@ pub struct Node {
 impl Node {
     pub fn new(daemon: DaemonId, listed: &ListedHost, topology: Arc<Topology>) -> Self {
         Self { daemon, listed: listed.clone(), topology, occupants: 0, taken: Vec::new() }
+    }
+
+    /// Where nobody stated them, there is one for each `unit`.
+    pub fn slots(&self, unit: Object) -> u32 {
+        let host = &self.listed.host;
+        let natural = || self.topology.count(unit).min(host.max_slots.unwrap_or(u32::MAX));
+        host.slots.stated().unwrap_or_else(natural)
     }
 }
 
@@ -170,14 +177,10 @@ pub fn place(
     nodes: &[Node],
     demands: &Demands,
 ) -> Result<(Placement, Vec<Room>), Cause> {
-    let describe = |Node {
-                        daemon,
-                        listed: ListedHost { host, origin, is_elastic },
-                        topology,
-                        occupants,
-                        taken,
-                    }: &Node| {
-        let slots = host.slots.stated().unwrap_or(topology.count(spec.placement.slot_unit));
+    let describe = |node: &Node| {
+        let Node { daemon, listed, topology, occupants, taken } = node;
+        let ListedHost { host, origin, is_elastic } = listed;
+        let slots = node.slots(spec.placement.slot_unit);
         let offer = Offer {
             topology: topology.clone(),
             slots,

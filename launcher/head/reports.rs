@@ -4,7 +4,6 @@ use std::time::{Duration, Instant};
 
 use daemon::protocol::{CheckIn, DaemonId, Down, Up};
 use pfexec::{Exit, Signal};
-use pmix::Stage;
 use rmaps::{JobId, Proc, Rank};
 
 use super::roster::Link;
@@ -31,13 +30,8 @@ impl Head {
             }
             Up::NotStarted(proc, problem) => self.handle_not_started(proc, problem, now),
             Up::Exited(proc, exit, stage) => self.handle_exit(proc, exit, stage, now),
-            Up::Finished(job, ranks) => ranks.iter().for_each(|rank| {
-                self.handle_exit(
-                    Proc { job, rank: Rank(rank) },
-                    Exit::Code(0),
-                    Stage::Finalized,
-                    now,
-                )
+            Up::Finished(job, ranks, stage) => ranks.iter().for_each(|rank| {
+                self.handle_exit(Proc { job, rank: Rank(rank) }, Exit::Code(0), stage, now)
             }),
             Up::Used(Proc { job: JobId::FIRST, rank }, usage) => {
                 _ = self.account.usage.insert(rank, usage)

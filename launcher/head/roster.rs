@@ -117,7 +117,7 @@ impl Roster {
                 && host.port.is_none()
                 && [self.local_name.as_str(), "localhost"].contains(&host.name.as_str())
             {
-                self.is_local(daemon);
+                self.serve_locally(daemon);
             } else if let Some(topology) = assumed {
                 let member = self.member(daemon);
                 (member.server, member.topology) = (Some(daemon), Some(topology.clone()));
@@ -147,7 +147,7 @@ impl Roster {
         self.members[index + 1].server.is_some_and(|it| self.is_linked(it))
     }
 
-    pub fn is_local(&mut self, daemon: DaemonId) {
+    pub fn serve_locally(&mut self, daemon: DaemonId) {
         self.member(daemon).server = Some(LOCAL);
         self.set(daemon, Link::None);
     }

@@ -12,19 +12,13 @@ const ECHO: Duration = Duration::from_millis(50);
 impl Head {
     pub(super) fn handle_signal(&mut self, signal: Signal, now: Instant) {
         let has_ranks = (Phase::Running..Phase::Closing).contains(&self.phase);
-        if (signal == Signal::CONT || signal.asks_to_end())
-            && let Some(since) = self.stopped.take()
-        {
-            [&mut self.deadline, &mut self.time_limit]
-                .into_iter()
-                .flatten()
-                .for_each(|time| *time += now - since);
-            self.signal_ranks(Signal::CONT);
+        if signal == Signal::CONT || signal.asks_to_end() {
+            self.resume(now);
         }
         if signal == Signal::TSTP {
             self.stopped.get_or_insert(now);
         }
-        if !signal.asks_to_end() {
+        if !signal.asks_to_end() && signal != Signal::KILL {
             if has_ranks && signal != Signal::CONT {
                 self.signal_ranks(signal);
             }
@@ -37,9 +31,22 @@ impl Head {
                 self.hurried = true;
                 self.kill(now);
             }
+            _ if signal == Signal::KILL => {
+                self.end(signal, now);
+                self.kill(now);
+            }
             Some((before, _)) if before == signal => {}
             _ if self.phase == Phase::Ending => self.signal_ranks(signal),
             _ => self.end(signal, now),
+        }
+    }
+
+    /// The time for which the job was stopped does not count.
+    pub(super) fn resume(&mut self, now: Instant) {
+        if let Some(since) = self.stopped.take() {
+            let times = [&mut self.deadline, &mut self.time_limit].into_iter().flatten();
+            times.for_each(|time| *time += now - since);
+            self.signal_ranks(Signal::CONT);
         }
     }
 }

@@ -13,9 +13,9 @@ use clap::Parser;
 use mca::{Entry, Settings};
 
 use self::survey::Survey;
-use crate::head::status;
 use crate::message::Message;
 use crate::spec::{self, Parameters};
+use crate::status;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -100,23 +100,20 @@ fn survey(options: &Options) -> Result<Survey, mca::Error> {
     let environment = env::vars_os().collect();
     if options.ignore_config || options.markdown {
         let settings = Settings::default();
-        return Survey::new(
-            &settings,
-            &mca::pinstalldirs::Directories::find(&settings, &environment)?,
-            Vec::new(),
-        );
+        let installed = mca::pinstalldirs::Directories::find(&settings, &environment)?;
+        let built_in = Parameters { settings, installed, routes: mca::Routes::default() };
+        return Survey::new(&built_in, Vec::new());
     }
     let given = options
         .mca
         .chunks_exact(2)
         .map(|pair| Entry::from_option("--mca", &pair[0].to_string_lossy(), &pair[1]));
-    let Parameters { settings, installed, routes } =
+    let parameters =
         Parameters::new(&environment, &options.tune, given.collect::<Result<_, _>>()?)?;
-    routes
-        .doubts
-        .into_iter()
-        .for_each(|doubt| Message::from(&spec::Note::Parameter(doubt)).print());
-    let mut files = mca::parameter_files(&installed, &environment);
+    for doubt in parameters.routes.doubts.iter().cloned() {
+        Message::from(&spec::Note::Parameter(doubt)).print();
+    }
+    let mut files = mca::parameter_files(&parameters.installed, &environment);
     files.retain(|file| file.exists());
-    Survey::new(&settings, &installed, files)
+    Survey::new(&parameters, files)
 }

@@ -8,6 +8,7 @@ use mca::{Declaration, Listing, Settings, Source};
 use serde::Serialize;
 
 use crate::catalog;
+use crate::spec::Parameters;
 
 pub const VERSION: &str = env!("CARGO_PKG_VERSION");
 /// Holds what belongs to a framework as a whole.
@@ -81,11 +82,9 @@ pub struct Unknown {
 
 impl Survey {
     pub fn new(
-        settings: &Settings,
-        installed: &Directories,
+        Parameters { settings, installed, routes }: &Parameters,
         files: Vec<PathBuf>,
     ) -> Result<Self, mca::Error> {
-        let routes = mca::route(settings, &catalog::frameworks())?;
         let passed = |(variable, value): &(OsString, OsString)| Passed {
             source: routes.sources[variable].to_string(),
             variable: variable.display().to_string(),

@@ -46,8 +46,12 @@ impl Message {
         let was = if failure.ranks.len() == 1 { "was" } else { "were" };
         let check = || advice.about(failure.hosts.first().map_or("", |it| it));
         match &failure.cause {
-            Cause::Placement(error, _) if failure.job.is_some() => Self::error(format!("cannot spawn a job: {error}")).hint("its parent's ranks count too; give prun more slots, or --oversubscribe"),
-Cause::Placement(error, rooms) => placement(error, rooms),
+            Cause::Placement(error, _) if failure.job.is_some() => {
+                let lacks_slots = matches!(error, rmaps::Error::TooFewSlots { .. });
+                let hint = "its parent's ranks count too; give prun more slots, or --oversubscribe";
+                Self::error(format!("cannot spawn a job: {error}")).hint(if lacks_slots { hint } else { "" })
+            }
+            Cause::Placement(error, rooms) => placement(error, rooms),
             Cause::NoSuchReader { rank, size } => {
                 Self::error(format!("--stdin {rank} is not a rank of this job"))
                     .hint(format!("its ranks are 0 to {}", size - 1))
@@ -94,6 +98,11 @@ Cause::Placement(error, rooms) => placement(error, rooms),
             Cause::Lost(reason) => Self::error(format!("lost the daemon on {hosts}"))
                 .detail("reason", reason.about(&hosts))
                 .hint("the host or its network may have failed, or it ran out of memory"),
+            Cause::Unkillable(waited) => {
+                Self::error(format!("ranks on {hosts} did not end within {} s of SIGKILL", waited.as_secs()))
+                    .hint("they may be stuck in the kernel, as on a hung file system, or their daemon is stopped")
+            }
+            Cause::SetLost(reason) => Self::error(format!("lost the persistent set: {reason}")),
             Cause::DaemonSignalled(signal) => {
                 Self::error(format!("the daemon on {hosts} was sent {signal}"))
             }
@@ -108,7 +117,7 @@ Cause::NeverStarted(limit) => Self::error(format!("the job got no slots within {
 Cause::Unreported(reason) => Self::error(format!("cannot write the report {reason}")),
             Cause::Unwritable(stream, reason) => {
                 let stream = if *stream == Stream::Stdout { "output" } else { "error" };
-                Self::error(format!("cannot write to standard {stream}, so output is lost"))
+                Self::error(format!("cannot write the ranks' standard {stream}, so some is lost"))
                     .detail("reason", reason)
             }
         }
@@ -153,7 +162,8 @@ fn remedy(problem: &Problem) -> String {
         Problem::Endpoints(_) => {
             "pnet_tcp_include, pnet_tcp_exclude and pnet_tcp_ports choose where ranks listen".into()
         }
-        Problem::NoSet(_) => String::new(),
+        Problem::NoSet(_) | Problem::Surroundings(_) => String::new(),
+        Problem::SessionFile(..) => "set TMPDIR to a directory that has room".into(),
         Problem::OutputFile(_) => "the files are written where prun was started".into(),
         Problem::Directory(..) => "--wdir must exist on each host".into(),
         Problem::OpenFiles { needed, .. } => {

@@ -8,6 +8,7 @@ pub mod standstill;
 use std::collections::BTreeSet;
 use std::fmt::{self, Display, Write as _};
 use std::io::{self, Write as _};
+use std::path::Path;
 use std::process;
 
 use daemon::protocol::Warning;
@@ -86,17 +87,18 @@ pub fn who(job: JobId, ranks: &BTreeSet<Rank>, hosts: &str) -> String {
     format!("rank{} {numbers}{job} on {hosts}", if ranks.len() == 1 { "" } else { "s" })
 }
 
-pub fn folded<'a, S: AsRef<str> + 'a>(hosts: impl IntoIterator<Item = &'a S>) -> String {
+pub fn folded<'a, S: AsRef<str> + ?Sized + 'a>(hosts: impl IntoIterator<Item = &'a S>) -> String {
     shorten(fold(hosts.into_iter().map(AsRef::as_ref)))
 }
 
-pub fn shorten(list: String) -> String {
-    shorten_to(list, MAX_LIST_LENGTH)
+/// An error that tells which file it is about.
+pub fn naming(path: &Path, error: io::Error) -> io::Error {
+    io::Error::other(format!("{}: {error}", path.display()))
 }
 
-pub fn shorten_to(text: String, length: usize) -> String {
-    match text.char_indices().nth(length) {
-        Some((end, _)) => format!("{}...", &text[..end]),
-        None => text,
+pub fn shorten(list: String) -> String {
+    match list.char_indices().nth(MAX_LIST_LENGTH) {
+        Some((end, _)) => format!("{}...", &list[..end]),
+        None => list,
     }
 }

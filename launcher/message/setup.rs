@@ -38,6 +38,7 @@ spec::Error::NoRankfile => message.hint("write --map-by rankfile:file=FILE"),
             ) => message
                 .detail("from", &given.source)
                 .hint(format!("its components are {}", known.join(", "))),
+            spec::Error::Parameter(mca::Error::LeftOut { given, .. }) => message.detail("from", &given.source),
             spec::Error::Parameter(mca::Error::Line(..)) => {
                 message.hint("write NAME = VALUE, --mca NAME VALUE or -x NAME=VALUE")
             }
@@ -81,12 +82,16 @@ impl From<&spec::Note> for Message {
 fn usage(error: &cli::Error) -> String {
     match error {
         cli::Error::Line(_, _, error) => usage(error),
-        cli::Error::JobWide(_) => "a rankfile can place and bind each rank by itself".into(),
+        cli::Error::JobWide(_) => {
+            "give it once; to place or bind programs differently, use a rankfile".into()
+        }
         cli::Error::Refused { instead, .. } => (*instead).into(),
         cli::Error::Unknown { nearest: Some(name), .. } => {
             format!("did you mean --{name}? prun --help-all lists the options")
         }
-        cli::Error::Unknown { .. } => "prun --help-all lists the options".into(),
+        cli::Error::Unknown { .. } | cli::Error::Values { .. } | cli::Error::BadValue { .. } => {
+            "prun --help-all lists the options".into()
+        }
         _ => "prun --help shows how to call it".into(),
     }
 }

@@ -22,18 +22,14 @@ static FILE: Param<Option<OsString>> =
 struct JsonLines(OsString);
 
 impl Sink for JsonLines {
-    fn takes(&self, _: &Record, _: bool) -> bool {
+    fn takes(&self, _: &Record) -> bool {
         true
     }
 
-    fn write(
-        &self,
-        Record { entry, job, ranks, repeats }: &Record,
-        is_alert: bool,
-    ) -> io::Result<()> {
+    fn write(&self, Record { entry, is_alert, job, ranks, repeats }: &Record) -> io::Result<()> {
         let line = json!({
             "time": jiff::Timestamp::now().to_string(),
-            "source": if is_alert { "prun" } else { "rank" },
+            "source": if *is_alert { "prun" } else { "rank" },
             "job": job.0,
             "ranks": ranks.to_string(),
             "priority": entry.priority,

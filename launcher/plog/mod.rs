@@ -33,10 +33,9 @@ static STREAMS: Component<Select> =
 const BACKLOG: usize = 4096;
 const PATIENCE: Duration = Duration::from_secs(2);
 
-/// An alert is one of prun's own messages.
 pub trait Sink: Send {
-    fn takes(&self, record: &Record, is_alert: bool) -> bool;
-    fn write(&self, record: &Record, is_alert: bool) -> io::Result<()>;
+    fn takes(&self, record: &Record) -> bool;
+    fn write(&self, record: &Record) -> io::Result<()>;
 }
 
 type Sinks = Vec<(&'static str, Box<dyn Sink>)>;
@@ -69,13 +68,13 @@ impl Log {
             .collect()
     }
 
-    pub fn write(&mut self, record: Record, is_alert: bool) {
-        if self.sinks.iter().any(|(_, sink)| sink.takes(&record, is_alert)) {
+    pub fn write(&mut self, record: Record) {
+        if self.sinks.iter().any(|(_, sink)| sink.takes(&record)) {
             self.writer = Writer::start(std::mem::take(&mut self.sinks));
         }
         if let Some(Writer { records, .. }) = &self.writer {
             // A sink that is this far behind is stuck, and must not hold up the job.
-            _ = records.try_send((record, is_alert));
+            _ = records.try_send(record);
         }
     }
 
@@ -85,10 +84,13 @@ impl Log {
             priority: priority as u8,
             text: message.to_string(),
         };
-        self.write(
-            Record { entry, job: JobId::FIRST, ranks: RangeSet::default(), repeats: 0 },
-            true,
-        )
+        self.write(Record {
+            entry,
+            is_alert: true,
+            job: JobId::FIRST,
+            ranks: RangeSet::default(),
+            repeats: 0,
+        })
     }
 
     pub fn finish(self) {
@@ -101,7 +103,7 @@ impl Log {
 
 /// A thread, since a file or a socket may block.
 struct Writer {
-    records: SyncSender<(Record, bool)>,
+    records: SyncSender<Record>,
     has_ended: Receiver<()>,
 }
 
@@ -109,16 +111,13 @@ impl Writer {
     fn start(mut sinks: Sinks) -> Option<Self> {
         let ((records, queue), (alive, has_ended)) = (mpsc::sync_channel(BACKLOG), mpsc::channel());
         let write_all = move || {
-            for (record, is_alert) in queue {
+            for record in queue {
                 let complain = |name: &str, error| {
                     Message::warning(format!("plog {name} is given up: {error}")).print()
                 };
                 sinks.retain(|(name, sink)| {
-                    !sink.takes(&record, is_alert)
-                        || sink
-                            .write(&record, is_alert)
-                            .map_err(|error| complain(name, error))
-                            .is_ok()
+                    !sink.takes(&record)
+                        || sink.write(&record).map_err(|error| complain(name, error)).is_ok()
                 });
             }
             drop(alive);
@@ -128,7 +127,7 @@ impl Writer {
 }
 
 /// A record for people. Each line starts with its authors, so no text can pass for another's.
-pub fn lines(Record { entry, job, ranks, repeats }: &Record) -> impl Iterator<Item = String> {
+pub fn lines(Record { entry, job, ranks, repeats, .. }: &Record) -> impl Iterator<Item = String> {
     let authors = if ranks.is_empty() { String::new() } else { format!("[{job},{ranks}]") };
     let tag = match repeats {
         0 if authors.is_empty() => authors,

@@ -10,7 +10,6 @@ use pmix::Channel;
 
 use super::{Select, Sink};
 use crate::head::Record;
-use crate::message::shorten_to;
 
 pub(super) static COMPONENT: Component<Select> =
     Component::<Select>::new("syslog", "The system log", |settings| {
@@ -29,7 +28,7 @@ static ALERTS: Param<bool> = Param::new(
 );
 
 /// The least that a syslog daemon must take.
-const MAX_LINE: usize = 1024;
+const MAX_DATAGRAM: usize = 1024;
 
 struct Syslog {
     socket: OsString,
@@ -37,21 +36,18 @@ struct Syslog {
 }
 
 impl Sink for Syslog {
-    fn takes(&self, record: &Record, is_alert: bool) -> bool {
-        record.entry.channel == Channel::Syslog || (is_alert && self.takes_alerts)
+    fn takes(&self, record: &Record) -> bool {
+        record.entry.channel == Channel::Syslog || (record.is_alert && self.takes_alerts)
     }
 
-    fn write(&self, record: &Record, _: bool) -> io::Result<()> {
+    fn write(&self, record: &Record) -> io::Result<()> {
         let (socket, priority) =
             (UnixDatagram::unbound()?, LOG_USER | i32::from(record.entry.priority));
 
         super::lines(record).try_for_each(|line| {
-            socket
-                .send_to(
-                    format!("<{priority}>prun: {}", shorten_to(line, MAX_LINE)).as_bytes(),
-                    &self.socket,
-                )
-                .map(drop)
+            let datagram = format!("<{priority}>prun: {line}");
+            let end = datagram.floor_char_boundary(MAX_DATAGRAM);
+            socket.send_to(&datagram.as_bytes()[..end], &self.socket).map(drop)
         })
     }
 }

@@ -99,7 +99,10 @@ pub(super) fn demands(
         _ => Vec::new(),
     };
     let listed = |(host, (origin, is_elastic))| ListedHost { host, origin, is_elastic };
-    let hosts = set.hosts().iter().cloned().zip(origins).map(listed).collect();
+    let mut hosts = Vec::from_iter(set.hosts().iter().cloned().zip(origins).map(listed));
+    if let Some(granted) = sources.granted.filter(|_| sources.policy.oversubscribe != Some(true)) {
+        confine(&mut hosts, granted);
+    }
     Ok((hosts, Demands { apps, list, list_wraps: options.rank_map.is_some() }))
 }
 
@@ -156,17 +159,24 @@ fn allocation(
         });
     let mut lists = sources.granted.cloned().into_iter().chain(filed).chain(listed);
     let Some(widest) = lists.next() else { return Ok(None) };
-    let mut narrowest = lists.try_fold(widest, |wider, list| {
-        wider.narrow(list, sources.policy.oversubscribe == Some(true))
-    })?;
-    // Hydra's counts are no limit, but the scheduler's are.
-    if let Some(granted) = sources
-        .granted
-        .filter(|_| program.hydra_hosts && sources.policy.oversubscribe != Some(true))
-    {
-        let slots: HashMap<_, _> =
-            granted.hosts.iter().map(|host| (&host.name, host.slots.stated())).collect();
-        narrowest.hosts.iter_mut().for_each(|host| host.max_slots = slots[&host.name]);
+    let may_exceed = sources.policy.oversubscribe == Some(true);
+    if let Some(relative) = widest.hosts.iter().find(|host| host.name.starts_with('+')) {
+        return Err(hosts::Error::Relative(relative.name.clone()).into());
     }
-    Ok(Some(narrowest))
+    Ok(Some(lists.try_fold(widest, |wider, list| wider.narrow(list, may_exceed))?))
+}
+
+/// The scheduler's counts are a limit, even where those of several programs add up, or are Hydra's.
+fn confine(hosts: &mut [ListedHost], granted: &Allocation) {
+    let limits = granted.hosts.iter().filter_map(|host| Some((&host.name, host.slots.stated()?)));
+    let limits = HashMap::<_, _>::from_iter(limits);
+    for ListedHost { host, origin, is_elastic } in hosts {
+        let Some(&limit) = limits.get(&host.name) else { continue };
+        if host.slots.stated() > Some(limit) {
+            (host.slots, *origin) = (Slots::Stated(limit), granted.origin.clone());
+        }
+        if *is_elastic {
+            host.max_slots = Some(limit);
+        }
+    }
 }

@@ -2,7 +2,7 @@
 
 use prm::{Origin, hosts};
 
-use crate::head::status;
+use crate::status;
 use crate::{cli, dvm};
 
 /// Something that will not have the effect that the user may expect.

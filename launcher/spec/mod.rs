@@ -47,6 +47,7 @@ pub struct Run {
     pub notes: Vec<Note>,
     pub(crate) log: plog::Log,
     pub report: Option<PathBuf>,
+    pub(crate) charter: Option<dvm::Charter>,
 }
 
 /// How daemons are started, and linked to.
@@ -89,8 +90,8 @@ pub struct Policy {
     pub wants_stacks: bool,
     /// The channels of `PMIx_Log` that lead anywhere.
     pub log_channels: Vec<pmix::Channel>,
-    /// The daemons are to run no job, and to stay as the set of this name.
-    pub set_name: Option<String>,
+    /// The daemons are to run no job, and to stay as a persistent set.
+    pub is_set: bool,
     pub keep_going: bool,
     /// The scheduler's name for the allocation, and all its hosts.
     pub allocation: Option<(Option<String>, Vec<String>)>,
@@ -124,28 +125,26 @@ impl Run {
         options: &[OsString],
         environment: Environment,
     ) -> Result<Self, Error> {
-        const NO_PROGRAM: &str = "set";
-        let rest = ["--keep-going", "--stdin", "none", "--", NO_PROGRAM].map(OsString::from);
-        let mut run = Self::new([options, &rest].concat(), environment)?;
-        if run.job.apps[0].command != [NO_PROGRAM]
-            || run.reach.set.is_some()
-            || run.job.views.dry_run
-        {
-            return Err(dvm::Error::Program.into());
-        }
-        (run.policy.set_name, run.policy.timeout) = (Some(name.display().to_string()), None);
+        let options = cli::parse_without_program(options)?;
+        let options = options.filter(|it| it.set.is_none() && !it.views.dry_run);
+        let mut options = options.ok_or(dvm::Error::Program)?;
+        (options.keep_going, options.stdin) = (true, Some(Readers::None));
+        let mut run = Self::from_options(options, environment)?;
+        (run.policy.is_set, run.policy.timeout) = (true, None);
+        let allocation = run.policy.allocation.as_ref().and_then(|(id, _)| id.clone());
+        run.charter = Some(dvm::Charter { name: name.display().to_string(), allocation });
         Ok(run)
     }
 
     pub fn new(arguments: Vec<OsString>, environment: Environment) -> Result<Self, Error> {
+        Self::from_options(cli::parse(arguments)?, environment)
+    }
+
+    fn from_options(mut options: cli::Options, environment: Environment) -> Result<Self, Error> {
         let began = Instant::now();
-        let mut options = cli::parse(arguments)?;
         if options.keep_going {
-            options.parameters.extend(mca::Entry::from_option(
-                "--keep-going",
-                plm::RESILIENT.declaration.name,
-                "true",
-            ));
+            let name = pfexec::END_ON_FAILURE.declaration.name;
+            options.parameters.extend(mca::Entry::from_option("--keep-going", name, "false"));
         }
         if options.topology.is_some() && !options.views.dry_run {
             return Err(Error::TopologyForReal);
@@ -225,12 +224,12 @@ impl Run {
             began,
             wants_stacks: options.wants_stacks,
             log_channels: log.channels(),
-            set_name: None,
+            is_set: false,
             own_daemon: launcher.own_daemon,
             grace: options.grace.unwrap_or(DEFAULT_GRACE),
             launch_timeout: options.launch_timeout.unwrap_or(DEFAULT_LAUNCH_TIMEOUT),
             timeout: timeout.filter(|it| !it.is_zero()),
-            keep_going: options.keep_going,
+            keep_going: !settings.get(&pfexec::END_ON_FAILURE)?.value,
             allocation: scheduler.as_ref().map(|it| {
                 (it.id.clone(), it.allocation.hosts.iter().map(|host| host.name.clone()).collect())
             }),
@@ -262,6 +261,7 @@ impl Run {
             notes,
             log,
             report: options.report,
+            charter: None,
         })
     }
 }

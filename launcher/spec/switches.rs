@@ -16,7 +16,6 @@ static MAP: Param<bool> = Param::new("plog_base_display_map", "false", "As --dis
     .also(&["rmaps_base_display_map"]);
 
 pub(super) fn apply(settings: &Settings, options: &mut Options) -> Result<(), mca::Error> {
-    options.keep_going |= !settings.get(&pfexec::END_ON_FAILURE)?.value;
     options.views.bindings |= settings.get(&BINDINGS)?.value;
     options.views.map |= settings.get(&MAP)?.value;
     if settings.get(&TAGS)?.value {

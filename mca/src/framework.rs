@@ -92,6 +92,24 @@ impl<T> Framework<T> {
         self.select(settings)?.first().copied().ok_or_else(|| self.nothing_selected(settings))
     }
 
+    /// Checks that a component which `purpose` cannot do without is selected.
+    pub fn require(
+        &'static self,
+        settings: &Settings,
+        component: &'static str,
+        purpose: &'static str,
+    ) -> Result<(), Error> {
+        if self.select_names(settings, &[])?.contains(&component) {
+            return Ok(());
+        }
+        Err(Error::LeftOut {
+            purpose,
+            framework: self.name(),
+            component,
+            given: self.setting(settings),
+        })
+    }
+
     pub fn nothing_selected(&'static self, settings: &Settings) -> Error {
         let known = self.components.iter().map(|it| it.name.to_owned()).collect();
         Error::NothingSelected { framework: self.name(), known, given: self.setting(settings) }

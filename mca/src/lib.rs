@@ -41,6 +41,13 @@ pub enum Error {
     UnknownComponent { framework: &'static str, known: Vec<String>, given: Setting<String> },
     #[error("{:?} leaves {framework} without a component", given.value)]
     NothingSelected { framework: &'static str, known: Vec<String>, given: Setting<String> },
+    #[error("{purpose} needs the component {component}, which {framework}={} leaves out", given.value)]
+    LeftOut {
+        purpose: &'static str,
+        framework: &'static str,
+        component: &'static str,
+        given: Setting<String>,
+    },
     #[error("--mca {name} is given twice, as {first:?} and as {second:?}")]
     Conflict { name: String, first: String, second: String },
     #[error("{0:?} is not a parameter name: only letters, digits and _ make one")]

@@ -25,6 +25,19 @@ pub enum Source {
     },
 }
 
+impl Source {
+    /// Of two parameters that contradict each other, that from the stronger source wins.
+    pub fn strength(&self) -> u8 {
+        match self {
+            Self::Default => 0,
+            Self::File { .. } => 1,
+            Self::Variable(_) => 2,
+            Self::Option(_) => 3,
+            Self::Override { .. } => 4,
+        }
+    }
+}
+
 impl fmt::Display for Source {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
@@ -119,9 +132,12 @@ impl Entry {
         Audience::of_option(option.trim_start_matches('-')).is_none().then_some(option)
     }
 
-    pub(crate) fn sets(&self, declaration: &Declaration) -> bool {
+    pub(crate) fn is_for_prun(&self) -> bool {
         matches!(self.audience, Audience::Anyone | Audience::Launcher)
-            && declaration.names().any(|name| name == self.name)
+    }
+
+    pub(crate) fn sets(&self, declaration: &Declaration) -> bool {
+        self.is_for_prun() && declaration.names().any(|name| name == self.name)
     }
 }
 

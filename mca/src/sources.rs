@@ -52,7 +52,7 @@ impl Settings {
         let listed = direct
             .entries
             .iter()
-            .rfind(|it| it.name == FILE_LIST)
+            .rfind(|it| it.name == FILE_LIST && it.is_for_prun())
             .map(|it| it.setting.to_text().value);
         files.extend(listed.iter().flat_map(|list| list.rsplit([':', ','])).map(PathBuf::from));
         for path in files.iter().filter(|path| path.exists()).chain(tune_files) {

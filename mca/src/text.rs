@@ -18,3 +18,26 @@ pub fn read(path: &Path) -> io::Result<String> {
     let (text, ..) = encoding_rs::UTF_8.decode(&bytes);
     Ok(text.replace("\r\n", "\n").replace('\r', "\n"))
 }
+
+/// Takes out `#`, `//` and `/* */` comments, and keeps the lines' numbers. The error is the line of
+/// a `/*` that has no end.
+pub fn without_comments(text: &str) -> Result<String, usize> {
+    let (mut kept, mut open) = (String::new(), None);
+    for (number, line) in (1..).zip(text.lines()) {
+        let mut letters = line.chars().peekable();
+        while let Some(letter) = letters.next() {
+            match (letter, letters.peek(), open) {
+                ('#', _, None) | ('/', Some('/'), None) => break,
+                ('/', Some('*'), None) | ('*', Some('/'), Some(_)) => {
+                    open = open.xor(Some(number));
+                    letters.next();
+                    kept.push(' ');
+                }
+                (_, _, None) => kept.push(letter),
+                (_, _, Some(_)) => {}
+            }
+        }
+        kept.push('\n');
+    }
+    open.map_or(Ok(kept), Err)
+}

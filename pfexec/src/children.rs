@@ -17,7 +17,7 @@ use tokio::net::unix::pipe;
 use tokio::sync::oneshot;
 
 use crate::inheritance::Inheritance;
-use crate::{Exit, Program, Signal, Usage, locate, stdio, tree};
+use crate::{Exit, Program, Signal, StartError, Usage, locate, stdio, tree};
 
 /// A running child.
 #[derive(Debug)]
@@ -67,6 +67,15 @@ struct Entry {
     exit: Option<(Exit, Usage)>,
 }
 
+/// A child that is killed when this is dropped.
+struct Doomed<'a>(&'a Children, Child);
+
+impl Drop for Doomed<'_> {
+    fn drop(&mut self) {
+        self.0.signal_group(self.1.pid(), Signal::KILL);
+    }
+}
+
 type Running = HashMap<Pid, Entry>;
 
 fn release(running: &mut Running, is_due: impl Fn(Pid) -> bool) {
@@ -88,7 +97,7 @@ impl Children {
         variables: &[CString],
         descriptors: &[(BorrowedFd<'_>, RawFd)],
         cpus: &[u32],
-    ) -> io::Result<Child> {
+    ) -> Result<Child, StartError> {
         let mut set = CpuSet::new();
         cpus.iter().try_for_each(|&cpu| set.set(cpu as usize))?;
         let pid = program.spawn(
@@ -114,14 +123,16 @@ impl Children {
         let (stdout, output) = stdio::pipe_from_child()?;
         let (stderr, errors) = stdio::pipe_from_child()?;
         let descriptors = [(input.as_fd(), 0), (output.as_fd(), 1), (errors.as_fd(), 2)];
-        let pid = program.spawn(&[], &descriptors, None, &self.inheritance)?;
+        let pid =
+            program.spawn(&[], &descriptors, None, &self.inheritance).map_err(io::Error::other)?;
         Ok(Helper { child: self.adopt(pid, Role::Helper), stdin, stdout, stderr })
     }
 
-    /// Runs a helper for its answer. If it has none, its complaint is the error.
+    /// Runs a helper for its answer. If it has none, its complaint is the error. A caller that gives up ends it.
     pub async fn ask(&self, command: &[OsString], keep: fn(&OsStr) -> bool) -> io::Result<String> {
         const MAX_ANSWER: u64 = 16 << 20;
-        let Helper { stdout, stderr, .. } = self.start_helper(command, keep)?;
+        let Helper { child, stdout, stderr, .. } = self.start_helper(command, keep)?;
+        let _doomed = Doomed(self, child);
         let read = async |stream: pipe::Receiver| {
             let mut bytes = Vec::new();
             stream.take(MAX_ANSWER).read_to_end(&mut bytes).await?;
@@ -168,8 +179,8 @@ impl Children {
         running.iter().filter(|(_, entry)| entry.role == wanted).map(|(&pid, _)| pid).collect()
     }
 
-    /// Signals the process group of one rank, if that still runs.
-    pub fn signal_rank(&self, pid: u32, signal: Signal) {
+    /// Signals the process group of one child, if that still runs.
+    pub fn signal_group(&self, pid: u32, signal: Signal) {
         let pid = Pid::from_raw(pid as i32);
         if self.running.borrow().contains_key(&pid) {
             _ = killpg(pid, Known::try_from(signal.0).ok());

@@ -1,4 +1,4 @@
-//! Fork and exec: the only crate that starts, reaps or ends a process.
+//! Fork and exec: it starts, reaps and ends all of a run's processes.
 //!
 //! On every host prun first [`split`]s into a guard and a worker. The worker starts ranks and
 //! helpers as its [`Children`]. Both processes adopt orphans and watch each other, so whichever
@@ -19,7 +19,7 @@ pub use children::{Child, Children, Helper};
 pub use guard::{GuardLost, Signals, Worker, split};
 pub use inheritance::{detach, open_file_room};
 pub use session::{Leftover, Places, Session, SessionError};
-pub use spawn::{Program, locate, variable};
+pub use spawn::{Program, StartError, locate, variable};
 pub use status::{Exit, Signal, Usage};
 
 pub static FRAMEWORK: mca::Framework<()> =

@@ -116,6 +116,11 @@ impl Session {
         &self.0
     }
 
+    /// It has a random part, so it tells apart even the runs of cloned containers.
+    pub fn name(&self) -> String {
+        self.0.file_name().unwrap_or_default().display().to_string().replace('.', "-")
+    }
+
     /// Has `path` removed with the session.
     pub fn register(&self, kind: Leftover, path: &Path) -> io::Result<()> {
         let entry = [&[kind as u8], path.as_os_str().as_bytes(), b"\0"].concat();

@@ -25,6 +25,25 @@ const CHILD_STACK: usize = 16 << 10;
 /// What `execvp` searches when there is no `PATH`.
 const DEFAULT_PATH: &str = "/bin:/usr/bin";
 
+/// The step at which a start failed. Only the last is the program's own fault.
+#[derive(Debug, thiserror::Error)]
+pub enum StartError {
+    #[error(transparent)]
+    Resources(#[from] io::Error),
+    #[error("cannot enter its directory: {}", .0.desc())]
+    Directory(Errno),
+    #[error("cannot bind it to its CPUs: {}", .0.desc())]
+    Binding(Errno),
+    #[error("{}", io::Error::from(*.0))]
+    Exec(Errno),
+}
+
+impl From<Errno> for StartError {
+    fn from(errno: Errno) -> Self {
+        Self::Resources(errno.into())
+    }
+}
+
 /// A program that is ready to be started many times.
 #[derive(Debug)]
 pub struct Program {
@@ -61,7 +80,7 @@ impl Program {
         descriptors: &[(BorrowedFd<'_>, RawFd)],
         cpus: Option<&CpuSet>,
         inheritance: &Inheritance,
-    ) -> io::Result<Pid> {
+    ) -> Result<Pid, StartError> {
         let arguments = pointers(&self.arguments);
         let environment = pointers(self.environment.iter().chain(more_environment));
         // A descriptor must not be overwritten before it has been copied.
@@ -79,7 +98,7 @@ impl Program {
             ))
         };
         let descriptors = descriptors.iter().map(set_aside).collect::<nix::Result<Vec<_>>>()?;
-        let become_program = || -> nix::Result<Infallible> {
+        let become_program = || -> Result<Infallible, StartError> {
             setpgid(Pid::from_raw(0), Pid::from_raw(0))?;
             set_pdeathsig(SIGKILL)?;
             // Under Yama, this lets the debugger that we start for a stack trace attach.
@@ -89,25 +108,26 @@ impl Program {
                 // SAFETY: the child has its own table of descriptors, so no owner is disturbed.
                 Errno::result(unsafe { libc::dup2(source, target) })?;
             }
-            chdir(self.directory.as_c_str())?;
+            chdir(self.directory.as_c_str()).map_err(StartError::Directory)?;
             inheritance.restore()?;
-            cpus.map_or(Ok(()), |cpus| sched_setaffinity(Pid::from_raw(0), cpus))?;
+            if let Some(cpus) = cpus {
+                sched_setaffinity(Pid::from_raw(0), cpus).map_err(StartError::Binding)?;
+            }
             // SAFETY: both lists end in null, and point to strings that `self` and the caller hold.
             unsafe { libc::execve(self.path.as_ptr(), arguments.as_ptr(), environment.as_ptr()) };
-            Err(Errno::last())
+            Err(StartError::Exec(Errno::last()))
         };
 
         let mut failure = None;
         let child = Box::new(|| {
-            let Err(errno) = become_program();
-            failure = Some(errno);
+            failure = become_program().err();
             127
         });
         let flags = CloneFlags::CLONE_VM | CloneFlags::CLONE_VFORK;
         // SAFETY: this thread sleeps until the child has executed or ended. The child makes only
         // system calls, on a stack of its own that is ample for them.
         let pid = unsafe { clone(child, &mut [0; CHILD_STACK], flags, Some(libc::SIGCHLD)) }?;
-        failure.map_or(Ok(pid), |errno| Err(errno.into()))
+        failure.map_or(Ok(pid), Err)
     }
 }
 
@@ -140,4 +160,21 @@ pub fn locate(name: &OsStr, search: Option<&OsStr>, directory: &Path) -> Result<
         }
     }
     Err(reason)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_failure_names_its_step() {
+        let failure = |path: &str, directory: &str, cpus| {
+            let program = Program::new(path.as_ref(), &["x"], env::vars_os(), directory.as_ref());
+            program.unwrap().spawn(&[], &[], cpus, &Inheritance::take_over().unwrap()).unwrap_err()
+        };
+        let no_cpu = CpuSet::new();
+        assert!(matches!(failure("/absent", "/", None), StartError::Exec(Errno::ENOENT)));
+        assert!(matches!(failure("/bin/true", "/absent", None), StartError::Directory(_)));
+        assert!(matches!(failure("/bin/true", "/", Some(&no_cpu)), StartError::Binding(_)));
+    }
 }

@@ -6,14 +6,14 @@ use std::time::Duration;
 use nix::libc;
 use serde::{Deserialize, Serialize};
 
-/// Any signal, including the real-time ones that nix's type leaves out.
+/// Any signal that can end a process. nix's type leaves out the real-time ones.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Signal(pub(crate) i32);
 
 impl Signal {
     pub const HUP: Self = Self(libc::SIGHUP);
     pub const INT: Self = Self(libc::SIGINT);
-    pub const QUIT: Self = Self(libc::SIGQUIT);
+    const QUIT: Self = Self(libc::SIGQUIT);
     pub const KILL: Self = Self(libc::SIGKILL);
     pub const PIPE: Self = Self(libc::SIGPIPE);
     pub const TERM: Self = Self(libc::SIGTERM);
@@ -57,6 +57,16 @@ impl fmt::Display for Signal {
 pub enum Exit {
     Code(u8),
     Killed(Signal),
+}
+
+impl Exit {
+    /// As a shell reports it.
+    pub fn status(self) -> u8 {
+        match self {
+            Self::Code(code) => code,
+            Self::Killed(signal) => signal.status(),
+        }
+    }
 }
 
 impl fmt::Display for Exit {

@@ -29,7 +29,7 @@ impl TerminalSize {
     }
 
     /// `None` if `file` is not a terminal.
-    pub fn of(file: impl AsFd) -> Option<Self> {
+    fn of(file: impl AsFd) -> Option<Self> {
         let mut size = libc::winsize { ws_row: 0, ws_col: 0, ws_xpixel: 0, ws_ypixel: 0 };
         // SAFETY: this request writes one `winsize`.
         let result =

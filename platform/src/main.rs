@@ -6,7 +6,7 @@ mod file;
 use std::collections::BTreeSet;
 use std::error::Error;
 use std::path::PathBuf;
-use std::process::{Command, ExitCode};
+use std::process::{Command, ExitCode, Stdio};
 use std::{env, fs};
 
 use clap::Parser;
@@ -77,8 +77,12 @@ fn cargo() -> Command {
 }
 
 fn default_features() -> Result<BTreeSet<String>, Box<dyn Error>> {
-    let output =
-        cargo().args(["metadata", "--no-deps", "--format-version=1"]).current_dir(ROOT).output()?;
+    let mut metadata = cargo();
+    metadata.args(["metadata", "--no-deps", "--format-version=1"]).current_dir(ROOT);
+    let output = metadata.stderr(Stdio::inherit()).output()?;
+    if !output.status.success() {
+        return Err("cargo metadata failed".into());
+    }
     let metadata: serde_json::Value = serde_json::from_slice(&output.stdout)?;
     let mut packages = metadata["packages"].as_array().into_iter().flatten();
     let launcher =

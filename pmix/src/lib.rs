@@ -25,7 +25,7 @@ pub use self::fence::{Fence, Parcel, Purpose};
 pub use self::gds::{App, JobInfo, Locality, Origin};
 pub use self::messages::*;
 pub use self::pmi::DESCRIPTOR as PMI_DESCRIPTOR;
-pub use self::server::{Action, Activity, Cleanup, Client, Server, Stage, rendezvous};
+pub use self::server::{Action, Activity, Cleanup, Client, Server, Stage, TopologyXml, rendezvous};
 pub use self::watch::{Monitor, Watch};
 
 pub fn frameworks() -> [mca::Listing; 7] {

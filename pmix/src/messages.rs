@@ -34,7 +34,7 @@ pub enum Report {
     WantsEndings,
     /// A rank asked for what is not served, and the user should know.
     Refused(String),
-    /// It is how the rank encodes all that it says, so it cannot go on. libpmix 4.2.2 would hang.
+    /// The rank's wire format is not served, so it cannot go on. libpmix 4.2.2 would hang.
     TurnedAway(Proc, String),
 }
 

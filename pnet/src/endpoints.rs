@@ -1,4 +1,5 @@
-//! The table of where every rank listens. It grows with nodes, as long as each has one run of ports.
+//! The table of where every rank listens. It grows with nodes, as long as each has one run of
+//! ranks on one run of ports. A mapping by node takes an entry for each rank.
 
 use std::fmt;
 use std::net::{IpAddr, SocketAddr};

@@ -63,8 +63,8 @@ impl Config {
     pub fn select(settings: &Settings) -> Result<Self, mca::Error> {
         let (selected, is_instant_on) =
             (FRAMEWORK.select(settings)?, settings.get(&INSTANT_ON)?.value);
-        if is_instant_on && selected.iter().all(|it| it.name != tcp::COMPONENT.name) {
-            return Err(FRAMEWORK.nothing_selected(settings));
+        if is_instant_on {
+            FRAMEWORK.require(settings, tcp::COMPONENT.name, "instant-on")?;
         }
         Ok(Self {
             is_instant_on,

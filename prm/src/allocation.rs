@@ -206,7 +206,7 @@ pub enum Error {
     Parameter(#[from] mca::Error),
     #[error(transparent)]
     Hosts(#[from] hosts::Error),
-    #[error("prm asks for {0}, but this is no job of theirs")]
+    #[error("the parameter prm selects {0}, but prun is not inside such a job")]
     NotInside(String),
     #[error("{marker} is set, but {missing} is not")]
     Unset { marker: &'static str, missing: String },

@@ -94,6 +94,11 @@ impl<'a> Board<'a> {
         self.uses[cpu] == 1
     }
 
+    pub fn check_cap(&self, more: u64) -> Result<(), Error> {
+        let ranks = u64::from(self.ranks) + more;
+        if ranks > MAX_RANKS_PER_NODE.into() { Err(Error::PastNodeCap(ranks)) } else { Ok(()) }
+    }
+
     /// Deals `count` more ranks over the host's objects.
     pub fn deal(
         &mut self,
@@ -101,9 +106,7 @@ impl<'a> Board<'a> {
         rules: &Rules<'_>,
         spots: &mut Vec<Spot>,
     ) -> Result<(), Error> {
-        if u64::from(self.ranks) + count > MAX_RANKS_PER_NODE.into() {
-            return Err(Error::PastNodeCap(u64::from(self.ranks) + count));
-        }
+        self.check_cap(count)?;
         let (topology, kind) = (&self.offer.topology, rules.mapping.object());
         let objects = topology.objects(kind);
         let capacity = self.capacity(rules);

@@ -49,13 +49,12 @@ pub enum FileError {
 /// In the order of the ranks, with hosts as they were written.
 pub fn read_rankfile(path: &Path) -> Result<Vec<Assignment<String>>, FileError> {
     let text = mca::text::read(path).map_err(|error| FileError::Unreadable(path.into(), error))?;
+    let mistake =
+        |number, line: &str| FileError::Line(path.into(), number, line.chars().take(60).collect());
+    let text = mca::text::without_comments(&text).map_err(|number| mistake(number, "/*"))?;
     let mut lines = Vec::new();
-    for (number, line) in (1..).zip(text.lines()) {
-        let line = line.split('#').next().unwrap_or_default().trim();
-        if !line.is_empty() && !line.starts_with("//") {
-            let mistake = || FileError::Line(path.into(), number, line.chars().take(60).collect());
-            lines.push((parse_line(line).ok_or_else(mistake)?, number));
-        }
+    for (number, line) in (1..).zip(text.lines().map(str::trim)).filter(|(_, it)| !it.is_empty()) {
+        lines.push((parse_line(line).ok_or_else(|| mistake(number, line))?, number));
     }
     lines.sort_by_key(|&((rank, _), _)| rank);
     match (0..).zip(&lines).find(|(wanted, ((rank, _), _))| rank != wanted) {
@@ -142,7 +141,10 @@ pub(crate) fn place(
         if board.ranks >= limit {
             let ranks =
                 (0..end).filter(|rank| request.list[rank % listed].host == host).count() as u64;
-            return Err(Error::TooFewSlots { ranks, slots: limit.into(), hosts: vec![host] });
+            return Err(match board.limit(rules) {
+                Some(_) => Error::PastMaxSlots { ranks, limit: limit.into() },
+                None => Error::TooFewSlots { ranks, slots: limit.into(), hosts: vec![host] },
+            });
         }
         let shared = Error::SharedCpu { rank, unit: rules.unit, host };
         if cpus.is_empty() || rules.target == Target::Nothing {
@@ -152,6 +154,7 @@ pub(crate) fn place(
             board.deal(1, rules, &mut spots)?;
             continue;
         }
+        board.check_cap(1)?;
         let cpus = resolve(cpus, board, host, rules.unit)?;
         let units = board.offer.topology.covering(rules.unit, &cpus);
         let mut units = units.iter().map(|unit| unit as usize);

@@ -3,13 +3,13 @@
 use std::ffi::{OsStr, OsString};
 use std::path::PathBuf;
 
-use mca::{Component, Framework, Param, Settings, Source, Value};
+use mca::{Component, Framework, Param, Setting, Settings, Value};
 
 use crate::Object;
 use crate::words::{BindTo, CpuList, MapBy, Mapping, Ranking, Target};
 
-/// A component tells which mappings are its own. They have Open MPI's names.
-pub static FRAMEWORK: Framework<fn(&Mapping) -> bool> =
+/// The components have Open MPI's names.
+pub static FRAMEWORK: Framework<()> =
     Framework::new("rmaps", "Placing ranks", &[&ROUND_ROBIN, &PATTERN, &SEQUENCE, &RANKFILE]).with(
         &[
             &MAP_BY.declaration,
@@ -25,20 +25,12 @@ pub static FRAMEWORK: Framework<fn(&Mapping) -> bool> =
         ],
     );
 
-type Mapper = Component<fn(&Mapping) -> bool>;
-
-static ROUND_ROBIN: Mapper =
-    Component::new("round_robin", "By slot, node, object or list of CPUs", |it| {
-        matches!(it, Mapping::Slot | Mapping::Node | Mapping::Object(_) | Mapping::CpuList(_))
-    });
-static PATTERN: Mapper = Component::new("ppr", "A number of ranks on each object", |it| {
-    matches!(it, Mapping::Pattern(..))
-});
-static SEQUENCE: Mapper =
-    Component::new("seq", "A rank for each line of the hostfile", |it| *it == Mapping::Sequence);
-static RANKFILE: Mapper =
-    Mapper::new("rank_file", "As a rankfile says", |it| *it == Mapping::Rankfile)
-        .with(&[&FILE.declaration]);
+static ROUND_ROBIN: Component<()> =
+    Component::new("round_robin", "By slot, node, object or list of CPUs", ());
+static PATTERN: Component<()> = Component::new("ppr", "A number of ranks on each object", ());
+static SEQUENCE: Component<()> = Component::new("seq", "A rank for each line of the hostfile", ());
+static RANKFILE: Component<()> =
+    Component::new("rank_file", "As a rankfile says", ()).with(&[&FILE.declaration]);
 
 static MAP_BY: Param<MapBy> =
     Param::new("rmaps_base_mapping_policy", "", "Where ranks go, as with --map-by")
@@ -129,52 +121,70 @@ pub struct Policy {
 
 impl Policy {
     pub fn select(settings: &Settings) -> Result<Self, mca::Error> {
-        let (map_by, bind_to) = (settings.get(&MAP_BY)?.value, settings.get(&BIND_TO)?.value);
-        let rankfile = settings.get(&FILE)?.value.map(PathBuf::from);
-        let selected = FRAMEWORK.select(settings)?;
-        let mapping = match map_by.mapping {
-            _ if rankfile.is_some() => Some(Mapping::Rankfile),
-            // Open MPI 4's way to ask for it was `--mca rmaps seq`.
-            None if selected.first().is_some_and(|it| it.name == SEQUENCE.name) => {
-                Some(Mapping::Sequence)
-            }
-            mapping => mapping,
-        };
-        if !selected
-            .iter()
-            .any(|it| (it.implementation)(mapping.as_ref().unwrap_or(&Mapping::Slot)))
-        {
-            return Err(FRAMEWORK.nothing_selected(settings));
+        let Setting { value: mut map_by, source: of_map } = settings.get(&MAP_BY)?;
+        let rankfile = settings.get(&FILE)?;
+        let yields = map_by.mapping.as_ref().is_some_and(|it| *it != Mapping::Rankfile)
+            && of_map.strength() > rankfile.source.strength();
+        if let Some(path) = rankfile.value.filter(|_| !yields) {
+            (map_by.mapping, map_by.file) = (Some(Mapping::Rankfile), Some(path.into()));
         }
-
-        // Of two that contradict each other, the command line wins.
-        let (allows, forbids) = (settings.get(&OVERSUBSCRIBE)?, settings.get(&NO_OVERSUBSCRIBE)?);
-        let oversubscribe = match (allows.value, forbids.value) {
-            (true, true) => Some(
-                matches!(allows.source, Source::Option(_))
-                    && !matches!(forbids.source, Source::Option(_)),
-            ),
-            (allows, forbids) => (allows || forbids).then_some(allows),
+        // Open MPI 4's way to ask for a sequence was `--mca rmaps seq`.
+        if FRAMEWORK.best(settings)?.name == SEQUENCE.name {
+            map_by.mapping.get_or_insert(Mapping::Sequence);
+        }
+        let mapper = match map_by.mapping {
+            Some(Mapping::Pattern(..)) => &PATTERN,
+            Some(Mapping::Sequence) => &SEQUENCE,
+            Some(Mapping::Rankfile) => &RANKFILE,
+            _ => &ROUND_ROBIN,
         };
+        FRAMEWORK.require(settings, mapper.name, "this mapping")?;
+
+        // From sources of one strength, the later in this list wins.
+        let (allows, forbids) = (settings.get(&OVERSUBSCRIBE)?, settings.get(&NO_OVERSUBSCRIBE)?);
+        let wishes = [
+            (allows.value.then_some(true), allows.source),
+            (forbids.value.then_some(false), forbids.source),
+            (map_by.oversubscribe.take(), of_map),
+        ];
+        let strongest =
+            wishes.into_iter().max_by_key(|(wish, source)| wish.map(|_| source.strength()));
+
         let slot_unit = if settings.get(&THREADS)?.value { Object::Thread } else { Object::Core };
-        let cpus_per_rank = settings.get(&CPUS_PER_RANK)?.value.map(|count| count.get() as u32);
-        Ok(Self {
-            mapping,
-            file: rankfile.or(map_by.file),
-            oversubscribe: map_by.oversubscribe.or(oversubscribe),
+        let plain = Self {
+            mapping: None,
+            file: None,
+            oversubscribe: strongest.and_then(|(wish, _)| wish),
             slot_unit,
             ranking: settings.get(&RANK_BY)?.value,
-            target: bind_to.target,
-            cpus_per_rank: map_by.cpus_per_rank.or(bind_to.cpus_per_rank).or(cpus_per_rank),
+            target: None,
+            cpus_per_rank: settings.get(&CPUS_PER_RANK)?.value.map(|count| count.get() as u32),
             cpu_list: settings.get(&CPU_LIST)?.value,
-            unit: map_by.unit.unwrap_or(slot_unit),
-            overload: bind_to.overload,
-            span: map_by.span,
-            ordered: map_by.ordered || bind_to.ordered,
-            no_local: map_by.no_local || settings.get(&NO_LOCAL)?.value,
+            unit: slot_unit,
+            overload: false,
+            span: false,
+            ordered: false,
+            no_local: settings.get(&NO_LOCAL)?.value,
             defaults: settings.get(&DEFAULTS)?.value,
             is_for_children: false,
-        })
+        };
+        Ok(plain.with_words(map_by, settings.get(&BIND_TO)?.value))
+    }
+
+    fn with_words(self, map_by: MapBy, bind_to: BindTo) -> Self {
+        Self {
+            mapping: map_by.mapping.or(self.mapping),
+            file: map_by.file,
+            oversubscribe: map_by.oversubscribe.or(self.oversubscribe),
+            target: bind_to.target.or(self.target),
+            cpus_per_rank: map_by.cpus_per_rank.or(bind_to.cpus_per_rank).or(self.cpus_per_rank),
+            unit: map_by.unit.unwrap_or(self.unit),
+            overload: self.overload || bind_to.overload,
+            span: self.span || map_by.span,
+            ordered: self.ordered || map_by.ordered || bind_to.ordered,
+            no_local: self.no_local || map_by.no_local,
+            ..self
+        }
     }
 
     /// For a spawned job, which may have words of its own. What only fits the first job is left
@@ -185,18 +195,15 @@ impl Policy {
         let is_general = |it: &Mapping| {
             matches!(it, Mapping::Slot | Mapping::Node | Mapping::Object(_)) && !self.wants_gpus()
         };
-        let child = Self {
-            mapping: map_by.mapping.or(self.mapping.clone().filter(is_general)),
-            oversubscribe: map_by.oversubscribe.or(self.oversubscribe),
-            cpus_per_rank: map_by.cpus_per_rank.or(self.cpus_per_rank),
-            target: bind_to
-                .target
-                .or(self.target.clone().filter(|it| !matches!(it, Target::Numbers(_)))),
+        let inherited = Self {
+            mapping: self.mapping.clone().filter(is_general),
+            target: self.target.clone().filter(|it| !matches!(it, Target::Numbers(_))),
             cpu_list: None,
             ranking: None,
             is_for_children: true,
             ..self.clone()
         };
+        let child = inherited.with_words(map_by, bind_to);
         (!matches!(child.mapping, Some(Mapping::Sequence | Mapping::Rankfile))).then_some(child)
     }
 

@@ -17,6 +17,8 @@ pub(crate) struct Share {
     limit: u64,
     /// How many ranks its CPUs or GPUs can hold.
     capacity: u64,
+    /// That is because of its GPUs.
+    lacks_gpus: bool,
     /// The count per node or per object, if there is one.
     fixed: Option<u64>,
     /// What it gets where no count is given.
@@ -42,10 +44,11 @@ impl Share {
             board.limit(rules).map_or(free_slots, |limit| limit.saturating_sub(board.ranks).into());
         let mut capacity =
             if rules.shortage == Shortage::Refuse { board.capacity(rules) } else { u64::MAX };
-        let mut natural = free_slots;
+        let (mut natural, mut lacks_gpus) = (free_slots, false);
         if rules.mapping == Mapping::Object(Object::Gpu) {
             natural = objects.saturating_sub(before).min(limit);
             if rules.policy.oversubscribe != Some(true) {
+                lacks_gpus = objects.saturating_sub(before) <= capacity;
                 capacity = capacity.min(objects.saturating_sub(before));
             }
         } else if rules.cpus_per_rank > 1 {
@@ -72,6 +75,7 @@ impl Share {
             free_slots,
             limit,
             capacity,
+            lacks_gpus,
             fixed,
             natural,
         })
@@ -145,7 +149,7 @@ fn check_room(
     if ranks <= room {
         Ok(())
     } else if ranks <= limit {
-        Err(too_few_cpus(ranks, room, hosts(), rules))
+        Err(lacking(ranks, room, shares, rules))
     } else if shares.iter().any(|it| boards[it.host].limit(rules).is_some()) {
         Err(Error::PastMaxSlots { ranks: ranks + before, limit: limit + before })
     } else {
@@ -153,13 +157,12 @@ fn check_room(
     }
 }
 
-fn too_few_cpus(ranks: u64, room: u64, hosts: Vec<usize>, rules: &Rules<'_>) -> Error {
-    match rules.mapping {
-        Mapping::Object(Object::Gpu) if rules.shortage != Shortage::Refuse => {
-            Error::TooFewGpus { ranks, gpus: room }
-        }
-        _ => Error::TooFewCpus { ranks, each: rules.cpus_per_rank, unit: rules.unit, room, hosts },
+fn lacking(ranks: u64, room: u64, shares: &[Share], rules: &Rules<'_>) -> Error {
+    if shares.iter().all(|it| it.lacks_gpus) {
+        return Error::TooFewGpus { ranks, gpus: room };
     }
+    let hosts = shares.iter().map(|it| it.host).collect();
+    Error::TooFewCpus { ranks, each: rules.cpus_per_rank, unit: rules.unit, room, hosts }
 }
 
 /// Each host takes its fixed count, or what it can of it, until the ranks run out.
@@ -167,8 +170,8 @@ fn fixed(shares: &mut [Share], mut left: u64, rules: &Rules<'_>) -> Result<(), E
     shares.iter_mut().for_each(|share| share.take(share.natural, &mut left));
     match shares.iter().find(|share| left > 0 && share.count < share.natural) {
         None => Ok(()),
-        Some(&Share { natural, limit, capacity, host, .. }) if capacity < limit => {
-            Err(too_few_cpus(natural, capacity, vec![host], rules))
+        Some(share) if share.capacity < share.limit => {
+            Err(lacking(share.natural, share.capacity, std::slice::from_ref(share), rules))
         }
         Some(&Share { natural, limit, before, .. }) if rules.policy.oversubscribe == Some(true) => {
             Err(Error::PastMaxSlots { ranks: before + natural, limit: before + limit })

@@ -96,7 +96,7 @@ fn a_daemon_that_has_stopped_cannot_keep_an_interrupted_job_alive() {
         let job = Running::ready("prun -H head,n1 --grace 0 sh -c 'echo ready; exec sleep 999'");
         ok("pkill -STOP -nf 'prun [-]-daemon'");
         job.signal(SIGINT);
-        job.wait().ended(130, &["n1 did not answer"]);
+        job.wait().ended(130, &["ranks on n1 did not end within 5 s of SIGKILL"]);
         ok("pkill -CONT -nf 'prun [-]-daemon'");
     });
 }

@@ -42,6 +42,22 @@ fn ps_lists_ranks_and_signal_reaches_them() {
 }
 
 #[test]
+fn a_stopped_job_ends_when_a_rank_fails_and_a_kill_is_not_blamed_on_memory() {
+    cluster(|| {
+        let job = Running::ready(
+            "prun -n 2 --grace 0.1 sh -c 'trap \"\" TERM; echo $$ >pid.$PRUN_RANK; echo ready; exec sleep 999'",
+        );
+        until("prun-ctl signal STOP");
+        ok(format!("kill -9 {}", pid_of(1)));
+        job.wait().ended(137, &["rank 1 on head"]);
+
+        let job = started();
+        ok("prun-ctl signal KILL");
+        assert_eq!(job.wait().ended(137, &[]).stderr, "");
+    });
+}
+
+#[test]
 fn top_shows_the_job_until_q_is_pressed() {
     cluster(|| {
         let job = started();

@@ -92,6 +92,8 @@ fn jobs_share_the_slots_and_wait_in_order() {
 fn a_set_outlives_a_node_and_is_told_from_others() {
     with_set("n1,n2", || {
         sh("prun-ctl dvm start --name warm").ended(2, &["running already"]);
+        sh("prun-ctl dvm start -H n1 --name=warm").ended(2, &["running already"]);
+        sh("prun-ctl dvm start --hostfile").ended(2, &["--hostfile needs FILE"]);
         sh("prun-ctl dvm start -H n1 ./app").ended(2, &["takes only options"]);
         sh("prun-ctl dvm start -H n9").ended(125, &["n9"]);
         let pid = ok("prun-ctl dvm start -H n3").stdout;

@@ -96,7 +96,7 @@ fn a_job_that_is_stopped_as_a_whole_is_not_lost() {
 fn keep_going_outlives_a_node_and_tells_the_others() {
     cluster(|| {
         let mut job = Running::ready(format!(
-            "prun --keep-going --mca plm_base_fanout 1 -H n[1-3] {WAITING}"
+            "prun --mca orte_abort_on_non_zero_status 0 --mca plm_base_fanout 1 -H n[1-3] {WAITING}"
         ));
         job.stdout.expect("ready");
         ok("kill -9 $(cat n1)");
@@ -175,5 +175,15 @@ fn each_cap_gives_a_refusal_in_little_memory() {
         ] {
             sh(format!("ulimit -v 400000; prun {arguments}")).ended(2, &[words]);
         }
+    });
+}
+
+#[test]
+fn a_report_waits_for_the_last_output() {
+    cluster(|| {
+        ok(
+            "prun --report report -n 1 sh -c 'seq 30000; touch ran' | { until [ -e ran ]; do sleep 0.05; done; sleep 0.5; }",
+        );
+        assert_eq!(json("cat report")["outcome"]["status"], 141);
     });
 }

@@ -86,6 +86,39 @@ fn where_open_mpi_5_is_wrong_prun_does_what_was_meant() {
 }
 
 #[test]
+fn limits_hold_however_they_are_approached() {
+    cluster(|| {
+        write("capped", "a:* max_slots=2\nb");
+        write("ranks", "rank 0=a\nrank 1=a\nrank 2=a");
+        write("site", "orte_rankfile = ranks");
+        for (options, expected) in [
+            ("--hostfile capped -H a:*", "a a"),
+            ("--hostfile capped -H +n1", "b"),
+            ("-H +n1", "+n1 counts the hosts of an allocation or a hostfile, and there is none"),
+            (
+                "--hostfile capped --rankfile ranks --oversubscribe",
+                "3 ranks are more than the 2 that max_slots and slots=0 allow",
+            ),
+            ("--tune site -H b --map-by slot", "b"),
+            (
+                "--mca rmaps ppr",
+                "this mapping needs the component round_robin, which rmaps=ppr leaves out",
+            ),
+        ] {
+            assert_eq!(placed(&format!("{options} app")), expected, "{options}");
+        }
+        let dry = "prun --dry-run --topology pu:8";
+        sh(format!("SLURM_JOB_ID=1 SLURM_JOB_NODELIST=a SLURM_TASKS_PER_NODE=4 {dry} -H a -n 4 app : -H a -n 4 app"))
+            .ended(2, &["8 ranks do not fit in 4 slots", "SLURM_TASKS_PER_NODE=4"]);
+        write("prun-mca-params-override.conf", "rmaps_base_no_oversubscribe = 1");
+        for option in ["--oversubscribe", "--map-by :OVERSUBSCRIBE"] {
+            sh(format!("PRUN_SYSCONFDIR=. {dry} {option} -H a -n 2 app")).ended(2, &["do not fit"]);
+        }
+        ok(format!("PMIX_MCA_mca_base_param_files=capped {dry} app"));
+    });
+}
+
+#[test]
 fn by_default_only_a_host_that_is_full_is_bound() {
     cluster(|| {
         for (options, expected) in [
@@ -173,6 +206,8 @@ fn each_rank_gets_a_gpu_of_a_stored_tree() {
         );
         run("--map-by device=gpu -n 2 -x CUDA_VISIBLE_DEVICES=1")
             .ended(2, &["2 ranks do not fit on 1 GPU"]);
+        run("--map-by gpu --bind-to core -n 2 -x CUDA_VISIBLE_DEVICES=1")
+            .ended(2, &["do not fit on 1 GPU"]);
         run("--map-by device=gpu --mca pgpu amd").ended(2, &["found no GPU"]);
     });
 }
@@ -183,7 +218,7 @@ fn rankfiles_and_appfiles_read_the_same_however_they_were_saved() {
         for (option, clean, expected) in [
             (
                 "--rankfile file app",
-                "# first\nrank 1=a slot=1:0\n\nrank 0=b slot=0-1 # why\n",
+                "# first\nrank 1=a slot=1:0 // how\n/* x\n*/\nrank 0=b slot=0-1 # why\n",
                 "b0-3 a4-5",
             ),
             ("--app file", "# first\n-n 1 -H b app x\n\n-H a:2 app # why\n", "b a a"),

@@ -62,6 +62,10 @@ fn a_sensor_may_only_warn_and_alerts_are_logged() {
     cluster(|| {
         sh("prun -n 2 --mca psensor_heartbeat_timeout 0.25 --mca psensor_base_fatal 0 --mca plog_json_file log sh -c 'until [ -s log ]; do sleep 0.05; done'")
             .ended(0, &["warning: gave no sign of life"]);
+        ok(
+            "prun -q -n 1 --mca psensor_heartbeat_timeout 0.25 --mca psensor_base_fatal 0 --mca plog_json_file quiet sh -c 'until [ -s quiet ]; do sleep 0.05; done'",
+        );
+        assert_eq!(json("cat quiet")["source"], "prun");
         sh("prun -n 1 --mca plog_json_file alerts false").ended(1, &[]);
         assert_eq!(
             json("cat alerts")["text"],

@@ -141,7 +141,7 @@ fn the_components_can_be_chosen() {
     slurm("2", || {
         assert_eq!(ok("salloc -Q -N2 prun --mca prm ^slurm -n 1 hostname").stdout, "head\n");
         sh("salloc -Q -N2 prun --mca plm ssh true").ended(125, &["no key was accepted"]);
-        sh("prun --mca prm slurm true").ended(125, &["prm asks for slurm"]);
+        sh("prun --mca prm slurm true").ended(125, &["prm selects slurm"]);
         sh("SLURM_JOB_ID=99 SLURM_JOB_NODELIST=n1 SLURM_TASKS_PER_NODE=1 prun true")
             .ended(125, &["on n1", "srun: error"]);
     });

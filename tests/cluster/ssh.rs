@@ -56,6 +56,7 @@ fn ssh_config_gives_name_port_user_key_and_algorithms() {
         write("hosts", "n1 slots=1 port=2222\n");
         reaches_n1("prun --mca plm ssh --hostfile hosts hostname");
         reaches_n1("prun --mca plm rsh --hostfile hosts hostname");
+        reaches_n1("prun --mca plm ssh --mca plm_ssh_args '-p 2222' -H n1 hostname");
     });
 }
 

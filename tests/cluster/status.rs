@@ -75,7 +75,7 @@ fn no_rank_starts_if_one_host_cannot() {
 fn five_hundred_launches_neither_hang_nor_fail() {
     cluster(|| {
         assert_eq!(
-            ok("for run in {1..500}; do nice -n 19 prun -n 64 true && echo; done").stdout.len(),
+            ok("seq 500 | nice -n 19 xargs -P 2 -n 1 sh -c 'prun -n 64 true && echo'").stdout.len(),
             500
         )
     });

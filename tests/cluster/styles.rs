@@ -97,3 +97,15 @@ fn folding_loses_no_line_and_keeps_each_ranks_order() {
         assert!(ran.stdout.contains("[0-1] "));
     });
 }
+
+#[test]
+fn a_file_outlasts_a_spawn_and_its_name_cannot_change() {
+    cluster(|| {
+        Library::OpenMpi4.build("tests/programs/dynamic.c");
+        ok(
+            "prun -n 1 -outfile-pattern out.%r sh -c 'echo early; until [ -s out.0 ]; do sleep 0.01; done; exec ./dynamic spawn'",
+        );
+        assert_eq!(ok("head -n 1 out.0; grep -c child out.0").stdout, "early\n1\n");
+        sh("prun -outfile-pattern out.%t true").ended(2, &["a pattern with any of"]);
+    });
+}

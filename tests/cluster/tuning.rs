@@ -46,6 +46,24 @@ fn conda_the_files_are_those_of_the_library_on_the_programs_rpath() {
 }
 
 #[test]
+fn conda_mpich_5_reads_the_served_topology() {
+    everywhere(|place| {
+        Library::Mpich5.build("tests/programs/hello.c");
+        let ran = sh(format!(
+            "HWLOC_COMPONENTS_VERBOSE=1 prun {} ./hello",
+            place.replace("n1,n2", "n1:2")
+        ));
+        assert_eq!(
+            ran.ended(0, &[])
+                .stderr
+                .matches("Final list of enabled discovery components: xml")
+                .count(),
+            2
+        );
+    });
+}
+
+#[test]
 fn timing_shows_each_stage() {
     cluster(|| {
         Library::OpenMpi4.build("tests/programs/hello.c");

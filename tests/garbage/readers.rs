@@ -6,8 +6,8 @@ use pmix::{Client, JobInfo, Server};
 use rmaps::{AppId, DaemonId, JobId, Layout, NodeId, Proc, Rank};
 
 use daemon::link;
-use daemon::tree::door::{Answer, Caller, Ticket};
-use daemon::tree::{Ascending, Descending};
+use daemon::tree::door::{Answer, Caller};
+use daemon::tree::{Ascending, Descending, Ticket};
 
 /// The first byte chooses the reader. It must neither panic nor take much more memory than the input.
 pub fn read(input: &[u8]) {

@@ -2,10 +2,10 @@
 
 use std::collections::BTreeSet;
 use std::ffi::OsStr;
+use std::fs;
 use std::net::TcpListener;
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::{fs, io};
 
 use mca::Environment;
 use nix::sys::stat::{Mode, umask};
@@ -16,13 +16,13 @@ use tokio::sync::mpsc;
 use tokio::task::{spawn_local, yield_now};
 
 use super::Driver;
+use super::prepare::unwritable;
 use super::rank::{LISTENING_DESCRIPTOR, failure_to_start};
 use crate::environment;
 use crate::iof::input;
 use crate::node::Event;
 use crate::plan::Plan;
-use crate::protocol::{Up, Wiring};
-use crate::pstat::oom::OomKills;
+use crate::protocol::{Problem, Up, Wiring};
 
 /// After so many ranks the links get a turn, or a slow start would be taken for a cut.
 const BURST: usize = 16;
@@ -58,8 +58,7 @@ impl Driver {
         let programs = self.complete(&mut job, wiring);
         umask(Mode::from_bits_truncate(plan.common.umask));
 
-        let mut failure =
-            programs.as_ref().err().map(|error| failure_to_start(&plan.apps[0].command[0], error));
+        let mut failure = programs.as_ref().err().cloned();
         let (mut started, mut unstarted, mut readers) = (Vec::new(), Vec::new(), Vec::new());
         let seats = job
             .programs
@@ -79,7 +78,7 @@ impl Driver {
                     Ok(rank) => started.push((rank, &job.programs[index].directory)),
                     Err(error) => {
                         failure =
-                            Some(failure_to_start(&plan.apps[seat.app.index()].command[0], &error))
+                            Some(failure_to_start(&plan.apps[seat.app.index()].command[0], error))
                     }
                 }
             }
@@ -88,6 +87,8 @@ impl Driver {
                     .clone()
                     .map(|problem| Up::NotStarted(Proc { job: id, rank: seat.rank }, problem)),
             );
+            // Not before the first rank, which would have to wait for it.
+            self.oom_kills.start_counting();
             if local_rank % BURST == BURST - 1 {
                 yield_now().await;
             }
@@ -102,14 +103,13 @@ impl Driver {
             self.input = Some(sender);
             spawn_local(input::feed(readers, pieces, self.events.clone()));
         }
-        self.oom_kills = OomKills::since_now();
     }
 
-    fn complete(&self, job: &mut Job, wiring: &Wiring) -> io::Result<Vec<Program>> {
+    fn complete(&self, job: &mut Job, wiring: &Wiring) -> Result<Vec<Program>, Problem> {
         let (plan, common) = (&job.plan, &job.plan.common);
         if let Some(endpoints) = &wiring.endpoints {
             let path = self.session_of(plan.job).join("endpoints");
-            fs::write(&path, endpoints.to_string())?;
+            fs::write(&path, endpoints.to_string()).map_err(|error| unwritable(&path, &error))?;
             job.facts.extend([
                 ("PRUN_ENDPOINTS", path.into()),
                 ("PRUN_LISTEN_FD", LISTENING_DESCRIPTOR.to_string().into()),
@@ -158,7 +158,8 @@ impl Driver {
             for name in of_gpu.chain(environment::own(common, seats[0], 0).map(|(name, _)| name)) {
                 variables.remove(name);
             }
-            programs.push(Program::new(path, command, &*variables, directory)?);
+            let program = Program::new(path, command, &*variables, directory);
+            programs.push(program.map_err(|error| Problem::Surroundings(error.to_string()))?);
         }
         if common.reports_defaults {
             let settings =

@@ -9,12 +9,14 @@ mod tools;
 mod tunnels;
 
 use std::collections::HashMap;
+use std::fs;
 use std::os::fd::OwnedFd;
 use std::rc::Rc;
 use std::time::Instant;
 
 use bytes::Bytes;
 use pfexec::{Children, Session, Worker};
+use pmix::{Report, TopologyXml};
 use rmaps::JobId;
 use tokio::sync::mpsc::UnboundedSender;
 use tokio::task::spawn_local;
@@ -27,7 +29,7 @@ use crate::iof::output::Outlet;
 use crate::mailbox::{Inbox, Mailbox};
 use crate::node::{Action, Event, Node};
 use crate::protocol::{CheckIn, Up};
-use crate::psensor::Sensors;
+use crate::psensor::{MAX_SENSORS, Sensors};
 use crate::pstat::oom::OomKills;
 
 pub type Events = Mailbox<Event>;
@@ -90,6 +92,9 @@ impl Driver {
                     Action::Inspect { serial, wants_stacks, ranks, fences } => {
                         self.inspect(serial, wants_stacks, ranks, fences)
                     }
+                    Action::Watch(proc, _) if self.sensors.is_full(proc) => send(Up::Server(
+                        Report::Refused(format!("more than {MAX_SENSORS} sensors")),
+                    )),
                     Action::Watch(proc, watch) => self.sensors.watch(proc, watch, true),
                     Action::Unwatch(proc, id) => self.sensors.unwatch(proc, id),
                     Action::Heartbeat(proc) => self.sensors.count_beat(proc),
@@ -117,9 +122,13 @@ impl Driver {
 
     fn describe_topology(&self) {
         let (children, events) = (self.children.clone(), self.events.clone());
+        let file = self.session.path().join("topology.xml");
         spawn_local(async move {
             let command = [prm::plm::OWN_BINARY.into(), rmaps::hwloc::ARGUMENT.into()];
-            events.push(Event::Topology(children.ask(&command, |_| true).await.ok()));
+            let text = children.ask(&command, |_| true).await;
+            let xml =
+                text.and_then(|text| fs::write(&file, &text).map(|()| TopologyXml { text, file }));
+            events.push(Event::Topology(xml.ok()));
         });
     }
 

@@ -43,10 +43,15 @@ impl Driver {
         self.children.signal_ranks(signal);
     }
 
-    pub(super) fn signal_some(&self, job: JobId, ranks: &RangeSet, signal: Signal) {
+    pub(super) fn signal_some(&mut self, job: JobId, ranks: &RangeSet, signal: Signal) {
         let meant =
             self.sensors.pids().filter(|(proc, _)| proc.job == job && ranks.contains(proc.rank.0));
-        meant.for_each(|(_, pid)| self.children.signal_rank(pid, signal));
+        for (proc, pid) in Vec::from_iter(meant) {
+            self.children.signal_group(pid, signal);
+            if [Signal::STOP, Signal::CONT].contains(&signal) {
+                self.sensors.set_stopped(proc, signal == Signal::STOP);
+            }
+        }
     }
 
     pub(super) fn inspect(

@@ -4,7 +4,7 @@ use std::ffi::OsStr;
 use std::net::{Ipv4Addr, TcpListener};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::{env, fs};
+use std::{env, fs, io};
 
 use mca::Environment;
 use nix::errno::Errno;
@@ -75,7 +75,7 @@ impl Driver {
         };
         info.localities = bindings.iter().map(locality).collect();
         info.session = self.session_of(plan.job);
-        fs::create_dir_all(&info.session).map_err(Problem::lacking)?;
+        fs::create_dir_all(&info.session).map_err(|error| unwritable(&info.session, &error))?;
         let address = self
             .clients
             .listen()
@@ -121,6 +121,10 @@ impl Driver {
         }
         Ok((Job { plan, node, programs, facts, is_crowded, is_bound, listeners }, info))
     }
+}
+
+pub(super) fn unwritable(path: &Path, error: &io::Error) -> Problem {
+    Problem::SessionFile(path.display().to_string(), error.to_string())
 }
 
 fn free_port() -> Option<u16> {

@@ -2,7 +2,6 @@
 
 use std::ffi::OsStr;
 use std::fs::File;
-use std::io;
 use std::net::TcpListener;
 use std::os::fd::{AsFd, BorrowedFd, RawFd};
 use std::os::unix::net::UnixStream as BlockingStream;
@@ -11,7 +10,7 @@ use std::rc::Rc;
 
 use bytes::Bytes;
 use nix::errno::Errno;
-use pfexec::{Child, Program, stdio};
+use pfexec::{Child, Program, StartError, stdio};
 use pmix::Client;
 use rmaps::{Binding, Proc, Seat};
 use tokio::net::UnixStream;
@@ -46,7 +45,7 @@ impl Driver {
         local_rank: usize,
         listener: Option<TcpListener>,
         readers: &mut Vec<Sender>,
-    ) -> io::Result<Started> {
+    ) -> Result<Started, StartError> {
         let proc = Proc { job: plan.job, rank: seat.rank };
         let Binding { cpus, gpu } = &plan.bindings.on(seat.node)[local_rank];
         let of_gpu = gpu
@@ -135,15 +134,16 @@ fn unread(socket: BorrowedFd<'_>) -> Bytes {
     Bytes::copy_from_slice(&buffer[..length])
 }
 
-pub(super) fn failure_to_start(program: &OsStr, error: &io::Error) -> Problem {
-    let (program, code) =
-        (program.display().to_string(), error.raw_os_error().unwrap_or(Errno::EINVAL as i32));
-    match Errno::from_raw(code) {
+pub(super) fn failure_to_start(program: &OsStr, error: StartError) -> Problem {
+    let program = program.display().to_string();
+    match error {
         // The program itself was found when the job was prepared.
-        Errno::ENOENT => Problem::NoInterpreter(program),
-        Errno::EAGAIN | Errno::ENOMEM | Errno::EMFILE | Errno::ENFILE => {
-            Problem::Resources(OsError(code))
+        StartError::Exec(Errno::ENOENT) => Problem::NoInterpreter(program),
+        StartError::Exec(Errno::EAGAIN | Errno::ENOMEM | Errno::EMFILE | Errno::ENFILE)
+        | StartError::Resources(_) => Problem::Resources(error.to_string()),
+        StartError::Exec(errno) => Problem::NotExecutable(program, OsError(errno as i32)),
+        StartError::Directory(_) | StartError::Binding(_) => {
+            Problem::Surroundings(error.to_string())
         }
-        _ => Problem::NotExecutable(program, OsError(code)),
     }
 }

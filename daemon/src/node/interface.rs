@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use pfexec::{Exit, Leftover, Signal};
-use pmix::{Activity, Cleanup, Client, Fence, JobInfo, Watch};
+use pmix::{Activity, Cleanup, Client, Fence, JobInfo, TopologyXml, Watch};
 use rmaps::pgpu::Search;
 use rmaps::{JobId, NodeId, Proc, RangeSet};
 
@@ -21,7 +21,7 @@ pub enum Event {
     Started(JobId),
     Exited(Proc, Exit),
     StreamClosed(JobId),
-    Topology(Option<String>),
+    Topology(Option<TopologyXml>),
     Connected(Client),
     Received(Client, Bytes),
     Disconnected(Client),

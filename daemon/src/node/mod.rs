@@ -6,8 +6,7 @@ mod interface;
 use std::collections::{BTreeMap, VecDeque};
 use std::time::{Duration, Instant};
 
-use pfexec::Exit;
-use pmix::{Client, Server, Stage};
+use pmix::{Client, Server};
 use rmaps::JobId;
 
 use self::finishers::Finishers;
@@ -16,8 +15,8 @@ use crate::protocol::{CheckIn, DaemonId, Down, Up};
 
 /// How long the children that ranks left behind may go on writing, as `tee` does. Time spent
 /// waiting for the head's reader does not count, so the bytes for each stream are capped too.
-const DRAIN_BYTES: usize = 2 << 20;
 const DRAIN: Duration = Duration::from_millis(250);
+const DRAIN_BYTES: usize = 2 << 20;
 /// How long a connection may stay anonymous. A real client on a crowded node can be slow.
 const HELLO_PATIENCE: Duration = Duration::from_secs(60);
 
@@ -102,11 +101,8 @@ impl Node {
             Event::Exited(proc, exit) => {
                 // The exit goes first: it may be why others now wait in vain.
                 let stage = self.server.handle_exit(proc);
-                let is_good = (exit, stage) == (Exit::Code(0), Stage::Finalized);
-                self.finishers.count_end(proc, is_good, now);
-                if !is_good {
-                    self.send(Up::Exited(proc, exit, stage));
-                }
+                self.actions
+                    .extend(self.finishers.count_end(proc, exit, stage, now).map(Action::Send));
             }
             Event::StreamClosed(job) => match self.open_streams.get_mut(&job) {
                 Some(count @ 2..) => *count -= 1,
@@ -116,7 +112,7 @@ impl Node {
                         .extend((job != JobId::FIRST).then_some(Action::Send(Up::Drained(job))));
                 }
             },
-            Event::Topology(xml) => self.server.handle_topology(xml.as_ref().map(String::as_bytes)),
+            Event::Topology(xml) => self.server.handle_topology(xml),
             Event::Connected(client) => self.newcomers.push_back((now + HELLO_PATIENCE, client)),
             Event::Received(client, bytes) => self.server.handle_bytes(client, &bytes, now),
             Event::Disconnected(client) => self.server.handle_disconnect(client),

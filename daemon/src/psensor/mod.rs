@@ -40,7 +40,7 @@ static FATAL: Param<bool> = Param::new(
 
 const PERIOD: Duration = Duration::from_millis(250);
 /// The most sensors on one rank.
-const MAX_SENSORS: usize = 64;
+pub(crate) const MAX_SENSORS: usize = 64;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Config {
@@ -88,6 +88,7 @@ struct Subject {
     directory: PathBuf,
     beats: u64,
     output: Rc<Signs>,
+    is_stopped: bool,
 }
 
 /// Notices when something has stayed the same for too long.
@@ -136,7 +137,10 @@ impl Sensors {
     ) {
         self.ranks.insert(
             proc,
-            (Subject { pid, directory: directory.into(), beats: 0, output }, Vec::new()),
+            (
+                Subject { pid, directory: directory.into(), beats: 0, output, is_stopped: false },
+                Vec::new(),
+            ),
         );
         config.watches.iter().for_each(|watch| self.watch(proc, watch.clone(), false));
     }
@@ -149,10 +153,13 @@ impl Sensors {
         self.ranks.iter().map(|(&proc, (subject, _))| (proc, subject.pid))
     }
 
+    /// Whether the rank has as many sensors as it may.
+    pub fn is_full(&self, proc: Proc) -> bool {
+        self.ranks.get(&proc).is_some_and(|(_, running)| running.len() == MAX_SENSORS)
+    }
+
     pub fn watch(&mut self, proc: Proc, watch: Watch, is_own: bool) {
-        let Some((subject, running)) =
-            self.ranks.get_mut(&proc).filter(|(_, running)| running.len() < MAX_SENSORS)
-        else {
+        let Some((subject, running)) = self.ranks.get_mut(&proc) else {
             return;
         };
         let sensor: Box<dyn Sensor> = match &watch.monitor {
@@ -174,6 +181,10 @@ impl Sensors {
         });
     }
 
+    pub fn set_stopped(&mut self, proc: Proc, is_stopped: bool) {
+        self.ranks.entry(proc).and_modify(|(subject, _)| subject.is_stopped = is_stopped);
+    }
+
     pub fn count_beat(&mut self, proc: Proc) {
         self.ranks.entry(proc).and_modify(|(subject, _)| subject.beats += 1);
     }
@@ -188,7 +199,9 @@ impl Sensors {
         let mut trips = Vec::new();
         if self.due().is_some_and(|due| due <= now) {
             let processes = LazyCell::<Processes>::new(Processes::sample);
-            for (&proc, (subject, running)) in &mut self.ranks {
+            for (&proc, (subject, running)) in
+                self.ranks.iter_mut().filter(|(_, (it, _))| !it.is_stopped)
+            {
                 running.retain_mut(|it| {
                     it.sensor
                         .check(subject, &processes)

@@ -1,7 +1,7 @@
 //! Telling the kernel's kills for lack of memory from other uses of SIGKILL.
 //!
 //! The kernel tells unprivileged processes only how many there have been on the node. So a rank is
-//! taken for the victim if that count has grown since its job started.
+//! taken for the victim if that count has grown since the node's first rank started.
 
 use std::fs;
 
@@ -11,8 +11,9 @@ pub struct OomKills {
 }
 
 impl OomKills {
-    pub fn since_now() -> Self {
-        Self { explained: count() }
+    /// Only the first call counts.
+    pub fn start_counting(&mut self) {
+        self.explained = self.explained.or_else(count);
     }
 
     /// Each kill explains one death.

@@ -30,8 +30,8 @@ pub async fn trace(
             Vec::from_iter(debugger.iter().map(OsString::from).chain([pid.to_string().into()]));
         // With that variable they would fetch symbols from a server.
         let asked = timeout_at(deadline, children.ask(&command, |name| name != "DEBUGINFOD_URLS"));
-        match asked.await.unwrap_or_else(|elapsed| Err(elapsed.into())).map(|text| functions(&text))
-        {
+        let answer = asked.await.map_err(|_| format!("{} did not finish in time", debugger[0]))?;
+        match answer.map(|text| functions(&text)) {
             Ok(functions) if !functions.is_empty() => return Ok(functions),
             Ok(_) => reason = format!("{} cannot attach", debugger[0]),
             Err(error) if error.kind() != ErrorKind::NotFound => reason = error.to_string(),

@@ -7,10 +7,8 @@ use std::time::Duration;
 use std::{fmt, io};
 
 use nix::sys::socket::{setsockopt, sockopt::Ipv6V6Only};
-use pfexec::Places;
 use pnet::LinkPolicy;
 use pnet::pif::Interface;
-use prm::plm::GREETING;
 use prm::plm::shell::Channel;
 use ring::rand::{SecureRandom, SystemRandom};
 use serde::{Deserialize, Serialize};
@@ -86,9 +84,16 @@ impl Door {
             listen((Ipv6Addr::UNSPECIFIED, port).into())
                 .or_else(|_| listen((Ipv4Addr::UNSPECIFIED, port).into()))
         };
-        let listener = policy.ports().find_map(|port| on(port).ok());
-        let listener = listener
-            .ok_or_else(|| io::Error::other("no port that pif_base_ports allows is free"))?;
+        let mut listener = Err(io::ErrorKind::AddrInUse.into());
+        for port in policy.ports() {
+            listener = listener.or_else(|_| on(port));
+        }
+        let listener = listener.map_err(|error| match error.kind() {
+            io::ErrorKind::AddrInUse => {
+                io::Error::other("no port that pif_base_ports allows is free")
+            }
+            _ => io::Error::other(format!("cannot listen for daemons: {error}")),
+        })?;
         let port = listener.local_addr()?.port();
         spawn_local(accept(listener, key, Rc::new(on_call)));
         Ok(Self { addresses, port, key })
@@ -109,17 +114,13 @@ impl Door {
         loop {
             let error: io::Error = match timeout(PATIENCE, attempt())
                 .await
-                .unwrap_or_else(|elapsed| Err(elapsed.into()))
+                .unwrap_or_else(|_| Err(io::ErrorKind::TimedOut.into()))
             {
                 Ok(answered) => return Ok(answered),
                 Err(error) => error,
             };
             failures += 1;
-            let was_dropped = matches!(
-                error.kind(),
-                io::ErrorKind::UnexpectedEof | io::ErrorKind::ConnectionReset
-            );
-            if !was_dropped || failures == ATTEMPTS {
+            if !was_dropped(&error) || failures == ATTEMPTS {
                 return Err(io::Error::other(format!("cannot call back to {self}: {error}")));
             }
             sleep(PAUSE * failures).await;
@@ -139,7 +140,8 @@ impl Door {
         while result.is_err()
             && let Some(attempt) = attempts.join_next().await
         {
-            result = attempt?;
+            // That is a sign of the right address, which a dead one must not hide.
+            result = attempt?.map_err(|new| result.err().filter(was_dropped).unwrap_or(new));
         }
         result
     }
@@ -150,6 +152,10 @@ impl fmt::Display for Door {
         let addresses: Vec<_> = self.addresses.iter().map(IpAddr::to_string).collect();
         write!(f, "port {} of {}", self.port, addresses.join(" or "))
     }
+}
+
+fn was_dropped(error: &io::Error) -> bool {
+    matches!(error.kind(), io::ErrorKind::UnexpectedEof | io::ErrorKind::ConnectionReset)
 }
 
 fn listen(address: SocketAddr) -> io::Result<TcpListener> {
@@ -182,37 +188,6 @@ async fn accept(listener: TcpListener, key: Key, on_call: Rc<impl Fn(Call) + 'st
             on_call(Call { caller, channel });
             Some(())
         })));
-    }
-}
-
-/// What a scheduler's daemon is started with. It holds a secret.
-#[derive(Serialize, Deserialize)]
-pub struct Ticket {
-    /// The head's.
-    pub door: Door,
-    /// The head cannot take all daemons itself.
-    pub relays: bool,
-    pub policy: LinkPolicy,
-    pub places: Places,
-}
-
-impl Ticket {
-    /// One line, which starts with the version of the protocol.
-    pub fn to_text(&self) -> io::Result<String> {
-        let bytes = postcard::to_stdvec(self).map_err(io::Error::other)?;
-        Ok(format!("{} {}", GREETING.trim(), hex::encode(bytes)))
-    }
-
-    pub fn from_text(text: &str) -> io::Result<Self> {
-        let (_, body) = text
-            .trim()
-            .rsplit_once(' ')
-            .filter(|(version, _)| *version == GREETING.trim())
-            .ok_or_else(|| {
-                io::Error::other("the daemon got no ticket, or one from another version of prun")
-            })?;
-        postcard::from_bytes(&hex::decode(body).map_err(io::Error::other)?)
-            .map_err(io::Error::other)
     }
 }
 

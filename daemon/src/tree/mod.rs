@@ -9,6 +9,7 @@ pub mod door;
 mod noise;
 mod pulse;
 mod relay;
+mod ticket;
 
 use std::time::Duration;
 
@@ -17,6 +18,7 @@ use serde::{Deserialize, Serialize};
 
 pub use self::branches::Branches;
 pub use self::relay::{Relay, Uplink};
+pub use self::ticket::Ticket;
 use crate::protocol::{DaemonId, Down, Up};
 
 /// On a link, away from the head. `None` is the daemon at the link's end, which has no need to

@@ -9,9 +9,9 @@ use prm::plm::{Launcher, Way};
 use tokio::sync::mpsc::{self, UnboundedSender};
 use tokio::task::spawn_local;
 
-use super::door::{Answer, Call, Caller, Door, Ticket};
+use super::door::{Answer, Call, Caller, Door};
 use super::pulse::Watchdog;
-use super::{Ascending, Branches, Descending, News, Order};
+use super::{Ascending, Branches, Descending, News, Order, Ticket};
 use crate::driver::{Driver, Events};
 use crate::link;
 use crate::mailbox::{Inbox, Mailbox};

@@ -4,14 +4,13 @@ use bytes::Bytes;
 use rmaps::{DaemonId, Proc, Rank, Seat};
 
 use super::job::Job;
-use super::outbox::{Call, Outbox};
-use super::{Action, Server};
+use super::outbox::{Call, Caller, Outbox};
+use super::{Server, topology};
 use crate::bfrops::{Data, Format, Info, Infos, Packer, Unpacker, Value, WireProc, code, info};
 use crate::fence::Record;
 use crate::request::EVERY_RANK;
 use crate::{Parcel, PeerMessage, Report, Status};
 
-const TOPOLOGY_KEY: &str = "pmix.hwlocxml2";
 const CONTEXT_KEY: &str = "pmix.grp.ctxid";
 /// The flag of an attribute that tells values of one key apart.
 const QUALIFIER: u32 = 8;
@@ -22,19 +21,6 @@ pub(super) enum Asker {
     Get(Call),
     Refresh(Call),
     Node(DaemonId, Bytes),
-}
-
-/// The node's topology as hwloc describes it. It is made once, when a rank first asks.
-#[derive(Debug)]
-pub(super) enum TopologyXml {
-    Awaited(Vec<Call>),
-    Known(Option<Info>),
-}
-
-impl Default for TopologyXml {
-    fn default() -> Self {
-        Self::Awaited(Vec::new())
-    }
 }
 
 impl Server {
@@ -108,40 +94,12 @@ impl Server {
             });
             return Ok(());
         }
-        match &mut self.topology {
-            // The client already has all else that we know of its own job as a whole.
-            _ if key != TOPOLOGY_KEY.as_bytes() => return Err(Status::NotFound),
-            TopologyXml::Awaited(calls) => {
-                self.outbox.actions.extend(calls.is_empty().then_some(Action::DescribeTopology));
-                calls.push(call);
-            }
-            TopologyXml::Known(xml) => {
-                let (xml, namespace) =
-                    (xml.clone().ok_or(Status::NotFound)?, String::from_utf8_lossy(namespace));
-                self.outbox.reply(call, |reply| {
-                    about(reply.status(Status::Success), &namespace, EVERY_RANK, &[xml], &[])
-                });
-            }
+        // The client already has all else that we know of its own job as a whole.
+        if key != topology::PMIX_KEY.as_bytes() {
+            return Err(Status::NotFound);
         }
+        self.tell_topology(Caller::Pmix(call));
         Ok(())
-    }
-
-    /// `None` where the node has no libhwloc. Ranks then look for themselves.
-    pub fn handle_topology(&mut self, xml: Option<&[u8]>) {
-        // It is not compressed: libpmix 4.2 to 6.1 hand a compressed string to the caller as it is.
-        let known = TopologyXml::Known(xml.map(|xml| info(TOPOLOGY_KEY, Value::text(xml))));
-        let TopologyXml::Awaited(calls) = std::mem::replace(&mut self.topology, known) else {
-            return;
-        };
-        for call in calls {
-            let namespace = self
-                .jobs
-                .get(&call.peer.proc.job)
-                .map(|job| job.info.namespace.clone())
-                .unwrap_or_default();
-            self.get_of_job(call, namespace.as_bytes(), TOPOLOGY_KEY.as_bytes())
-                .unwrap_or_else(|status| self.outbox.status(call, status));
-        }
     }
 
     pub(super) fn handle_peer(&mut self, message: PeerMessage) {
@@ -289,7 +247,7 @@ impl Job {
 }
 
 /// The part of a reply that is about one rank: `keys`, then those that are `packed` already.
-fn about<'a>(
+pub(super) fn about<'a>(
     reply: &'a mut Packer,
     namespace: &str,
     rank: u32,

@@ -13,6 +13,7 @@ mod spawn;
 #[cfg(test)]
 mod tests;
 mod tools;
+mod topology;
 mod tuning;
 
 use std::collections::{BTreeMap, HashMap, HashSet};
@@ -25,12 +26,13 @@ use rmaps::{JobId, Proc, RangeSet, Rank};
 use serde::{Deserialize, Serialize};
 
 use self::collective::Entrant;
-use self::data::TopologyXml;
 use self::errands::Errands;
 use self::events::Events;
 use self::job::Job;
 use self::outbox::{Call, Outbox, Peer};
 pub use self::tools::rendezvous;
+use self::topology::Topology;
+pub use self::topology::TopologyXml;
 use crate::bfrops::Format;
 use crate::fence::Fences;
 use crate::{Fate, Fence, JobInfo, Malformed, Order, Report, Status, Watch, ptl};
@@ -69,7 +71,7 @@ pub enum Cleanup {
 }
 
 /// How far a rank has come in any protocol.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Stage {
     /// It has not called on the server. It need not be an MPI program at all.
     Started,
@@ -105,7 +107,7 @@ pub struct Server {
     groups: HashMap<Bytes, Arc<[(JobId, RangeSet)]>>,
     errands: Errands,
     events: Events,
-    topology: TopologyXml,
+    topology: Topology,
     /// The callers of abort. While they wait, they cannot make other ranks fail.
     aborting: Vec<Call>,
     /// The namespace of each.
@@ -127,7 +129,9 @@ impl Server {
     pub fn activities(&self) -> (Vec<(Proc, Activity)>, Vec<Fence>) {
         let (fences, entrants) = self.fences.open();
         let askers = self.jobs.values().flat_map(Job::waiting).chain(self.errands.waiting());
-        let askers = HashSet::<Proc>::from_iter(askers);
+        let on_node =
+            self.jobs.values().flat_map(|job| &job.pmi.waiting).map(|(_, call)| call.proc);
+        let askers = HashSet::<Proc>::from_iter(askers.chain(on_node));
         let living = self.jobs.values().flat_map(|job| {
             job.stages
                 .iter()

@@ -8,7 +8,7 @@ use rmaps::Proc;
 use super::collective::Entrant;
 use super::job::Job;
 use super::outbox::{Caller, Outbox, PmiCall};
-use super::{Action, Cleanup, Server, Stage, errands, spawn};
+use super::{Action, Cleanup, Server, Stage, errands, spawn, topology};
 use crate::bfrops::Value;
 use crate::fence::Record;
 use crate::pmi::{MAX_KEY, MAX_NAME, MAX_VALUE, Message, Version, process_mapping};
@@ -133,6 +133,10 @@ impl Server {
             Command::Barrier => {
                 let members = [(proc.job, (0..job.info.layout.size()).into())].into();
                 self.enter(Fence { purpose: Purpose::Pmi, members }, Entrant::plain(caller));
+                return Ok(());
+            }
+            Command::Get if message.field("key").is_some_and(|key| key == topology::PMI_KEY) => {
+                self.tell_topology(caller);
                 return Ok(());
             }
             _ => return job.serve_pmi(call, command, &message, session, &mut self.outbox),
@@ -279,7 +283,7 @@ impl Job {
     }
 }
 
-fn found(call: PmiCall, value: Option<&Bytes>, outbox: &mut Outbox) {
+pub(super) fn found(call: PmiCall, value: Option<&Bytes>, outbox: &mut Outbox) {
     match (call.version, value) {
         (Version::One, Some(value)) => outbox.pmi_reply(call, true, &[("value", value)]),
         (Version::One, None) => outbox.conclude(Caller::Pmi(call), Status::NotFound),

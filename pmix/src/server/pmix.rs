@@ -9,6 +9,13 @@ use super::{Server, Stage, control, errands, spawn};
 use crate::request::Request;
 use crate::{Question, Report, Status};
 
+enum Reply {
+    Now(Status),
+    FromHead(Question),
+    /// The part of the server that took the request sends it, now or later.
+    SeenTo,
+}
+
 impl Server {
     pub(super) fn serve_pmix(&mut self, call: Call, body: &Bytes, now: Instant) {
         let peer = call.peer;
@@ -21,83 +28,83 @@ impl Server {
         {
             self.outbox.set_deadline(call, options, now);
         }
-        // A status here is the whole reply. With a question for the head, or with neither, the reply has
-        // been or will be sent.
-        match self.dispatch(call, request, now) {
-            Ok(Some(question)) => self.errands.ask(Caller::Pmix(call), question, &mut self.outbox),
-            Ok(None) => {}
-            Err(status) => self.outbox.status(call, status),
+        match self.dispatch(call, request, now).unwrap_or_else(Reply::Now) {
+            Reply::Now(status) => self.outbox.status(call, status),
+            Reply::FromHead(question) => {
+                self.errands.ask(Caller::Pmix(call), question, &mut self.outbox)
+            }
+            Reply::SeenTo => {}
         }
     }
 
-    fn dispatch(
-        &mut self,
-        call: Call,
-        request: Request,
-        now: Instant,
-    ) -> Result<Option<Question>, Status> {
+    fn dispatch(&mut self, call: Call, request: Request, now: Instant) -> Result<Reply, Status> {
+        use Reply::*;
         let (peer, proc) = (call.peer, call.peer.proc);
-        // A tool has none.
+        // A tool has no job.
         let job = self.jobs.get_mut(&proc.job).ok_or(Status::NotSupported);
-        match request {
-            Request::JobInfo => match self.tools.get(&peer.client) {
-                Some(namespace) => self.outbox.reply(call, |reply| reply.text(namespace)),
-                None => {
-                    let packed = job?.packed_info(peer.format);
-                    self.outbox.reply(call, |reply| reply.raw(&packed));
+        Ok(match request {
+            Request::JobInfo => {
+                match self.tools.get(&peer.client) {
+                    Some(namespace) => self.outbox.reply(call, |reply| reply.text(namespace)),
+                    None => {
+                        let packed = job?.packed_info(peer.format);
+                        self.outbox.reply(call, |reply| reply.raw(&packed));
+                    }
                 }
-            },
+                SeenTo
+            }
             Request::Abort { code, message } => {
                 job?;
-                self.outbox.report(Report::Aborted {
-                    proc,
-                    code,
-                    message: String::from_utf8_lossy(&message).into_owned(),
-                });
+                let message = String::from_utf8_lossy(&message).into_owned();
+                self.outbox.report(Report::Aborted { proc, code, message });
                 self.aborting.push(call);
+                SeenTo
             }
             Request::Commit { local, remote } => {
-                job?.commit(call, local, remote, now, &mut self.outbox)
+                job?.commit(call, local, remote, now, &mut self.outbox);
+                SeenTo
             }
             Request::Finalize => {
                 _ = job.map(|job| job.stages.insert(proc.rank, Stage::Finalized));
-                return Err(Status::Success);
+                Now(Status::Success)
             }
-            Request::Publish(infos) => return job.and(errands::publication(&infos)).map(Some),
-            Request::Lookup(keys, options) => return errands::lookup(keys, &options).map(Some),
-            Request::Unpublish(keys) => return Ok(Some(Question::Unpublish(keys))),
-            Request::Query(queries) => return errands::queries(&queries).map(Some),
-            Request::Log(data, options) => return control::log(&data, &options).map(Some),
-            Request::Spawn(options, apps) => {
-                let parsed = spawn::from_pmix(&options, &apps).map_err(|unserved| {
+            Request::Publish(infos) => FromHead(job.and(errands::publication(&infos))?),
+            Request::Lookup(keys, options) => FromHead(errands::lookup(keys, &options)?),
+            Request::Unpublish(keys) => FromHead(Question::Unpublish(keys)),
+            Request::Query(queries) => FromHead(errands::queries(&queries)?),
+            Request::Log(data, options) => FromHead(control::log(&data, &options)?),
+            Request::Spawn(options, apps) => match spawn::from_pmix(&options, &apps) {
+                Ok(question) => FromHead(question.ok_or(Status::BadParameter)?),
+                Err(unserved) => {
                     self.outbox.report(Report::Refused(unserved));
-                    Status::NotSupported
-                });
-                return parsed?.ok_or(Status::BadParameter).map(Some);
-            }
+                    Now(Status::NotSupported)
+                }
+            },
             Request::Collective(purpose, procs, options) => {
-                self.serve_collective(call, purpose, &procs, &options)?
+                self.serve_collective(call, purpose, &procs, &options).map(|()| SeenTo)?
             }
-            Request::Get { target, options, key } => self.get(call, target, &key, &options)?,
-            Request::Refresh(target) => self.refresh(call, target)?,
-            Request::Notify { code, range, infos } => {
-                return Err(self.notify(proc, code, range, &infos));
+            Request::Get { target, options, key } => {
+                self.get(call, target, &key, &options).map(|()| SeenTo)?
             }
+            Request::Refresh(target) => self.refresh(call, target).map(|()| SeenTo)?,
+            Request::Notify { code, range, infos } => Now(self.notify(proc, code, range, &infos)),
             Request::Register(codes) => {
                 self.outbox.status(call, Status::Success);
                 self.events.register(peer, codes, &mut self.outbox);
+                SeenTo
             }
-            Request::Deregister(codes) => self.events.deregister(peer.client, &codes),
-            Request::JobControl(targets, options) => {
-                let signal =
-                    control::signal(&options).ok_or_else(|| self.register_cleanup(&options))?;
-                return self.signal(proc, &targets, signal).map(Some);
+            Request::Deregister(codes) => {
+                self.events.deregister(peer.client, &codes);
+                SeenTo
             }
+            Request::JobControl(targets, options) => match control::signal(&options) {
+                Some(signal) => FromHead(self.signal(proc, &targets, signal)?),
+                None => Now(self.register_cleanup(&options)),
+            },
             Request::Monitor { what, alert, options } => {
-                return self.monitor(proc, &what, alert, &options).and(Err(Status::Success));
+                self.monitor(proc, &what, alert, &options).map(|()| Now(Status::Success))?
             }
-            Request::NotServed => return Err(Status::NotSupported),
-        }
-        Ok(None)
+            Request::NotServed => Now(Status::NotSupported),
+        })
     }
 }

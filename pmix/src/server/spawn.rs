@@ -139,9 +139,7 @@ fn from_pmi(
         .iter()
         .flat_map(|block| block.series(put_key).zip(block.series(put_value)))
         .collect();
-    question(Spawn {
-        programs: blocks.iter().filter_map(program).collect(),
-        preput,
-        ..Spawn::default()
-    })
+    // In PMI-2 the first block only counts the others.
+    let programs = blocks.iter().filter(|block| block.field(path).is_some()).map(program);
+    question(Spawn { programs: programs.collect::<Option<_>>()?, preput, ..Spawn::default() })
 }

@@ -105,7 +105,9 @@ pub fn parse_list(list: &str, bare: Slots) -> Result<Allocation, Error> {
     for item in ranges::split(list) {
         let Entry { names, user, slots } = Entry::parse(item, &mut room).map_err(Error::List)?;
         for name in names {
-            set.add(Host { user: user.clone(), slots: slots.unwrap_or(bare), ..Host::named(name) });
+            let host =
+                Host { user: user.clone(), slots: slots.unwrap_or(bare), ..Host::named(name) };
+            set.add_agreeing(host).map_err(Error::List)?;
         }
     }
     set.into_allocation(Origin::HostOption)

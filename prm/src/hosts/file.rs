@@ -24,35 +24,12 @@ fn parse(text: &str, path: &Path, bare: Slots) -> Result<Hostfile, Error> {
     let at = |line, mistake| Error::Line { path: path.to_owned(), line, mistake };
     let mut parser =
         Parser { set: HostSet::default(), bare, room: MAX_HOSTS, ignored: BTreeSet::new() };
-    let mut open_comment = None;
+    let text = mca::text::without_comments(text).map_err(|line| at(line, Mistake::OpenComment))?;
     for (number, line) in (1..).zip(text.lines()) {
-        let line = without_comments(line, number, &mut open_comment);
-        parser.line(&line).map_err(|mistake| at(number, mistake))?;
-    }
-    if let Some(line) = open_comment {
-        return Err(at(line, Mistake::OpenComment));
+        parser.line(line).map_err(|mistake| at(number, mistake))?;
     }
     let allocation = parser.set.into_allocation(Origin::Hostfile(path.to_owned()))?;
     Ok(Hostfile { allocation, ignored: parser.ignored })
-}
-
-/// Takes out `#`, `//` and `/* */` comments. `open` is the line of a `/*` that has not ended.
-fn without_comments(line: &str, number: usize, open: &mut Option<usize>) -> String {
-    let mut kept = String::new();
-    let mut letters = line.chars().peekable();
-    while let Some(letter) = letters.next() {
-        match (letter, letters.peek(), *open) {
-            ('#', _, None) | ('/', Some('/'), None) => break,
-            ('/', Some('*'), None) | ('*', Some('/'), Some(_)) => {
-                *open = open.xor(Some(number));
-                letters.next();
-                kept.push(' ');
-            }
-            (_, _, None) => kept.push(letter),
-            (_, _, Some(_)) => {}
-        }
-    }
-    kept
 }
 
 struct Parser {
@@ -96,7 +73,7 @@ impl Parser {
             _ => slots.or(max_slots.map(Slots::Stated)).unwrap_or(self.bare),
         };
         for name in names {
-            self.set.add(Host { name, user: user.clone(), port, slots, max_slots });
+            self.set.add_agreeing(Host { name, user: user.clone(), port, slots, max_slots })?;
         }
         Ok(())
     }
@@ -123,6 +100,7 @@ mod tests {
             "a=2/4 me@b=3 c=* d=5/5"
         );
         assert_eq!(hosts("a\nb\na\na // c\n/* x\ny */ b slots=2"), "a=3 b=3");
+        assert_eq!(hosts("a slots=2 max_slots=3\na"), "a=3/4");
     }
 
     #[test]
@@ -139,6 +117,7 @@ mod tests {
     fn a_mistake_gives_file_and_line() {
         assert_eq!(hosts("a\n\nb slots=two"), r#"f:3: slots must be a whole number, not "two""#);
         assert_eq!(hosts("a 4"), r#"f:1: "4" is none of slots=, max_slots=, user= and port="#);
+        assert!(hosts("a port=1\na\na port=2").starts_with("f:3: a is named again with another"));
         assert_eq!(hosts("a:2 slots=3"), "f:1: slots is given twice");
         assert_eq!(hosts("a slots=3 max_slots=2"), "f:1: slots=3 is more than max_slots=2");
         assert_eq!(hosts("a\n/* b\nc"), "f:2: the comment that starts with /* has no end");

@@ -18,7 +18,7 @@ pub use ranges::fold;
 use crate::{Allocation, Origin};
 
 /// The most names that a list may expand to, repeats included.
-pub const MAX_HOSTS: usize = 1 << 20;
+pub(crate) const MAX_HOSTS: usize = 1 << 20;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Host {
@@ -51,8 +51,10 @@ impl Host {
     /// Takes in another mention of the same node. Among repeats, a bare name counts as one slot.
     pub fn absorb(&mut self, other: &Self) {
         let count = |slots: Slots| slots.stated().unwrap_or(1);
+        let most = |host: &Self| host.max_slots.unwrap_or(count(host.slots));
+        self.max_slots =
+            self.max_slots.or(other.max_slots).map(|_| most(self).saturating_add(most(other)));
         self.slots = Slots::Stated(count(self.slots).saturating_add(count(other.slots)));
-        self.max_slots = self.max_slots.zip(other.max_slots).map(|(a, b)| a.saturating_add(b));
         self.user = self.user.take().or_else(|| other.user.clone());
         self.port = self.port.or(other.port);
     }
@@ -76,6 +78,20 @@ impl HostSet {
         }
         self.mentions.push(position);
         position
+    }
+
+    /// Another port may lead to another machine, so a user's mentions of one name must agree.
+    fn add_agreeing(&mut self, host: Host) -> Result<(), Mistake> {
+        fn differ<T: PartialEq>(a: &Option<T>, b: &Option<T>) -> bool {
+            a.is_some() && b.is_some() && a != b
+        }
+        match self.by_name.get(&host.name).map(|&position| &self.hosts[position]) {
+            Some(known) if differ(&known.user, &host.user) || differ(&known.port, &host.port) => {
+                return Err(Mistake::Login(host.name));
+            }
+            _ => self.add(host),
+        };
+        Ok(())
     }
 
     /// This machine is found under either of its names.
@@ -102,12 +118,16 @@ impl HostSet {
 
 impl Allocation {
     /// The hosts of `wanted`, in its order and with its slots, provided that `self` has them.
+    /// `+n0` is its first.
     /// More slots than it gives are cut to that, unless the job `may_exceed` them.
     pub fn narrow(&self, mut wanted: Self, may_exceed: bool) -> Result<Self, Error> {
         let available: HashMap<_, _> =
             self.hosts.iter().map(|host| (host.name.as_str(), host)).collect();
         for host in &mut wanted.hosts {
-            if host.name == "localhost" && !available.contains_key("localhost") {
+            let number = host.name.strip_prefix("+n").and_then(|it| it.parse::<usize>().ok());
+            if let Some(meant) = number.and_then(|number| self.hosts.get(number)) {
+                host.name.clone_from(&meant.name);
+            } else if host.name == "localhost" && !available.contains_key("localhost") {
                 host.name = this_host();
             }
             let Some(given) = available.get(host.name.as_str()) else {
@@ -133,7 +153,7 @@ impl Allocation {
     }
 }
 
-pub fn this_host() -> String {
+fn this_host() -> String {
     nix::unistd::gethostname()
         .map_or_else(|_| "localhost".into(), |name| name.to_string_lossy().into_owned())
 }
@@ -153,6 +173,8 @@ pub enum Error {
     Name(Origin, Mistake),
     #[error("cannot read the hostfile {}", .0.display())]
     Unreadable(PathBuf, #[source] io::Error),
+    #[error("{0} counts the hosts of an allocation or a hostfile, and there is none")]
+    Relative(String),
     #[error("{0} names no host")]
     Empty(Origin),
     #[error("{name} is not among the hosts of {within}")]
@@ -176,6 +198,10 @@ pub enum Mistake {
     Number(&'static str, String),
     #[error("{0:?} is none of slots=, max_slots=, user= and port=")]
     Attribute(String),
+    #[error(
+        "{0} is named again with another user or port; give each a name of its own in ssh_config"
+    )]
+    Login(String),
     #[error("{0} is given twice")]
     Twice(&'static str),
     #[error("slots={0} is more than max_slots={1}")]

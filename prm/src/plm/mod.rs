@@ -47,7 +47,6 @@ pub(crate) static FRAMEWORK: Framework<Method> = Framework::new(
     &TAKE_OVER.declaration,
     &OWN_DAEMON.declaration,
     &LINK_TIMEOUT.declaration,
-    &RESILIENT.declaration,
 ]);
 
 static ISOLATED: Component<Method> =
@@ -75,12 +74,6 @@ static LINK_TIMEOUT: Param<Duration> = Param::new(
     "30",
     "After how many seconds of silence a link counts as cut, or 0 for never",
 );
-pub static RESILIENT: Param<bool> = Param::new(
-    "plm_base_resilient",
-    "false",
-    "Whether a lost node must take no other with it, as for --keep-going",
-);
-
 pub(crate) type Pending<'a, T> = Pin<Box<dyn Future<Output = T> + 'a>>;
 
 /// Sets a remote shell up, or declines because the settings ask for another.
@@ -124,12 +117,10 @@ impl Launcher {
                 _ => {}
             }
         }
+        // Where the job outlives a lost node, that must take no other with it.
+        let has_relays = settings.get(&pfexec::END_ON_FAILURE)?.value;
         Ok(Self {
-            fanout: if settings.get(&RESILIENT)?.value {
-                usize::MAX
-            } else {
-                settings.get(&FANOUT)?.value.get()
-            },
+            fanout: if has_relays { settings.get(&FANOUT)?.value.get() } else { usize::MAX },
             link_timeout: settings.get(&LINK_TIMEOUT)?.value,
             take_over: Duration::from_millis(settings.get(&TAKE_OVER)?.value.into()),
             own_daemon: settings.get(&OWN_DAEMON)?.value && starter.is_some(),

@@ -26,7 +26,7 @@ static ARGUMENTS: mca::Param<Vec<OsString>> =
     mca::Param::new("plm_rsh_args", "", "More options for the remote shell")
         .also(&["plm_ssh_args"]);
 
-fn set_up(settings: &mca::Settings) -> Result<Option<Box<dyn RemoteShell>>, mca::Error> {
+pub(super) fn set_up(settings: &mca::Settings) -> Result<Option<Box<dyn RemoteShell>>, mca::Error> {
     let (mut agent, arguments) = (settings.get(&AGENT)?.value, settings.get(&ARGUMENTS)?.value);
     agent.0.iter_mut().for_each(|command| command.extend_from_slice(&arguments));
     Ok(Some(Box::new(agent)))

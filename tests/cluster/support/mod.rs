@@ -45,7 +45,9 @@ pub fn cluster_with(options: &[&str], test: impl FnOnce()) {
         return assert_nothing_is_left();
     }
     let own_directory = Path::new(env!("CARGO_BIN_EXE_prun")).parent().unwrap().display();
-    let output = Command::new(format!("{ROOT}/tests/testbed"))
+    // A run in the background ignores SIGINT, and would hand that down.
+    let output = Command::new("env")
+        .args(["--default-signal", &format!("{ROOT}/tests/testbed")])
         .args(options)
         .arg(env::current_exe().unwrap())
         .args(["--exact", thread::current().name().unwrap()])

@@ -33,9 +33,7 @@ impl Packet {
 }
 
 fn encoded(message: &impl serde::Serialize) -> Bytes {
-    let mut frame = Vec::new();
-    link::encode(message, &mut frame).unwrap();
-    frame.into()
+    link::frame(message).unwrap().into()
 }
 
 /// On one process's links, in both directions.

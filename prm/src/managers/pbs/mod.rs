@@ -11,6 +11,7 @@ use mca::{Component, Param};
 use pfexec::Children;
 
 use crate::allocation::{Context, Detect};
+use crate::hosts::expand_names;
 use crate::plm::bootstrap::OWN_BINARY;
 use crate::plm::starter::{Launch, PerHost, Starter};
 use crate::plm::{Method, Pending};
@@ -43,10 +44,10 @@ fn detect(context: &Context<'_>) -> Result<Option<Scheduler>, Error> {
         return Ok(Some(scheduler));
     }
     let mut node_ids = HashMap::new();
-    text.split_whitespace()
-        .enumerate()
-        .for_each(|(id, name)| _ = node_ids.entry(name.to_owned()).or_insert(id));
-
+    for (id, line) in text.split_whitespace().enumerate() {
+        let names = expand_names(line).into_iter().flatten();
+        names.for_each(|name| _ = node_ids.entry(name).or_insert(id));
+    }
     let prefix = installation(context);
     let chosen = context.settings.get(&LIBRARY)?.value;
     let installed = prefix.iter().flat_map(|prefix| {

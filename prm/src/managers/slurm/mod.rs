@@ -67,9 +67,9 @@ fn detect(context: &Context<'_>) -> Result<Option<Scheduler>, Error> {
     #[cfg(feature = "plm-slurm")]
     let scheduler = {
         let mut arguments = context.settings.get(&srun::ARGUMENTS)?.value;
-        arguments.extend(
-            context.settings.get(&crate::plm::RESILIENT)?.value.then(|| "--no-kill".into()),
-        );
+        if !context.settings.get(&pfexec::END_ON_FAILURE)?.value {
+            arguments.push("--no-kill".into());
+        }
         scheduler.starting_with(STARTER.name, Srun { group_of, arguments })
     };
     Ok(Some(scheduler))

@@ -68,12 +68,11 @@ fn read_file(path: &Path, base: &Path, home: &Path, depth: usize) -> Line {
                 .map_or_else(|| base.join(&pattern), |rest| home.join(rest));
             // Newer releases expand tokens and variables here.
             let pattern = pattern.to_str().filter(|text| !text.contains(['%', '$']))?;
-            files.extend(
-                glob::glob(pattern)
-                    .ok()?
-                    .flatten()
-                    .map(|file| read_file(&file, base, home, depth + 1)),
-            );
+            for file in glob::glob(pattern).ok()?.flatten() {
+                // Going on after one that is nested too deeply would take for ever.
+                let read = Some(read_file(&file, base, home, depth + 1));
+                files.push(read.filter(|it| !matches!(it, Line::Unreadable(_)))?);
+            }
         }
         Some(Line::File(files))
     };
@@ -129,12 +128,7 @@ impl Pass<'_> {
                     }
                 }
                 Line::File(lines) => self.apply(lines)?,
-                Line::Unreadable(path) => {
-                    return Err(Error::Unsupported(format!(
-                        "a line or permissions in {}",
-                        path.display()
-                    )));
-                }
+                Line::Unreadable(path) => return Err(Error::Unreadable(path.clone())),
             }
         }
         Ok(())
@@ -202,6 +196,15 @@ mod tests {
     use std::process::Command;
 
     use super::*;
+
+    #[test]
+    fn files_that_include_each_other_are_given_up_at_once() {
+        let home = tempfile::tempdir().unwrap();
+        let files = ["a", "b", "c", "d"].map(|name| home.path().join(name));
+        files.iter().for_each(|file| fs::write(file, "Include *\n").unwrap());
+        let config = Config::from_files(&[&files[0]], home.path());
+        assert!(matches!(config.options("n1", "me", Options::new()), Err(Error::Unreadable(_))));
+    }
 
     #[test]
     fn the_answers_are_those_of_openssh() {

@@ -32,11 +32,13 @@ use crate::hosts::Host;
 pub(super) static COMPONENT: mca::Component<Method> =
     mca::Component::new("ssh", "The built-in ssh client", Method::Shell(set_up));
 
-/// Steps aside for a remote shell program that the user has set up.
+/// A remote shell program that the user has set up takes its place. Open MPI 5 calls that `ssh` too.
 fn set_up(settings: &mca::Settings) -> Result<Option<Box<dyn RemoteShell>>, mca::Error> {
     let is_given = |param| settings.text(param).source != mca::Source::Default;
-    let yields = cfg!(feature = "plm-rsh") && rsh::COMPONENT.params.iter().copied().any(is_given);
-    Ok((!yields).then(|| Box::new(LazyCell::new(Client::new as fn() -> Client)) as _))
+    if cfg!(feature = "plm-rsh") && rsh::COMPONENT.params.iter().copied().any(is_given) {
+        return rsh::set_up(settings);
+    }
+    Ok(Some(Box::new(LazyCell::new(Client::new as fn() -> Client))))
 }
 
 /// How much of a channel's output may wait for its reader.
@@ -46,6 +48,8 @@ const BUFFER: usize = 64 << 10;
 pub enum Error {
     #[error("ssh_config has {0}, which needs the system's ssh")]
     Unsupported(String),
+    #[error("{} is unreadable, writable by others, or has a line that needs the system's ssh", .0.display())]
+    Unreadable(PathBuf),
     #[error("cannot resolve the name: {0}")]
     Resolve(io::Error),
     #[error("its host key is in no known_hosts file")]
@@ -70,7 +74,11 @@ impl Error {
     pub(super) fn leaves_hope(&self) -> bool {
         matches!(
             self,
-            Self::Unsupported(_) | Self::UnknownKey | Self::Denied(_) | Self::Protocol(_)
+            Self::Unsupported(_)
+                | Self::Unreadable(_)
+                | Self::UnknownKey
+                | Self::Denied(_)
+                | Self::Protocol(_)
         )
     }
 }
@@ -86,7 +94,14 @@ struct Client {
 impl RemoteShell for LazyCell<Client> {
     fn redirects(&self, host: &Host) -> bool {
         let options = self.config.options(&host.name, &self.account.name, config::Options::new());
-        options.is_ok_and(|options| config::hostname(&options, &host.name) != host.name)
+        options.is_ok_and(|options| {
+            let is_set =
+                |(keyword, default)| options.get(keyword).is_some_and(|it| it[0] != default);
+            config::hostname(&options, &host.name) != host.name
+                || [("port", "22"), ("proxyjump", "none"), ("proxycommand", "none")]
+                    .into_iter()
+                    .any(is_set)
+        })
     }
 
     fn open<'a>(

@@ -1,21 +1,22 @@
 //! The messages between the head and a node.
 
+mod check_in;
+mod problem;
+
 use std::collections::BTreeSet;
-use std::fs;
-use std::net::IpAddr;
-use std::os::unix::fs::MetadataExt;
 use std::sync::Arc;
 
 use bytes::Bytes;
 use pfexec::{Exit, Signal, Usage};
 use pmix::Stage;
-use pnet::pif::Interface;
-use pnet::{Endpoints, Inventory, ReserveError};
+use pnet::{Endpoints, Inventory};
 pub use rmaps::DaemonId;
 use rmaps::pgpu::{Gpu, Search};
-use rmaps::{JobId, Proc, RangeSet, Topology};
+use rmaps::{JobId, Proc, RangeSet};
 use serde::{Deserialize, Serialize};
 
+pub use self::check_in::{CheckIn, System};
+pub use self::problem::{OsError, Problem, Warning};
 use crate::plan::Plan;
 use crate::psensor::Trip;
 use crate::pstat::NodeState;
@@ -54,8 +55,8 @@ pub enum Up {
     Prepared(JobId, Result<Box<Readiness>, Problem>),
     NotStarted(Proc, Problem),
     Exited(Proc, Exit, Stage),
-    /// These ranks have finalized, and exited with 0.
-    Finished(JobId, RangeSet),
+    /// These ranks have exited with 0, having finalized or never initialized.
+    Finished(JobId, RangeSet, Stage),
     Used(Proc, Usage),
     /// With whether the rank counts as failed.
     Tripped(Proc, Trip, bool),
@@ -97,40 +98,6 @@ pub struct Wiring {
     pub has_hardware: bool,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct CheckIn {
-    pub system: System,
-    pub topology: Arc<Topology>,
-    pub interfaces: Vec<Interface>,
-}
-
-/// A running system. Containers share a boot id, and clones of a virtual machine share it all.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct System {
-    pub hostname: String,
-    pub boot: Option<String>,
-    pub network_namespace: Option<u64>,
-}
-
-impl CheckIn {
-    pub fn gather(interfaces: Vec<Interface>) -> Self {
-        let system = System {
-            hostname: nix::unistd::gethostname().unwrap_or_default().to_string_lossy().into_owned(),
-            boot: fs::read_to_string("/proc/sys/kernel/random/boot_id").ok(),
-            network_namespace: fs::metadata("/proc/self/ns/net").ok().map(|found| found.ino()),
-        };
-        Self { system, topology: Topology::discover().into(), interfaces }
-    }
-
-    /// Equal for two daemons only if they are on one node.
-    pub fn identity(&self) -> (System, Vec<IpAddr>) {
-        // These appear on their own, a moment after a link comes up.
-        let lasts =
-            |address: &IpAddr| !matches!(address, IpAddr::V6(v6) if v6.is_unicast_link_local());
-        (self.system.clone(), self.interfaces.iter().map(|it| it.address).filter(lasts).collect())
-    }
-}
-
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Stream {
     Stdout,
@@ -167,50 +134,3 @@ impl Window {
         (length + 128).min(self.0 as usize) as u32
     }
 }
-
-/// Why a node cannot start ranks.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
-pub enum Problem {
-    #[error("cannot find {0}")]
-    NoProgram(String),
-    /// The kernel says "not found" for this too.
-    #[error("cannot find the interpreter that {0} names")]
-    NoInterpreter(String),
-    #[error("cannot execute {0}: {1}")]
-    NotExecutable(String, OsError),
-    #[error("cannot enter {0}: {1}")]
-    Directory(String, OsError),
-    #[error("{who} need {needed} open files, but the hard limit is {limit}")]
-    OpenFiles { who: String, needed: u64, limit: u64 },
-    #[error("cannot make {0}")]
-    OutputFile(String),
-    #[error("cannot start a process: {0}")]
-    Resources(OsError),
-    #[error(transparent)]
-    Endpoints(ReserveError),
-    #[error("cannot open the set: {0}")]
-    NoSet(String),
-}
-
-#[derive(
-    Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, thiserror::Error,
-)]
-pub enum Warning {
-    #[error("cannot enter {0}, so ranks start at home")]
-    Directory(String),
-    #[error("PMIx is not on offer, so Open MPI cannot start: {0}")]
-    NoPmix(String),
-    #[error("a rank asked for {0}, which prun does not serve")]
-    Unserved(String),
-}
-
-impl Problem {
-    pub(crate) fn lacking(error: std::io::Error) -> Self {
-        Self::Resources(OsError(error.raw_os_error().unwrap_or(0)))
-    }
-}
-
-/// An `errno`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
-#[error("{}", nix::errno::Errno::from_raw(*.0).desc())]
-pub struct OsError(pub i32);
