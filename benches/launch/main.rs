@@ -37,9 +37,13 @@ fn main() {
     shell(&format!("gcc -O2 {ROOT}/benches/launch/floor.c -o floor"));
     let mut many = all("-n 64 /bin/true");
     many.push(Contender::new("a C loop", "./floor 64 /bin/true"));
+    // These two, and a fork, are the least that prun could take.
+    let mut one = all("-n 1 /bin/true");
+    one.push(Contender::new("/bin/true alone", "/bin/true"));
+    one.push(Contender::of(Prun, "--version").named("prun --version"));
     let hydra = |goal| [("Hydra 4", goal), ("Hydra 5", goal)];
     let mut verdicts = [
-        race("1 x /bin/true", 300, &all("-n 1 /bin/true"), &hydra(0.5)),
+        race("1 x /bin/true", 300, &one, &hydra(0.5)),
         race("64 x /bin/true", 100, &many, &[("a C loop", 1.15)]),
         race(
             "32 ssh hosts",

@@ -56,7 +56,8 @@ fn run(Options { file, prefix }: &Options) -> Result<(), Box<dyn Error>> {
         .arg(prefix);
     install.env("PRUN_PLATFORM", file.file_name().unwrap_or_default());
     if choices.debug {
-        install.arg("--debug").env("CARGO_PROFILE_DEV_DEBUG", "limited");
+        const SYMBOLS: &str = "CARGO_PROFILE_DEV_DEBUG";
+        install.arg("--debug").env(SYMBOLS, env::var_os(SYMBOLS).unwrap_or("limited".into()));
     }
     if !install.status()?.success() {
         return Err("the build failed".into());
