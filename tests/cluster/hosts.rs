@@ -75,6 +75,26 @@ fn ipv6_works() {
 }
 
 #[test]
+fn an_ordinary_user_needs_no_privilege() {
+    cluster(|| {
+        Library::OpenMpi4.build("examples/ring.c");
+        ok(format!(
+            "mkdir me; cp -r ~/.ssh $(which prun) me; sed -i 's/^n1,[^ ]*/[n1]:2222/' me/.ssh/known_hosts; chown -R 4711 me
+            echo 'me:*:4711:4711::{WORK}/me:/bin/sh' | cat /etc/passwd - >passwd; mount --bind passwd /etc/passwd
+            ip netns exec n1 /usr/sbin/sshd -f /run/testbed/sshd_config -p 2222"
+        ));
+        write("hosts", "head slots=2\nn1 slots=2 port=2222");
+        let launch =
+            "HOME=me setpriv --reuid 4711 --regid 4711 --clear-groups me/prun --hostfile hosts";
+        assert_eq!(ok(format!("{launch} id -un")).stdout, "me\n".repeat(4));
+        assert_eq!(
+            ok(format!("{launch} --mca btl tcp,self ./ring")).stdout,
+            "ring ok: ranks=4 nodes=2\n"
+        );
+    });
+}
+
+#[test]
 fn a_container_with_an_odd_name_no_network_and_no_ssh_needs_no_flag() {
     cluster(|| {
         Library::OpenMpi4.build("examples/ring.c");

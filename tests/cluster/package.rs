@@ -7,9 +7,18 @@ fn the_debian_package_runs_a_job_over_ssh_with_the_c_runtime_alone() {
     cluster(|| {
         Library::OpenMpi4.build("examples/ring.c");
         // Other hosts have a /var/tmp of their own, so they get a copy.
-        ok(format!(
-            "mount -t tmpfs tmpfs /var/tmp; dpkg-deb -x $(DPKG_DEB_COMPRESSOR_TYPE=none {ROOT}/packaging/deb $(dirname $(type -P prun)) . 2>/dev/null) /var/tmp"
-        ));
+        ok(
+            "mount -t tmpfs tmpfs /var/tmp; mkdir -p other/{DEBIAN,usr/bin}; echo other >other/usr/bin/prun",
+        );
+        write(
+            "other/DEBIAN/control",
+            "Package: other\nVersion: 1\nArchitecture: all\nMaintainer: none\nDescription: another prun\n",
+        );
+        let dpkg = "dpkg --root /var/tmp --log /dev/null --force-script-chrootless,depends";
+        let ours = format!(
+            "DPKG_DEB_COMPRESSOR_TYPE=none {ROOT}/packaging/deb $(dirname $(type -P prun)) ."
+        );
+        sh(format!("dpkg-deb -b other && {dpkg} -i other.deb $({ours})")).ended(0, &[]);
         assert_eq!(
             ok("/var/tmp/usr/bin/prun -H n1,n2 ./ring").stdout,
             "ring ok: ranks=2 nodes=2\n"
@@ -23,6 +32,8 @@ fn the_debian_package_runs_a_job_over_ssh_with_the_c_runtime_alone() {
         );
         let complete = "source /var/tmp/usr/share/bash-completion/completions/prun.bash; COMP_WORDS=(prun --map-) COMP_CWORD=1; _prun prun --map- prun; echo $COMPREPLY";
         assert_eq!(ok(complete).stdout, "--map-by\n");
+        sh(format!("{dpkg} -r prun-launcher")).ended(0, &[]);
+        assert_eq!(ok("cat /var/tmp/usr/bin/*").stdout, "other\n");
     });
 }
 
