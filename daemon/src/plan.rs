@@ -88,7 +88,7 @@ pub enum Stdin {
 }
 
 impl Plan {
-    pub fn node_of(&self, daemon: DaemonId) -> Option<NodeId> {
+    pub(crate) fn node_of(&self, daemon: DaemonId) -> Option<NodeId> {
         self.daemons.iter().position(|&it| it == daemon).map(|node| NodeId(node as u32))
     }
 

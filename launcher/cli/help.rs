@@ -1,11 +1,8 @@
 //! The table of options as text.
 
-use clap::builder::{Resettable, Str};
-use clap::{Arg, ArgAction, ValueHint};
+use super::table::{Row, SECTIONS};
 
-use super::table::{Effect, Row, SECTIONS};
-
-const INTRODUCTION: &str = "\
+pub(super) const INTRODUCTION: &str = "\
 prun runs MPI programs, or any others, in parallel.
 
 Examples:
@@ -13,10 +10,10 @@ Examples:
   prun -H n[1-4]:8 ./app                      8 ranks on each of 4 hosts, over ssh
   prun -n 1 ./lead : -n 7 ./worker            two programs in one MPI world
   prun --map-by package:PE=4 --dry-run ./app  where ranks of 4 cores would go
-  prun -n 64 --mca btl vader,self ./app       with a parameter for Open MPI
+  prun -n 64 --mca btl vader,self ./app       with a parameter for Open MPI";
 
-Usage: prun [OPTIONS] PROGRAM [ARGS]... [: [OPTIONS] PROGRAM [ARGS]...]...
-";
+pub(super) const USAGE: &str =
+    "prun [OPTIONS] PROGRAM [ARGS]... [: [OPTIONS] PROGRAM [ARGS]...]...";
 
 const COLUMN: usize = 26;
 
@@ -42,7 +39,8 @@ fn text(label: fn(&Row) -> Option<String>) -> String {
         let lines = String::from_iter(rows.iter().filter_map(line));
         (!lines.is_empty()).then(|| format!("\n{title}:\n{lines}"))
     };
-    INTRODUCTION.to_owned() + &String::from_iter(SECTIONS.iter().filter_map(section))
+    format!("{INTRODUCTION}\n\nUsage: {USAGE}\n")
+        + &String::from_iter(SECTIONS.iter().filter_map(section))
 }
 
 pub fn markdown() -> String {
@@ -67,45 +65,4 @@ fn spelled(row: &Row, names: usize) -> String {
         .take(names)
         .map(|name| format!("{}{name}", if name.len() == 1 { "-" } else { "--" }));
     format!("{} {}", Vec::from_iter(dashed).join(", "), row.values).trim_end().to_owned()
-}
-
-/// For the generators of the man page and of the shells' completions. It parses nothing.
-pub fn command() -> clap::Command {
-    let argument = |title: &'static str, row: &'static Row| {
-        let (letters, words): (Vec<&str>, Vec<_>) =
-            row.names.iter().partition(|name| name.len() == 1);
-        let (mut letters, values) = (
-            letters.into_iter().flat_map(str::chars),
-            Vec::from_iter(row.values.split_whitespace()),
-        );
-        let named = Arg::new(row.names[0])
-            .help(row.help)
-            .help_heading(title)
-            .short(letters.next())
-            .visible_short_aliases(letters);
-        let named = named
-            .long(Resettable::from(words.first().map(|&it| Str::from(it))))
-            .visible_aliases(words.into_iter().skip(1));
-        if values.is_empty() {
-            named.action(ArgAction::SetTrue)
-        } else {
-            named.num_args(values.len()).value_names(values)
-        }
-    };
-    let served = SECTIONS
-        .iter()
-        .flat_map(|&(title, rows)| rows.iter().map(move |row| (title, row)))
-        .filter(|(_, row)| !matches!(row.effect, Effect::Refused(_)));
-    let program = Arg::new("PROGRAM")
-        .num_args(1..)
-        .trailing_var_arg(true)
-        .value_hint(ValueHint::CommandWithArguments);
-    clap::Command::new("prun")
-        .about("Run MPI programs, or any others, in parallel")
-        .long_about(INTRODUCTION)
-        .version(env!("CARGO_PKG_VERSION"))
-        .disable_help_flag(true)
-        .disable_version_flag(true)
-        .args(served.map(|(title, row)| argument(title, row)))
-        .arg(program.help("The program and its arguments. A lone : starts the next program"))
 }

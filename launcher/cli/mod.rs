@@ -4,6 +4,7 @@
 //! two, its first value may follow `=`, and with two dashes it may be cut short.
 
 mod help;
+pub mod manual;
 mod table;
 mod values;
 
@@ -19,7 +20,6 @@ use std::time::Duration;
 use pfexec::Signal;
 use rmaps::Topology;
 
-pub use self::help::command;
 use self::table::{Effect, Row, rows};
 pub use self::values::seconds;
 use crate::console::Style;

@@ -1,30 +1,26 @@
 //! `prun-ctl`: looking into running jobs, steering them, and keeping daemons warm.
 
+mod jobs;
 mod ps;
 mod sets;
 mod top;
 
 use std::ffi::OsString;
-use std::io::{self, Write};
-use std::time::Duration;
+use std::io::{self, IsTerminal, Write};
 
 use clap::{Parser, Subcommand};
-use daemon::link;
 use pfexec::Signal;
 
-use crate::control::socket::{Address, Kind};
-use crate::control::{Overview, Request, patience};
+use self::jobs::ask_one;
+use crate::control::Request;
 use crate::message::{Inert, Message, standstill};
 use crate::status;
-
-/// How much longer than a job waits for its nodes we wait for the job.
-const MARGIN: Duration = Duration::from_secs(3);
 
 const EXAMPLES: &str = "\
 Examples:
   prun-ctl ps                    your jobs on this machine, and their ranks
   prun-ctl stacks                where the ranks of a hung job are
-  prun-ctl signal USR1 4711      signal the ranks of the prun with that process id
+  prun-ctl signal TERM 4711      end the job of the prun with that process id
   prun-ctl dvm start -H n1,n2    keep daemons there for prun --dvm";
 
 /// Inspect and steer the jobs that you started from this machine
@@ -51,9 +47,10 @@ enum Command {
         job: Option<u32>,
     },
     /// Send a signal to a job's ranks
+    #[command(visible_alias = "kill")]
     Signal {
         /// A name or a number
-        #[arg(value_parser = |name: &str| Signal::named(name).ok_or("there is no such signal"))]
+        #[arg(allow_hyphen_values = true, value_parser = signal)]
         signal: Signal,
         /// The process id of its prun, if several run
         job: Option<u32>,
@@ -82,10 +79,16 @@ enum SetCommand {
     /// End one, with its jobs
     Stop {
         /// Its name, if several run
+        #[arg(long)]
         name: Option<String>,
     },
     /// List them
     List,
+}
+
+/// As for `kill`, it may follow a dash.
+fn signal(name: &str) -> Result<Signal, &'static str> {
+    Signal::named(name.trim_start_matches('-')).ok_or("there is no such signal")
 }
 
 /// A message, and the status to exit with.
@@ -93,7 +96,12 @@ type Outcome<T = String> = Result<T, (Message, u8)>;
 
 pub fn main() {
     let outcome = match Options::parse().command {
-        Command::Ps { job, json } => addresses(job).map(|all| ps::show(&survey(all), json)),
+        Command::Ps { job, json } => jobs::find(job).map(|all| {
+            if all.is_empty() && io::stdout().is_terminal() {
+                Message::note(jobs::NONE).print();
+            }
+            ps::show(&jobs::survey(all), json)
+        }),
         Command::Top { job } => top::watch(job),
         Command::Signal { signal, job } => {
             ask_one(job, &Request::Signal(signal)).map(|_| String::new())
@@ -118,56 +126,4 @@ pub fn main() {
     {
         Message::error(error).exit(status::SYSTEM);
     }
-}
-
-fn addresses(job: Option<u32>) -> Outcome<Vec<Address>> {
-    let found = Vec::from_iter(
-        Address::find(Kind::Job).into_iter().filter(|it| job.is_none_or(|pid| pid == it.pid)),
-    );
-    match job.filter(|_| found.is_empty()) {
-        Some(pid) => Err((
-            Message::error(format!("no prun of yours has the process id {pid}"))
-                .hint("prun-ctl ps lists them"),
-            status::USAGE,
-        )),
-        None => Ok(found),
-    }
-}
-
-/// Each job that is still there, with its process id. One that does not answer is warned of.
-fn survey(addresses: Vec<Address>) -> Vec<(u32, Overview)> {
-    let inspect = |address: Address| match ask(&address, &Request::Inspect { wants_stacks: false })
-    {
-        Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
-            Message::warning(format!("job {} does not answer", address.pid)).print();
-            None
-        }
-        answer => Some((address.pid, answer.ok()?)),
-    };
-    addresses.into_iter().filter_map(inspect).collect()
-}
-
-fn ask_one(job: Option<u32>, request: &Request) -> Outcome<Overview> {
-    match &addresses(job)?[..] {
-        [] => Err((Message::error("you have no job running here"), status::USAGE)),
-        [only] => ask(only, request).map_err(|error| {
-            (Message::error(format!("job {} does not answer: {error}", only.pid)), status::SYSTEM)
-        }),
-        several => {
-            let pids = Vec::from_iter(several.iter().map(|it| it.pid.to_string())).join(", ");
-            Err((
-                Message::error(format!("several jobs are running: {pids}"))
-                    .hint("name one, after the other arguments"),
-                status::USAGE,
-            ))
-        }
-    }
-}
-
-fn ask(address: &Address, request: &Request) -> io::Result<Overview> {
-    let mut stream = address.connect()?;
-    let wants_stacks = matches!(request, Request::Inspect { wants_stacks: true });
-    stream.set_read_timeout(Some(patience(wants_stacks) + MARGIN))?;
-    link::send_blocking(&mut stream, request)?;
-    link::receive_blocking(&mut stream)
 }

@@ -18,7 +18,8 @@ pub fn show(jobs: &[(u32, Overview)], as_json: bool) -> String {
         let rows = ranks(job)
             .into_iter()
             .map(|(host, rank)| row(host, rank, format!("{:.1} s", rank.usage.cpu.as_secs_f64())));
-        [vec![heading(*pid, job)], table(COLUMNS, rows)].concat().join("\n") + "\n"
+        let table = if job.hosts.is_empty() { Vec::new() } else { table(COLUMNS, rows) };
+        [vec![heading(*pid, job)], table].concat().join("\n") + "\n"
     };
     Vec::from_iter(jobs.iter().map(job)).join("\n")
 }

@@ -99,7 +99,7 @@ pub fn list() -> String {
             it.allocation.clone().unwrap_or("-".into()),
             slots.to_string(),
             it.running.to_string(),
-            it.waiting.to_string(),
+            it.waiting.len().to_string(),
             folded(&hosts),
         ]
     };

@@ -11,7 +11,7 @@ use daemon::pstat::RankState;
 use indicatif::HumanBytes;
 use rmaps::Proc;
 
-use super::{Outcome, addresses, ps, survey};
+use super::{Outcome, jobs, ps};
 use crate::control::{HostState, Overview};
 use crate::message::Message;
 use crate::status;
@@ -32,7 +32,7 @@ pub fn watch(job: Option<u32>) -> Outcome {
             status::USAGE,
         ));
     }
-    addresses(job)?;
+    jobs::find(job)?;
     let (quit, has_quit) = mpsc::channel::<()>();
     thread::spawn(move || {
         while Term::stdout()
@@ -46,7 +46,7 @@ pub fn watch(job: Option<u32>) -> Outcome {
         terminal.write_str(ENTER_SCREEN)?;
         loop {
             let (jobs, (height, width)) =
-                (survey(addresses(job).unwrap_or_default()), terminal.size());
+                (jobs::survey(jobs::find(job).unwrap_or_default()), terminal.size());
             let room = usize::from(height).saturating_sub(1) / jobs.len().max(1);
             let before = std::mem::take(&mut history);
             let mut lines = vec![

@@ -13,6 +13,7 @@ mod view;
 
 use std::io;
 use std::sync::Arc;
+use std::time::Duration;
 
 use prm::hosts::Host;
 use rmaps::{RangeSet, Topology};
@@ -71,7 +72,8 @@ pub struct Description {
     pub allocation: Option<String>,
     pub members: Vec<Member>,
     pub running: usize,
-    pub waiting: usize,
+    /// The process id of each job that waits, and for how long it has.
+    pub waiting: Vec<(u32, Duration)>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

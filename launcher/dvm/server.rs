@@ -22,7 +22,8 @@ pub struct Server {
     slots: Slots,
     /// A tunnel has a daemon.
     connections: HashMap<u64, (UnboundedSender<Bytes>, Option<DaemonId>)>,
-    visitors: HashMap<u64, Pid>,
+    /// Each with the time at which it came.
+    visitors: HashMap<u64, (Pid, Instant)>,
     /// Until when its jobs may take to end, once the set is to stop.
     stopping: Option<Instant>,
 }
@@ -31,7 +32,7 @@ impl Server {
     pub fn new(Charter { name, allocation }: Charter, members: Vec<(DaemonId, Member)>) -> Self {
         let (daemons, members): (Vec<_>, _) = members.into_iter().unzip();
         Self {
-            description: Description { name, allocation, members, running: 0, waiting: 0 },
+            description: Description { name, allocation, members, running: 0, waiting: Vec::new() },
             slots: Slots::new(daemons.len()),
             daemons,
             connections: HashMap::new(),
@@ -44,9 +45,12 @@ impl Server {
     pub fn handle(&mut self, id: u64, call: Call) -> Option<(DaemonId, Down)> {
         match call {
             Call::Visit(sender, pid) => {
-                self.visitors.extend(pid.map(|pid| (id, pid)));
+                self.visitors.extend(pid.map(|pid| (id, (pid, Instant::now()))));
                 self.connections.insert(id, (sender, None));
-                (self.description.running, self.description.waiting) = self.slots.counts();
+                let waiters = self.slots.waiting().filter_map(|job| self.visitors.get(&job));
+                let waiters = waiters.map(|(pid, since)| (pid.as_raw() as u32, since.elapsed()));
+                self.description.waiting = waiters.collect();
+                self.description.running = self.slots.running().count();
                 self.send(id, &self.description);
             }
             Call::Tunnel(member, sender) if !self.slots.is_lost(member) => {
@@ -60,8 +64,8 @@ impl Server {
             }
             Call::Request(Request::Stop) => {
                 self.stopping = Some(Instant::now() + PATIENCE);
-                let jobs = self.visitors.iter().filter(|(id, _)| self.slots.knows(**id));
-                jobs.for_each(|(_, &pid)| _ = kill(pid, SIGTERM));
+                let jobs = self.slots.jobs().filter_map(|job| self.visitors.get(&job));
+                jobs.for_each(|&(pid, _)| _ = kill(pid, SIGTERM));
             }
             Call::Tunnel(..) => {}
             Call::Bytes(bytes) => {
@@ -102,7 +106,7 @@ impl Server {
     /// True once, when it was asked to stop and its jobs have ended.
     pub fn has_stopped(&mut self, now: Instant) -> bool {
         self.stopping
-            .take_if(|deadline| *deadline <= now || self.slots.counts() == (0, 0))
+            .take_if(|deadline| *deadline <= now || self.slots.jobs().next().is_none())
             .is_some()
     }
 

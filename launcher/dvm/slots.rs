@@ -39,13 +39,17 @@ impl Slots {
         }
     }
 
-    /// How many jobs run, and how many wait.
-    pub fn counts(&self) -> (usize, usize) {
-        (self.claims.len(), self.queue.len())
+    pub fn running(&self) -> impl Iterator<Item = u64> {
+        self.claims.keys().copied()
     }
 
-    pub fn knows(&self, job: u64) -> bool {
-        self.claims.contains_key(&job) || self.queue.iter().any(|&(waiter, _)| waiter == job)
+    pub fn waiting(&self) -> impl Iterator<Item = u64> {
+        self.queue.iter().map(|&(job, _)| job)
+    }
+
+    /// Those that run or wait.
+    pub fn jobs(&self) -> impl Iterator<Item = u64> {
+        self.running().chain(self.waiting())
     }
 
     pub fn is_lost(&self, member: usize) -> bool {

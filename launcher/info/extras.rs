@@ -1,10 +1,14 @@
 //! Man pages and shell completions, made from the options that the programs really take.
 
+use std::fs::{self, File};
+use std::io;
 use std::path::Path;
-use std::{fs, io};
 
 use clap::CommandFactory;
 use clap_complete::Shell;
+use clap_mangen::roff::{Roff, bold, roman};
+
+use crate::cli::manual;
 
 /// Where each is looked for below `share`.
 const SHELLS: [(Shell, &str); 3] = [
@@ -15,14 +19,30 @@ const SHELLS: [(Shell, &str); 3] = [
 
 pub fn write(share: &Path) -> io::Result<()> {
     let made = |below: &str| fs::create_dir_all(share.join(below)).map(|()| share.join(below));
+    let pages = made("man/man1")?;
     for mut command in
-        [crate::cli::command(), super::Options::command(), crate::ctl::Options::command()]
+        [manual::command(), super::Options::command(), crate::ctl::Options::command()]
     {
         let name = command.get_name().to_owned();
-        clap_mangen::generate_to(command.clone(), made("man/man1")?)?;
+        clap_mangen::generate_to(command.clone(), &pages)?;
         for (shell, below) in SHELLS {
-            clap_complete::generate_to(shell, &mut command, &name, made(below)?)?;
+            let path = clap_complete::generate_to(shell, &mut command, &name, made(below)?)?;
+            if shell == Shell::Bash {
+                // clap_complete 4.6 takes the dash in a program's name for a subcommand, in half of the script.
+                fs::write(&path, fs::read_to_string(&path)?.replace("prun__subcmd__", "prun__"))?;
+            }
         }
     }
-    Ok(())
+    appendices().to_writer(&mut File::options().append(true).open(pages.join("prun.1"))?)
+}
+
+fn appendices() -> Roff {
+    let mut page = Roff::new();
+    for (title, entries) in manual::APPENDICES {
+        page.control("SH", [title]);
+        for &(term, meaning) in entries {
+            page.control("TP", []).text([bold(term)]).text([roman(meaning)]);
+        }
+    }
+    page
 }

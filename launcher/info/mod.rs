@@ -73,7 +73,7 @@ pub fn main() {
         |index: usize| options.param.get(index).map(String::as_str).filter(|&name| name != "all");
     if let Err(unknown) = survey.narrow(name(0), name(1)) {
         Message::error(&unknown)
-            .hint(format!("there are {}", unknown.known.join(", ")))
+            .hint(format!("prun has {}; ompi_info shows Open MPI's", unknown.known.join(", ")))
             .exit(status::USAGE);
     }
 

@@ -1,6 +1,7 @@
 //! Words for why a run failed.
 
 use std::env;
+use std::path::Path;
 
 use daemon::protocol::{Problem, Stream};
 use daemon::psensor::Trip;
@@ -27,6 +28,9 @@ impl Advice {
 
     fn about(self, host: &str) -> String {
         match self {
+            Self::Login if Path::new(host).is_file() => {
+                format!("for a file of hosts, write --hostfile {host}")
+            }
             Self::Login => format!(
                 "check that `ssh {host} true`, with the same user, port or agent, works without a prompt"
             ),
@@ -149,6 +153,14 @@ fn misfit(words: &str) -> Option<&'static str> {
 
 fn remedy(problem: &Problem) -> String {
     match problem {
+        Problem::NoProgram(name) if name.parse::<u32>().is_ok() => {
+            format!(
+                "for that many ranks write -n {name}, and check that each option has all its values"
+            )
+        }
+        Problem::NoProgram(name) if name.contains('=') => {
+            format!("to set a variable, write -x {name}")
+        }
         Problem::NoProgram(_) => {
             "the program must be on each host: at its path, on PATH or in the working directory"
                 .into()

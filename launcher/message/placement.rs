@@ -45,6 +45,9 @@ pub(super) fn placement(error: &rmaps::Error, rooms: &[Room]) -> Message {
             format!("give each host {per_node} slots, or add --oversubscribe")
         }
         NoFreeSlot(_) => "give the hosts more slots, or each program its own -n".into(),
+        &TooFewCpus { each, unit, .. } if rooms.iter().all(|it| it.topology.count(unit) < each) => {
+            format!("ask for fewer {unit}s for each rank")
+        }
         TooFewCpus { .. } | SharedCpu { .. } => {
             "use --bind-to none, or let ranks share with --bind-to core:overload-allowed".into()
         }
@@ -67,8 +70,10 @@ pub(super) fn placement(error: &rmaps::Error, rooms: &[Room]) -> Message {
         }
         OnlyLocal => "name other hosts with -H".into(),
         PastJobCap(_) => "ask for fewer ranks".into(),
-        PastMaxSlots { .. } | TooFewNodes { .. } | PastNodeCap(_) => {
-            "ask for fewer ranks, or add hosts".to_owned()
+        TooFewNodes { .. } => {
+            "-N counts the ranks on each host, not the hosts: ask for fewer ranks, or add hosts"
+                .into()
         }
+        PastMaxSlots { .. } | PastNodeCap(_) => "ask for fewer ranks, or add hosts".to_owned(),
     })
 }

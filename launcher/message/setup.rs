@@ -18,7 +18,7 @@ impl From<&spec::Error> for Message {
             }
             spec::Error::Set(error) => message.hint(match error {
 dvm::Error::None | dvm::Error::NoneNamed(_) => "prun-ctl dvm start starts one, and prun-ctl dvm list shows those of all allocations",
-dvm::Error::Several(_) => "choose one by its name",
+dvm::Error::Several(_) => "choose one, as in prun --dvm-name NAME or prun-ctl dvm stop --name NAME",
 dvm::Error::Program => "give the program to prun --dvm",
 dvm::Error::Gpus => "run this job without --dvm",
 dvm::Error::Taken(_) => "choose another name, or end that one with prun-ctl dvm stop",
@@ -29,6 +29,7 @@ spec::Error::NoRankfile => message.hint("write --map-by rankfile:file=FILE"),
                 message.hint("add it to -H or the hostfile, or give neither")
             }
             spec::Error::TopologyForReal => message.hint("add --dry-run"),
+            spec::Error::Parameter(mca::Error::BadValue { name, .. }) if name.starts_with('-') => message,
             spec::Error::Parameter(mca::Error::BadValue { declaration, given, .. }) => {
                 message.detail("from", &given.source).detail("meaning", declaration.help)
             }
@@ -50,7 +51,7 @@ spec::Error::NoRankfile => message.hint("write --map-by rankfile:file=FILE"),
             spec::Error::Hosts(hosts::Error::Line { .. }) => {
                 message.hint("write one host a line, as \"name slots=4\" or \"name:4\"")
             }
-            spec::Error::Hosts(hosts::Error::Outside { has, .. }) => message.detail("those are", super::shorten(has.clone())).hint("-H and --hostfile can only choose among them"),
+            spec::Error::Hosts(hosts::Error::Outside { has, within, .. }) => message.detail("those are", format!("{}, from {within}", super::shorten(has.clone()))).hint("-H and --hostfile can only choose among them"),
 spec::Error::Hosts(error) => message
                 .detail("reason", error.source().map(|it| it.to_string()).unwrap_or_default()),
             spec::Error::Scheduler(_) => message.hint("--mca prm local ignores the scheduler"),

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use daemon::pstat::RankState;
-use pmix::Activity;
+use pmix::{Activity, Purpose};
 use rmaps::{JobId, Rank};
 
 use super::{Message, folded, who};
@@ -14,7 +14,7 @@ pub(super) fn explain(mut message: Message, hosts: &[HostState]) -> Message {
         HashSet::<_>::from_iter(hosts.iter().flat_map(|it| &it.state).flat_map(|it| &it.fences));
     let label = |rank: &RankState| {
         let is_missed = fences.iter().any(|fence| fence.includes(rank.proc));
-        let label = match (rank.activity, is_missed) {
+        Some(match (rank.activity, is_missed) {
             (Activity::InFence, _) => "waiting in a fence",
             (Activity::Unconnected, true) => "missing from the fence, and never connected",
             (_, true) => "missing from the fence",
@@ -22,10 +22,9 @@ pub(super) fn explain(mut message: Message, hosts: &[HostState]) -> Message {
             (Activity::Unconnected, _) => "never connected through PMIx or PMI",
             (Activity::Running, _) => "running",
             (Activity::Finalized, _) => "finalized",
-        };
-        Some((rank.activity != Activity::InFence, label))
+        })
     };
-    for ((_, label), who) in alike(hosts, label) {
+    for (label, who) in alike(hosts, label) {
         message = message.detail(label, who);
     }
     message = message.detail(
@@ -33,7 +32,10 @@ pub(super) fn explain(mut message: Message, hosts: &[HostState]) -> Message {
         folded(hosts.iter().filter(|it| it.state.is_none()).map(|it| &it.host)),
     );
     let stacks = stacks(hosts);
-    let hint = if stacks.is_empty() && !hosts.is_empty() {
+    let in_barrier = fences.iter().filter(|fence| fence.purpose == Purpose::Pmi).count();
+    let hint = if (1..fences.len()).contains(&in_barrier) {
+        "some ranks speak PMI and others PMIx: build all programs with the same MPI"
+    } else if stacks.is_empty() && !hosts.is_empty() {
         "--stack-traces shows where each rank is"
     } else {
         ""
@@ -54,7 +56,7 @@ pub fn stacks(hosts: &[HostState]) -> Vec<String> {
     alike(hosts, |rank| rank.stack.clone()).flat_map(lines).collect()
 }
 
-/// Each value of `key`, with the words for the ranks that share it.
+/// Each value of `key`, with the words for the ranks that share it, in the order of the ranks.
 fn alike<K: Ord>(
     hosts: &[HostState],
     key: impl Fn(&RankState) -> Option<K>,
@@ -69,5 +71,7 @@ fn alike<K: Ord>(
         ranks.insert(proc.rank);
         hosts.insert(host);
     }
+    let mut groups = Vec::from_iter(groups);
+    groups.sort_by_key(|((_, job), (ranks, _))| (*job, ranks.first().copied()));
     groups.into_iter().map(|((key, job), (ranks, hosts))| (key, who(job, &ranks, &folded(&hosts))))
 }

@@ -183,13 +183,13 @@ impl Children {
     pub fn signal_group(&self, pid: u32, signal: Signal) {
         let pid = Pid::from_raw(pid as i32);
         if self.running.borrow().contains_key(&pid) {
-            _ = killpg(pid, Known::try_from(signal.0).ok());
+            _ = killpg(pid, signal.known());
         }
     }
 
     /// Signals each rank's process group. TSTP stops, and CONT resumes, all that ranks started.
     pub fn signal_ranks(&self, signal: Signal) {
-        let Ok(known) = Known::try_from(signal.0) else { return };
+        let Some(known) = signal.known() else { return };
         // Nothing can ignore SIGSTOP, so the whole job stops.
         let known = if signal == Signal::TSTP { Known::SIGSTOP } else { known };
         for rank in self.pids(Role::Rank) {

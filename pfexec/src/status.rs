@@ -33,6 +33,10 @@ impl Signal {
         Self::named(&number.to_string())
     }
 
+    pub fn known(self) -> Option<nix::sys::signal::Signal> {
+        self.0.try_into().ok()
+    }
+
     pub fn asks_to_end(self) -> bool {
         matches!(self, Self::HUP | Self::INT | Self::QUIT | Self::TERM)
     }
@@ -45,9 +49,9 @@ impl Signal {
 
 impl fmt::Display for Signal {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match nix::sys::signal::Signal::try_from(self.0) {
-            Ok(signal) => signal.fmt(f),
-            Err(_) => write!(f, "signal {}", self.0),
+        match self.known() {
+            Some(signal) => signal.fmt(f),
+            None => write!(f, "signal {}", self.0),
         }
     }
 }

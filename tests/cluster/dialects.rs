@@ -18,7 +18,7 @@ fn every_spelling_places_alike() {
             ("-H a:3", "-n 2 | --np 2 | --n 2 | -c 2 | --np=2", "a a"),
             (
                 "--hostfile two",
-                "-N 1 | --npernode 1 | --pernode | --ppn 1 | --map-by ppr:1:node",
+                "-N 1 | --npernode 1 | --pernode | --ppn 1 | --perhost 1 | --map-by ppr:1:node",
                 "a b",
             ),
             (
@@ -41,7 +41,7 @@ fn every_spelling_places_alike() {
             ("--hosts a:2,b -n 1 app : -n 3", "--bind-to none", "a a b a"),
             (
                 "--hostfile two",
-                "--map-by node | --mapby NODE | --map-by=node | --bynode | --rank-by node | --rankby node",
+                "--map-by node | --mapby NODE | --map-by=node | --bynode | --rr | --rank-by node | --rankby node",
                 "a b a b",
             ),
             (
@@ -154,9 +154,9 @@ fn every_spelling_runs_alike() {
         for command in ["prun --timeout 0.1", "prun -timeout 0.1", "MPIEXEC_TIMEOUT=0.1 prun"] {
             sh(format!("{command} -n 1 sleep 999")).ended(124, &["0.1 s"]);
         }
-        for options in
-            dialects("--display-map | --display-devel-map | --display map | --verbose | -v")
-        {
+        for options in dialects(
+            "--display-map | --display-devel-map | --print-rank-map | --display map | --verbose | -v",
+        ) {
             assert!(sh(format!("prun -H n1 {options} true")).stdout.contains("n1: rank 0\n"));
         }
         assert_eq!(ok("prun -H n1 --display-allocation true").stdout, "n1: slots=1, from -H\n");
@@ -169,7 +169,8 @@ fn every_spelling_runs_alike() {
 fn what_is_not_served_is_refused_by_name() {
     cluster(|| {
         let spellings = "--xml | --xml-file | --launch-agent | --xterm | --debug | --debugger | --tv | --gdb \
-            | --preload-binary | --preload-files | -s | --iface | --membind";
+            | --preload-binary | --preload-files | -s | --iface | --membind \
+            | --ntasks | --ntasks-per-node | --cpus-per-task | --nodelist | -w";
         for option in dialects(spellings) {
             sh(format!("prun {option} true"))
                 .ended(2, &[&format!("does not serve {}\n  hint: ", option.trim())]);

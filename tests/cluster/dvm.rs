@@ -16,7 +16,7 @@ fn with_set(hosts: &str, test: impl FnOnce()) {
             "prun --dvm -n 1 sh -c 'trap \"echo saved\" TERM; echo ready; sleep 999 & wait'",
         );
         last.stdout.expect("ready");
-        ok("prun-ctl dvm stop");
+        ok("prun-ctl dvm stop --name warm");
         assert_eq!(last.wait().ended(143, &[]).stdout, "ready\nsaved\n");
         sh("prun --dvm true").ended(2, &["no persistent set"]);
     });
@@ -79,6 +79,13 @@ fn jobs_share_the_slots_and_wait_in_order() {
         until_waiting(1);
         let small = Running::start("prun --dvm -n 1 sh -c 'echo small >>order'");
         until_waiting(2);
+        let unwanted = Running::start("prun --dvm -n 1 touch order");
+        until(&format!(
+            "prun-ctl ps | grep 'job {}: waiting for slots of the set warm'",
+            unwanted.pid()
+        ));
+        ok(format!("prun-ctl kill -15 {}", unwanted.pid()));
+        unwanted.wait().ended(-15, &[]);
         let mut holders = holders.into_iter();
         ok("rm a");
         holders.next().unwrap().wait();

@@ -27,6 +27,25 @@ fn a_time_out_says_who_waits_for_whom_and_where() {
 }
 
 #[test]
+fn a_time_out_points_at_mixed_libraries_and_shows_where_mpi_was_called() {
+    cluster(|| {
+        Library::Mpich4.build("examples/ring.c");
+        ok(format!("mv ring other; mpicc.openmpi -g {ROOT}/examples/ring.c -o ring"));
+        let job = Running::start("prun -n 1 ./ring : -n 1 ./other");
+        until("[ $(prun-ctl ps | grep -c 'in a fence') = 2 ]");
+        ok(
+            "prun-ctl stacks | grep -A2 'rank 0' | tr -d '\\n' | grep -E 'MPI_Init +main at ring.c:[0-9]+$'",
+        );
+        job.signal(SIGTERM);
+        job.wait();
+        let barrier = "bash -c 'echo cmd=barrier_in >&$PMI_FD; sleep 999'";
+        Library::Pmix4.build("tests/programs/watched.c");
+        sh(format!("prun --timeout 4 -n 1 ./watched fence : -n 1 {barrier}"))
+            .ended(124, &["with the same MPI"]);
+    });
+}
+
+#[test]
 fn a_time_out_does_not_wait_for_a_stalled_reader() {
     everywhere(|place| {
         for program in ["yes", "seq 30000"] {

@@ -30,8 +30,18 @@ fn the_debian_package_runs_a_job_over_ssh_with_the_c_runtime_alone() {
         ok(
             "cd /var/tmp/usr/share; zgrep -q 'instant.-on' man/man1/prun.1.gz && ls man/man1/prun-{ctl,info}.1.gz zsh/*/_prun fish/*/prun-ctl.fish",
         );
-        let complete = "source /var/tmp/usr/share/bash-completion/completions/prun.bash; COMP_WORDS=(prun --map-) COMP_CWORD=1; _prun prun --map- prun; echo $COMPREPLY";
-        assert_eq!(ok(complete).stdout, "--map-by\n");
+        for (words, expected) in [
+            ("prun --map-", "--map-by"),
+            ("prun --map-by pa", "package"),
+            ("prun-ctl dvm li", "list"),
+        ] {
+            let complete = format!(
+                "COMP_WORDS=({words}); COMP_CWORD=$((${{#COMP_WORDS[@]}} - 1)); name=$COMP_WORDS
+                source /var/tmp/usr/share/bash-completion/completions/$name.bash
+                _${{name/-/__}} $name ${{COMP_WORDS[-1]}} ${{COMP_WORDS[-2]}}; echo $COMPREPLY"
+            );
+            assert_eq!(ok(complete).stdout.trim(), expected);
+        }
         sh(format!("{dpkg} -r prun-launcher")).ended(0, &[]);
         assert_eq!(ok("cat /var/tmp/usr/bin/*").stdout, "other\n");
     });

@@ -63,7 +63,7 @@ fn where_open_mpi_5_is_wrong_prun_does_what_was_meant() {
             ),
             ("--hostfile colons", "a0-1 a2-3 b0-1"),
             ("--hostfile caret", r#"caret:2: "^b" is not a host name"#),
-            ("--hostfile colons -H c", "c is not among the hosts of the hostfile colons"),
+            ("--hostfile colons -H c", "c is not among the hosts that the job may use"),
             ("--hostfile colons -H b:2", "b0-1"),
             ("-H a:2 -n 2 --cpu-set 2-3", "a4-7 a4-7"),
             ("-H a:2 --cpu-list 3,1 --bind-to cpu-list:ordered", "a6-7 a2-3"),

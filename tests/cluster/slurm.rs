@@ -127,7 +127,8 @@ fn an_allocation_can_be_narrowed_and_not_exceeded() {
             "n2 n1 n1"
         );
         assert_eq!(hosts(&ok(format!("{inside} prun -N 1 {WHERE}")).stdout), "n1 n2");
-        sh(format!("{inside} prun -H n3 true")).ended(2, &["n3 is not among the hosts of SLURM_"]);
+        sh(format!("{inside} prun -H n3 true"))
+            .ended(2, &["n3 is not among the hosts", "n[1-2], from SLURM_"]);
         assert_eq!(
             sh("salloc -Q -N2 -n2 prun -n 3 true").to_string(),
             "prun: error: 3 ranks do not fit in 2 slots\n  slots: n[1-2] have 1 each, from SLURM_TASKS_PER_NODE=1(x2)\n  \

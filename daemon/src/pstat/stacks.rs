@@ -9,7 +9,7 @@ use tokio::time::{Instant, timeout_at};
 
 /// The process id follows. The first is much the faster.
 const DEBUGGERS: [&[&str]; 2] = [
-    &["eu-stack", "-1", "-p"],
+    &["eu-stack", "-1", "-s", "-p"],
     &["gdb", "-nx", "-batch", "-ex", "set print frame-arguments none", "-ex", "bt 64", "-p"],
 ];
 /// For all of a node's ranks together.
@@ -41,14 +41,21 @@ pub async fn trace(
     Err(reason)
 }
 
-/// The names in `#0  0x7f12 name` and `#1  0x7f34 in name (...) at file`. Addresses differ between equal stacks.
+/// The functions in `#0  0x7f12 name` and `#1  0x7f34 in name (...) at`, each with the `file:line`
+/// that may follow. Addresses differ between equal stacks, and so does where a rank spins inside MPI.
 fn functions(text: &str) -> Vec<String> {
-    let name = |frame: &str| {
-        let mut words = frame
-            .split_whitespace()
-            .skip(1)
-            .skip_while(|word| word.starts_with("0x") || *word == "in");
-        words.next().unwrap_or("??").to_owned()
+    let describe = |frame: &str| {
+        let words = || frame.split_whitespace().skip(1);
+        let name = words().find(|word| !word.starts_with("0x") && *word != "in").unwrap_or("??");
+        let place = words().find_map(|word| {
+            let mut parts = word.rsplit('/').next()?.split(':');
+            Some(format!(" at {}:{}", parts.next()?, parts.next()?.parse::<u32>().ok()?))
+        });
+        name.to_owned() + &place.unwrap_or_default()
     };
-    text.lines().filter(|line| line.starts_with('#')).take(MAX_FRAMES).map(name).collect()
+    let mut frames =
+        Vec::from_iter(format!("\n{text}").split("\n#").skip(1).take(MAX_FRAMES).map(describe));
+    let is_mpi =
+        |frame: &String| frame.to_ascii_uppercase().trim_start_matches('P').starts_with("MPI_");
+    frames.split_off(frames.iter().rposition(is_mpi).unwrap_or(0))
 }

@@ -177,7 +177,7 @@ pub enum Error {
     Relative(String),
     #[error("{0} names no host")]
     Empty(Origin),
-    #[error("{name} is not among the hosts of {within}")]
+    #[error("{name} is not among the hosts that the job may use")]
     Outside { name: String, within: Origin, has: String },
 }
 
