@@ -53,7 +53,11 @@ impl Message {
             Cause::Placement(error, _) if failure.job.is_some() => {
                 let lacks_slots = matches!(error, rmaps::Error::TooFewSlots { .. });
                 let hint = "its parent's ranks count too; give prun more slots, or --oversubscribe";
-                Self::error(format!("cannot spawn a job: {error}")).hint(if lacks_slots { hint } else { "" })
+                Self::error(format!("cannot spawn a job: {error}")).hint(if lacks_slots {
+                    hint
+                } else {
+                    ""
+                })
             }
             Cause::Placement(error, rooms) => placement(error, rooms),
             Cause::NoSuchReader { rank, size } => {
@@ -90,7 +94,8 @@ impl Message {
                     .hint("use PMIx 3 or later, and not a debug build")
             }
             Cause::Unreachable(reason) => Self::error(format!("cannot start a daemon on {hosts}"))
-                .detail("reason", reason.about(&hosts)).hint(misfit(&reason.about("")).map_or_else(check, str::to_owned)),
+                .detail("reason", reason.about(&hosts))
+                .hint(misfit(&reason.about("")).map_or_else(check, str::to_owned)),
             Cause::Silent { waited, refusal } => {
                 Self::error(format!("{hosts} did not answer within {} s", waited.as_secs_f64()))
                     .detail(
@@ -102,23 +107,34 @@ impl Message {
             Cause::Lost(reason) => Self::error(format!("lost the daemon on {hosts}"))
                 .detail("reason", reason.about(&hosts))
                 .hint("the host or its network may have failed, or it ran out of memory"),
-            Cause::Unkillable(waited) => {
-                Self::error(format!("ranks on {hosts} did not end within {} s of SIGKILL", waited.as_secs()))
-                    .hint("they may be stuck in the kernel, as on a hung file system, or their daemon is stopped")
-            }
+            Cause::Unkillable(waited) => Self::error(format!(
+                "ranks on {hosts} did not end within {} s of SIGKILL",
+                waited.as_secs()
+            ))
+            .hint(
+                "they may be stuck in the kernel, as on a hung file system, \
+                 or their daemon is stopped",
+            ),
             Cause::SetLost(reason) => Self::error(format!("lost the persistent set: {reason}")),
             Cause::DaemonSignalled(signal) => {
                 Self::error(format!("the daemon on {hosts} was sent {signal}"))
             }
             Cause::Interrupted(signal) => Self::error(format!("ended by {signal}")),
-            Cause::TimedOut(limit) => {
-                standstill::explain(Self::error(format!("the job did not end within {} s", limit.as_secs_f64())), &failure.scene) }
-Cause::Tripped(trip) => Self::error(format!("{who} {trip}")).hint(match trip {
-Trip::OutOfMemory => "put fewer ranks on each host, or ask the scheduler for more memory",
-_ => "a sensor was set to end the job then; prun-info --param psensor all shows its parameters",
-}),
-Cause::NeverStarted(limit) => Self::error(format!("the job got no slots within {} s", limit.as_secs_f64())).hint("prun-ctl dvm list shows how many jobs run and wait"),
-Cause::Unreported(reason) => Self::error(format!("cannot write the report {reason}")),
+            Cause::TimedOut(limit) => standstill::explain(
+                Self::error(format!("the job did not end within {} s", limit.as_secs_f64())),
+                &failure.scene,
+            ),
+            Cause::Tripped(trip @ Trip::OutOfMemory) => Self::error(format!("{who} {trip}"))
+                .hint("put fewer ranks on each host, or ask the scheduler for more memory"),
+            Cause::Tripped(trip) => Self::error(format!("{who} {trip}")).hint(
+                "a sensor was set to end the job then; \
+                 prun-info --param psensor all shows its parameters",
+            ),
+            Cause::NeverStarted(limit) => {
+                Self::error(format!("the job got no slots within {} s", limit.as_secs_f64()))
+                    .hint("prun-ctl dvm list shows how many jobs run and wait")
+            }
+            Cause::Unreported(reason) => Self::error(format!("cannot write the report {reason}")),
             Cause::Unwritable(stream, reason) => {
                 let stream = if *stream == Stream::Stdout { "output" } else { "error" };
                 Self::error(format!("cannot write the ranks' standard {stream}, so some is lost"))

@@ -16,20 +16,15 @@ impl From<&spec::Error> for Message {
             spec::Error::Rankfile(_) => {
                 message.hint("write a line for each rank from 0 on, as in \"rank 0=n1 slot=0-3\"")
             }
-            spec::Error::Set(error) => message.hint(match error {
-dvm::Error::None | dvm::Error::NoneNamed(_) => "prun-ctl dvm start starts one, and prun-ctl dvm list shows those of all allocations",
-dvm::Error::Several(_) => "choose one, as in prun --dvm-name NAME or prun-ctl dvm stop --name NAME",
-dvm::Error::Program => "give the program to prun --dvm",
-dvm::Error::Gpus => "run this job without --dvm",
-dvm::Error::Taken(_) => "choose another name, or end that one with prun-ctl dvm stop",
-dvm::Error::Lost(_) => "",
-}),
-spec::Error::NoRankfile => message.hint("write --map-by rankfile:file=FILE"),
+            spec::Error::Set(error) => message.hint(about_sets(error)),
+            spec::Error::NoRankfile => message.hint("write --map-by rankfile:file=FILE"),
             spec::Error::Unlisted(..) => {
                 message.hint("add it to -H or the hostfile, or give neither")
             }
             spec::Error::TopologyForReal => message.hint("add --dry-run"),
-            spec::Error::Parameter(mca::Error::BadValue { name, .. }) if name.starts_with('-') => message,
+            spec::Error::Parameter(mca::Error::BadValue { name, .. }) if name.starts_with('-') => {
+                message
+            }
             spec::Error::Parameter(mca::Error::BadValue { declaration, given, .. }) => {
                 message.detail("from", &given.source).detail("meaning", declaration.help)
             }
@@ -39,7 +34,9 @@ spec::Error::NoRankfile => message.hint("write --map-by rankfile:file=FILE"),
             ) => message
                 .detail("from", &given.source)
                 .hint(format!("its components are {}", known.join(", "))),
-            spec::Error::Parameter(mca::Error::LeftOut { given, .. }) => message.detail("from", &given.source),
+            spec::Error::Parameter(mca::Error::LeftOut { given, .. }) => {
+                message.detail("from", &given.source)
+            }
             spec::Error::Parameter(mca::Error::Line(..)) => {
                 message.hint("write NAME = VALUE, --mca NAME VALUE or -x NAME=VALUE")
             }
@@ -51,13 +48,30 @@ spec::Error::NoRankfile => message.hint("write --map-by rankfile:file=FILE"),
             spec::Error::Hosts(hosts::Error::Line { .. }) => {
                 message.hint("write one host a line, as \"name slots=4\" or \"name:4\"")
             }
-            spec::Error::Hosts(hosts::Error::Outside { has, within, .. }) => message.detail("those are", format!("{}, from {within}", super::shorten(has.clone()))).hint("-H and --hostfile can only choose among them"),
-spec::Error::Hosts(error) => message
+            spec::Error::Hosts(hosts::Error::Outside { has, within, .. }) => message
+                .detail("those are", format!("{}, from {within}", super::shorten(has.clone())))
+                .hint("-H and --hostfile can only choose among them"),
+            spec::Error::Hosts(error) => message
                 .detail("reason", error.source().map(|it| it.to_string()).unwrap_or_default()),
             spec::Error::Scheduler(_) => message.hint("--mca prm local ignores the scheduler"),
             spec::Error::NoClock => message.hint("it works inside a Slurm allocation"),
             spec::Error::Export(_) => message.hint("write -x NAME=VALUE, -x NAME or -x 'PREFIX*'"),
         }
+    }
+}
+
+fn about_sets(error: &dvm::Error) -> &'static str {
+    match error {
+        dvm::Error::None | dvm::Error::NoneNamed(_) => {
+            "prun-ctl dvm start starts one, and prun-ctl dvm list shows those of all allocations"
+        }
+        dvm::Error::Several(_) => {
+            "choose one, as in prun --dvm-name NAME or prun-ctl dvm stop --name NAME"
+        }
+        dvm::Error::Program => "give the program to prun --dvm",
+        dvm::Error::Gpus => "run this job without --dvm",
+        dvm::Error::Taken(_) => "choose another name, or end that one with prun-ctl dvm stop",
+        dvm::Error::Lost(_) => "",
     }
 }
 
