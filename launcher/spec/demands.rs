@@ -26,6 +26,13 @@ pub(super) struct Sources<'a> {
     pub policy: &'a Policy,
 }
 
+impl Sources<'_> {
+    /// The job may have more slots than the scheduler or a hostfile gives.
+    fn may_exceed(&self) -> bool {
+        self.policy.oversubscribe == Some(true)
+    }
+}
+
 /// The hosts of all programs, and which of them each may use. One that names none shares the first's.
 pub(super) fn demands(
     options: &Options,
@@ -100,7 +107,7 @@ pub(super) fn demands(
     };
     let listed = |(host, (origin, is_elastic))| ListedHost { host, origin, is_elastic };
     let mut hosts = Vec::from_iter(set.hosts().iter().cloned().zip(origins).map(listed));
-    if let Some(granted) = sources.granted.filter(|_| sources.policy.oversubscribe != Some(true)) {
+    if let Some(granted) = sources.granted.filter(|_| !sources.may_exceed()) {
         confine(&mut hosts, granted);
     }
     Ok((hosts, Demands { apps, list, list_wraps: options.rank_map.is_some() }))
@@ -159,11 +166,10 @@ fn allocation(
         });
     let mut lists = sources.granted.cloned().into_iter().chain(filed).chain(listed);
     let Some(widest) = lists.next() else { return Ok(None) };
-    let may_exceed = sources.policy.oversubscribe == Some(true);
     if let Some(relative) = widest.hosts.iter().find(|host| host.name.starts_with('+')) {
         return Err(hosts::Error::Relative(relative.name.clone()).into());
     }
-    Ok(Some(lists.try_fold(widest, |wider, list| wider.narrow(list, may_exceed))?))
+    Ok(Some(lists.try_fold(widest, |wider, list| wider.narrow(list, sources.may_exceed()))?))
 }
 
 /// The scheduler's counts are a limit, even where those of several programs add up, or are Hydra's.

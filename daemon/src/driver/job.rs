@@ -88,7 +88,9 @@ impl Driver {
                     .map(|problem| Up::NotStarted(Proc { job: id, rank: seat.rank }, problem)),
             );
             // Not before the first rank, which would have to wait for it.
-            self.oom_kills.start_counting();
+            if local_rank == 0 {
+                self.oom_kills.start_counting();
+            }
             if local_rank % BURST == BURST - 1 {
                 yield_now().await;
             }

@@ -140,7 +140,7 @@ impl Door {
         while result.is_err()
             && let Some(attempt) = attempts.join_next().await
         {
-            // That is a sign of the right address, which a dead one must not hide.
+            // A dropped connection shows that its address was right, so a dead one's error must not hide it.
             result = attempt?.map_err(|new| result.err().filter(was_dropped).unwrap_or(new));
         }
         result

@@ -170,10 +170,11 @@ impl Job {
 
     /// This node's ranks that wait for the data of one of this job's.
     pub fn waiting(&self) -> impl Iterator<Item = Proc> {
-        self.askers.values().flatten().filter_map(|(asker, _)| match asker {
+        let in_pmix = self.askers.values().flatten().filter_map(|(asker, _)| match asker {
             Asker::Get(call) | Asker::Refresh(call) => Some(call.peer.proc),
             Asker::Node(..) => None,
-        })
+        });
+        in_pmix.chain(self.pmi.waiting.iter().map(|(_, call)| call.proc))
     }
 
     pub fn forget_asker(&mut self, call: Call) {

@@ -129,9 +129,7 @@ impl Server {
     pub fn activities(&self) -> (Vec<(Proc, Activity)>, Vec<Fence>) {
         let (fences, entrants) = self.fences.open();
         let askers = self.jobs.values().flat_map(Job::waiting).chain(self.errands.waiting());
-        let on_node =
-            self.jobs.values().flat_map(|job| &job.pmi.waiting).map(|(_, call)| call.proc);
-        let askers = HashSet::<Proc>::from_iter(askers.chain(on_node));
+        let askers = HashSet::<Proc>::from_iter(askers);
         let living = self.jobs.values().flat_map(|job| {
             job.stages
                 .iter()

@@ -126,8 +126,7 @@ fn run_if_same_file(arguments: &str) -> Option<Vec<u8>> {
 impl Copy {
     fn read(arguments: &str) -> io::Result<Self> {
         let bytes = fs::read(OWN_BINARY)?;
-        let hash: String =
-            digest(&SHA256, &bytes).as_ref().iter().map(|byte| format!("{byte:02x}")).collect();
+        let hash = hex::encode(digest(&SHA256, &bytes));
         let install = include_str!("install.sh");
         let script = format!("{{ set -- {hash} {} {arguments}\n{install}}}\n", bytes.len());
         Ok(Self { script, bytes })
