@@ -15,6 +15,7 @@ use daemon::mailbox::{Inbox, Mailbox};
 use daemon::protocol::{DaemonId, Problem, Up};
 use nix::libc::{LOG_ERR, LOG_WARNING};
 use pfexec::Signal;
+use prm::hosts::{self, Host, Slots};
 use tokio::sync::oneshot;
 
 use self::links::{Links, Notice};
@@ -139,6 +140,10 @@ impl Driver {
                 _ = self.reader.send(()).map_err(|_| self.tell(Event::Input(None)))
             }
             Action::ReadClock => self.read_clock(),
+            Action::ReadHosts(asker, spawn) => {
+                let hosts = spawn.programs.iter().map(named_hosts).collect();
+                self.tell(Event::Spawn(asker, spawn, hosts))
+            }
             Action::Answer(client, overview) => {
                 _ = self.controllers.0.remove(&client).map(|sender| sender.send(overview))
             }
@@ -176,4 +181,12 @@ impl Driver {
             events.push(Work::Head(Event::Clock(remaining)));
         });
     }
+}
+
+fn named_hosts(program: &pmix::Program) -> Result<Vec<Host>, hosts::Error> {
+    Ok(match (&program.hosts[..], &program.hostfile) {
+        ([], None) => Vec::new(),
+        ([], Some(path)) => hosts::read_hostfile(path.as_ref(), Slots::PerCore)?.allocation.hosts,
+        (names, _) => hosts::parse_list(&names.join(","), Slots::PerCore)?.hosts,
+    })
 }

@@ -8,10 +8,10 @@ use bytes::Bytes;
 use daemon::plan::Plan;
 use daemon::protocol::{DaemonId, Down, Output, Problem, Stream, Up, Warning};
 use pfexec::Signal;
-use pmix::Channel;
+use pmix::{Channel, Spawn};
 use prm::hosts::Host;
 
-use super::{Account, Failure, Placed, Record};
+use super::{Account, Asker, Failure, Placed, Record};
 use crate::control::{Overview, Request};
 use crate::display::View;
 use crate::dvm::Member;
@@ -35,6 +35,8 @@ pub enum Event {
     Input(Option<Bytes>),
     /// The time that the allocation has left, if the scheduler tells.
     Clock(Option<Duration>),
+    /// With the hosts that each of its programs names.
+    Spawn(Asker, Spawn, Result<Vec<Vec<Host>>, prm::hosts::Error>),
     /// From `prun-ctl`. [`Action::Answer`] has the same number.
     Control(u64, Request),
     Reported(io::Result<()>),
@@ -58,6 +60,8 @@ pub enum Action {
     ReadInput,
     /// Answer with one [`Event::Clock`].
     ReadClock,
+    /// Answer with one [`Event::Spawn`].
+    ReadHosts(Asker, Spawn),
     Answer(u64, Overview),
     Log(Record),
     /// Answer with [`Event::Reported`].

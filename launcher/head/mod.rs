@@ -50,6 +50,7 @@ pub use self::placement::{Node, Placed, Room};
 use self::queries::Inquiry;
 pub use self::roster::LOCAL;
 use self::roster::Roster;
+pub use self::service::Asker;
 use self::spawn::Spawns;
 use crate::spec::{JobSpec, ListedHost, Policy};
 
@@ -181,6 +182,7 @@ impl Head {
                 self.end(Signal::TERM, now);
             }
             Event::Clock(remaining) => self.handle_clock(remaining),
+            Event::Spawn(asker, spawn, hosts) => self.request_spawn(asker, spawn, hosts, now),
             Event::Control(client, request) => self.handle_control(client, request, now),
             Event::Reported(result) => {
                 self.awaits_report = false;

@@ -12,8 +12,9 @@ use super::fences::Entered;
 use super::names::Entry;
 use super::{Action, Cause, Head, Milestone, Printout};
 
+/// A rank or a tool that waits for an answer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) struct Asker {
+pub struct Asker {
     pub daemon: DaemonId,
     pub ticket: Ticket,
     pub proc: Proc,
@@ -101,7 +102,7 @@ impl Head {
             }
             Question::Lookup { keys, needed } => self.names.look_up(asker, keys, needed),
             Question::Abandoned => self.names.abandon(asker),
-            Question::Spawn(spawn) => self.request_spawn(asker, spawn, now),
+            Question::Spawn(spawn) => self.actions.push_back(Action::ReadHosts(asker, spawn)),
             Question::Query(queries) => self.handle_queries(asker, queries, now),
             Question::Log(entries) => self.handle_log(asker, entries, now),
             Question::Signal(targets, number) => {

@@ -1,28 +1,37 @@
 //! Jobs that ranks start. They take the path of the first, on the slots that are free.
 
 use std::collections::VecDeque;
+
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use daemon::plan::{App, Directory};
 use daemon::protocol::{DaemonId, Problem};
 use pmix::{Answer, Order, Origin, Program, Spawn, Status};
-use prm::hosts::{Slots, parse_list};
+use prm::hosts::{self, Host};
 use rmaps::{Claim, Demand, JobId};
 
 use super::job::Job;
-use super::service::Asker;
-use super::{Cause, Failure, Head, Phase, Printout, placement};
+use super::{Asker, Cause, Failure, Head, Phase, Printout, placement};
 use crate::spec::{Demands, JobSpec, Readers};
 
 /// A parent may spawn again as soon as its children have disconnected, and before they have
 /// exited. So a job that lacks slots waits this long for those of other spawned jobs.
 const PATIENCE: Duration = Duration::from_secs(10);
 
+#[derive(Debug)]
+struct Request {
+    asker: Asker,
+    spawn: Spawn,
+    /// Those that each program names.
+    hosts: Vec<Vec<Host>>,
+    deadline: Instant,
+}
+
 #[derive(Debug, Default)]
 pub(super) struct Spawns {
-    /// Requests that have no place yet, each with the end of its patience.
-    waiting: VecDeque<(Asker, Spawn, Instant)>,
+    /// Requests that have no place yet.
+    waiting: VecDeque<Request>,
     /// A rank has ended, or a request has come, since the first was last tried.
     pub is_worth_trying: bool,
     /// Jobs that the nodes are preparing, each with what has gone wrong.
@@ -31,7 +40,7 @@ pub(super) struct Spawns {
 
 impl Spawns {
     pub fn deadline(&self) -> Option<Instant> {
-        self.waiting.front().map(|&(.., deadline)| deadline)
+        self.waiting.front().map(|request| request.deadline)
     }
 
     pub fn failed(&mut self, job: JobId, problem: Problem, host: Option<&str>) {
@@ -45,9 +54,25 @@ impl Spawns {
 }
 
 impl Head {
-    pub(super) fn request_spawn(&mut self, asker: Asker, spawn: Spawn, now: Instant) {
-        self.spawns.waiting.push_back((asker, spawn, now + PATIENCE));
-        self.spawns.is_worth_trying = true;
+    pub(super) fn request_spawn(
+        &mut self,
+        asker: Asker,
+        spawn: Spawn,
+        hosts: Result<Vec<Vec<Host>>, hosts::Error>,
+        now: Instant,
+    ) {
+        match hosts {
+            Ok(hosts) => {
+                self.spawns.waiting.push_back(Request {
+                    asker,
+                    spawn,
+                    hosts,
+                    deadline: now + PATIENCE,
+                });
+                self.spawns.is_worth_trying = true;
+            }
+            Err(error) => self.refuse_spawn(asker, Failure::of(Cause::BadSpawn(error.to_string()))),
+        }
     }
 
     pub(super) fn advance_spawns(&mut self, now: Instant) {
@@ -55,12 +80,13 @@ impl Head {
             spawns.is_worth_trying || spawns.deadline().is_some_and(|it| it <= now)
         };
         while is_due(&self.spawns)
-            && let Some((asker, spawn, deadline)) = self.spawns.waiting.pop_front()
+            && let Some(request) = self.spawns.waiting.pop_front()
         {
+            let asker = request.asker;
             let has_siblings = self.jobs.iter().any(|(&id, job)| {
                 ![JobId::FIRST, asker.proc.job].contains(&id) && !job.has_ended()
             });
-            match self.child_spec(asker, &spawn).and_then(|(spec, origin)| {
+            match self.child_spec(&request).and_then(|(spec, origin)| {
                 placement::plan(self.next_job, &self.name, &spec, origin, &self.roster, &self.jobs)
             }) {
                 _ if self.phase != Phase::Running => {
@@ -70,8 +96,8 @@ impl Head {
                     self.spawns.preparing.push((placed.plan.job, asker, None));
                     self.prepare(placed.plan);
                 }
-                Err(Cause::Placement(..)) if has_siblings && now < deadline => {
-                    self.spawns.waiting.push_front((asker, spawn, deadline));
+                Err(Cause::Placement(..)) if has_siblings && now < request.deadline => {
+                    self.spawns.waiting.push_front(request);
                     break;
                 }
                 Err(cause) => self.refuse_spawn(asker, Failure::of(cause)),
@@ -108,7 +134,8 @@ impl Head {
         self.answer(asker, Answer::Plain(Status::Failure));
     }
 
-    fn child_spec(&self, asker: Asker, spawn: &Spawn) -> Result<(JobSpec, Option<Origin>), Cause> {
+    fn child_spec(&self, request: &Request) -> Result<(JobSpec, Option<Origin>), Cause> {
+        let Request { asker, spawn, hosts, .. } = request;
         let parent = self
             .jobs
             .get(&asker.proc.job)
@@ -156,10 +183,10 @@ impl Head {
                 process_set: None,
             }
         };
-        let demand = |it: &Program| {
+        let demand = |(it, hosts): (&Program, &Vec<Host>)| {
             Ok(Demand {
                 ranks: Some(it.ranks),
-                hosts: self.claims(&it.hosts, asker.daemon)?,
+                hosts: self.claims(hosts, asker.daemon)?,
                 ..Demand::default()
             })
         };
@@ -168,7 +195,7 @@ impl Head {
         let spec = JobSpec {
             apps: spawn.programs.iter().map(app).collect(),
             demands: Demands {
-                apps: spawn.programs.iter().map(demand).collect::<Result<_, _>>()?,
+                apps: spawn.programs.iter().zip(hosts).map(demand).collect::<Result<_, _>>()?,
                 ..Demands::default()
             },
             placement: placement
@@ -182,16 +209,14 @@ impl Head {
         Ok((spec, origin))
     }
 
-    fn claims(&self, names: &[String], asker: DaemonId) -> Result<Vec<Claim>, Cause> {
-        if names.is_empty() {
+    fn claims(&self, named: &[Host], asker: DaemonId) -> Result<Vec<Claim>, Cause> {
+        if named.is_empty() {
             return Ok((0..self.roster.hosts.len())
                 .filter(|&host| self.roster.is_up(host))
                 .map(|host| Claim { host, slots: None })
                 .collect());
         }
-        let listed = parse_list(&names.join(","), Slots::PerCore)
-            .map_err(|error| Cause::BadSpawn(error.to_string()))?;
-        let claim = |host: prm::hosts::Host| match self
+        let claim = |host: &Host| match self
             .roster
             .position(&host.name, asker)
             .filter(|&it| self.roster.is_up(it))
@@ -202,7 +227,7 @@ impl Head {
                 host.name
             ))),
         };
-        listed.hosts.into_iter().map(claim).collect()
+        named.iter().map(claim).collect()
     }
 
     /// Frees each job that has ended, unless the whole run is about to.

@@ -1,7 +1,5 @@
 //! Words for what is wrong with a command line, its files and its environment.
 
-use std::error::Error as _;
-
 use prm::hosts;
 
 use super::Message;
@@ -51,8 +49,7 @@ impl From<&spec::Error> for Message {
             spec::Error::Hosts(hosts::Error::Outside { has, within, .. }) => message
                 .detail("those are", format!("{}, from {within}", super::shorten(has.clone())))
                 .hint("-H and --hostfile can only choose among them"),
-            spec::Error::Hosts(error) => message
-                .detail("reason", error.source().map(|it| it.to_string()).unwrap_or_default()),
+            spec::Error::Hosts(_) => message,
             spec::Error::Scheduler(_) => message.hint("--mca prm local ignores the scheduler"),
             spec::Error::NoClock => message.hint("it works inside a Slurm allocation"),
             spec::Error::Export(_) => message.hint("write -x NAME=VALUE, -x NAME or -x 'PREFIX*'"),

@@ -152,8 +152,9 @@ pub struct Program {
     pub variables: Vec<(OsString, Edit)>,
     pub directory: Option<OsString>,
     pub search: Option<OsString>,
-    /// As in `-H`. None stand for all of the run's.
+    /// As in `-H`. None stand for those in `hostfile`, or else for all of the run's.
     pub hosts: Vec<String>,
+    pub hostfile: Option<OsString>,
 }
 
 /// A change to a variable that a spawned program would inherit.

@@ -65,6 +65,7 @@ fn leaves_no_shared_memory_when_killed(library: Library) {
 fn spawns_and_merges(library: Library) {
     cluster(|| {
         library.build("tests/programs/dynamic.c");
+        write("hosts", "\u{feff}# for the children\r\nn3 slots=2\r\n");
         let children = |host: &str, directory: &str| {
             ["a b", "c"].map(|it| format!("child {it} on {host} in {directory} with a"))
         };
@@ -72,6 +73,7 @@ fn spawns_and_merges(library: Library) {
             ("-n 2", "", children("head", WORK)),
             ("-n 2 -H n1:2,n2:2", "wdir /usr", children("n2", "/usr")),
             ("-n 2 -H n1:4,n2:4 --map-by node", "host n1", children("n1", WORK)),
+            ("-n 2 -H n1:4,n2:4,n3:4", "hostfile hosts", children("n3", WORK)),
         ] {
             assert_eq!(
                 ok(format!("prun {options} -x A=a ./dynamic spawn {info}")).sorted(),

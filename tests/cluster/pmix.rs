@@ -55,6 +55,7 @@ fn uses_the_heads_services(library: Library) {
                 "cannot find absent",
                 "100 ranks do not fit in 4 slots",
                 "n3 is not among",
+                "cannot spawn a job: cannot read the hostfile absent: No such file",
                 "a spawn with pmix.dbg.init=true",
             ];
             sh(format!("prun {place} -n 1 ./services refusals")).ended(0, &words);

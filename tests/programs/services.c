@@ -56,6 +56,7 @@ static void refusals(void) {
     CHECK(spawn("absent", NULL, 1, NULL, child) == PMIX_ERROR);
     CHECK(spawn("true", NULL, 99, NULL, child) == PMIX_ERROR);
     CHECK(spawn("true", NULL, 1, attribute(PMIX_HOST, "n3", PMIX_STRING), child) == PMIX_ERROR);
+    CHECK(spawn("true", NULL, 1, attribute(PMIX_HOSTFILE, "absent", PMIX_STRING), child) == PMIX_ERROR);
     CHECK(spawn("true", NULL, 1, flag(PMIX_DEBUG_STOP_IN_INIT), child) == PMIX_ERR_NOT_SUPPORTED);
 }
 

@@ -10,8 +10,8 @@ use crate::pmi::Message;
 use crate::{Edit, Program, Question, Spawn, preg};
 
 /// Going on without these would not be what the caller asked for.
-const UNSERVED: [&str; 6] =
-    ["pmix.dbg", "pmix.debugger", "pmix.addhost", "pmix.hostfile", "pmix.preload", "pmix.alloc"];
+const UNSERVED: [&str; 5] =
+    ["pmix.dbg", "pmix.debugger", "pmix.addhost", "pmix.preload", "pmix.alloc"];
 
 fn word(bytes: Bytes) -> OsString {
     OsStr::from_bytes(&bytes).to_owned()
@@ -61,6 +61,7 @@ pub(super) fn from_pmix(options: &Infos, apps: &[Data]) -> Result<Option<Questio
                 .map(word),
             search: None,
             hosts,
+            hostfile: options.text("pmix.hostfile").map(word),
         });
     }
     Ok(question(Spawn {
@@ -133,6 +134,7 @@ fn from_pmi(
                 .split_terminator(',')
                 .map(str::to_owned)
                 .collect(),
+            hostfile: info("hostfile").map(word),
         })
     };
     let preput = blocks

@@ -161,18 +161,13 @@ fn this_host() -> String {
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     #[error("-H: {0}")]
-    List(#[source] Mistake),
+    List(Mistake),
     #[error("{}:{line}: {mistake}", path.display())]
-    Line {
-        path: PathBuf,
-        line: usize,
-        #[source]
-        mistake: Mistake,
-    },
+    Line { path: PathBuf, line: usize, mistake: Mistake },
     #[error("{0}: {1}")]
     Name(Origin, Mistake),
-    #[error("cannot read the hostfile {}", .0.display())]
-    Unreadable(PathBuf, #[source] io::Error),
+    #[error("cannot read the hostfile {}: {}", .0.display(), .1)]
+    Unreadable(PathBuf, io::Error),
     #[error("{0} counts the hosts of an allocation or a hostfile, and there is none")]
     Relative(String),
     #[error("{0} names no host")]
