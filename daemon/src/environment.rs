@@ -3,10 +3,10 @@
 use std::ffi::{OsStr, OsString};
 
 use mca::Environment;
-use pmdl::{Context, Scope, Variables};
+use pmdl::{Context, Place, Scope, Variables};
 use rmaps::Seat;
 
-use crate::plan::{App, Common};
+use crate::plan::{App, Common, Plan};
 
 /// What the user's and the host's variables make of one program's environment. From weakest to
 /// strongest: the launcher's, those of `own` that describe this host, then `-x` and `--mca`.
@@ -41,11 +41,13 @@ pub fn add_shared(
 
 /// What differs from rank to rank. The names are the same for all.
 pub fn own(
-    common: &Common,
+    plan: &Plan,
     seat: Seat,
     local_rank: usize,
 ) -> impl Iterator<Item = (&'static OsStr, OsString)> {
-    let of_models = common.models.iter().flat_map(move |model| model.own(seat, local_rank));
+    let place =
+        Place { seat, local_rank, node_rank: plan.node_ranks.first(seat.node) + local_rank };
+    let of_models = plan.common.models.iter().flat_map(move |model| model.own(place));
     of_models
         .chain(pmix::JobInfo::own_variables(seat.rank))
         .map(|(name, value)| (name.as_ref(), value))

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use pfexec::stdio::TerminalSize;
-use rmaps::{Bindings, JobId, Layout, NodeId, Rank};
+use rmaps::{Bindings, JobId, Layout, NodeId, NodeRanks, Rank};
 use serde::{Deserialize, Serialize};
 
 use crate::protocol::DaemonId;
@@ -19,6 +19,7 @@ pub struct Plan {
     pub namespace: String,
     pub layout: Arc<Layout>,
     pub bindings: Bindings,
+    pub node_ranks: NodeRanks,
     /// For each node, its daemon and its name.
     pub daemons: Arc<[DaemonId]>,
     pub hosts: Arc<[String]>,
@@ -113,6 +114,7 @@ impl Plan {
             config: self.common.pmix.clone(),
             namespace: self.namespace.clone(),
             layout: self.layout.clone(),
+            node_ranks: self.node_ranks.clone(),
             universe: self.universe,
             hosts: self.hosts.clone(),
             daemons: self.daemons.clone(),

@@ -7,7 +7,9 @@ use std::sync::Arc;
 use daemon::plan::{Plan, Stdin};
 use daemon::protocol::DaemonId;
 use prm::Origin;
-use rmaps::{Claim, Demand, JobId, Object, Offer, Placement, Rank, Request, Topology};
+use rmaps::{
+    Claim, Demand, JobId, NodeId, NodeRanks, Object, Offer, Placement, Rank, Request, Topology,
+};
 
 use super::job::Job;
 use super::roster::Roster;
@@ -37,14 +39,22 @@ pub struct Node {
     pub daemon: DaemonId,
     pub listed: ListedHost,
     pub topology: Arc<Topology>,
-    /// The ranks of other jobs, and their CPUs.
+    /// The ranks of other jobs, their CPUs and their node ranks.
     occupants: u32,
     pub taken: Vec<Range<u32>>,
+    node_ranks: Vec<Range<u32>>,
 }
 
 impl Node {
     pub fn new(daemon: DaemonId, listed: &ListedHost, topology: Arc<Topology>) -> Self {
-        Self { daemon, listed: listed.clone(), topology, occupants: 0, taken: Vec::new() }
+        Self {
+            daemon,
+            listed: listed.clone(),
+            topology,
+            occupants: 0,
+            taken: Vec::new(),
+            node_ranks: Vec::new(),
+        }
     }
 
     /// Where nobody stated them, there is one for each `unit`.
@@ -104,10 +114,17 @@ pub(super) fn plan(
     {
         let host: &mut Node = &mut nodes[by_daemon[&plan.daemons[node.index()]]];
         host.occupants += ranks;
-        host.taken.extend(plan.bindings.on(node).iter().flat_map(|binding| binding.cpus.ranges()));
+        let (bindings, first) = (plan.bindings.on(node), plan.node_ranks.first(node));
+        host.taken.extend(bindings.iter().flat_map(|binding| binding.cpus.ranges()));
+        host.node_ranks.push(first as u32..(first + bindings.len()) as u32);
     }
     let (Placement { layout, bindings, hosts: used }, rooms) =
         place(spec, &nodes, &on_nodes(&spec.demands, &node_of_host))?;
+
+    let mut node_ranks = NodeRanks::default();
+    for (node, &host) in (0..).map(NodeId).zip(&used) {
+        node_ranks.choose(node, bindings.on(node).len() as u32, &nodes[host].node_ranks);
+    }
 
     // `localhost` would mislead the ranks on other nodes.
     let name = |&node: &usize| {
@@ -143,6 +160,7 @@ pub(super) fn plan(
         namespace,
         layout: layout.into(),
         bindings,
+        node_ranks,
         daemons,
         hosts,
         apps: spec.apps.clone(),
@@ -178,7 +196,7 @@ pub fn place(
     demands: &Demands,
 ) -> Result<(Placement, Vec<Room>), Cause> {
     let describe = |node: &Node| {
-        let Node { daemon, listed, topology, occupants, taken } = node;
+        let Node { daemon, listed, topology, occupants, taken, .. } = node;
         let ListedHost { host, origin, is_elastic } = listed;
         let slots = node.slots(spec.placement.slot_unit);
         let offer = Offer {

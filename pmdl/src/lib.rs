@@ -83,6 +83,15 @@ pub struct Context<'a> {
     pub directory: &'a OsStr,
 }
 
+/// One rank, on its node.
+#[derive(Clone, Copy)]
+pub struct Place {
+    pub seat: Seat,
+    /// Its number among the node's ranks of its own job, and among those of all jobs.
+    pub local_rank: usize,
+    pub node_rank: usize,
+}
+
 pub trait Model: Sync {
     fn waits_to_be_asked(&self) -> bool {
         false
@@ -107,7 +116,7 @@ pub trait Model: Sync {
     }
 
     /// Facts about one rank.
-    fn own(&self, _: Seat, _local_rank: usize) -> Variables {
+    fn own(&self, _: Place) -> Variables {
         Vec::new()
     }
 
@@ -190,7 +199,7 @@ impl Model for Prun {
         ]
     }
 
-    fn own(&self, seat: Seat, local_rank: usize) -> Variables {
+    fn own(&self, Place { seat, local_rank, .. }: Place) -> Variables {
         vec![
             ("PRUN_RANK", text(seat.rank)),
             ("PRUN_LOCAL_RANK", text(local_rank)),

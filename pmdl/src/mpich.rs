@@ -1,8 +1,6 @@
 //! MPICH, and the libraries derived from it.
 
-use rmaps::Seat;
-
-use crate::{Context, Model, Variables, text};
+use crate::{Context, Model, Place, Variables, text};
 
 pub(crate) static COMPONENT: mca::Component<&dyn Model> =
     mca::Component::new("mpich", "MPICH and its derivatives", &Mpich);
@@ -29,7 +27,7 @@ impl Model for Mpich {
         vec![("MPI_LOCALNRANKS", text(context.local_size)), ("PMI_HOSTNAME", text(context.host))]
     }
 
-    fn own(&self, _: Seat, local_rank: usize) -> Variables {
+    fn own(&self, Place { local_rank, .. }: Place) -> Variables {
         vec![("MPI_LOCALRANKID", text(local_rank))]
     }
 }

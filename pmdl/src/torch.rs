@@ -1,8 +1,6 @@
 //! PyTorch's distributed package, with the variables that torchrun sets.
 
-use rmaps::Seat;
-
-use crate::{Context, Model, Variables, text};
+use crate::{Context, Model, Place, Variables, text};
 
 pub(crate) static COMPONENT: mca::Component<&dyn Model> =
     mca::Component::new("torch", "PyTorch, as under torchrun", &Torch);
@@ -33,7 +31,7 @@ impl Model for Torch {
         ]
     }
 
-    fn own(&self, seat: Seat, local_rank: usize) -> Variables {
+    fn own(&self, Place { seat, local_rank, .. }: Place) -> Variables {
         vec![
             ("RANK", text(seat.rank)),
             ("LOCAL_RANK", text(local_rank)),

@@ -79,6 +79,7 @@ fn job() -> JobInfo {
         config: pmix::Config::select(&Default::default()).expect("the defaults are valid"),
         namespace: "job".into(),
         layout: layout.into(),
+        node_ranks: Default::default(),
         universe: 2,
         hosts: ["a".into(), "b".into()].into(),
         daemons: [DaemonId(1), DaemonId(2)].into(),

@@ -48,6 +48,9 @@ static void family(char *self) {
 
 static void child(void) {
     CHECK(!strcmp(getenv("B"), "a:b") && get(PMIX_RANK_WILDCARD, PMIX_SPAWNED));
+    /* The children follow their parent on its node, which has room for at least one of them. */
+    int node_rank = get(me.rank, PMIX_NODE_RANK)->data.uint16;
+    CHECK(node_rank == atoi(getenv("OMPI_COMM_WORLD_NODE_RANK")) && (me.rank > 0 || node_rank == 1));
     connect_with(get(PMIX_RANK_WILDCARD, PMIX_PARENT_ID)->data.proc->nspace, me.nspace);
 }
 

@@ -157,7 +157,7 @@ impl Driver {
                 .take(1)
                 .flat_map(|gpu| &gpu.variables)
                 .map(|(name, _)| OsStr::new(name));
-            for name in of_gpu.chain(environment::own(common, seats[0], 0).map(|(name, _)| name)) {
+            for name in of_gpu.chain(environment::own(plan, seats[0], 0).map(|(name, _)| name)) {
                 variables.remove(name);
             }
             let program = Program::new(path, command, &*variables, directory);

@@ -39,7 +39,6 @@ impl Driver {
     pub(super) fn start_rank(
         &self,
         plan: &Plan,
-
         program: &Program,
         seat: Seat,
         local_rank: usize,
@@ -52,7 +51,7 @@ impl Driver {
             .iter()
             .flat_map(|gpu| &gpu.variables)
             .map(|(name, value)| pfexec::variable(name.as_ref(), value.as_ref()));
-        let own = environment::own(&plan.common, seat, local_rank);
+        let own = environment::own(plan, seat, local_rank);
         let variables: Vec<_> = own
             .map(|(name, value)| pfexec::variable(name, &value))
             .chain(of_gpu)

@@ -7,9 +7,8 @@ use std::ffi::OsStr;
 use std::path::Path;
 
 use mca::Environment;
-use rmaps::Seat;
 
-use crate::{Context, Model, Variables, text};
+use crate::{Context, Model, Place, Variables, text};
 
 pub(crate) static COMPONENT: mca::Component<&dyn Model> =
     mca::Component::new("ompi", "Open MPI", &OpenMpi);
@@ -65,11 +64,11 @@ impl Model for OpenMpi {
         variables
     }
 
-    fn own(&self, seat: Seat, local_rank: usize) -> Variables {
+    fn own(&self, Place { seat, local_rank, node_rank }: Place) -> Variables {
         vec![
             ("OMPI_COMM_WORLD_RANK", text(seat.rank)),
             ("OMPI_COMM_WORLD_LOCAL_RANK", text(local_rank)),
-            ("OMPI_COMM_WORLD_NODE_RANK", text(local_rank)),
+            ("OMPI_COMM_WORLD_NODE_RANK", text(node_rank)),
         ]
     }
 }

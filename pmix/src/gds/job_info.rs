@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use rmaps::{DaemonId, JobId, Layout, NodeId, Rank, Seat};
+use rmaps::{DaemonId, JobId, Layout, NodeId, NodeRanks, Rank, Seat};
 use serde::{Deserialize, Serialize};
 
 use crate::Config;
@@ -20,6 +20,7 @@ pub struct JobInfo {
     pub config: Config,
     pub namespace: String,
     pub layout: Arc<Layout>,
+    pub node_ranks: NodeRanks,
     /// How many ranks the run has room for.
     pub universe: u32,
     /// The name and the daemon of each node.
@@ -174,13 +175,14 @@ impl JobInfo {
     }
 
     fn rank_keys(&self, seat: Seat, app_leader: u32, local_rank: usize) -> Vec<Info> {
+        let node_rank = self.node_ranks.first(seat.node) + local_rank;
         let mut keys = self.place(seat);
         keys.extend([
             info("pmix.rank", Value::number(code::RANK, seat.rank.0)),
             info("pmix.grank", Value::number(code::RANK, seat.rank.0)),
             info("pmix.apprank", Value::number(code::RANK, seat.rank.0 - app_leader)),
             info("pmix.lrank", Value::number(code::UINT16, local_rank as u16)),
-            info("pmix.nrank", Value::number(code::UINT16, local_rank as u16)),
+            info("pmix.nrank", Value::number(code::UINT16, node_rank as u16)),
         ]);
         if let Some(Some(Locality { cpus, objects })) =
             self.localities.get(local_rank).filter(|_| Some(seat.node) == self.here.1)

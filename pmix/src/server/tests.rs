@@ -22,6 +22,7 @@ fn server() -> Server {
         config: Config::select(&mca::Settings::default()).unwrap(),
         namespace: "job".into(),
         layout: layout.into(),
+        node_ranks: Default::default(),
         hosts: ["a".into(), "b".into()].into(),
         apps: vec![App { command: vec!["app".into()], directory: "/".into(), process_set: None }],
         localities: Vec::new(),
