@@ -13,6 +13,8 @@ pub(crate) struct Board<'a> {
     pub ranks: u32,
     /// How many ranks use each CPU. A rank that is bound to a whole package uses one.
     uses: Vec<u32>,
+    /// All CPUs before this one are in use, so that a search need not go over them again.
+    first_free: usize,
 }
 
 /// A rank that has its place, but no number yet.
@@ -25,7 +27,8 @@ pub(crate) struct Spot {
 
 impl<'a> Board<'a> {
     pub fn new(host: usize, offer: &'a Offer, unit: Object) -> Self {
-        let mut board = Self { host, offer, ranks: offer.occupants, uses: Vec::new() };
+        let mut board =
+            Self { host, offer, ranks: offer.occupants, uses: Vec::new(), first_free: 0 };
         offer
             .taken
             .ranges()
@@ -80,7 +83,8 @@ impl<'a> Board<'a> {
     }
 
     fn free(&self, positions: &Range<u32>, rules: &Rules<'_>) -> impl Iterator<Item = usize> {
-        self.offer.topology.meeting(rules.unit, positions).filter(|&cpu| self.uses(cpu) == 0)
+        let cpus = self.offer.topology.meeting(rules.unit, positions);
+        (cpus.start.max(self.first_free)..cpus.end).filter(|&cpu| self.uses(cpu) == 0)
     }
 
     /// Takes the least used of `cpus`, and tells whether it was free.
@@ -91,6 +95,9 @@ impl<'a> Board<'a> {
     pub fn use_cpu(&mut self, cpu: usize) -> bool {
         self.uses.resize(self.uses.len().max(cpu + 1), 0);
         self.uses[cpu] += 1;
+        while self.uses(self.first_free) > 0 {
+            self.first_free += 1;
+        }
         self.uses[cpu] == 1
     }
 
