@@ -2,13 +2,15 @@
 
 use std::collections::HashMap;
 use std::io;
-use std::sync::mpsc::{self, RecvTimeoutError};
+use std::sync::mpsc::{self, Receiver};
 use std::thread;
 use std::time::Duration;
 
 use console::{Key, Term, style, truncate_str};
 use daemon::pstat::RankState;
 use indicatif::HumanBytes;
+use nix::sys::signal::{SigSet, Signal, raise};
+use nix::sys::termios::{SetArg, tcgetattr, tcsetattr};
 use rmaps::Proc;
 
 use super::{Outcome, jobs, ps};
@@ -33,38 +35,55 @@ pub fn watch(job: Option<u32>) -> Outcome {
         ));
     }
     jobs::find(job)?;
-    let (quit, has_quit) = mpsc::channel::<()>();
+    let watch = || {
+        let modes = tcgetattr(io::stdout())?;
+        let ending = await_ending()?;
+        terminal.write_str(ENTER_SCREEN)?;
+        let mut history = History::new();
+        let signal = loop {
+            terminal.write_str(&frame(job, terminal.size(), &mut history))?;
+            if let Ok(signal) = ending.recv_timeout(PERIOD) {
+                break signal;
+            }
+        };
+        // After a signal, the reader of keys still has the terminal in raw mode.
+        tcsetattr(io::stdout(), SetArg::TCSANOW, &modes)?;
+        terminal.write_str(LEAVE_SCREEN)?;
+        if let Some(signal) = signal {
+            raise(signal).and(SigSet::from(signal).thread_unblock())?;
+        }
+        io::Result::Ok(String::new())
+    };
+    watch().map_err(|error| (Message::error(error), status::SYSTEM))
+}
+
+/// Tells of a key that quits, or of a signal that would have ended the process.
+fn await_ending() -> io::Result<Receiver<Option<Signal>>> {
+    let (quit, ending) = mpsc::channel();
+    let (signalled, signals) = (quit.clone(), Signal::SIGTERM | Signal::SIGINT);
+    signals.thread_block()?;
+    thread::spawn(move || signalled.send(signals.wait().ok()));
     thread::spawn(move || {
         while Term::stdout()
             .read_key_raw()
             .is_ok_and(|key| !matches!(key, Key::Char('q') | Key::CtrlC | Key::Escape))
         {}
-        drop(quit);
+        quit.send(None)
     });
-    let draw = || {
-        let mut history = History::new();
-        terminal.write_str(ENTER_SCREEN)?;
-        loop {
-            let (jobs, (height, width)) =
-                (jobs::survey(jobs::find(job).unwrap_or_default()), terminal.size());
-            let room = usize::from(height).saturating_sub(1) / jobs.len().max(1);
-            let before = std::mem::take(&mut history);
-            let mut lines = vec![
-                style(format!("prun-ctl top: {} running. q quits.", jobs.len())).dim().to_string(),
-            ];
-            lines.extend(
-                jobs.iter().flat_map(|(pid, job)| panel(*pid, job, room, &before, &mut history)),
-            );
-            let lines = Vec::from_iter(lines.iter().map(|line| {
-                truncate_str(line, usize::from(width).saturating_sub(1), "").into_owned()
-            }));
-            terminal.write_str(&format!("\x1b[H{}\x1b[J", lines.join("\x1b[K\r\n")))?;
-            if has_quit.recv_timeout(PERIOD) != Err(RecvTimeoutError::Timeout) {
-                return io::Result::Ok(LEAVE_SCREEN.to_owned());
-            }
-        }
-    };
-    draw().map_err(|error| (Message::error(error), status::SYSTEM))
+    Ok(ending)
+}
+
+fn frame(job: Option<u32>, (height, width): (u16, u16), history: &mut History) -> String {
+    let jobs = jobs::survey(jobs::find(job).unwrap_or_default());
+    let room = usize::from(height).saturating_sub(1) / jobs.len().max(1);
+    let before = std::mem::take(history);
+    let mut lines =
+        vec![style(format!("prun-ctl top: {} running. q quits.", jobs.len())).dim().to_string()];
+    lines.extend(jobs.iter().flat_map(|(pid, job)| panel(*pid, job, room, &before, history)));
+    let lines = Vec::from_iter(
+        lines.iter().map(|line| truncate_str(line, usize::from(width).saturating_sub(1), "")),
+    );
+    format!("\x1b[H{}\x1b[J", lines.join("\x1b[K\r\n"))
 }
 
 /// One job in at most `room` lines, of which hosts take up to a third.

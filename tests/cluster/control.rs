@@ -71,6 +71,21 @@ fn top_shows_the_job_until_q_is_pressed() {
 }
 
 #[test]
+fn top_gives_the_terminal_back_when_it_is_terminated() {
+    cluster(|| {
+        write(
+            "script",
+            "echo before; stty -g >old; prun-ctl top; echo status $?; stty -g | cmp old && echo same; cat",
+        );
+        ok("tmux -S tmux new-session -d 'sh script'");
+        until("tmux -S tmux capture-pane -p | grep 'q quits'");
+        ok("kill $(pgrep -x prun-ctl)");
+        until("tmux -S tmux capture-pane -p | xargs | grep -x 'before.*status 143 same'");
+        ok("tmux -S tmux kill-server");
+    });
+}
+
+#[test]
 fn another_user_gets_no_answer() {
     cluster(|| {
         Library::Pmix4.build("tests/programs/tool.c");
