@@ -76,6 +76,17 @@ fn a_sensor_may_only_warn_and_alerts_are_logged() {
 }
 
 #[test]
+fn a_rank_that_was_stopped_alone_is_watched_again_when_the_job_resumes() {
+    cluster(|| {
+        Library::Pmix4.build("tests/programs/watched.c");
+        let job = Running::start("prun -n 1 --mca psensor_heartbeat_timeout 4 ./watched stopped");
+        until("pgrep -x -r T watched");
+        ok("prun-ctl signal STOP; prun-ctl signal CONT");
+        job.wait().ended(124, &["no sign of life"]);
+    });
+}
+
+#[test]
 fn a_healthy_rank_trips_nothing() {
     cluster(|| {
         ok("prun -n 1 --mca psensor_heartbeat_timeout 2 head -c 50M /dev/zero | (sleep 3; wc -c)");

@@ -1,5 +1,6 @@
 /* A client of the real libpmix that logs, or has itself watched. Its first argument says how. */
 #include <semaphore.h>
+#include <signal.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -43,6 +44,7 @@ int main(int argc, char **argv) {
     if (!strcmp(argv[1], "silent")) CHECK(monitor(flag(PMIX_MONITOR_HEARTBEAT), 0, true) == PMIX_SUCCESS && pause());
     if (!strcmp(argv[1], "large")) CHECK(monitor(attribute("prun.monitor.memory", &(size_t){1 << 17}, PMIX_SIZE), 0, true) == PMIX_SUCCESS && pause());
     if (!strcmp(argv[1], "fence")) fence(NULL, 0, false);
+    if (!strcmp(argv[1], "stopped")) CHECK(PMIx_Job_control(&me, 1, attribute(PMIX_JOB_CTRL_SIGNAL, &(int){SIGSTOP}, PMIX_INT), 1, NULL, NULL) == PMIX_SUCCESS && pause());
     if (!strcmp(argv[1], "idle")) pause();
     if (!strcmp(argv[1], "log")) {
         if (me.rank == 0) say(PMIX_LOG_STDOUT, "a\nprun: error: \"b\"\r\33[2K"), say(PMIX_LOG_SYSLOG, "c\n<0>kernel: d");

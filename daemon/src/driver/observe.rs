@@ -37,8 +37,10 @@ impl Driver {
     }
 
     pub(super) fn signal(&mut self, signal: Signal) {
-        if [Signal::TSTP, Signal::CONT].contains(&signal) || signal.asks_to_end() {
-            self.sensors.is_paused = signal != Signal::CONT;
+        if signal == Signal::CONT {
+            self.sensors.resume_all()
+        } else if signal == Signal::TSTP || signal.asks_to_end() {
+            self.sensors.pause_all()
         }
         self.children.signal_ranks(signal);
     }

@@ -123,7 +123,7 @@ struct Running {
 pub(crate) struct Sensors {
     ranks: BTreeMap<Proc, (Subject, Vec<Running>)>,
     due: Option<Instant>,
-    pub is_paused: bool,
+    is_paused: bool,
 }
 
 impl Sensors {
@@ -183,6 +183,16 @@ impl Sensors {
 
     pub fn set_stopped(&mut self, proc: Proc, is_stopped: bool) {
         self.ranks.entry(proc).and_modify(|(subject, _)| subject.is_stopped = is_stopped);
+    }
+
+    pub fn pause_all(&mut self) {
+        self.is_paused = true;
+    }
+
+    /// That includes ranks that were stopped one by one.
+    pub fn resume_all(&mut self) {
+        self.is_paused = false;
+        self.ranks.values_mut().for_each(|(subject, _)| subject.is_stopped = false);
     }
 
     pub fn count_beat(&mut self, proc: Proc) {
