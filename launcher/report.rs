@@ -10,6 +10,7 @@ use rmaps::Rank;
 use serde::Serialize;
 use serde_json::{Value, json};
 
+use crate::console;
 use crate::display::{self, Place};
 use crate::head::{Account, HostAccount, Milestone};
 use crate::message::{Advice, Message, naming};
@@ -59,7 +60,7 @@ impl From<&Usage> for UsageRecord {
 
 impl Report {
     pub fn create(path: PathBuf) -> io::Result<Self> {
-        File::create(&path).map_err(|error| naming(&path, error)).map(|file| Self(path, file))
+        console::replace(&path).map_err(|error| naming(&path, error)).map(|file| Self(path, file))
     }
 
     pub fn write(&self, account: &Account, advice: Advice) -> io::Result<()> {

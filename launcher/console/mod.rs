@@ -6,11 +6,9 @@ mod pattern;
 mod screen;
 pub mod stdio;
 
-use std::collections::HashSet;
 use std::ffi::OsStr;
 use std::io::{self, BufWriter, Write};
 use std::os::fd::{AsFd, BorrowedFd};
-use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::mpsc::Receiver;
 
@@ -19,7 +17,8 @@ use daemon::protocol::Stream;
 use nix::sys::stat::fstat;
 use rmaps::RangeSet;
 
-use self::files::Files;
+pub use self::files::replace;
+use self::files::{Claims, Files};
 pub use self::pattern::Pattern;
 use self::screen::Screen;
 use self::stdio::{Blocking, LazyThread};
@@ -58,7 +57,7 @@ pub struct Console {
     /// One for each stream. Streams that lead to one file share one, or their lines could mix.
     writers: Vec<LazyThread<Printout>>,
     style: Style,
-    made: HashSet<PathBuf>,
+    claims: Claims,
     receipt: Receipt,
 }
 
@@ -76,12 +75,20 @@ impl Console {
             let (style, receipt) = (style.clone(), receipt.clone());
             LazyThread::new(move |printouts| write_all(&printouts, &style, advice, &receipt))
         };
-        Self { writers: (0..files).map(writer).collect(), style, made: HashSet::new(), receipt }
+        Self {
+            writers: (0..files).map(writer).collect(),
+            style,
+            claims: Claims::default(),
+            receipt,
+        }
     }
 
-    /// Makes the job's files, empty. So a rank that writes nothing has one too.
     pub fn open(&mut self, plan: &Plan) -> io::Result<()> {
-        files::create(&self.style, plan, &mut self.made)
+        self.claims.add(&self.style, plan)
+    }
+
+    pub fn empty_files(&mut self) -> io::Result<()> {
+        self.claims.empty()
     }
 
     pub fn print(&mut self, printout: Printout) {

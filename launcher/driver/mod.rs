@@ -8,6 +8,7 @@ mod shape;
 mod start;
 
 use std::collections::HashMap;
+use std::io;
 use std::ops::ControlFlow::{self, Break, Continue};
 use std::time::Instant;
 
@@ -131,11 +132,8 @@ impl Driver {
                 self.console.print(printout);
             }
             Action::Log(record) => self.log.write(record),
-            Action::Open(plan) => {
-                _ = self.console.open(&plan).map_err(|error| {
-                    self.tell(Event::Hopeless(Problem::OutputFile(error.to_string())))
-                })
-            }
+            Action::Open(plan) => self.check_files(|console| console.open(&plan)),
+            Action::EmptyFiles => self.check_files(Console::empty_files),
             Action::ReadInput => {
                 _ = self.reader.send(()).map_err(|_| self.tell(Event::Input(None)))
             }
@@ -158,6 +156,12 @@ impl Driver {
 
     fn tell(&self, event: Event) {
         self.events.push(Work::Head(event));
+    }
+
+    fn check_files(&mut self, work: impl FnOnce(&mut Console) -> io::Result<()>) {
+        if let Err(error) = work(&mut self.console) {
+            self.tell(Event::Hopeless(Problem::OutputFile(error.to_string())));
+        }
     }
 
     fn host(&mut self, members: Vec<(DaemonId, dvm::Member)>) {

@@ -55,6 +55,8 @@ pub enum Action {
     Progress(usize),
     /// Make the files for this job's output.
     Open(Arc<Plan>),
+    /// Its ranks are about to start. Only now does an earlier run's output go.
+    EmptyFiles,
     Print(Printout),
     /// Answer with one [`Event::Input`].
     ReadInput,

@@ -184,7 +184,8 @@ impl Head {
             self.printer.notify(Printout::Warning(warning, hosts), &mut self.actions);
         }
         let wiring = job.wiring(&self.roster);
-        self.actions.push_back(Action::Broadcast(Down::Start(id, wiring.into())));
+        self.actions
+            .extend([Action::EmptyFiles, Action::Broadcast(Down::Start(id, wiring.into()))]);
         self.input.start(&job.plan, &mut self.actions);
         if self.stopped.is_some() {
             self.signal_ranks(Signal::TSTP);

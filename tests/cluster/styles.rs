@@ -67,6 +67,19 @@ fn each_rank_has_its_files_where_prun_was_started() {
 }
 
 #[test]
+fn no_earlier_output_is_lost_to_a_launch_that_fails_or_to_a_file_that_is_the_log() {
+    everywhere(|place| {
+        let run = format!("prun {place} --output-filename o");
+        sh(format!("{run} echo kept; {run} absent")).ended(127, &[]);
+        assert_eq!(ok("cat o/1/rank.*/stdout").stdout, "kept\nkept\n");
+
+        let run = format!("prun {place} -errfile-pattern /dev/stdout --report /dev/stdout");
+        ok(format!("(echo before; {run} -n 1 sh -c 'echo error >&2'; echo after) >log"));
+        assert_eq!(ok("grep -v '^ ' log").stdout, "before\nerror\n{\n}\nafter\n");
+    });
+}
+
+#[test]
 fn more_ranks_than_open_files_all_keep_their_output() {
     cluster(|| {
         assert_eq!(

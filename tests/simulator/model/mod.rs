@@ -207,7 +207,7 @@ impl World {
                 return (self.ending.status, self.ending.took) =
                     (Some(status), self.agenda.elapsed());
             }
-            Action::Progress(_) | Action::Open(_) => return,
+            Action::Progress(_) | Action::Open(_) | Action::EmptyFiles => return,
             other => panic!("no script leads to {other:?}"),
         };
         self.agenda.send(Channel::Console, Happening::Head(answer));
