@@ -38,6 +38,7 @@ pub fn reserve(run: &mut Run) -> Result<(), Cause> {
 }
 
 fn wait_for_turn(set: &Client, mut view: View<'_>, policy: &Policy) -> Result<Offer, Cause> {
+    pfexec::ignore_signals_for_ranks();
     let ask = |request: Request| {
         let left = policy.timeout.map(|it| it.saturating_sub(policy.began.elapsed()));
         // To a socket, no time at all would be any time.

@@ -87,6 +87,8 @@ pub struct Head {
     stopped: Option<Instant>,
     /// The last signal that asked prun to end.
     interrupt: Option<(Signal, Instant)>,
+    /// The last signal that was only passed on.
+    warning: Option<(Signal, Instant)>,
     /// After a second Ctrl-C, not even output that is moving is waited for.
     hurried: bool,
     /// An alarm that came before there were ranks.
@@ -130,6 +132,7 @@ impl Head {
             news_due: None,
             stopped: None,
             interrupt: None,
+            warning: None,
             hurried: false,
             alarm: None,
             name,

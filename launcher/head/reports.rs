@@ -79,6 +79,7 @@ impl Head {
                 }
                 self.end(signal, now);
             }
+            Up::Warned(signal) => self.share_warning(signal, now),
             Up::Farewell => self.roster.said_farewell(daemon),
         }
     }

@@ -2,12 +2,15 @@
 
 use std::time::{Duration, Instant};
 
+use daemon::protocol::Down;
 use pfexec::Signal;
 
-use super::{Cause, Head, Phase};
+use super::{Action, Cause, Head, LOCAL, Phase};
 
 /// `timeout` and `pkill` deliver one Ctrl-C twice. People are slower than this.
 const ECHO: Duration = Duration::from_millis(50);
+/// How far apart the nodes may tell of one signal from the scheduler.
+const SPREAD: Duration = Duration::from_secs(1);
 
 impl Head {
     pub(super) fn handle_signal(&mut self, signal: Signal, now: Instant) {
@@ -20,6 +23,7 @@ impl Head {
         }
         if !signal.asks_to_end() && signal != Signal::KILL {
             if has_ranks && signal != Signal::CONT {
+                self.warning = Some((signal, now));
                 self.signal_ranks(signal);
             }
             return;
@@ -38,6 +42,15 @@ impl Head {
             Some((before, _)) if before == signal => {}
             _ if self.phase == Phase::Ending => self.signal_ranks(signal),
             _ => self.end(signal, now),
+        }
+    }
+
+    /// `sbatch --signal` and `scancel --signal` reach a job's steps, and not the batch script, below
+    /// which the launcher's own ranks run. Without this, only a part of the job would checkpoint.
+    pub(super) fn share_warning(&mut self, signal: Signal, now: Instant) {
+        if self.warning.is_none_or(|(last, when)| last != signal || now - when > SPREAD) {
+            self.warning = Some((signal, now));
+            self.actions.push_back(Action::Send(LOCAL, Down::Signal(signal)));
         }
     }
 

@@ -14,7 +14,7 @@ use std::time::{Duration, Instant};
 use nix::libc;
 use nix::sys::prctl::{set_child_subreaper, set_pdeathsig};
 use nix::sys::signal::Signal::*;
-use nix::sys::signal::{SigSet, kill, raise};
+use nix::sys::signal::{SigHandler, SigSet, kill, raise};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
 use nix::unistd::{ForkResult, Pid, fork, setpgid, tcgetpgrp};
 use tokio::io::unix::AsyncFd;
@@ -27,6 +27,9 @@ const FOREGROUND_POLL: Duration = Duration::from_millis(100);
 /// How long helpers get to end by themselves, after their pipes have closed.
 const HELPER_PATIENCE: Duration = Duration::from_millis(500);
 
+/// The signals that mean nothing to prun itself. Schedulers warn with them.
+const FOR_RANKS: [nix::sys::signal::Signal; 4] = [SIGUSR1, SIGUSR2, SIGALRM, SIGXCPU];
+
 /// The process that does the work.
 #[derive(Debug)]
 pub struct Worker {
@@ -38,6 +41,14 @@ pub struct Worker {
     handled: SigSet,
 }
 
+/// For a wait before [`split`]. Signals that it blocks are heard again, and ranks get their defaults back.
+pub fn ignore_signals_for_ranks() {
+    for signal in FOR_RANKS {
+        // SAFETY: no code runs for an ignored signal.
+        _ = unsafe { nix::sys::signal::signal(signal, SigHandler::SigIgn) };
+    }
+}
+
 /// Forks, and returns in the worker only. The guard exits with the worker's status, or with what
 /// `on_worker_killed` returns. It must be called before any thread starts.
 pub fn split(
@@ -47,10 +58,10 @@ pub fn split(
 ) -> io::Result<Worker> {
     let prepare = || {
         let inheritance = Inheritance::take_over()?;
-        let mut handled: SigSet =
-            [SIGINT, SIGTERM, SIGQUIT, SIGUSR1, SIGUSR2, SIGTSTP, SIGCONT, SIGCHLD]
-                .into_iter()
-                .collect();
+        let mut handled: SigSet = [SIGINT, SIGTERM, SIGQUIT, SIGTSTP, SIGCONT, SIGCHLD]
+            .into_iter()
+            .chain(FOR_RANKS)
+            .collect();
         // Under nohup a hang-up is not for us.
         if !inheritance.ignores(libc::SIGHUP) {
             handled.add(SIGHUP);

@@ -16,7 +16,7 @@ pub mod stdio;
 mod tree;
 
 pub use children::{Child, Children, Helper};
-pub use guard::{GuardLost, Signals, Worker, split};
+pub use guard::{GuardLost, Signals, Worker, ignore_signals_for_ranks, split};
 pub use inheritance::{detach, open_file_room};
 pub use session::{Leftover, Places, Session, SessionError};
 pub use spawn::{Program, StartError, locate, variable};

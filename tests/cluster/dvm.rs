@@ -1,6 +1,6 @@
 //! Jobs on a persistent set.
 
-use nix::sys::signal::Signal::{SIGKILL, SIGTERM};
+use nix::sys::signal::Signal::{SIGKILL, SIGTERM, SIGUSR1};
 
 use crate::support::*;
 
@@ -60,6 +60,15 @@ fn a_job_runs_as_in_a_plain_launch_with_no_new_login() {
 }
 
 #[test]
+fn a_job_that_has_waited_passes_signals_on() {
+    with_set("n1:2", || {
+        let job = Running::ready("prun --dvm sh -c 'echo ready; exec sleep 999'");
+        job.signal(SIGUSR1);
+        job.wait().ended(138, &["killed by SIGUSR1"]);
+    });
+}
+
+#[test]
 fn jobs_share_the_slots_and_wait_in_order() {
     with_set("n1:2", || {
         let holding = |name: &str| {
@@ -79,6 +88,8 @@ fn jobs_share_the_slots_and_wait_in_order() {
         until_waiting(1);
         let small = Running::start("prun --dvm -n 1 sh -c 'echo small >>order'");
         until_waiting(2);
+        // There is no rank yet to get it.
+        small.signal(SIGUSR1);
         let unwanted = Running::start("prun --dvm -n 1 touch order");
         until(&format!(
             "prun-ctl ps | grep 'job {}: waiting for slots of the set warm'",

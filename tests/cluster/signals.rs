@@ -6,7 +6,7 @@ use crate::support::*;
 
 /// Ranks that name each signal that they get, and carry on.
 fn stubborn(place: &str, options: &str) -> Running {
-    let script = "for s in INT TERM HUP USR1 USR2; do trap \"echo got $s\" $s; done; echo ready; while :; do read -t 1 -u $PMI_FD; done";
+    let script = "for s in INT TERM HUP USR1 USR2 ALRM XCPU; do trap \"echo got $s\" $s; done; echo ready; while :; do read -t 1 -u $PMI_FD; done";
     Running::ready(format!("prun {place} {options} bash -c '{script}'"))
 }
 
@@ -55,7 +55,12 @@ fn a_second_interrupt_kills_at_once() {
 fn user_signals_are_passed_on_and_end_nothing() {
     everywhere(|place| {
         let mut job = stubborn(place, "--grace 0");
-        for (signal, echo) in [(SIGUSR1, "got USR1"), (SIGUSR2, "got USR2")] {
+        for (signal, echo) in [
+            (SIGUSR1, "got USR1"),
+            (SIGUSR2, "got USR2"),
+            (SIGALRM, "got ALRM"),
+            (SIGXCPU, "got XCPU"),
+        ] {
             job.signal(signal);
             job.stdout.expect(echo);
             job.stdout.expect(echo);

@@ -184,6 +184,17 @@ fn scancel_reaches_the_ranks_as_sigterm() {
 }
 
 #[test]
+fn a_signal_for_the_steps_reaches_the_ranks_of_the_batch_node_too() {
+    slurm("3", || {
+        let job = submit("-N3 -n6", &format!("prun {}", saving("USR1")));
+        until("[ $(grep -c ready out) = 6 ]");
+        ok(format!("scancel --signal USR1 {job}"));
+        finished();
+        assert_eq!(ok("cat saved").stdout, "saved\n".repeat(6));
+    });
+}
+
+#[test]
 fn the_alarm_comes_before_the_time_limit_and_the_limit_as_sigterm() {
     slurm("2", || {
         let report = "trap \"echo \\$((SECONDS >= 2)) \\$(squeue -ho %T)\" USR1";

@@ -74,6 +74,8 @@ pub enum Up {
     },
     /// Somebody asked the daemon itself to end.
     Signalled(Signal),
+    /// The scheduler has sent this to all that it started on the node, ranks included.
+    Warned(Signal),
     /// The last message.
     Farewell,
 }

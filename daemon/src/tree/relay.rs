@@ -94,6 +94,8 @@ impl Relay {
                     // Slurm announces so that it suspends the step.
                     is_stopping.set(signal == Signal::TSTP);
                     answer();
+                } else if is_tcp {
+                    node.push(Event::Report(Up::Warned(signal)));
                 }
             }
         };
