@@ -90,6 +90,8 @@ pub enum Error {
     BadValue { option: String, value: String, expected: String },
     #[error("{0} holds for the whole job, so it cannot differ between programs")]
     JobWide(String),
+    #[error("{0} is for a job, and a persistent set would not pass it on")]
+    ForJobs(String),
     #[error("no program to run{0}")]
     NoProgram(&'static str),
     #[error("an appfile names all the programs, so no other program or appfile can be given")]
@@ -111,12 +113,27 @@ pub fn parse(arguments: Vec<OsString>) -> Result<Options, Error> {
     if options.programs.is_empty() { Err(Error::NoProgram("")) } else { Ok(options) }
 }
 
-/// For a persistent set, which has hosts and parameters but nothing to run. `None` if it is given a program.
-pub fn parse_without_program(arguments: &[OsString]) -> Result<Option<Options>, Error> {
+/// A persistent set takes only what finds hosts and starts daemons. Its jobs would not get the rest.
+pub fn parse_for_set(arguments: &[OsString]) -> Result<Options, Error> {
     let (mut options, mut words) = (Options::default(), arguments.iter().cloned().peekable());
-    options.read_options(&mut words)?;
+    while let Some(word) = words.next() {
+        let (option, attached) = split(&word);
+        let row = option.starts_with('-').then(|| find(&option)).transpose()?;
+        let Some(row) = row.filter(|row| table::FOR_SETS.contains(&row.names[0])) else {
+            return Err(Error::ForJobs(option));
+        };
+        if let (Effect::AnyParameter, Some(name)) =
+            (&row.effect, attached.or(words.peek().map(OsString::as_os_str)))
+            && !table::PARAMETERS_FOR_SETS
+                .iter()
+                .any(|it| name.as_bytes().starts_with(it.as_bytes()))
+        {
+            return Err(Error::ForJobs(format!("{option} {}", name.display())));
+        }
+        options.read_option(&word, &mut words)?;
+    }
     options.programs.push(std::mem::take(&mut options.program));
-    Ok((words.peek().is_none() && options.appfile.is_none()).then_some(options))
+    Ok(options)
 }
 
 impl Options {

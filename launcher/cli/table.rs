@@ -61,6 +61,15 @@ const MAP_BY: &str = "rmaps_base_mapping_policy";
 const BIND_TO: &str = "rmaps_base_binding_policy";
 pub const FORWARD: &str = "pmdl_base_forward";
 
+/// The options of `prun-ctl dvm start`, and how the names of its parameters start.
+#[rustfmt::skip]
+pub const FOR_SETS: &[&str] = &[
+    "H", "hosts", "hostfile", "f", "default-hostfile", "use-hwthread-cpus", "mca", "prtemca", "tune",
+    "launcher", "launcher-exec", "launch-timeout", "quiet", "allow-run-as-root",
+];
+pub const PARAMETERS_FOR_SETS: &[&str] =
+    &["prm", "ras", "plm", "oob", "pif", "pdl", "pfexec", "orte", "prte", "routed"];
+
 pub fn rows() -> impl Iterator<Item = &'static Row> {
     SECTIONS.iter().flat_map(|(_, rows)| *rows)
 }

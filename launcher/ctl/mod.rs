@@ -72,7 +72,7 @@ enum SetCommand {
         /// Its name [default: its process id]
         #[arg(long)]
         name: Option<String>,
-        /// prun's options for hosts and parameters, such as -H n1,n2
+        /// prun's options for hosts and for starting daemons, such as -H n1,n2
         #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
         options: Vec<OsString>,
     },

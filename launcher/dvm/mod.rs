@@ -41,8 +41,6 @@ pub enum Error {
     Several(Vec<String>),
     #[error("a persistent set named {0} is running already")]
     Taken(String),
-    #[error("a persistent set takes only options for hosts and parameters")]
-    Program,
     #[error("a persistent set does not share out GPUs")]
     Gpus,
     #[error("lost the persistent set: {0}")]

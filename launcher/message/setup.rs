@@ -65,7 +65,6 @@ fn about_sets(error: &dvm::Error) -> &'static str {
         dvm::Error::Several(_) => {
             "choose one, as in prun --dvm-name NAME or prun-ctl dvm stop --name NAME"
         }
-        dvm::Error::Program => "give the program to prun --dvm",
         dvm::Error::Gpus => "run this job without --dvm",
         dvm::Error::Taken(_) => "choose another name, or end that one with prun-ctl dvm stop",
         dvm::Error::Lost(_) => "",
@@ -94,6 +93,7 @@ impl From<&spec::Note> for Message {
 fn usage(error: &cli::Error) -> String {
     match error {
         cli::Error::Line(_, _, error) => usage(error),
+        cli::Error::ForJobs(_) => "give it to prun --dvm".into(),
         cli::Error::JobWide(_) => {
             "give it once; to place or bind programs differently, use a rankfile".into()
         }

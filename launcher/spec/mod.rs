@@ -119,15 +119,13 @@ pub enum Readers {
 }
 
 impl Run {
-    /// The run that is a persistent set. It takes a job's options for hosts and parameters.
+    /// The run that is a persistent set.
     pub fn for_set(
         name: &OsStr,
         options: &[OsString],
         environment: Environment,
     ) -> Result<Self, Error> {
-        let options = cli::parse_without_program(options)?;
-        let options = options.filter(|it| it.set.is_none() && !it.views.dry_run);
-        let mut options = options.ok_or(dvm::Error::Program)?;
+        let mut options = cli::parse_for_set(options)?;
         (options.keep_going, options.stdin) = (true, Some(Readers::None));
         let mut run = Self::from_options(options, environment)?;
         (run.policy.is_set, run.policy.timeout) = (true, None);

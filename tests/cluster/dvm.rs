@@ -112,7 +112,15 @@ fn a_set_outlives_a_node_and_is_told_from_others() {
         sh("prun-ctl dvm start --name warm").ended(2, &["running already"]);
         sh("prun-ctl dvm start -H n1 --name=warm").ended(2, &["running already"]);
         sh("prun-ctl dvm start --hostfile").ended(2, &["--hostfile needs FILE"]);
-        sh("prun-ctl dvm start -H n1 ./app").ended(2, &["takes only options"]);
+        for (arguments, refused) in [
+            ("./app", "./app"),
+            ("-x A=1", "-x"),
+            ("-ppn 2", "-ppn"),
+            ("--mca btl self", "--mca btl"),
+        ] {
+            sh(format!("prun-ctl dvm start -H n1 --mca plm ssh {arguments}"))
+                .ended(2, &[&format!("error: {refused} is for a job")]);
+        }
         sh("prun-ctl dvm start -H n9").ended(125, &["n9"]);
         let pid = ok("prun-ctl dvm start -H n3").stdout;
         sh("prun --dvm true").ended(2, &["several persistent sets"]);
