@@ -30,6 +30,7 @@ pub const APPENDICES: [(&str, &[(&str, &str)]); 4] = [
     ("ENVIRONMENT", &[
         ("PRUN_MCA_NAME, OMPI_MCA_NAME", "As --mca NAME."),
         ("MPIEXEC_TIMEOUT", "As --timeout."),
+        ("HYDRA_HOST_FILE, I_MPI_HYDRA_HOST_FILE", "As -f."),
         ("PRUN_RANK, PRUN_SIZE, PRUN_LOCAL_RANK, PRUN_LOCAL_SIZE, PRUN_NODE_ID", "Set for each rank, beside the launcher's own variables."),
     ]),
     ("FILES", &[

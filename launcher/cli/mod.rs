@@ -173,11 +173,13 @@ impl Options {
         let mut shared = std::mem::take(&mut self.program);
         let hosts = std::mem::take(&mut shared.hosts);
         for (number, line) in (1..).zip(text.lines()) {
-            let words: Vec<_> = line
+            let mut words: Vec<_> = line
                 .split_whitespace()
                 .take_while(|word| !word.starts_with('#'))
                 .map(OsString::from)
                 .collect();
+            // Lines are often cut from a command line, after the colon.
+            words.pop_if(|last| last == ":");
             let read = match words.is_empty() {
                 true => Ok(()),
                 false => self

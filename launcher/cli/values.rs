@@ -8,7 +8,7 @@ use pfexec::Signal;
 use rmaps::{Rank, Topology};
 
 use super::{Options, table};
-use crate::console::Pattern;
+use crate::console::{Pattern, Style};
 use crate::spec::Readers;
 
 type Checked<T = ()> = Result<T, String>;
@@ -116,14 +116,7 @@ pub fn display(options: &mut Options, list: &OsStr) -> Checked {
 
 pub fn output(options: &mut Options, list: &OsStr) -> Checked {
     let style = &mut options.style;
-    for (word, mut value) in directives(list) {
-        if let Some(at) = value.as_bytes().iter().rposition(|&byte| byte == b':') {
-            let qualifier = value.as_bytes()[at..].to_ascii_lowercase();
-            if [&b":nocopy"[..], b":copy", b":raw"].contains(&qualifier.as_slice()) {
-                style.hides = [qualifier == b":nocopy"; 2];
-                value = OsStr::from_bytes(&value.as_bytes()[..at]);
-            }
-        }
+    for (word, value) in directives(list) {
         match word.as_str() {
             "tag" => style.tag = Some(Pattern::of(Pattern::TAG)),
             "tag-detailed" => style.tag = Some(Pattern::of("[%j,%r][%h:%i]<%s>: ")),
@@ -134,12 +127,46 @@ pub fn output(options: &mut Options, list: &OsStr) -> Checked {
             "fold" => style.folds = true,
             "nocopy" => style.hides = [true; 2],
             "copy" | "raw" => {}
-            "dir" | "directory" if !value.is_empty() => style.copy_to_directory(value),
-            "file" if !value.is_empty() => style.files = [".%j.%R.out", ".%j.%R.err"].map(|it| Some(Pattern::of(it).after(value))),
-            _ => return Err("a list of tag, tag-detailed, tag-fullname, rank, timestamp, merge, fold, dir=DIR, file=NAME and nocopy".into()),
+            "dir" | "directory" if !value.is_empty() => directory(style, value),
+            "file" if !value.is_empty() => {
+                let (name, _) = qualified(style, value);
+                style.files =
+                    [".%j.%R.out", ".%j.%R.err"].map(|it| Some(Pattern::of(it).after(name)));
+            }
+            _ => {
+                return Err(
+                    "a list of tag, tag-detailed, tag-fullname, rank, timestamp, merge, fold, \
+                dir=DIR, file=NAME and nocopy"
+                        .into(),
+                );
+            }
         }
     }
     Ok(())
+}
+
+pub fn directory(style: &mut Style, value: &OsStr) {
+    let (directory, has_job) = qualified(style, value);
+    let pattern =
+        Pattern::of(if has_job { "/%j/rank.%R/%s" } else { "/rank.%R/%s" }).after(directory);
+    style.files = [Some(pattern.clone()), Some(pattern)];
+}
+
+/// Takes Open MPI's `:nocopy,nojobid` off a path, and tells whether the job's number is wanted.
+fn qualified<'a>(style: &mut Style, value: &'a OsStr) -> (&'a OsStr, bool) {
+    let Some(at) = value.as_bytes().iter().rposition(|&byte| byte == b':') else {
+        return (value, true);
+    };
+    let [path, list] =
+        [&value.as_bytes()[..at], &value.as_bytes()[at + 1..]].map(OsStr::from_bytes);
+    let words = Vec::from_iter(directives(list).map(|(word, _)| word));
+    if words.is_empty()
+        || words.iter().any(|it| !["nocopy", "copy", "raw", "nojobid"].contains(&&**it))
+    {
+        return (value, true);
+    }
+    style.hides = [words.iter().any(|it| it == "nocopy"); 2];
+    (path, words.iter().all(|it| it != "nojobid"))
 }
 
 pub fn runtime(options: &mut Options, list: &OsStr) -> Checked {

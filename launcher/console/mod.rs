@@ -6,7 +6,6 @@ mod pattern;
 mod screen;
 pub mod stdio;
 
-use std::ffi::OsStr;
 use std::io::{self, BufWriter, Write};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
@@ -41,13 +40,6 @@ pub struct Style {
     /// What goes to files is not shown too.
     pub hides: [bool; 2],
     pub is_quiet: bool,
-}
-
-impl Style {
-    pub fn copy_to_directory(&mut self, directory: &OsStr) {
-        let pattern = Pattern::of("/%j/rank.%R/%s").after(directory);
-        self.files = [Some(pattern.clone()), Some(pattern)];
-    }
 }
 
 /// Told of each printout, in order, once it is written.

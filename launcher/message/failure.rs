@@ -150,9 +150,9 @@ fn misfit(words: &str) -> Option<&'static str> {
         Some(
             "its C library is older than the one that prun was built with; build prun there, or statically",
         )
-    } else if ["cannot run ", "srun: ", "oob_tcp_if_include", "no component that plm"]
-        .iter()
-        .any(|it| words.starts_with(it))
+    } else if words.starts_with("no component that plm") {
+        Some("inside an allocation, --mca prm local runs all ranks on this machine")
+    } else if ["cannot run ", "srun: ", "oob_tcp_if_include"].iter().any(|it| words.starts_with(it))
         && !words.contains("execute")
     {
         // These say all that there is to say.

@@ -32,6 +32,8 @@ use crate::{dvm, plog};
 
 /// All three peers honour it.
 const TIMEOUT_VARIABLE: &str = "MPIEXEC_TIMEOUT";
+/// Hydra takes them for `-f`.
+const HOSTFILE_VARIABLES: [&str; 2] = ["HYDRA_HOST_FILE", "I_MPI_HYDRA_HOST_FILE"];
 const DEFAULT_GRACE: Duration = Duration::from_secs(5);
 const DEFAULT_LAUNCH_TIMEOUT: Duration = Duration::from_secs(60);
 
@@ -146,6 +148,13 @@ impl Run {
         }
         if options.topology.is_some() && !options.views.dry_run {
             return Err(Error::TopologyForReal);
+        }
+        let first = &mut options.programs[0];
+        if first.hosts.is_empty() && first.hostfile.is_none() {
+            let mut files =
+                HOSTFILE_VARIABLES.iter().filter_map(|name| environment.get(OsStr::new(name)));
+            first.hostfile = files.find(|it| !it.is_empty()).map(PathBuf::from);
+            first.hydra_hosts = first.hostfile.is_some();
         }
         let Parameters { settings, installed, routes } =
             Parameters::new(&environment, &options.tune, std::mem::take(&mut options.parameters))?;

@@ -66,6 +66,17 @@ fn names_are_never_cut_at_a_dot() {
 }
 
 #[test]
+fn hydras_variables_name_a_hostfile_where_no_option_does() {
+    cluster(|| {
+        write("hosts", "n1\nn2\n");
+        for name in ["HYDRA_HOST_FILE", "I_MPI_HYDRA_HOST_FILE"] {
+            assert_eq!(ok(format!("{name}=hosts prun -n 3 hostname")).sorted(), ["n1", "n1", "n2"]);
+            assert_eq!(ok(format!("{name}=hosts prun -H n3 hostname")).stdout, "n3\n");
+        }
+    });
+}
+
+#[test]
 fn ipv6_works() {
     cluster(|| {
         ok("ip addr add fd77::fe/64 dev br0 nodad; ip -n n1 addr add fd77::1/64 dev eth0 nodad

@@ -221,7 +221,7 @@ fn rankfiles_and_appfiles_read_the_same_however_they_were_saved() {
                 "# first\nrank 1=a slot=1:0 // how\n/* x\n*/\nrank 0=b slot=0-1 # why\n",
                 "b0-3 a4-5",
             ),
-            ("--app file", "# first\n-n 1 -H b app x\n\n-H a:2 app # why\n", "b a a"),
+            ("--app file", "# first\n-n 1 -H b app x :\n\n-H a:2 app # why\n", "b a a"),
             ("--map-by seq:file=file app", "# first\nb\n\na # why\nb\n", "b a b"),
         ] {
             let utf16 =

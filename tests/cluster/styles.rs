@@ -43,6 +43,8 @@ fn each_rank_has_its_files_where_prun_was_started() {
         for (options, files, is_shown) in [
             ("--output-filename 'o/%r'", "o/%r/1/rank.0/stdout o/%r/1/rank.1/stderr", true),
             ("--output dir=o:nocopy", "o/1/rank.0/stdout o/1/rank.1/stderr", false),
+            ("--output-filename o:NOCOPY,nojobid", "o/rank.0/stdout o/rank.1/stderr", false),
+            ("--output-filename o/a:b", "o/a:b/1/rank.0/stdout o/a:b/1/rank.1/stderr", true),
             ("--output file=o/f", "o/f.1.0.out o/f.1.1.err", true),
             ("-outfile-pattern o/out.%r -errfile-pattern o/err.%r", "o/out.0 o/err.1", false),
         ] {

@@ -2,7 +2,7 @@
 
 use std::env;
 use std::ffi::{OsStr, OsString};
-
+use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
 use pfexec::{Children, Helper};
@@ -44,7 +44,13 @@ impl mca::Value for Agent {
     const EXPECTED: &'static str = "a command";
 
     fn parse(text: &OsStr) -> Option<Self> {
-        let words = Vec::<OsString>::parse(text)?;
+        let mut words = Vec::<OsString>::parse(text)?;
+        // Open MPI also takes `ssh:rsh`. Among a command's options, a colon may mean something else.
+        if let [only] = &words[..] {
+            let names = only.as_bytes().split(|&byte| byte == b':').filter(|name| !name.is_empty());
+            words = Vec::from_iter(names.map(|name| vec![OsStr::from_bytes(name).into()]))
+                .join(&OsString::from(":"));
+        }
         let commands: Vec<_> = words.split(|word| word == ":").map(<[_]>::to_vec).collect();
         commands.iter().all(|command| !command.is_empty()).then_some(Self(commands))
     }

@@ -88,7 +88,7 @@ pub enum Error {
     Ended(String),
     #[error("cannot read prun's own binary: {0}")]
     OwnBinary(io::Error),
-    #[error("no component that plm selects can be used here")]
+    #[error("no component that plm or -launcher selects can reach another host")]
     NoComponent,
 }
 
