@@ -11,6 +11,7 @@ mod managers;
 pub mod plm;
 
 pub use allocation::{Allocation, Error, Origin, Scheduler, Skipped, default_hostfile};
+pub use managers::slurm::forget_task;
 pub use managers::slurm::time::Clock;
 
 pub fn frameworks() -> [mca::Listing; 2] {

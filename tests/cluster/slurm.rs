@@ -184,6 +184,14 @@ fn scancel_reaches_the_ranks_as_sigterm() {
 }
 
 #[test]
+fn each_node_has_its_own_number() {
+    slurm("3", || {
+        submit("-N3", "prun sh -c 'echo $SLURM_NODEID $(hostname)'");
+        assert_eq!(ok(format!("sort <<<'{}'", finished().trim())).stdout, "0 n1\n1 n2\n2 n3\n");
+    });
+}
+
+#[test]
 fn a_signal_for_the_steps_reaches_the_ranks_of_the_batch_node_too() {
     slurm("3", || {
         let job = submit("-N3 -n6", &format!("prun {}", saving("USR1")));

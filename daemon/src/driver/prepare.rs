@@ -25,8 +25,6 @@ const FILES_PER_RANK: u64 = 4;
 /// For the child's ends while a rank starts, the listener, and files that we read.
 const SPARE_FILES: u64 = 16;
 
-const TASK_IDENTITY: [&str; 4] = ["SLURM_PROCID", "SLURM_LOCALID", "SLURM_GTIDS", "SLURM_TASK_PID"];
-
 impl Driver {
     pub(super) fn prepare(&mut self, plan: Arc<Plan>, node: NodeId) {
         let id = plan.job;
@@ -93,11 +91,11 @@ impl Driver {
                 &plan.apps[seats[0].app.index()],
                 info.apps[seats[0].app.index()].directory.clone(),
             );
-            // A daemon that a scheduler started is one of its tasks, and the ranks are not.
-            let own = env::vars_os().filter(|(name, _)| {
-                self.stdin.is_some() || !TASK_IDENTITY.iter().any(|it| name == it)
-            });
-            let mut variables = environment::inherited(&plan.common, app, own);
+            let mut own = env::vars_os().collect();
+            if self.stdin.is_none() {
+                prm::forget_task(&mut own);
+            }
+            let mut variables = environment::inherited(&plan.common, app, own.into_iter());
             variables.insert("PWD".into(), directory.clone().into());
             if seats[0].rank == Rank(0) && plan.common.models.meeting_port().is_some() {
                 *meeting_port = free_port();

@@ -4,9 +4,10 @@ mod srun;
 pub mod time;
 
 use std::collections::HashMap;
+use std::ffi::OsStr;
 use std::iter::repeat_n;
 
-use mca::Component;
+use mca::{Component, Environment};
 
 use self::srun::Srun;
 use self::time::Clock;
@@ -27,6 +28,19 @@ const INTERACTIVE_STEP: &str = "4294967290";
 const MAX_GROUPS: u32 = 128;
 /// A longer value is left out of messages.
 const MAX_QUOTED: usize = 60;
+
+/// A daemon is a task of prun's own step, and its ranks are not. That step may also lack the
+/// launcher's node, so the nodes are numbered as the batch script's is: within the job.
+pub fn forget_task(variables: &mut Environment) {
+    for name in ["SLURM_PROCID", "SLURM_LOCALID", "SLURM_GTIDS", "SLURM_TASK_PID"] {
+        variables.remove(OsStr::new(name));
+    }
+    let text = |name: &str| variables.get(OsStr::new(name))?.to_str();
+    let number = text("SLURMD_NODENAME")
+        .zip(text("SLURM_JOB_NODELIST"))
+        .and_then(|(own, all)| expand_names(all).ok()?.iter().position(|name| name == own));
+    variables.extend(number.map(|number| ("SLURM_NODEID".into(), number.to_string().into())));
+}
 
 fn detect(context: &Context<'_>) -> Result<Option<Scheduler>, Error> {
     let job = Variables { context, suffix: String::new() };
