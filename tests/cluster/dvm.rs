@@ -60,7 +60,7 @@ fn a_job_runs_as_in_a_plain_launch_with_no_new_login() {
 }
 
 #[test]
-fn a_job_that_has_waited_passes_signals_on() {
+fn signals_that_a_waiting_job_ignores_reach_its_ranks_once_they_run() {
     with_set("n1:2", || {
         let job = Running::ready("prun --dvm sh -c 'echo ready; exec sleep 999'");
         job.signal(SIGUSR1);

@@ -138,6 +138,7 @@ fn an_agent_gets_its_options_the_host_and_a_shell() {
             "chmod +x agent; prun -H n1 --mca plm_rsh_agent \"absent : ./agent 'a b'\" hostname",
         );
         assert_eq!(ok("cat called").stdout, "a b n1 /bin/sh\n");
+        reaches_n1("prun -H n1 --mca plm_rsh_agent absent:ssh hostname");
     });
 }
 
