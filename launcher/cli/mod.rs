@@ -179,7 +179,8 @@ impl Options {
                 .map(OsString::from)
                 .collect();
             // Lines are often cut from a command line, after the colon.
-            words.pop_if(|last| last == ":");
+            let is_literal = words.iter().any(|word| word == "--");
+            words.pop_if(|last| last == ":" && !is_literal);
             let read = match words.is_empty() {
                 true => Ok(()),
                 false => self

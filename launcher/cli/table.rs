@@ -65,10 +65,10 @@ pub const FORWARD: &str = "pmdl_base_forward";
 #[rustfmt::skip]
 pub const FOR_SETS: &[&str] = &[
     "H", "hosts", "hostfile", "f", "default-hostfile", "use-hwthread-cpus", "mca", "prtemca", "tune",
-    "launcher", "launcher-exec", "launch-timeout", "quiet", "allow-run-as-root",
+    "launcher", "launcher-exec", "launch-timeout", "quiet", "allow-run-as-root", "help", "help-all", "version",
 ];
 pub const PARAMETERS_FOR_SETS: &[&str] =
-    &["prm", "ras", "plm", "oob", "pif", "pdl", "pfexec", "orte", "prte", "routed"];
+    &["prm", "ras", "plm", "oob", "pif", "pdl", "pfexec", "orte", "prte", "routed", "rml", "plog"];
 
 pub fn rows() -> impl Iterator<Item = &'static Row> {
     SECTIONS.iter().flat_map(|(_, rows)| *rows)
@@ -170,7 +170,7 @@ pub static SECTIONS: &[(&str, &[Row])] = &[
         rare(&["merge-stderr-to-stdout"], "", "Send the ranks' errors where their output goes",
             Flag(|o| o.style.merges = true)),
         row(&["output-filename"], "DIR", "Copy output to DIR/1/rank.N/stdout and stderr",
-            Text(|o, v| values::directory(&mut o.style, &v))),
+            Checked(|o, v| values::directory(&mut o.style, v))),
         rare(&["outfile-pattern"], "PATTERN", "Send output to files with such names",
             Checked(|o, v| Pattern::for_files(v).map(|it| (o.style.files[0], o.style.hides[0]) = (Some(it), true)))),
         rare(&["errfile-pattern"], "PATTERN", "Send errors to files with such names",

@@ -127,9 +127,9 @@ pub fn output(options: &mut Options, list: &OsStr) -> Checked {
             "fold" => style.folds = true,
             "nocopy" => style.hides = [true; 2],
             "copy" | "raw" => {}
-            "dir" | "directory" if !value.is_empty() => directory(style, value),
-            "file" if !value.is_empty() => {
-                let (name, _) = qualified(style, value);
+            "dir" | "directory" => directory(style, value)?,
+            "file" => {
+                let (name, _) = qualified(style, value)?;
                 style.files =
                     [".%j.%R.out", ".%j.%R.err"].map(|it| Some(Pattern::of(it).after(name)));
             }
@@ -145,28 +145,29 @@ pub fn output(options: &mut Options, list: &OsStr) -> Checked {
     Ok(())
 }
 
-pub fn directory(style: &mut Style, value: &OsStr) {
-    let (directory, has_job) = qualified(style, value);
-    let pattern =
-        Pattern::of(if has_job { "/%j/rank.%R/%s" } else { "/rank.%R/%s" }).after(directory);
-    style.files = [Some(pattern.clone()), Some(pattern)];
+pub fn directory(style: &mut Style, value: &OsStr) -> Checked {
+    let (directory, has_job) = qualified(style, value)?;
+    let below = if has_job { "/%j/rank.%R/%s" } else { "/rank.%R/%s" };
+    style.files = [below; 2].map(|it| Some(Pattern::of(it).after(directory)));
+    Ok(())
 }
 
-/// Takes Open MPI's `:nocopy,nojobid` off a path, and tells whether the job's number is wanted.
-fn qualified<'a>(style: &mut Style, value: &'a OsStr) -> (&'a OsStr, bool) {
-    let Some(at) = value.as_bytes().iter().rposition(|&byte| byte == b':') else {
-        return (value, true);
-    };
-    let [path, list] =
-        [&value.as_bytes()[..at], &value.as_bytes()[at + 1..]].map(OsStr::from_bytes);
+/// Takes Open MPI's qualifiers off `PATH:nocopy`, and tells whether the job's number is wanted.
+fn qualified<'a>(style: &mut Style, value: &'a OsStr) -> Checked<(&'a OsStr, bool)> {
+    let bytes = value.as_bytes();
+    let colon = bytes.iter().rposition(|&byte| byte == b':');
+    let list = OsStr::from_bytes(colon.map_or(&[], |at| &bytes[at + 1..]));
     let words = Vec::from_iter(directives(list).map(|(word, _)| word));
-    if words.is_empty()
-        || words.iter().any(|it| !["nocopy", "copy", "raw", "nojobid"].contains(&&**it))
-    {
-        return (value, true);
+    let is_known = |word: &String| ["nocopy", "copy", "raw", "nojobid"].contains(&word.as_str());
+    let colon = colon.filter(|_| !words.is_empty() && words.iter().all(is_known));
+    let has = |word: &str| colon.is_some() && words.iter().any(|it| it == word);
+    if has("nocopy") {
+        style.hides = [true; 2];
     }
-    style.hides = [words.iter().any(|it| it == "nocopy"); 2];
-    (path, words.iter().all(|it| it != "nojobid"))
+    match &bytes[..colon.unwrap_or(bytes.len())] {
+        [] => Err("given a path".into()),
+        path => Ok((OsStr::from_bytes(path), !has("nojobid"))),
+    }
 }
 
 pub fn runtime(options: &mut Options, list: &OsStr) -> Checked {

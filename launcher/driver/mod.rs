@@ -8,6 +8,7 @@ mod shape;
 mod start;
 
 use std::collections::HashMap;
+use std::ffi::OsString;
 use std::io;
 use std::ops::ControlFlow::{self, Break, Continue};
 use std::time::Instant;
@@ -27,7 +28,7 @@ use crate::console::stdio::LazyThread;
 use crate::control::socket::Address;
 use crate::control::{Overview, Request};
 use crate::dvm;
-use crate::head::{Action, Event, Head, Printout};
+use crate::head::{Action, Asker, Event, Head, Printout};
 use crate::message::{Advice, Message};
 use crate::plog::Log;
 use crate::report::Report;
@@ -138,10 +139,7 @@ impl Driver {
                 _ = self.reader.send(()).map_err(|_| self.tell(Event::Input(None)))
             }
             Action::ReadClock => self.read_clock(),
-            Action::ReadHosts(asker, spawn) => {
-                let hosts = spawn.programs.iter().map(named_hosts).collect();
-                self.tell(Event::Spawn(asker, spawn, hosts))
-            }
+            Action::ReadHosts(asker, spawn) => self.read_hosts(asker, spawn),
             Action::Answer(client, overview) => {
                 _ = self.controllers.0.remove(&client).map(|sender| sender.send(overview))
             }
@@ -177,6 +175,15 @@ impl Driver {
         }
     }
 
+    /// On another thread, since a file that blocks must hold up no signal and no output.
+    fn read_hosts(&self, asker: Asker, spawn: pmix::Spawn) {
+        let events = self.events.clone();
+        tokio::task::spawn_blocking(move || {
+            let hosts = spawn.programs.iter().map(named_hosts).collect();
+            events.push(Work::Head(Event::Spawn(asker, spawn, hosts)));
+        });
+    }
+
     fn read_clock(&self) {
         let (clock, children, events) = (self.clock, self.children.clone(), self.events.clone());
         tokio::task::spawn_local(async move {
@@ -187,10 +194,13 @@ impl Driver {
     }
 }
 
+/// As on the command line, a list chooses among a file's hosts.
 fn named_hosts(program: &pmix::Program) -> Result<Vec<Host>, hosts::Error> {
-    Ok(match (&program.hosts[..], &program.hostfile) {
-        ([], None) => Vec::new(),
-        ([], Some(path)) => hosts::read_hostfile(path.as_ref(), Slots::PerCore)?.allocation.hosts,
-        (names, _) => hosts::parse_list(&names.join(","), Slots::PerCore)?.hosts,
+    let read = |path: &OsString| hosts::read_hostfile(path.as_ref(), Slots::PerCore);
+    let parse = || hosts::parse_list(&program.hosts.join(","), Slots::PerCore);
+    let file = program.hostfile.as_ref().map(read).transpose()?.map(|it| it.allocation);
+    Ok(match (file, (!program.hosts.is_empty()).then(parse).transpose()?) {
+        (Some(file), Some(list)) => file.narrow(list, false)?.hosts,
+        (file, list) => file.or(list).map_or(Vec::new(), |it| it.hosts),
     })
 }

@@ -63,3 +63,22 @@ impl Head {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::spec::Run;
+
+    #[test]
+    fn a_warning_that_many_nodes_tell_of_is_passed_on_once() {
+        let run = Run::new(vec!["true".into()], Default::default()).unwrap();
+        let mut head = Head::new("run".into(), run.hosts, run.job, run.policy);
+        let start = Instant::now();
+        let passed =
+            [("USR1", 0), ("USR1", 900), ("USR1", 5000), ("USR2", 5001)].map(|(name, ms)| {
+                head.share_warning(Signal::named(name).unwrap(), start + Duration::from_millis(ms));
+                matches!(head.poll_action(), Some(Action::Send(LOCAL, Down::Signal(_))))
+            });
+        assert_eq!(passed, [true, false, true, true]);
+    }
+}

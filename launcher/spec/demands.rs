@@ -1,8 +1,10 @@
 //! Which hosts each program may use.
 
 use std::collections::HashMap;
+use std::ffi::OsStr;
 use std::path::PathBuf;
 
+use mca::Environment;
 use prm::hosts::{self, HostSet, Slots};
 use prm::{Allocation, Origin};
 use rmaps::{Assignment, Claim, Demand, Mapping, Policy};
@@ -111,6 +113,16 @@ pub(super) fn demands(
         confine(&mut hosts, granted);
     }
     Ok((hosts, Demands { apps, list, list_wraps: options.rank_map.is_some() }))
+}
+
+/// Hydra reads these variables in place of `-f`.
+pub(super) fn take_hydras_hostfile(program: &mut Program, environment: &Environment) {
+    if program.hosts.is_empty() && program.hostfile.is_none() {
+        let files = ["HYDRA_HOST_FILE", "I_MPI_HYDRA_HOST_FILE"]
+            .map(|name| environment.get(OsStr::new(name)));
+        program.hostfile = files.into_iter().flatten().find(|it| !it.is_empty()).map(PathBuf::from);
+        program.hydra_hosts = program.hostfile.is_some();
+    }
 }
 
 type List = (PathBuf, Vec<Assignment<String>>);

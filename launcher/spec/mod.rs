@@ -32,8 +32,6 @@ use crate::{dvm, plog};
 
 /// All three peers honour it.
 const TIMEOUT_VARIABLE: &str = "MPIEXEC_TIMEOUT";
-/// Hydra takes them for `-f`.
-const HOSTFILE_VARIABLES: [&str; 2] = ["HYDRA_HOST_FILE", "I_MPI_HYDRA_HOST_FILE"];
 const DEFAULT_GRACE: Duration = Duration::from_secs(5);
 const DEFAULT_LAUNCH_TIMEOUT: Duration = Duration::from_secs(60);
 
@@ -149,13 +147,6 @@ impl Run {
         if options.topology.is_some() && !options.views.dry_run {
             return Err(Error::TopologyForReal);
         }
-        let first = &mut options.programs[0];
-        if first.hosts.is_empty() && first.hostfile.is_none() {
-            let mut files =
-                HOSTFILE_VARIABLES.iter().filter_map(|name| environment.get(OsStr::new(name)));
-            first.hostfile = files.find(|it| !it.is_empty()).map(PathBuf::from);
-            first.hydra_hosts = first.hostfile.is_some();
-        }
         let Parameters { settings, installed, routes } =
             Parameters::new(&environment, &options.tune, std::mem::take(&mut options.parameters))?;
         switches::apply(&settings, &mut options)?;
@@ -179,6 +170,9 @@ impl Run {
             default_hostfile: prm::default_hostfile(&settings)?,
             policy: &placement,
         };
+        if set.is_none() && sources.default_hostfile.is_none() && placement.file.is_none() {
+            demands::take_hydras_hostfile(&mut options.programs[0], &environment);
+        }
         let (hosts, mut demands) = demands(&options, &sources, &mut notes)?;
         let launcher = plm::Launcher::select(&settings, scheduler.as_ref())?;
 

@@ -69,9 +69,12 @@ fn names_are_never_cut_at_a_dot() {
 fn hydras_variables_name_a_hostfile_where_no_option_does() {
     cluster(|| {
         write("hosts", "n1\nn2\n");
+        write("other", "n3\n");
         for name in ["HYDRA_HOST_FILE", "I_MPI_HYDRA_HOST_FILE"] {
             assert_eq!(ok(format!("{name}=hosts prun -n 3 hostname")).sorted(), ["n1", "n1", "n2"]);
-            assert_eq!(ok(format!("{name}=hosts prun -H n3 hostname")).stdout, "n3\n");
+            for option in ["-H n3", "--default-hostfile other", "--map-by seq:file=other"] {
+                assert_eq!(ok(format!("{name}=hosts prun -n 1 {option} hostname")).stdout, "n3\n");
+            }
         }
     });
 }

@@ -213,6 +213,14 @@ fn each_rank_gets_a_gpu_of_a_stored_tree() {
 }
 
 #[test]
+fn after_two_dashes_an_appfiles_last_colon_is_an_argument() {
+    cluster(|| {
+        write("file", "-n 1 echo a :\n-n 1 -- echo b :\n");
+        assert_eq!(ok("prun --app file").sorted(), ["a", "b :"]);
+    });
+}
+
+#[test]
 fn rankfiles_and_appfiles_read_the_same_however_they_were_saved() {
     cluster(|| {
         for (option, clean, expected) in [

@@ -81,6 +81,14 @@ fn queries_are_answered_in_slurms_terms() {
 }
 
 #[test]
+fn a_spawns_hostfile_that_blocks_holds_up_no_time_out() {
+    cluster(|| {
+        Library::Pmix4.build("tests/programs/services.c");
+        sh("mkfifo fifo; prun -n 1 --timeout 2 ./services stuck").ended(124, &[]);
+    });
+}
+
+#[test]
 fn a_thousand_spawns_leave_descriptors_and_memory_flat() {
     cluster(|| {
         Library::Pmix4.build("tests/programs/services.c");

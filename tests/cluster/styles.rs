@@ -57,6 +57,9 @@ fn each_rank_has_its_files_where_prun_was_started() {
             );
             assert_eq!(ok(format!("cat {files}")).stdout, "out0\nerr1\n");
         }
+        for empty in ["--output dir=:nocopy", "--output-filename ''", "--output file="] {
+            sh(format!("prun {place} {empty} true")).ended(2, &["must be given a path"]);
+        }
         sh(format!("prun {place} -outfile-pattern /dev/full echo a"))
             .ended(125, &["/dev/full: No space left"]);
         assert_eq!(

@@ -54,6 +54,11 @@ static void child(void) {
     connect_with(get(PMIX_RANK_WILDCARD, PMIX_PARENT_ID)->data.proc->nspace, me.nspace);
 }
 
+static void stuck(void) {
+    pmix_nspace_t child;
+    spawn("true", NULL, 1, attribute(PMIX_HOSTFILE, "fifo", PMIX_STRING), child);
+}
+
 static void refusals(void) {
     pmix_nspace_t child;
     CHECK(spawn("absent", NULL, 1, NULL, child) == PMIX_ERROR);
@@ -148,6 +153,7 @@ int main(int argc, char **argv) {
     if (!strcmp(argv[1], "family")) family(argv[0]);
     if (!strcmp(argv[1], "child")) child();
     if (!strcmp(argv[1], "refusals")) refusals();
+    if (!strcmp(argv[1], "stuck")) stuck();
     if (!strcmp(argv[1], "many")) many(argv[0]);
     if (!strcmp(argv[1], "groups")) groups();
     if (!strcmp(argv[1], "queries")) queries();
