@@ -1,7 +1,6 @@
 //! Jobs that ranks start. They take the path of the first, on the slots that are free.
 
 use std::collections::VecDeque;
-
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 

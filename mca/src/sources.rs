@@ -2,7 +2,6 @@
 
 use std::collections::HashMap;
 use std::ffi::OsStr;
-
 use std::path::{Path, PathBuf};
 
 use crate::pinstalldirs::Directories;
