@@ -83,6 +83,7 @@ fn killing_a_stopped_or_nested_job_leaves_nothing() {
     everywhere(|place| {
         let job =
             Running::ready(format!("prun {place} prun -n 1 sh -c 'echo ready; exec sleep 999'"));
+        until("[ $(pgrep -cx sleep) = 2 ]");
         job.signal(SIGTSTP);
         until("[ $(pgrep -cxr T sleep) = 2 ]");
         job.signal(SIGKILL);
