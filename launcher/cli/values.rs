@@ -155,16 +155,19 @@ pub fn directory(style: &mut Style, value: &OsStr) -> Checked {
 /// Takes Open MPI's qualifiers off `PATH:nocopy`, and tells whether the job's number is wanted.
 fn qualified<'a>(style: &mut Style, value: &'a OsStr) -> Checked<(&'a OsStr, bool)> {
     let bytes = value.as_bytes();
-    let colon = bytes.iter().rposition(|&byte| byte == b':');
-    let list = OsStr::from_bytes(colon.map_or(&[], |at| &bytes[at + 1..]));
-    let words = Vec::from_iter(directives(list).map(|(word, _)| word));
     let is_known = |word: &String| ["nocopy", "copy", "raw", "nojobid"].contains(&word.as_str());
-    let colon = colon.filter(|_| !words.is_empty() && words.iter().all(is_known));
-    let has = |word: &str| colon.is_some() && words.iter().any(|it| it == word);
+    let split = |colon: usize| {
+        let list = OsStr::from_bytes(&bytes[colon + 1..]);
+        let words = Vec::from_iter(directives(list).map(|(word, _)| word));
+        (!words.is_empty() && words.iter().all(is_known)).then_some((&bytes[..colon], words))
+    };
+    let colon = bytes.iter().rposition(|&byte| byte == b':');
+    let (path, words) = colon.and_then(split).unwrap_or((bytes, Vec::new()));
+    let has = |word: &str| words.iter().any(|it| it == word);
     if has("nocopy") {
         style.hides = [true; 2];
     }
-    match &bytes[..colon.unwrap_or(bytes.len())] {
+    match path {
         [] => Err("given a path".into()),
         path => Ok((OsStr::from_bytes(path), !has("nojobid"))),
     }

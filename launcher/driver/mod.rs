@@ -196,11 +196,12 @@ impl Driver {
 
 /// As on the command line, a list chooses among a file's hosts.
 fn named_hosts(program: &pmix::Program) -> Result<Vec<Host>, hosts::Error> {
-    let read = |path: &OsString| hosts::read_hostfile(path.as_ref(), Slots::PerCore);
-    let parse = || hosts::parse_list(&program.hosts.join(","), Slots::PerCore);
-    let file = program.hostfile.as_ref().map(read).transpose()?.map(|it| it.allocation);
-    Ok(match (file, (!program.hosts.is_empty()).then(parse).transpose()?) {
-        (Some(file), Some(list)) => file.narrow(list, false)?.hosts,
-        (file, list) => file.or(list).map_or(Vec::new(), |it| it.hosts),
+    let file = |path: &OsString| hosts::read_hostfile(path.as_ref(), Slots::PerCore);
+    let list = || hosts::parse_list(&program.hosts.join(","), Slots::PerCore);
+    Ok(match (&program.hostfile, &program.hosts[..]) {
+        (None, []) => Vec::new(),
+        (None, _) => list()?.hosts,
+        (Some(path), []) => file(path)?.allocation.hosts,
+        (Some(path), _) => file(path)?.allocation.narrow(list()?, false)?.hosts,
     })
 }
