@@ -9,6 +9,7 @@
 
 mod forward;
 mod inherited;
+pub mod linked;
 mod mpich;
 mod ompi;
 mod oshmem;
