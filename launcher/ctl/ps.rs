@@ -61,8 +61,8 @@ pub fn row(
         format!("{},{}", proc.job, proc.rank)
     };
     let state = match activity {
-        Activity::InFence => "in a fence",
-        Activity::Waiting => "waiting",
+        Activity::InFence => "waiting for ranks",
+        Activity::Waiting => "waiting for data",
         Activity::Unconnected => "not connected",
         Activity::Running => "running",
         Activity::Finalized => "finalized",

@@ -15,9 +15,9 @@ pub(super) fn explain(mut message: Message, hosts: &[HostState]) -> Message {
     let label = |rank: &RankState| {
         let is_missed = fences.iter().any(|fence| fence.includes(rank.proc));
         Some(match (rank.activity, is_missed) {
-            (Activity::InFence, _) => "waiting in a fence",
-            (Activity::Unconnected, true) => "missing from the fence, and never connected",
-            (_, true) => "missing from the fence",
+            (Activity::InFence, _) => "waiting for other ranks, as in MPI_Init or MPI_Finalize",
+            (Activity::Unconnected, true) => "keeping others waiting, and never connected",
+            (_, true) => "keeping others waiting",
             (Activity::Waiting, _) => "waiting for data",
             (Activity::Unconnected, _) => "never connected through PMIx or PMI",
             (Activity::Running, _) => "running",

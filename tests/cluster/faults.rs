@@ -13,7 +13,7 @@ fn a_time_out_says_who_waits_for_whom_and_where() {
         Library::Pmix4.build("tests/programs/watched.c");
         let job = "-H head:2,n1:2 -n 2 ./watched fence : -n 1 ./watched idle : sleep 999";
         let words = [
-            "did not end within 4 s\n  waiting in a fence: ranks 0-1 on head\n  missing from the fence: rank 2 on n1\n",
+            "did not end within 4 s\n  waiting for other ranks, as in MPI_Init or MPI_Finalize: ranks 0-1 on head\n  keeping others waiting: rank 2 on n1\n",
             "and never connected: rank 3 on n1\n",
         ];
         sh(format!("MPIEXEC_TIMEOUT=4 prun {job}")).ended(124, &words);
@@ -32,7 +32,7 @@ fn a_time_out_points_at_mixed_libraries_and_shows_where_mpi_was_called() {
         Library::Mpich4.build("examples/ring.c");
         ok(format!("mv ring other; mpicc.openmpi -g {ROOT}/examples/ring.c -o ring"));
         let job = Running::start("prun -n 1 ./ring : -n 1 ./other");
-        until("[ $(prun-ctl ps | grep -c 'in a fence') = 2 ]");
+        until("[ $(prun-ctl ps | grep -c 'waiting for ranks') = 2 ]");
         ok(
             "prun-ctl stacks | grep -A2 'rank 0' | tr -d '\\n' | grep -E 'MPI_Init +main at ring.c:[0-9]+$'",
         );
