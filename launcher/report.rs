@@ -18,8 +18,11 @@ use crate::message::{Advice, Message, naming};
 /// Fields are only ever added within one version.
 const VERSION: u32 = 1;
 
-/// It is opened before the job, so that a wrong path costs no run.
-pub struct Report(PathBuf, File);
+pub enum Report {
+    /// It is opened before the job, so that a wrong path costs no run.
+    File(PathBuf, File),
+    Stdout,
+}
 
 #[derive(Serialize)]
 struct Document<'a> {
@@ -60,38 +63,46 @@ impl From<&Usage> for UsageRecord {
 
 impl Report {
     pub fn create(path: PathBuf) -> io::Result<Self> {
-        console::replace(&path).map_err(|error| naming(&path, error)).map(|file| Self(path, file))
+        if path.as_os_str() == "-" {
+            return Ok(Self::Stdout);
+        }
+        let file = console::replace(&path).map_err(|error| naming(&path, error))?;
+        Ok(Self::File(path, file))
     }
 
     pub fn write(&self, account: &Account, advice: Advice) -> io::Result<()> {
-        let messages = Vec::from_iter(
-            account.failures.iter().map(|it| Message::failure(it, advice).to_string()),
-        );
-        let (count, bytes) = daemon::link::traffic();
-        let document = Document {
-            version: VERSION,
-            outcome: json!({ "status": account.status, "messages": messages }),
-            timings: account
-                .times
-                .iter()
-                .map(|(&milestone, time)| (milestone, time.as_secs_f64()))
-                .collect(),
-            traffic: json!({ "messages": count, "bytes": bytes, "wire_up_messages": account.wire_up_messages }),
-            nodes: &account.hosts,
-            ranks: account
-                .placed
-                .iter()
-                .flat_map(|it| display::places(it))
-                .map(|place| RankRecord::new(place, account))
-                .collect(),
-        };
-        let mut out = BufWriter::new(&self.1);
-        let written = serde_json::to_writer_pretty(&mut out, &document).map_err(io::Error::from);
-        written
-            .and_then(|()| writeln!(out))
-            .and_then(|()| out.flush())
-            .map_err(|error| naming(&self.0, error))
+        match self {
+            Self::File(path, file) => write(account, advice, &mut BufWriter::new(file))
+                .map_err(|error| naming(path, error)),
+            Self::Stdout => write(account, advice, &mut io::stdout()),
+        }
     }
+}
+
+pub fn write(account: &Account, advice: Advice, out: &mut impl Write) -> io::Result<()> {
+    let messages =
+        Vec::from_iter(account.failures.iter().map(|it| Message::failure(it, advice).to_string()));
+    let (count, bytes) = daemon::link::traffic();
+    let document = Document {
+        version: VERSION,
+        outcome: json!({ "status": account.status, "messages": messages }),
+        timings: account
+            .times
+            .iter()
+            .map(|(&milestone, time)| (milestone, time.as_secs_f64()))
+            .collect(),
+        traffic: json!({ "messages": count, "bytes": bytes, "wire_up_messages": account.wire_up_messages }),
+        nodes: &account.hosts,
+        ranks: account
+            .placed
+            .iter()
+            .flat_map(|it| display::places(it))
+            .map(|place| RankRecord::new(place, account))
+            .collect(),
+    };
+    serde_json::to_writer_pretty(&mut *out, &document)?;
+    writeln!(out)?;
+    out.flush()
 }
 
 impl<'a> RankRecord<'a> {

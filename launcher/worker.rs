@@ -2,6 +2,7 @@
 
 use std::io;
 
+use nix::errno::Errno;
 use pfexec::{Places, Session, Signals, Worker};
 use tokio::runtime;
 use tokio::task::LocalSet;
@@ -25,7 +26,7 @@ pub fn run(
         signal.status()
     };
     let worker = pfexec::split(session, wants_input, killed)
-        .unwrap_or_else(|error| Message::error(error).exit(status::SYSTEM));
+        .unwrap_or_else(|error| explain(&error).exit(status::SYSTEM));
 
     let result = runtime::Builder::new_current_thread().enable_all().build().and_then(|runtime| {
         let result =
@@ -35,7 +36,20 @@ pub fn run(
         result
     });
     worker.exit(result.unwrap_or_else(|error| {
-        Message::error(error).print();
+        explain(&error).print();
         status::SYSTEM
     }))
+}
+
+/// The system's own words for an exhausted limit do not say which it is.
+fn explain(error: &io::Error) -> Message {
+    match error.raw_os_error().map(Errno::from_raw) {
+        Some(Errno::EAGAIN | Errno::ENOMEM) => {
+            Message::error(format!("cannot start prun's own processes: {error}"))
+                .hint("check ulimit -u and the free memory")
+        }
+        Some(Errno::EMFILE) => Message::error(format!("cannot open prun's own files: {error}"))
+            .hint("raise ulimit -Hn"),
+        _ => Message::error(error),
+    }
 }

@@ -20,10 +20,10 @@ pub use self::files::replace;
 use self::files::{Claims, Files};
 pub use self::pattern::Pattern;
 use self::screen::Screen;
-use self::stdio::{Blocking, LazyThread};
+use self::stdio::{Blocking, LazyThread, NoThread};
 use crate::head::{Printout, Record};
 use crate::message::{Advice, Message};
-use crate::{display, plog};
+use crate::{display, plog, report};
 
 const BUFFER: usize = 64 << 10;
 
@@ -49,8 +49,10 @@ pub struct Console {
     /// One for each stream. Streams that lead to one file share one, or their lines could mix.
     writers: Vec<LazyThread<Printout>>,
     style: Style,
+    advice: Advice,
     claims: Claims,
     receipt: Receipt,
+    has_lost_stderr: bool,
 }
 
 impl Console {
@@ -70,8 +72,10 @@ impl Console {
         Self {
             writers: (0..files).map(writer).collect(),
             style,
+            advice,
             claims: Claims::default(),
             receipt,
+            has_lost_stderr: false,
         }
     }
 
@@ -86,9 +90,17 @@ impl Console {
     pub fn print(&mut self, printout: Printout) {
         let stream = printout.stream();
         let index = stream as usize % self.writers.len();
-        if let Err(error) = self.writers[index].send(printout) {
-            (self.receipt)(stream, Err(error));
+        let Err(error) = self.writers[index].send(printout) else { return };
+        // Without its thread the output is lost, but the user must still hear why.
+        if let NoThread(Printout::Failure(failure)) = &error {
+            Message::failure(failure, self.advice).print();
+            return (self.receipt)(stream, Ok(()));
         }
+        // The head prints no more to a stream that has failed, not even its message about that.
+        if stream == Stream::Stderr && !std::mem::replace(&mut self.has_lost_stderr, true) {
+            Message::error(&error).print();
+        }
+        (self.receipt)(stream, Err(io::Error::other(error.to_string())));
     }
 }
 
@@ -137,6 +149,9 @@ fn write_all(printouts: &Receiver<Printout>, style: &Style, advice: Advice, rece
                 }
                 (Printout::Usage(account), _) => {
                     screen.interject(&display::account::usage(account), file)
+                }
+                (Printout::Report(account), _) => {
+                    screen.close_line(file).and_then(|()| report::write(account, advice, file))
                 }
                 (Printout::View(view, placed), _) => display::show(*view, placed, file),
             };

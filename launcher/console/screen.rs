@@ -86,7 +86,7 @@ impl<'a> Screen<'a> {
         write!(file, "{message}")
     }
 
-    fn close_line(&mut self, file: &mut impl Write) -> io::Result<()> {
+    pub fn close_line(&mut self, file: &mut impl Write) -> io::Result<()> {
         self.open.take().map_or(Ok(()), |_| file.write_all(b"\n"))
     }
 }

@@ -52,6 +52,11 @@ impl<F: AsFd> Write for Blocking<F> {
     }
 }
 
+/// It holds the request that could not be served.
+#[derive(Debug, thiserror::Error)]
+#[error("prun cannot start a thread; ulimit -u or the memory may be too low")]
+pub struct NoThread<T>(pub T);
+
 type Routine<T> = Box<dyn FnOnce(Receiver<T>) + Send>;
 
 /// A thread that works through requests, and starts with the first.
@@ -66,22 +71,30 @@ impl<T: Send + 'static> LazyThread<T> {
         Self { requests, unstarted: Some((Box::new(work), receiver)) }
     }
 
-    pub fn send(&mut self, request: T) -> io::Result<()> {
+    pub fn send(&mut self, request: T) -> Result<(), NoThread<T>> {
         if let Some((work, receiver)) = self.unstarted.take() {
-            thread::Builder::new().spawn(|| work(receiver))?;
+            // If this fails it drops the receiver, so every request comes back.
+            _ = thread::Builder::new().spawn(|| work(receiver));
         }
-        self.requests.send(request).map_err(|_| io::Error::other("no thread could be started"))
+        self.requests.send(request).map_err(|unsent| NoThread(unsent.0))
     }
 }
 
 /// A thread that reads standard input, one piece for each request. `None` is its end.
-pub fn reader(stdin: OwnedFd, deliver: impl Fn(Option<Bytes>) + Send + 'static) -> LazyThread<()> {
+pub fn reader(
+    stdin: OwnedFd,
+    deliver: impl Fn(io::Result<Option<Bytes>>) + Send + 'static,
+) -> LazyThread<()> {
     LazyThread::new(move |requests| {
         let (mut stdin, mut buffer) = (Blocking(stdin), vec![0; PIECE]);
         for () in requests {
-            // nohup leaves a descriptor that cannot be read. That is an end like any other.
-            let piece = stdin.read(&mut buffer).ok().filter(|&length| length > 0);
-            deliver(piece.map(|length| Bytes::copy_from_slice(&buffer[..length])));
+            deliver(match stdin.read(&mut buffer) {
+                Ok(0) => Ok(None),
+                Ok(length) => Ok(Some(Bytes::copy_from_slice(&buffer[..length]))),
+                // nohup leaves a descriptor that is not open for reading. That is an end like any other.
+                Err(error) if error.raw_os_error() == Some(Errno::EBADF as i32) => Ok(None),
+                Err(error) => Err(error),
+            });
         }
     })
 }

@@ -136,16 +136,20 @@ impl Driver {
             Action::Open(plan) => self.check_files(|console| console.open(&plan)),
             Action::EmptyFiles => self.check_files(Console::empty_files),
             Action::ReadInput => {
-                _ = self.reader.send(()).map_err(|_| self.tell(Event::Input(None)))
+                if let Err(error) = self.reader.send(()) {
+                    self.tell(Event::Hopeless(Problem::Input(error.to_string())));
+                }
             }
             Action::ReadClock => self.read_clock(),
             Action::ReadHosts(asker, spawn) => self.read_hosts(asker, spawn),
             Action::Answer(client, overview) => {
                 _ = self.controllers.0.remove(&client).map(|sender| sender.send(overview))
             }
-            Action::Report(account) => self.tell(Event::Reported(
-                self.report.as_ref().map_or(Ok(()), |it| it.write(&account, self.advice)),
-            )),
+            Action::Report(account) => self.tell(match &self.report {
+                Some(Report::Stdout) => Event::PrintReport(account),
+                Some(report) => Event::Reported(report.write(&account, self.advice)),
+                None => Event::Reported(Ok(())),
+            }),
             Action::Host(members) => self.host(members),
             Action::Exit(status) => return Break(status),
         }

@@ -4,6 +4,7 @@ use std::io;
 use std::os::fd::AsFd;
 
 use daemon::mailbox::{Inbox, Mailbox};
+use daemon::protocol::Problem;
 use pfexec::{Signal, Signals, Worker};
 use tokio::task::spawn_local;
 
@@ -75,7 +76,8 @@ async fn drive(
     let (pieces, receipts) = (events.clone(), events.clone());
     let driver = Driver {
         reader: stdio::reader(stdin.try_clone()?, move |piece| {
-            pieces.push(Work::Head(Event::Input(piece)))
+            let unreadable = |error: io::Error| Event::Hopeless(Problem::Input(error.to_string()));
+            pieces.push(Work::Head(piece.map_or_else(unreadable, Event::Input)))
         }),
         console: Console::new(run.style, advice, move |stream, result| {
             receipts.push(Work::Head(Event::Printed(stream, result)))

@@ -25,7 +25,7 @@ pub enum Event {
     Refused(DaemonId, String),
     /// The link has closed, or could not be made, with these last words.
     Closed(DaemonId, String),
-    /// No daemon can be started, or no file for the output made.
+    /// No daemon can be started, no file for the output made, or no input read.
     Hopeless(Problem),
     Signal(Signal),
     /// The allocation is about to end, and ranks asked for this signal then.
@@ -40,6 +40,8 @@ pub enum Event {
     /// From `prun-ctl`. [`Action::Answer`] has the same number.
     Control(u64, Request),
     Reported(io::Result<()>),
+    /// The report is to go to standard output, after that of the ranks.
+    PrintReport(Arc<Account>),
     Timeout,
 }
 
@@ -66,7 +68,7 @@ pub enum Action {
     ReadHosts(Asker, Spawn),
     Answer(u64, Overview),
     Log(Record),
-    /// Answer with [`Event::Reported`].
+    /// Answer with [`Event::Reported`] or [`Event::PrintReport`].
     Report(Arc<Account>),
     /// The daemons of a persistent set are up.
     Host(Vec<(DaemonId, Member)>),
@@ -84,6 +86,7 @@ pub enum Printout {
     Default(String, String),
     Timing(Arc<Account>),
     Usage(Arc<Account>),
+    Report(Arc<Account>),
 }
 
 impl Printout {
@@ -91,6 +94,7 @@ impl Printout {
         match self {
             Self::Output(output, _) => output.stream,
             Self::View(view, _) => view.stream(),
+            Self::Report(_) => Stream::Stdout,
             Self::Record(record) if record.entry.channel == Channel::Stdout => Stream::Stdout,
             _ => Stream::Stderr,
         }

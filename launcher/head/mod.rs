@@ -193,6 +193,10 @@ impl Head {
                     self.outcome.record(Cause::Unreported(error.to_string()), None, None)
                 });
             }
+            Event::PrintReport(account) => {
+                self.awaits_report = false;
+                self.printer.notify(Printout::Report(account), &mut self.actions);
+            }
             Event::Signal(signal) => self.handle_signal(signal, now),
             Event::Alarm(signal) if self.phase < Phase::Running => self.alarm = Some(signal),
             Event::Alarm(signal) => self.signal_ranks(signal),

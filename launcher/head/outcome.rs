@@ -42,6 +42,8 @@ pub enum Cause {
         refusal: Option<Reason>,
     },
     Lost(Reason),
+    /// The rank still ran when this grace was over.
+    KilledAfterGrace(Duration),
     /// The host has not reported its ranks' end this long after SIGKILL.
     Unkillable(Duration),
     DaemonSignalled(Signal),
@@ -78,12 +80,14 @@ impl Cause {
             | Self::NeverStarted(_)
             | Self::Tripped(Trip::Silent(_) | Trip::Stale(..)) => status::TIMED_OUT,
             Self::Tripped(Trip::TooLarge(_) | Trip::OutOfMemory) => Signal::KILL.status(),
+            Self::KilledAfterGrace(_) => Signal::KILL.status(),
             // A scheduler that ends a job signals launcher, daemons and ranks, in no order.
             Self::Interrupted(signal) | Self::DaemonSignalled(signal) => signal.status(),
             Self::Aborted { code, .. } => (*code as u8).max(1),
             Self::Unfinalized | Self::Awaited | Self::TurnedAway(_) => status::MISUSE_OF_MPI,
             Self::Problem(
                 Problem::SessionFile(..)
+                | Problem::Input(_)
                 | Problem::Resources(_)
                 | Problem::Surroundings(_)
                 | Problem::Endpoints(_)

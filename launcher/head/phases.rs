@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use daemon::plan::Plan;
 use daemon::protocol::Down;
 use pfexec::Signal;
-use rmaps::JobId;
+use rmaps::{JobId, Proc};
 
 use super::inspection::Purpose;
 use super::job::Job;
@@ -37,7 +37,10 @@ impl Head {
                 }
                 self.close();
             }
-            Phase::Ending => self.kill(now),
+            Phase::Ending => {
+                self.record_late_ranks();
+                self.kill(now)
+            }
             Phase::Killing => {
                 for daemon in Vec::from_iter(self.jobs.values().flat_map(Job::busy)) {
                     self.give_up_on(daemon, Cause::Unkillable(KILL_PATIENCE));
@@ -53,6 +56,24 @@ impl Head {
             }
             Phase::Running => self.act_on_aborts(now),
             Phase::Hosting | Phase::Done => {}
+        }
+    }
+
+    /// After a signal or a time-out, ranks that outlast the grace may lose a checkpoint. After a
+    /// failure the user has a message already, and with `--grace 0` expects no checkpoint.
+    fn record_late_ranks(&mut self) {
+        let was_asked = self.is_unwanted()
+            || self.outcome.failures.iter().any(|it| matches!(it.cause, Cause::DaemonSignalled(_)));
+        if !was_asked || self.policy.grace.is_zero() {
+            return;
+        }
+        for (&id, job) in &self.jobs {
+            for daemon in job.busy() {
+                for rank in job.living_on(daemon) {
+                    let cause = Cause::KilledAfterGrace(self.policy.grace);
+                    self.outcome.record(cause, Some(Proc { job: id, rank }), job.host_of(daemon));
+                }
+            }
         }
     }
 

@@ -107,6 +107,11 @@ impl Message {
             Cause::Lost(reason) => Self::error(format!("lost the daemon on {hosts}"))
                 .detail("reason", reason.about(&hosts))
                 .hint("the host or its network may have failed, or it ran out of memory"),
+            Cause::KilledAfterGrace(grace) => Self::error(format!(
+                "{who} did not end within {} s of the signal to end, and {was} killed",
+                grace.as_secs_f64()
+            ))
+            .hint("--grace SECONDS gives ranks more time, for example to write a checkpoint"),
             Cause::Unkillable(waited) => Self::error(format!(
                 "ranks on {hosts} did not end within {} s of SIGKILL",
                 waited.as_secs()
@@ -191,6 +196,7 @@ fn remedy(problem: &Problem) -> String {
             "pnet_tcp_include, pnet_tcp_exclude and pnet_tcp_ports choose where ranks listen".into()
         }
         Problem::NoSet(_) | Problem::Surroundings(_) => String::new(),
+        Problem::Input(_) => "if no rank reads it, add --stdin none".into(),
         Problem::SessionFile(..) => "set TMPDIR to a directory that has room".into(),
         Problem::OutputFile(_) => "the files are written where prun was started".into(),
         Problem::Directory(..) => "--wdir must exist on each host".into(),

@@ -49,7 +49,7 @@ impl Message {
     }
 
     pub fn about_hosts(warning: &Warning, hosts: &[String]) -> Self {
-        Self::warning(warning).detail("on", folded(hosts))
+        Self::warning(warning).detail("on", folded(hosts)).hint(warning.hint())
     }
 
     /// For when no rank's output is on its way to the same stream.

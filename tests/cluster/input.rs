@@ -83,3 +83,14 @@ fn inherited_streams_keep_their_flags_and_may_be_closed() {
         ok(format!("prun {place} sh -c 'cat; echo a' <&- >&-"));
     });
 }
+
+#[test]
+fn input_that_cannot_be_read_is_an_error_and_not_its_end() {
+    cluster(|| {
+        let ran =
+            sh("prun -H n1 wc -c </").ended(125, &["cannot read standard input: Is a directory"]);
+        assert_eq!(ran.stdout, "");
+        // As under nohup.
+        assert_eq!(ok("prun -H n1 wc -c 0>/dev/null").stdout, "0\n");
+    });
+}

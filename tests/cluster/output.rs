@@ -148,3 +148,16 @@ fn a_ranks_tee_is_not_cut_short_by_a_slow_reader_but_an_endless_child_is() {
         ));
     });
 }
+
+#[test]
+fn a_report_to_a_dash_follows_the_output_of_the_ranks() {
+    everywhere(|place| {
+        let ran = ok(format!("prun {place} -n 1 --report - printf unfinished; [ ! -e ./- ]"));
+        let report = ran.stdout.strip_prefix("unfinished\n").unwrap();
+        assert_eq!(
+            serde_json::from_str::<serde_json::Value>(report).unwrap()["ranks"][0]["status"],
+            0
+        );
+        sh(format!("prun {place} --report - true >/dev/full")).ended(125, &["No space left"]);
+    });
+}

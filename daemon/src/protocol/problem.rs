@@ -21,6 +21,8 @@ pub enum Problem {
     OutputFile(String),
     #[error("cannot make {0}: {1}")]
     SessionFile(String, String),
+    #[error("cannot read standard input: {0}")]
+    Input(String),
     #[error("cannot start a process: {0}")]
     Resources(String),
     #[error("a rank cannot start: {0}")]
@@ -41,6 +43,23 @@ pub enum Warning {
     NoPmix(String),
     #[error("a rank asked for {0}, which prun does not serve")]
     Unserved(String),
+    #[error(
+        "an MPI program runs without prun's variables, so each of its processes is rank 0 of 1"
+    )]
+    Isolated,
+}
+
+impl Warning {
+    /// What to do about it. It may be empty.
+    pub fn hint(&self) -> &'static str {
+        match self {
+            Self::Isolated => {
+                "a wrapper such as env -i or apptainer --cleanenv removed them; \
+                 it must pass on PMIX_*, PMI_*, OMPI_* and MPIR_*"
+            }
+            Self::Directory(_) | Self::NoPmix(_) | Self::Unserved(_) => "",
+        }
+    }
 }
 
 /// An `errno`.
