@@ -38,6 +38,7 @@ pub struct Common {
     /// The launcher's variables that hold on any host.
     pub environment: Variables,
     pub umask: u32,
+    pub limits: pfexec::Limits,
     /// Ranks write to terminals of this size, or else to pipes.
     pub terminal: Option<TerminalSize>,
     /// A rank's standard error is its standard output.

@@ -4,7 +4,6 @@ use std::time::Duration;
 use std::{fs, io};
 
 use daemon::link;
-use nix::sys::signal::kill;
 use nix::unistd::Pid;
 
 use super::Outcome;
@@ -47,7 +46,7 @@ impl Job {
             Self::Waiting { pid, ref set, age } => {
                 let words = fs::read(format!("/proc/{pid}/cmdline"))?;
                 if let Request::Signal(signal) = request {
-                    kill(Pid::from_raw(pid as i32), signal.known())?;
+                    signal.send(Pid::from_raw(pid as i32))?;
                 }
                 Ok(Overview {
                     command: String::from_utf8_lossy(&words).replace('\0', " ").trim_end().into(),

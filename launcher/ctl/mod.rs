@@ -49,7 +49,7 @@ enum Command {
     /// Send a signal to a job's ranks
     #[command(visible_alias = "kill")]
     Signal {
-        /// A name or a number
+        /// A name or a number, such as USR1, RTMIN+3 or 10
         #[arg(allow_hyphen_values = true, value_parser = signal)]
         signal: Signal,
         /// The process id of its prun, if several run

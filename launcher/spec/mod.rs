@@ -198,6 +198,7 @@ impl Run {
         let common = Common {
             environment: pmdl::forwarded(environment, &settings)?,
             umask: current_umask(),
+            limits: pfexec::Limits::select(&settings)?,
             terminal: TerminalSize::for_ranks(&settings)?
                 .filter(|_| options.style.files[0].is_none()),
             merges_streams: options.style.merges,

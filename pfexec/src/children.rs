@@ -1,7 +1,7 @@
 //! The worker's children: ranks, and helpers such as `ssh`.
 
-use std::cell::{Cell, RefCell};
-use std::collections::HashMap;
+use std::cell::RefCell;
+use std::collections::{HashMap, HashSet};
 use std::ffi::{CString, OsStr, OsString};
 use std::os::fd::{AsFd, BorrowedFd, RawFd};
 use std::path::Path;
@@ -9,13 +9,13 @@ use std::rc::Rc;
 use std::time::Instant;
 use std::{env, io};
 
-use nix::sched::CpuSet;
-use nix::sys::signal::{Signal as Known, kill, killpg};
 use nix::unistd::Pid;
 use tokio::io::AsyncReadExt;
 use tokio::net::unix::pipe;
 use tokio::sync::oneshot;
 
+use crate::affinity::CpuMask;
+use crate::grace::Grace;
 use crate::inheritance::Inheritance;
 use crate::{Exit, Program, Signal, StartError, Usage, locate, stdio, tree};
 
@@ -54,8 +54,8 @@ enum Role {
 #[derive(Clone, Debug)]
 pub struct Children {
     running: Rc<RefCell<Running>>,
-    /// Ranks have been asked to end, and not killed yet.
-    in_grace: Rc<Cell<bool>>,
+    /// Set once ranks have been asked to end, until they are killed.
+    grace: Rc<RefCell<Option<Grace>>>,
     inheritance: Rc<Inheritance>,
 }
 
@@ -78,15 +78,16 @@ impl Drop for Doomed<'_> {
 
 type Running = HashMap<Pid, Entry>;
 
-fn release(running: &mut Running, is_due: impl Fn(Pid) -> bool) {
-    for (_, entry) in running.extract_if(|&pid, entry| entry.exit.is_some() && is_due(pid)) {
+/// Reports the exits that were held back, except for the `busy` process groups.
+fn release(running: &mut Running, busy: &HashSet<Pid>) {
+    for (_, entry) in running.extract_if(|pid, entry| entry.exit.is_some() && !busy.contains(pid)) {
         _ = entry.exit.map(|exit| entry.waiter.send(exit));
     }
 }
 
 impl Children {
     pub(crate) fn new(inheritance: Inheritance) -> Self {
-        Self { running: Rc::default(), in_grace: Rc::default(), inheritance: Rc::new(inheritance) }
+        Self { running: Rc::default(), grace: Rc::default(), inheritance: Rc::new(inheritance) }
     }
 
     /// Starts a rank with `variables` added, and each descriptor under the number beside it.
@@ -98,14 +99,8 @@ impl Children {
         descriptors: &[(BorrowedFd<'_>, RawFd)],
         cpus: &[u32],
     ) -> Result<Child, StartError> {
-        let mut set = CpuSet::new();
-        cpus.iter().try_for_each(|&cpu| set.set(cpu as usize))?;
-        let pid = program.spawn(
-            variables,
-            descriptors,
-            (!cpus.is_empty()).then_some(&set),
-            &self.inheritance,
-        )?;
+        let mask = (!cpus.is_empty()).then(|| CpuMask::of(cpus));
+        let pid = program.spawn(variables, descriptors, mask.as_ref(), &self.inheritance)?;
         Ok(self.adopt(pid, Role::Rank))
     }
 
@@ -154,19 +149,19 @@ impl Children {
 
     /// Collects every child that has ended, orphans included.
     pub(crate) fn reap(&self) {
-        let mut running = self.running.borrow_mut();
+        let (mut running, grace) = (self.running.borrow_mut(), self.grace.borrow());
         while let Some((pid, exit, usage)) = tree::reap() {
             match running.get_mut(&pid) {
-                Some(entry) if entry.role == Role::Rank && self.in_grace.get() => {
+                Some(entry) if entry.role == Role::Rank && grace.is_some() => {
                     entry.exit = Some((exit, usage))
                 }
                 _ => _ = running.remove(&pid).map(|entry| entry.waiter.send((exit, usage))),
             }
         }
-        // A wrapper script dies of the signal at once, while the program below it still saves its
-        // state. So during the grace, a rank has ended only when its process group has.
-        if self.in_grace.get() {
-            release(&mut running, |group| killpg(group, None).is_err());
+        if let Some(grace) = &*grace {
+            let ended = running.iter().filter(|(_, entry)| entry.exit.is_some());
+            let busy = grace.busy(ended.map(|(&pid, _)| pid).collect());
+            release(&mut running, &busy);
         }
     }
 
@@ -183,31 +178,33 @@ impl Children {
     pub fn signal_group(&self, pid: u32, signal: Signal) {
         let pid = Pid::from_raw(pid as i32);
         if self.running.borrow().contains_key(&pid) {
-            _ = killpg(pid, signal.known());
+            _ = signal.send_to_group(pid);
         }
     }
 
     /// Signals each rank's process group. TSTP stops, and CONT resumes, all that ranks started.
     pub fn signal_ranks(&self, signal: Signal) {
-        let Some(known) = signal.known() else { return };
+        let ranks = self.pids(Role::Rank);
+        if signal.asks_to_end() {
+            let earlier = self.grace.take();
+            self.grace.replace(Some(Grace::new(signal, &ranks, earlier)));
+        }
         // Nothing can ignore SIGSTOP, so the whole job stops.
-        let known = if signal == Signal::TSTP { Known::SIGSTOP } else { known };
-        for rank in self.pids(Role::Rank) {
-            _ = killpg(rank, known).or_else(|_| kill(rank, known));
+        let sent = if signal == Signal::TSTP { Signal::STOP } else { signal };
+        for rank in ranks {
+            _ = sent.send_to_group(rank).or_else(|_| sent.send(rank));
             if signal.asks_to_end() {
                 // A stopped process would not act on the request.
-                _ = killpg(rank, Known::SIGCONT);
+                _ = Signal::CONT.send_to_group(rank);
             }
         }
-        if signal.asks_to_end() || signal == Signal::KILL {
-            self.in_grace.set(signal != Signal::KILL);
-        }
         if signal == Signal::KILL {
-            release(&mut self.running.borrow_mut(), |_| true);
+            self.grace.take();
+            release(&mut self.running.borrow_mut(), &HashSet::new());
         }
         if matches!(signal, Signal::TSTP | Signal::CONT | Signal::KILL) {
             for pid in tree::descendants(&self.pids(Role::Helper)) {
-                _ = kill(pid, known);
+                _ = sent.send(pid);
             }
         }
     }

@@ -14,11 +14,12 @@ use std::time::{Duration, Instant};
 use nix::libc;
 use nix::sys::prctl::{set_child_subreaper, set_pdeathsig};
 use nix::sys::signal::Signal::*;
-use nix::sys::signal::{SigHandler, SigSet, kill, raise};
+use nix::sys::signal::{SigSet, raise};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
 use nix::unistd::{ForkResult, Pid, fork, setpgid, tcgetpgrp};
 use tokio::io::unix::AsyncFd;
 
+use crate::abandoned::Sweep;
 use crate::inheritance::Inheritance;
 use crate::{Children, Exit, Session, Signal, tree};
 
@@ -28,7 +29,21 @@ const FOREGROUND_POLL: Duration = Duration::from_millis(100);
 const HELPER_PATIENCE: Duration = Duration::from_millis(500);
 
 /// The signals that mean nothing to prun itself. Schedulers warn with them.
-const FOR_RANKS: [nix::sys::signal::Signal; 4] = [SIGUSR1, SIGUSR2, SIGALRM, SIGXCPU];
+fn for_ranks() -> impl Iterator<Item = i32> {
+    [libc::SIGUSR1, libc::SIGUSR2, libc::SIGALRM, libc::SIGXCPU]
+        .into_iter()
+        .chain(Signal::real_time())
+}
+
+/// nix cannot add a real-time signal to a set.
+fn with_signals_for_ranks(set: SigSet) -> SigSet {
+    let mut set = *set.as_ref();
+    // SAFETY: the set is a copy of a valid one, and stays valid.
+    unsafe {
+        for_ranks().for_each(|signal| _ = libc::sigaddset(&raw mut set, signal));
+        SigSet::from_sigset_t_unchecked(set)
+    }
+}
 
 /// The process that does the work.
 #[derive(Debug)]
@@ -43,9 +58,9 @@ pub struct Worker {
 
 /// For a wait before [`split`]. Signals that it blocks are heard again, and ranks get their defaults back.
 pub fn ignore_signals_for_ranks() {
-    for signal in FOR_RANKS {
+    for signal in for_ranks() {
         // SAFETY: no code runs for an ignored signal.
-        _ = unsafe { nix::sys::signal::signal(signal, SigHandler::SigIgn) };
+        unsafe { libc::signal(signal, libc::SIG_IGN) };
     }
 }
 
@@ -58,10 +73,8 @@ pub fn split(
 ) -> io::Result<Worker> {
     let prepare = || {
         let inheritance = Inheritance::take_over()?;
-        let mut handled: SigSet = [SIGINT, SIGTERM, SIGQUIT, SIGTSTP, SIGCONT, SIGCHLD]
-            .into_iter()
-            .chain(FOR_RANKS)
-            .collect();
+        let mut handled =
+            with_signals_for_ranks(SIGINT | SIGTERM | SIGQUIT | SIGTSTP | SIGCONT | SIGCHLD);
         // Under nohup a hang-up is not for us.
         if !inheritance.ignores(libc::SIGHUP) {
             handled.add(SIGHUP);
@@ -87,6 +100,7 @@ pub fn split(
             // Without the thread, ranks read end-of-file.
             _ = thread::Builder::new().spawn(|| relay_terminal(pipe));
         }
+        let sweep = Sweep::start(&session);
         let (exit, typed) = relay_signals(child, &SignalFd::new(&handled)?);
         let status = match exit {
             Exit::Code(status) if !session.path().exists() => status,
@@ -99,6 +113,9 @@ pub fn split(
                 }
             }
         };
+        if let Some(sweep) = sweep {
+            sweep.finish();
+        }
         // A shell breaks out of its loop only if Ctrl-C has killed the command.
         if typed && status == Signal::INT.status() {
             _ = raise(SIGINT).and(SigSet::from(SIGINT).thread_unblock());
@@ -133,22 +150,21 @@ fn relay_signals(worker: Pid, source: &SignalFd) -> (Exit, bool) {
     let mut typed = false;
     loop {
         let Ok(Some(info)) = source.read_signal() else { continue };
-        match (info.ssi_signo as i32).try_into() {
-            Ok(SIGCHLD) => {
+        match Signal(info.ssi_signo as i32) {
+            Signal(libc::SIGCHLD) => {
                 if let Some((_, exit, _)) =
                     std::iter::from_fn(tree::reap).find(|(pid, ..)| *pid == worker)
                 {
                     return (exit, typed);
                 }
             }
-            Ok(signal) => {
-                typed |= signal == SIGINT && info.ssi_code == libc::SI_KERNEL;
-                _ = kill(worker, signal);
-                if signal == SIGTSTP {
+            signal => {
+                typed |= signal == Signal::INT && info.ssi_code == libc::SI_KERNEL;
+                _ = signal.send(worker);
+                if signal == Signal::TSTP {
                     _ = raise(SIGSTOP);
                 }
             }
-            Err(_) => {}
         }
     }
 }

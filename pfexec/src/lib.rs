@@ -6,9 +6,13 @@
 
 #![allow(unsafe_code)]
 
+mod abandoned;
+mod affinity;
 mod children;
+mod grace;
 mod guard;
 mod inheritance;
+mod limits;
 mod session;
 mod spawn;
 mod status;
@@ -18,13 +22,16 @@ mod tree;
 pub use children::{Child, Children, Helper};
 pub use guard::{GuardLost, Signals, Worker, ignore_signals_for_ranks, split};
 pub use inheritance::{detach, open_file_room};
+pub use limits::Limits;
 pub use session::{Leftover, Places, Session, SessionError};
 pub use spawn::{Program, StartError, locate, variable};
 pub use status::{Exit, Signal, Usage};
+pub use tree::process_group;
 
 pub static FRAMEWORK: mca::Framework<()> =
     mca::Framework::new("pfexec", "Starting processes", &[&LINUX]).with(&[
         &END_ON_FAILURE.declaration,
+        &limits::FORWARDED.declaration,
         &session::PREFERRED.declaration,
         &session::AVOIDED.declaration,
     ]);

@@ -4,11 +4,12 @@
 
 use std::env;
 use std::ffi::{OsStr, OsString};
-use std::fs::{self, OpenOptions};
-use std::io::{self, Write};
+use std::fs::{self, OpenOptions, Permissions};
+use std::io::Write;
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::MetadataExt;
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{self, Path, PathBuf};
+use std::sync::{Arc, Mutex};
 
 use mca::{List, Param, Settings};
 use nix::errno::Errno;
@@ -17,6 +18,8 @@ use serde::{Deserialize, Serialize};
 
 const PREFIX: &str = "prun.";
 const LEDGER: &str = "leftovers";
+/// See [`crate::abandoned`].
+pub(crate) const MARK: &str = ".host";
 /// Libraries put sockets below the directory, and a socket's path ends at 107 bytes.
 const MAX_BASE_LENGTH: usize = 64;
 
@@ -65,7 +68,11 @@ impl Places {
 }
 
 #[derive(Clone, Debug)]
-pub struct Session(PathBuf);
+pub struct Session {
+    path: PathBuf,
+    /// The entries that could not be written to the ledger, as on a full disk.
+    unwritten: Arc<Mutex<Vec<u8>>>,
+}
 
 /// Each place that was tried, and why it failed.
 #[derive(Debug, thiserror::Error)]
@@ -105,54 +112,79 @@ impl Session {
                 _ => Err(Errno::ENAMETOOLONG.desc()),
             };
             match made {
-                Ok(path) => return Ok(Self(path)),
+                Ok(path) => return Ok(Self::at(path)),
                 Err(reason) => refusals.push(format!("{}: {reason}", base.display())),
             }
         }
         Err(SessionError(refusals))
     }
 
+    pub(crate) fn at(path: PathBuf) -> Self {
+        Self { path, unwritten: Arc::default() }
+    }
+
     pub fn path(&self) -> &Path {
-        &self.0
+        &self.path
     }
 
     /// It has a random part, so it tells apart even the runs of cloned containers.
     pub fn name(&self) -> String {
-        self.0.file_name().unwrap_or_default().display().to_string().replace('.', "-")
+        self.path.file_name().unwrap_or_default().display().to_string().replace('.', "-")
     }
 
     /// Has `path` removed with the session.
-    pub fn register(&self, kind: Leftover, path: &Path) -> io::Result<()> {
+    pub fn register(&self, kind: Leftover, path: &Path) {
         let entry = [&[kind as u8], path.as_os_str().as_bytes(), b"\0"].concat();
-        OpenOptions::new().create(true).append(true).open(self.0.join(LEDGER))?.write_all(&entry)
+        let append = || {
+            let ledger = OpenOptions::new().create(true).append(true).open(self.path.join(LEDGER));
+            ledger?.write_all(&entry)
+        };
+        // A failed write may have left half an entry, so nothing is appended after one.
+        if let Ok(mut unwritten) = self.unwritten.lock()
+            && (!unwritten.is_empty() || append().is_err())
+        {
+            unwritten.extend(&entry);
+        }
     }
 
     /// Removes what it can: by now there is nobody to tell of a failure.
     pub(crate) fn remove(&self) {
-        if fs::remove_dir(&self.0).is_err() {
-            remove_registered(&self.0);
-            _ = fs::remove_dir_all(&self.0);
+        if let Ok(unwritten) = self.unwritten.lock() {
+            remove_listed(&unwritten, &|_| true);
+        }
+        self.remove_with(&|_| true);
+    }
+
+    /// Removes the directory, and those files in its ledger that are `wanted`.
+    pub(crate) fn remove_with(&self, wanted: &dyn Fn(&Path) -> bool) {
+        _ = fs::remove_file(self.path.join(MARK));
+        if fs::remove_dir(&self.path).is_err() {
+            remove_registered(&self.path, wanted);
+            remove_tree(&self.path);
         }
     }
 }
 
-fn remove_registered(session: &Path) {
-    for inner in entries(session) {
-        let is_session = inner.file_name().as_bytes().starts_with(PREFIX.as_bytes());
-        if is_session && inner.file_type().is_ok_and(|kind| kind.is_dir()) {
-            remove_registered(&inner.path());
-        }
-    }
-    let ledger = fs::read(session.join(LEDGER)).unwrap_or_default();
+pub(crate) fn is_session(entry: &fs::DirEntry) -> bool {
+    entry.file_name().as_bytes().starts_with(PREFIX.as_bytes())
+        && entry.file_type().is_ok_and(|kind| kind.is_dir())
+}
+
+fn remove_registered(session: &Path, wanted: &dyn Fn(&Path) -> bool) {
+    entries(session).filter(is_session).for_each(|inner| remove_registered(&inner.path(), wanted));
+    remove_listed(&fs::read(session.join(LEDGER)).unwrap_or_default(), wanted);
+}
+
+fn remove_listed(ledger: &[u8], wanted: &dyn Fn(&Path) -> bool) {
     // An entry that a kill cut short could name a parent of what was meant.
     let whole =
         ledger.split_inclusive(|&byte| byte == 0).filter_map(|entry| entry.strip_suffix(b"\0"));
     for (&kind, path) in whole.filter_map(<[u8]>::split_first) {
         let path = Path::new(OsStr::from_bytes(path));
         match fs::symlink_metadata(path) {
-            Ok(found) if found.uid() != geteuid().as_raw() => {}
+            Ok(found) if found.uid() != geteuid().as_raw() || !wanted(path) => {}
             Ok(found) if !found.is_dir() => _ = fs::remove_file(path),
-            Ok(_) if kind == Leftover::Tree as u8 => _ = fs::remove_dir_all(path),
+            Ok(_) if kind == Leftover::Tree as u8 => remove_tree(path),
             Ok(_) if kind == Leftover::Directory as u8 => {
                 entries(path).for_each(|entry| _ = fs::remove_file(entry.path()));
                 _ = fs::remove_dir(path);
@@ -162,7 +194,23 @@ fn remove_registered(session: &Path) {
     }
 }
 
-fn entries(directory: &Path) -> impl Iterator<Item = fs::DirEntry> {
+/// Only root can empty a read-only directory, and unpacked archives often have some.
+fn remove_tree(top: &Path) {
+    if fs::remove_dir_all(top).is_ok() {
+        return;
+    }
+    let mut paths = vec![top.to_owned()];
+    while let Some(path) = paths.pop() {
+        let Ok(found) = fs::symlink_metadata(&path) else { continue };
+        if found.is_dir() && found.uid() == geteuid().as_raw() {
+            _ = fs::set_permissions(&path, Permissions::from_mode(0o700));
+            paths.extend(entries(&path).map(|entry| entry.path()));
+        }
+    }
+    _ = fs::remove_dir_all(top);
+}
+
+pub(crate) fn entries(directory: &Path) -> impl Iterator<Item = fs::DirEntry> + use<> {
     fs::read_dir(directory).into_iter().flatten().flatten()
 }
 
@@ -181,10 +229,10 @@ mod tests {
             fs::write(at(file), "").unwrap();
         }
         let session = Session::create(&Places::default()).unwrap();
-        session.register(Leftover::File, &at("file")).unwrap();
-        session.register(Leftover::File, &at("named-as-file")).unwrap();
-        session.register(Leftover::Directory, &at("flat")).unwrap();
-        session.register(Leftover::Tree, &at("tree")).unwrap();
+        session.register(Leftover::File, &at("file"));
+        session.register(Leftover::File, &at("named-as-file"));
+        session.register(Leftover::Directory, &at("flat"));
+        session.register(Leftover::Tree, &at("tree"));
         let mut ledger = OpenOptions::new().append(true).open(session.path().join(LEDGER)).unwrap();
         write!(ledger, "t{}", at("cut").display()).unwrap();
         session.remove();

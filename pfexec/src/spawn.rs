@@ -14,11 +14,13 @@ use std::{env, io, ptr};
 use nix::errno::Errno;
 use nix::fcntl::{FcntlArg, fcntl};
 use nix::libc;
-use nix::sched::{CloneFlags, CpuSet, clone, sched_setaffinity};
+use nix::sched::{CloneFlags, clone};
 use nix::sys::prctl::set_pdeathsig;
 use nix::sys::signal::Signal::SIGKILL;
 use nix::unistd::{AccessFlags, Pid, access, chdir, setpgid};
 
+use crate::Limits;
+use crate::affinity::CpuMask;
 use crate::inheritance::Inheritance;
 
 const CHILD_STACK: usize = 16 << 10;
@@ -51,6 +53,7 @@ pub struct Program {
     arguments: Vec<CString>,
     environment: Vec<CString>,
     directory: CString,
+    limits: Limits,
 }
 
 impl Program {
@@ -69,7 +72,12 @@ impl Program {
             arguments: command.iter().map(|word| text(word.as_ref())).collect::<Result<_, _>>()?,
             environment: environment.collect::<Result<_, _>>()?,
             directory: text(directory.as_os_str())?,
+            limits: Limits::default(),
         })
+    }
+
+    pub fn with_limits(self, limits: Limits) -> Self {
+        Self { limits, ..self }
     }
 
     /// Starts the program as the leader of a new process group. Each descriptor is copied to the
@@ -78,7 +86,7 @@ impl Program {
         &self,
         more_environment: &[CString],
         descriptors: &[(BorrowedFd<'_>, RawFd)],
-        cpus: Option<&CpuSet>,
+        cpus: Option<&CpuMask>,
         inheritance: &Inheritance,
     ) -> Result<Pid, StartError> {
         let arguments = pointers(&self.arguments);
@@ -110,8 +118,9 @@ impl Program {
             }
             chdir(self.directory.as_c_str()).map_err(StartError::Directory)?;
             inheritance.restore()?;
+            self.limits.raise()?;
             if let Some(cpus) = cpus {
-                sched_setaffinity(Pid::from_raw(0), cpus).map_err(StartError::Binding)?;
+                cpus.bind().map_err(StartError::Binding)?;
             }
             // SAFETY: both lists end in null, and point to strings that `self` and the caller hold.
             unsafe { libc::execve(self.path.as_ptr(), arguments.as_ptr(), environment.as_ptr()) };
@@ -172,7 +181,7 @@ mod tests {
             let program = Program::new(path.as_ref(), &["x"], env::vars_os(), directory.as_ref());
             program.unwrap().spawn(&[], &[], cpus, &Inheritance::take_over().unwrap()).unwrap_err()
         };
-        let no_cpu = CpuSet::new();
+        let no_cpu = CpuMask::of(&[]);
         assert!(matches!(failure("/absent", "/", None), StartError::Exec(Errno::ENOENT)));
         assert!(matches!(failure("/bin/true", "/absent", None), StartError::Directory(_)));
         assert!(matches!(failure("/bin/true", "/", Some(&no_cpu)), StartError::Binding(_)));

@@ -1,9 +1,13 @@
 //! Signals and exits, in forms that travel between nodes.
 
 use std::fmt;
+use std::ops::RangeInclusive;
 use std::time::Duration;
 
+use nix::errno::Errno;
 use nix::libc;
+use nix::sys::signal::Signal as Standard;
+use nix::unistd::Pid;
 use serde::{Deserialize, Serialize};
 
 /// Any signal that can end a process. nix's type leaves out the real-time ones.
@@ -13,7 +17,7 @@ pub struct Signal(pub(crate) i32);
 impl Signal {
     pub const HUP: Self = Self(libc::SIGHUP);
     pub const INT: Self = Self(libc::SIGINT);
-    const QUIT: Self = Self(libc::SIGQUIT);
+    pub(crate) const QUIT: Self = Self(libc::SIGQUIT);
     pub const KILL: Self = Self(libc::SIGKILL);
     pub const PIPE: Self = Self(libc::SIGPIPE);
     pub const TERM: Self = Self(libc::SIGTERM);
@@ -21,20 +25,45 @@ impl Signal {
     pub const CONT: Self = Self(libc::SIGCONT);
     pub const TSTP: Self = Self(libc::SIGTSTP);
 
-    /// From `USR1`, `SIGUSR1` or `10`.
+    /// From `USR1`, `SIGUSR1`, `10`, `RTMIN+3` or `RTMAX-1`.
     pub fn named(name: &str) -> Option<Self> {
-        let full = format!("SIG{}", name.to_ascii_uppercase().trim_start_matches("SIG"));
-        let known =
-            name.parse::<i32>().map_or_else(|_| full.parse(), nix::sys::signal::Signal::try_from);
-        known.ok().map(|signal| Self(signal as i32))
+        let name = name.to_ascii_uppercase();
+        let name = name.trim_start_matches("SIG");
+        let real_time = |base: i32, offset: &str| {
+            let offset = match offset.chars().next() {
+                None => 0,
+                Some('+' | '-') => offset.parse::<i8>().ok()?,
+                Some(_) => return None,
+            };
+            Some(Self(base + i32::from(offset))).filter(|it| it.is_real_time())
+        };
+        match (name.split_at_checked("RTMIN".len()), name.parse()) {
+            (Some(("RTMIN", offset)), _) => real_time(libc::SIGRTMIN(), offset),
+            (Some(("RTMAX", offset)), _) => real_time(libc::SIGRTMAX(), offset),
+            (_, Ok(number)) => Self::numbered(number),
+            _ => format!("SIG{name}").parse::<Standard>().ok().map(|it| Self(it as i32)),
+        }
     }
 
     pub fn numbered(number: i32) -> Option<Self> {
-        Self::named(&number.to_string())
+        Some(Self(number)).filter(|it| it.is_real_time() || Standard::try_from(number).is_ok())
     }
 
-    pub fn known(self) -> Option<nix::sys::signal::Signal> {
-        self.0.try_into().ok()
+    pub(crate) fn real_time() -> RangeInclusive<i32> {
+        libc::SIGRTMIN()..=libc::SIGRTMAX()
+    }
+
+    fn is_real_time(self) -> bool {
+        Self::real_time().contains(&self.0)
+    }
+
+    pub fn send(self, pid: Pid) -> nix::Result<()> {
+        // SAFETY: the call takes only numbers.
+        Errno::result(unsafe { libc::kill(pid.as_raw(), self.0) }).map(drop)
+    }
+
+    pub(crate) fn send_to_group(self, leader: Pid) -> nix::Result<()> {
+        self.send(Pid::from_raw(-leader.as_raw()))
     }
 
     pub fn asks_to_end(self) -> bool {
@@ -49,9 +78,11 @@ impl Signal {
 
 impl fmt::Display for Signal {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self.known() {
-            Some(signal) => signal.fmt(f),
-            None => write!(f, "signal {}", self.0),
+        match Standard::try_from(self.0) {
+            Ok(signal) => signal.fmt(f),
+            _ if self.0 == libc::SIGRTMIN() => f.write_str("SIGRTMIN"),
+            _ if self.is_real_time() => write!(f, "SIGRTMIN+{}", self.0 - libc::SIGRTMIN()),
+            _ => write!(f, "signal {}", self.0),
         }
     }
 }
@@ -101,6 +132,26 @@ impl From<libc::rusage> for Usage {
             memory: used.ru_maxrss as u64 * 1024,
             read: used.ru_inblock as u64 * 512,
             written: used.ru_oublock as u64 * 512,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn real_time_signals_have_names() {
+        let shown = |name: &str| Signal::named(name).map(|it| it.to_string());
+        let third = (libc::SIGRTMIN() + 3).to_string();
+        let from_the_end = format!("RTMAX-{}", libc::SIGRTMAX() - libc::SIGRTMIN() - 3);
+        for name in ["RTMIN+3", "sigrtmin+3", &third, &from_the_end] {
+            assert_eq!(shown(name).unwrap(), "SIGRTMIN+3");
+        }
+        assert_eq!(shown("RTMIN").unwrap(), "SIGRTMIN");
+        assert_eq!(shown("usr1").unwrap(), "SIGUSR1");
+        for name in ["RTMIN-1", "RTMIN3", "RTMIN+", "RTMAX+1", "RTMAX-50", "0", "32", "65", ""] {
+            assert_eq!(shown(name), None, "{name}");
         }
     }
 }

@@ -2,13 +2,14 @@
 
 use std::collections::HashMap;
 use std::fs;
+use std::str::SplitWhitespace;
 use std::time::{Duration, Instant};
 
 use nix::errno::Errno;
 use nix::libc;
 use nix::sys::signal::{Signal::SIGKILL, kill};
 use nix::sys::wait::{Id, WaitPidFlag, waitid};
-use nix::unistd::Pid;
+use nix::unistd::{Pid, getpgid};
 
 use crate::{Exit, Signal, Usage};
 
@@ -51,24 +52,40 @@ pub(crate) fn descendants(spared: &[Pid]) -> Vec<Pid> {
 
 fn children_by_parent() -> HashMap<Pid, Vec<Pid>> {
     let mut children = HashMap::<_, Vec<_>>::new();
-    // The /proc of another PID namespace would name strangers.
-    if fs::read_link("/proc/self").is_ok_and(|link| *link == *Pid::this().to_string()) {
-        for entry in fs::read_dir("/proc").into_iter().flatten().flatten() {
-            if let Some((pid, parent)) = parentage(&entry) {
-                children.entry(parent).or_default().push(pid);
-            }
+    for pid in all() {
+        if let Some(parent) = with_stat(pid, |fields| fields.nth(1)?.parse().ok()) {
+            children.entry(Pid::from_raw(parent)).or_default().push(pid);
         }
     }
     children
 }
 
-fn parentage(entry: &fs::DirEntry) -> Option<(Pid, Pid)> {
-    let pid = entry.file_name().to_str()?.parse().ok()?;
-    let stat = fs::read(entry.path().join("stat")).ok()?;
-    // The name in parentheses may hold any byte. The state and the parent follow it.
-    let after_name = str::from_utf8(stat.rsplit(|&byte| byte == b')').next()?).ok()?;
-    let parent = after_name.split_whitespace().nth(1)?.parse().ok()?;
-    Some((Pid::from_raw(pid), Pid::from_raw(parent)))
+fn all() -> impl Iterator<Item = Pid> {
+    // The /proc of another PID namespace would name strangers.
+    let is_ours = fs::read_link("/proc/self").is_ok_and(|link| *link == *Pid::this().to_string());
+    let entries = fs::read_dir("/proc").into_iter().filter(move |_| is_ours).flatten().flatten();
+    entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).map(Pid::from_raw)
+}
+
+/// Lets `read` have the fields of `/proc/PID/stat`, from the state on. The parent is the next.
+pub(crate) fn with_stat<T>(
+    pid: Pid,
+    read: impl FnOnce(&mut SplitWhitespace<'_>) -> Option<T>,
+) -> Option<T> {
+    let stat = fs::read(format!("/proc/{pid}/stat")).ok()?;
+    // The name in parentheses may hold any byte.
+    read(&mut str::from_utf8(stat.rsplit(|&byte| byte == b')').next()?).ok()?.split_whitespace())
+}
+
+/// The processes in these process groups, each with its group.
+pub(crate) fn in_groups(groups: &[Pid]) -> impl Iterator<Item = (Pid, Pid)> {
+    let with_group = all().filter_map(|pid| Some((pid, getpgid(Some(pid)).ok()?)));
+    with_group.filter(|(_, group)| groups.contains(group))
+}
+
+/// The ids of the processes in the process group of a rank.
+pub fn process_group(rank: u32) -> Vec<u32> {
+    in_groups(&[Pid::from_raw(rank as i32)]).map(|(pid, _)| pid.as_raw() as u32).collect()
 }
 
 /// Sends SIGKILL to the descendants, and tells whether there were any that we may kill.

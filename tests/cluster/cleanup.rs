@@ -111,3 +111,51 @@ fn a_child_that_prun_was_born_with_is_not_its_to_end() {
         assert!(job.wait().stdout.ends_with("spared\n"));
     });
 }
+
+#[test]
+fn registered_files_go_even_if_tmpdir_is_full() {
+    cluster(|| {
+        Library::Pmix4.build("tests/programs/client.c");
+        ok(
+            "mkdir -p full tree/below; touch file; mount -t tmpfs -o size=64k tmpfs full; head -c 64k /dev/zero >full/x",
+        );
+        ok(
+            "TMPDIR=$PWD/full prun -n 2 ./client cleanup $PWD/file $PWD/tree; [ ! -e file -a ! -e tree ]",
+        );
+    });
+}
+
+#[test]
+fn read_only_directories_go_with_the_session() {
+    cluster(|| {
+        ok("cp $(which prun) .; mkdir -m 555 kept; chown 4711 kept");
+        let litter = "cd $PRUN_SESSION_DIR; mkdir -p a/b; touch a/b/c; ln -s $OLDPWD/kept a; chmod 0 a/b; chmod 555 a .";
+        ok(format!(
+            "HOME=/ setpriv --reuid 4711 --regid 4711 --clear-groups ./prun -n 1 sh -c '{litter}'"
+        ));
+        assert_eq!(ok("stat -c %a kept").stdout, "555\n");
+    });
+}
+
+#[test]
+fn a_later_run_removes_the_session_of_a_prun_that_was_killed_whole() {
+    cluster(|| {
+        Library::Pmix4.build("tests/programs/client.c");
+        for (host, victims) in [("head", "-x prun"), ("n1", "-f 'prun [-]-daemon'")] {
+            let rank = "echo $PRUN_SESSION_DIR >session; touch /dev/shm/file; mkdir -p results
+                exec ./client cleanup /dev/shm/file $PWD/results hang";
+            let job = Running::ready(format!("prun -H {host}:2 sh -c '{rank}'"));
+            // Neither a running job's directory, nor one that only has such a name, is touched.
+            ok(format!(
+                "mkdir $TMPDIR/prun.backup; prun -H {host} true; rmdir $TMPDIR/prun.backup; [ -e $(<session) ]"
+            ));
+            // Stopped first, so that neither can clean up after the other.
+            ok(format!("pids=$(pgrep {victims}); kill -STOP $pids; kill -9 $pids"));
+            job.wait();
+            until("! pgrep -x prun -r R,S,D,T");
+            ok(format!("[ -e $(<session) ] && prun -H {host} true"));
+            until(&format!("[ ! -e $(<session) ] && ssh {host} [ ! -e /dev/shm/file ]"));
+            ok("rmdir results");
+        }
+    });
+}

@@ -163,3 +163,65 @@ fn ranks_get_the_launchers_umask() {
         assert_eq!(ok(format!("umask 027; prun {place} sh -c umask")).stdout, "0027\n0027\n")
     });
 }
+
+#[test]
+fn limits_travel_only_upwards_and_up_to_the_nodes_hard_limit() {
+    cluster(|| {
+        // The node's limits are those of its login shell.
+        write(
+            "agent",
+            "#!/bin/sh\nexec ssh $1 prlimit --core=1024:512000 --stack=8388608: --nofile=200: /bin/sh",
+        );
+        ok("chmod +x agent");
+        let limits = |own: &str, options: &str| {
+            let show = "bash -c 'echo $(ulimit -c) $(ulimit -s) $(ulimit -n)'";
+            ok(format!("ulimit -S {own}; prun -H n1 --mca plm_rsh_agent ./agent {options} {show}"))
+                .stdout
+        };
+        let high = "-c 100 -s unlimited -n 300";
+        assert_eq!(limits(high, ""), "100 unlimited 200\n");
+        assert_eq!(limits("-c 0 -s 4096", ""), "1 8192 200\n");
+        assert_eq!(limits("-c 900 -s 9000", ""), "500 9000 200\n");
+        assert_eq!(limits(high, "--mca pfexec_base_limits nofile"), "1 8192 300\n");
+        assert_eq!(limits(high, "--mca pfexec_base_limits ''"), "1 8192 200\n");
+        sh("prun --mca pfexec_base_limits heap true").ended(2, &["pfexec_base_limits", "memlock"]);
+    });
+}
+
+#[test]
+fn prun_says_which_of_its_own_limits_is_too_low() {
+    cluster(|| {
+        ok("cp $(which prun) .");
+        // Processes count by user across the whole machine, so this one is nobody else's.
+        let user = 100_000 + fastrand::u32(..1_000_000);
+        let limited = |limit: &str, command: &str| {
+            sh(format!(
+                "HOME=/ setpriv --reuid {user} --regid {user} --clear-groups prlimit {limit} ./prun -n 1 {command}"
+            ))
+        };
+        for processes in 1..=2 {
+            limited(&format!("--nproc={processes}"), "true").ended(125, &["ulimit -u"]);
+        }
+        for command in ["sh -c 'echo a; exec sleep 999'", "sh -c 'echo a >&2; exec sleep 999'"] {
+            let ran = limited("--nproc=3", command).ended(125, &["ulimit -u"]);
+            assert_eq!(ran.stderr.matches("prun: ").count(), 1, "{ran}");
+        }
+        for files in 4..=20 {
+            let ran = limited(&format!("--nofile={files}"), "true");
+            assert!(
+                ran.status != 0 && ran.stderr.contains("hint: raise ulimit -Hn"),
+                "{files}: {ran}"
+            );
+            assert!(!ran.stderr.contains("1 ranks"), "{ran}");
+        }
+    });
+}
+
+#[test]
+fn a_kernel_with_over_1024_cpus_still_has_its_affinity_read() {
+    cluster(|| {
+        ok(format!("gcc -shared -fPIC {ROOT}/tests/programs/many_cpus.c -o many.so"));
+        let ran = ok("taskset -c 0 env LD_PRELOAD=$PWD/many.so prun sh -c 'echo $PRUN_SIZE'");
+        assert_eq!(ran.stdout, "1\n");
+    });
+}

@@ -33,8 +33,48 @@ fn ranks_that_stay_are_killed_after_their_grace() {
         let job = stubborn(place, "--grace 0.5");
         let start = std::time::Instant::now();
         job.signal(SIGTERM);
-        job.wait().ended(143, &[]);
+        let ran = job.wait().ended(143, &["ranks 0-1 on ", "did not end within 0.5 s", "--grace"]);
         assert!(start.elapsed().as_millis() >= 500);
+        assert_eq!(ran.stderr.matches("prun: ").count(), 1);
+    });
+}
+
+#[test]
+fn an_interrupt_does_not_wait_for_a_shells_background_jobs() {
+    everywhere(|place| {
+        // It ignores further interrupts while it saves, and so looks like a background job itself.
+        write(
+            "app.py",
+            "from signal import *\nimport time\ntry:\n print('ready', flush=True); time.sleep(999)\n\
+             except KeyboardInterrupt:\n signal(SIGINT, SIG_IGN); signal(SIGQUIT, SIG_IGN)\n \
+             time.sleep(1); print('saved')",
+        );
+        write(
+            "wrapper",
+            "trap exit INT; sleep 999 & while :; do sleep 999; done &
+            env --default-signal python3 app.py & wait",
+        );
+        let job = Running::ready(format!("prun {place} --grace 999 sh wrapper"));
+        until("[ $(pgrep -cx sleep) = 4 ]");
+        job.signal(SIGINT);
+        assert_eq!(job.wait().ended(130, &[]).sorted(), ["ready", "ready", "saved", "saved"]);
+    });
+}
+
+#[test]
+fn real_time_signals_are_passed_on_and_named() {
+    everywhere(|place| {
+        let script =
+            "trap \"echo got\" RTMIN+3; echo ready; while :; do read -t 1 -u $PMI_FD; done";
+        let mut job = Running::ready(format!("prun {place} bash -c '{script}'"));
+        for sender in ["kill -s", "prun-ctl signal"] {
+            ok(format!("{sender} RTMIN+3 {}", job.pid()));
+            job.stdout.expect("got");
+            job.stdout.expect("got");
+        }
+        ok("prun-ctl signal SIGRTMIN+4");
+        job.wait().ended(128 + nix::libc::SIGRTMIN() + 4, &["killed by SIGRTMIN+4"]);
+        sh("prun --signal RTMIN+3@60 true").ended(2, &["--signal needs a scheduler"]);
     });
 }
 

@@ -12,7 +12,7 @@ fn a_failed_rank_sets_the_status_and_ends_the_job() {
     everywhere(|place| {
         sh(second_rank(place, "exit 3")).ended(3, &["rank 1 on ", "exited with status 3"]);
         sh(second_rank(place, "kill -SEGV $$")).ended(139, &["was killed by SIGSEGV"]);
-        sh(second_rank(place, "kill -40 $$")).ended(168, &["was killed by signal 40"]);
+        sh(second_rank(place, "kill -40 $$")).ended(168, &["was killed by SIGRTMIN+6"]);
     });
 }
 

@@ -160,7 +160,8 @@ impl Driver {
             for name in of_gpu.chain(environment::own(plan, seats[0], 0).map(|(name, _)| name)) {
                 variables.remove(name);
             }
-            let program = Program::new(path, command, &*variables, directory);
+            let program = Program::new(path, command, &*variables, directory)
+                .map(|it| it.with_limits(common.limits.clone()));
             programs.push(program.map_err(|error| Problem::Surroundings(error.to_string()))?);
         }
         if common.reports_defaults {

@@ -105,8 +105,7 @@ impl Driver {
                     Action::Feed(None) => self.input = None,
                     Action::Reply(client, bytes) => self.clients.reply(client, bytes),
                     Action::Drop(client) => self.clients.drop(client),
-                    // A full disk here must not end a job that is doing well.
-                    Action::Register(kind, path) => _ = self.session.register(kind, &path),
+                    Action::Register(kind, path) => self.session.register(kind, &path),
                     Action::Sweep => self.sweep(),
                     Action::Exit => return,
                 }

@@ -32,7 +32,7 @@ impl Driver {
             let path =
                 if session.path().starts_with(&searched) { session.path() } else { &searched }
                     .join(name);
-            session.register(Leftover::File, &path)?;
+            session.register(Leftover::File, &path);
             OpenOptions::new()
                 .write(true)
                 .create_new(true)

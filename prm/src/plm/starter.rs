@@ -106,7 +106,7 @@ fn write_ticket(ticket: &str, session: &Session) -> io::Result<PathBuf> {
         .ok_or_else(|| io::Error::other("there is no home directory for the daemons' ticket"))?;
     let (mut file, path) =
         tempfile::Builder::new().prefix(".prun-ticket.").tempfile_in(home)?.keep()?;
-    session.register(Leftover::File, &path)?;
+    session.register(Leftover::File, &path);
     file.write_all(ticket.as_bytes())?;
     Ok(path)
 }

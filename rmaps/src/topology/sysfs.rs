@@ -15,10 +15,18 @@ type Groups = HashMap<u32, u32>;
 
 impl Topology {
     pub fn discover() -> Self {
-        // The call fails only on a kernel with more CPUs than the set holds.
         let set = sched_getaffinity(Pid::this()).ok();
         let is_allowed = |&cpu: &u32| set.is_none_or(|set| set.is_set(cpu as usize) == Ok(true));
-        let allowed = (0..nix::sched::CpuSet::count() as u32).filter(is_allowed).collect();
+        // The call fails only on a kernel with more CPUs than the set holds. Its file is slower.
+        let listed = || {
+            let status = fs::read_to_string("/proc/self/status").ok()?;
+            RangeSet::parse(
+                status.lines().find_map(|it| it.strip_prefix("Cpus_allowed_list:"))?.trim(),
+            )
+        };
+        let allowed = set.is_none().then(listed).flatten().unwrap_or_else(|| {
+            (0..nix::sched::CpuSet::count() as u32).filter(is_allowed).collect()
+        });
         Self::from_sysfs(Path::new("/sys/devices/system"), &allowed)
     }
 

@@ -1,0 +1,67 @@
+//! Removing the sessions of earlier runs whose guard and worker were both killed.
+//!
+//! A guard locks its session directory for as long as it lives, and then marks it with the kernel's
+//! boot id and the host name. A directory that has our mark and no lock is abandoned. Without the mark, the
+//! lock proves nothing: the directory may be another host's, on a shared file system.
+//!
+//! The guard does this while the worker starts the job, so the launch does not wait for it.
+
+use std::fs::{self, File};
+use std::os::unix::fs::{MetadataExt, symlink};
+use std::path::{Path, PathBuf};
+use std::sync::mpsc::{self, Receiver};
+use std::thread;
+use std::time::Duration;
+
+use nix::unistd::{geteuid, gethostname};
+
+use crate::session::{MARK, Session, entries, is_session};
+
+/// The most entries that are looked at, so that a crowded `/tmp` does not delay a short job.
+const MAX_ENTRIES: usize = 1000;
+/// How long the guard waits for a removal as it exits. A large session can take long.
+const REMOVAL_TIMEOUT: Duration = Duration::from_secs(1);
+
+/// The lock on our own session, and the removal of abandoned ones.
+pub(crate) struct Sweep {
+    _lock: Option<File>,
+    /// Nothing is sent. It closes when the removal has ended.
+    removal: Receiver<()>,
+}
+
+impl Sweep {
+    /// `None` if the boot id is unknown.
+    pub(crate) fn start(own: &Session) -> Option<Self> {
+        let boot = fs::read_to_string("/proc/sys/kernel/random/boot_id").ok()?;
+        // Containers share a boot id, but not their /dev/shm.
+        let mark = PathBuf::from(format!("{} {}", boot.trim(), gethostname().ok()?.display()));
+        let siblings = entries(own.path().parent()?).take(MAX_ENTRIES).filter(is_session);
+        let is_marked = |path: &Path| fs::read_link(path.join(MARK)).is_ok_and(|it| it == mark);
+        let abandoned = Vec::from_iter(
+            siblings
+                .filter(|it| it.metadata().is_ok_and(|it| it.uid() == geteuid().as_raw()))
+                .map(|it| it.path())
+                .filter(|path| is_marked(path))
+                .filter_map(|path| Some((lock(&path)?, Session::at(path)))),
+        );
+        let (done, removal) = mpsc::channel();
+        if !abandoned.is_empty() {
+            _ = thread::Builder::new().spawn(move || {
+                // By now, a registered path in any other place may hold a later job's results.
+                let is_shared_memory = |path: &Path| path.parent() == Some("/dev/shm".as_ref());
+                abandoned.iter().for_each(|(_, session)| session.remove_with(&is_shared_memory));
+                drop(done);
+            });
+        }
+        let own_lock = lock(own.path()).inspect(|_| _ = symlink(mark, own.path().join(MARK)));
+        Some(Self { _lock: own_lock, removal })
+    }
+
+    pub(crate) fn finish(self) {
+        _ = self.removal.recv_timeout(REMOVAL_TIMEOUT);
+    }
+}
+
+fn lock(directory: &Path) -> Option<File> {
+    File::open(directory).ok().filter(|it| it.try_lock().is_ok())
+}

@@ -1,0 +1,67 @@
+//! The launcher's resource limits (`ulimit`), for ranks on other nodes.
+//!
+//! A limit is only ever raised, and only up to the node's hard limit. So a strict login node cannot
+//! take anything away from a job.
+
+use std::ffi::OsStr;
+
+use mca::{List, Param, Settings};
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use serde::{Deserialize, Serialize};
+
+pub(crate) static FORWARDED: Param<Chosen> = Param::new(
+    "pfexec_base_limits",
+    "core,stack",
+    "The resource limits that are raised to the launcher's on every node",
+);
+
+/// Named as in `limits.conf` and `prlimit`.
+const RESOURCES: [(&str, Resource); 10] = [
+    ("as", Resource::RLIMIT_AS),
+    ("core", Resource::RLIMIT_CORE),
+    ("cpu", Resource::RLIMIT_CPU),
+    ("data", Resource::RLIMIT_DATA),
+    ("fsize", Resource::RLIMIT_FSIZE),
+    ("memlock", Resource::RLIMIT_MEMLOCK),
+    ("nofile", Resource::RLIMIT_NOFILE),
+    ("nproc", Resource::RLIMIT_NPROC),
+    ("rss", Resource::RLIMIT_RSS),
+    ("stack", Resource::RLIMIT_STACK),
+];
+
+/// Positions in [`RESOURCES`].
+pub(crate) struct Chosen(Vec<usize>);
+
+impl mca::Value for Chosen {
+    const EXPECTED: &'static str =
+        "a list of as, core, cpu, data, fsize, memlock, nofile, nproc, rss or stack";
+
+    fn parse(text: &OsStr) -> Option<Self> {
+        let position = |name: &String| RESOURCES.iter().position(|(known, _)| known == name);
+        List::parse(text)?.0.iter().map(position).collect::<Option<_>>().map(Self)
+    }
+}
+
+/// Soft limits, each with the position of its resource in [`RESOURCES`].
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Limits(Vec<(usize, u64)>);
+
+impl Limits {
+    /// This process's own. It must be called before [`crate::split`] raises the one on open files.
+    pub fn select(settings: &Settings) -> Result<Self, mca::Error> {
+        let own = |index: usize| Some((index, getrlimit(RESOURCES[index].1).ok()?.0));
+        Ok(Self(settings.get(&FORWARDED)?.value.0.into_iter().filter_map(own).collect()))
+    }
+
+    /// Runs in a child that shares our memory, so it only makes system calls.
+    pub(crate) fn raise(&self) -> nix::Result<()> {
+        for &(index, wanted) in &self.0 {
+            let Some(&(_, resource)) = RESOURCES.get(index) else { continue };
+            let (soft, hard) = getrlimit(resource)?;
+            if wanted.min(hard) > soft {
+                setrlimit(resource, wanted.min(hard), hard)?;
+            }
+        }
+        Ok(())
+    }
+}
