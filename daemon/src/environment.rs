@@ -29,7 +29,7 @@ pub fn add_shared(
     defaults: &Variables,
 ) -> Variables {
     let mut defaults = defaults.clone();
-    for model in common.models.iter() {
+    for model in common.models.for_program(context.libraries) {
         defaults.extend([model.defaults(context), model.tuning(context, environment)].concat());
     }
     defaults.retain(|(name, _)| !environment.contains_key(OsStr::new(name)));

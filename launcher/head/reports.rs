@@ -49,6 +49,12 @@ impl Head {
                     );
                 }
             }
+            Up::Warning(warning) => {
+                if self.told.insert(warning.to_string()) {
+                    let hosts = vec![self.roster.name(daemon).into()];
+                    self.printer.notify(Printout::Warning(warning, hosts), &mut self.actions);
+                }
+            }
             Up::Server(report) => self.serve(daemon, report, now),
             Up::Output(output) => {
                 if let Some(job) = self.jobs.get(&output.proc.job) {

@@ -2,7 +2,7 @@
 //! expect in a rank's environment.
 //!
 //! prun does not guess which MPI a program uses, so both families set their variables. Models whose
-//! variables could mislead other programs wait to be asked for.
+//! variables could mislead other programs wait to be asked for, or for a program that needs them.
 
 // A build without some components does not use all that they share.
 #![cfg_attr(not(feature = "full"), allow(dead_code, unused_imports))]
@@ -16,12 +16,12 @@ mod oshmem;
 mod torch;
 
 use std::ffi::{OsStr, OsString};
-use std::path::Path;
 
 use mca::{Environment, Framework, List, Param, Settings};
 use rmaps::{Layout, Seat};
 use serde::{Deserialize, Serialize};
 
+use self::linked::Libraries;
 pub use forward::{forwarded, listed_exports};
 pub use inherited::{Scope, scope};
 
@@ -42,6 +42,7 @@ pub static FRAMEWORK: Framework<&dyn Model> = Framework::new(
 .with(&[
     &PERSONALITY.declaration,
     &TUNE.declaration,
+    &ompi::buffering::FLUSH_LINES.declaration,
     &forward::FORWARD.declaration,
     &forward::EXPORTS.declaration,
 ]);
@@ -79,7 +80,9 @@ pub struct Context<'a> {
     pub misleading: &'a [&'a str],
     pub is_instant_on: bool,
     pub is_tuned: bool,
-    pub program: &'a Path,
+    /// Ranks write to pipes, and are to write out each line at once.
+    pub flushes_lines: bool,
+    pub libraries: &'a Libraries,
     pub command: &'a [OsString],
     pub directory: &'a OsStr,
 }
@@ -95,6 +98,11 @@ pub struct Place {
 
 pub trait Model: Sync {
     fn waits_to_be_asked(&self) -> bool {
+        false
+    }
+
+    /// Whether a program with these libraries gets the model without asking.
+    fn is_needed_by(&self, _: &Libraries) -> bool {
         false
     }
 
@@ -131,7 +139,10 @@ pub trait Model: Sync {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Models {
     names: Vec<String>,
+    /// Those that wait to be asked for, and were not.
+    unasked: Vec<String>,
     pub is_tuned: bool,
+    pub flushes_lines: bool,
 }
 
 impl Models {
@@ -152,12 +163,17 @@ impl Models {
             personality.value.0.iter().any(|it| it == name)
                 || list.split(',').any(|it| it.trim() == name)
         };
-        let active = selected
-            .iter()
-            .filter(|it| !it.implementation.waits_to_be_asked() || is_asked(it.name));
+        let names = |is_active: bool| {
+            let chosen = selected.iter().filter(|it| {
+                is_active == (!it.implementation.waits_to_be_asked() || is_asked(it.name))
+            });
+            chosen.map(|it| it.name.to_owned()).collect()
+        };
         Ok(Self {
-            names: active.map(|it| it.name.to_owned()).collect(),
+            names: names(true),
+            unasked: names(false),
             is_tuned: settings.get(&TUNE)?.value,
+            flushes_lines: settings.get(&ompi::buffering::FLUSH_LINES)?.value,
         })
     }
 
@@ -165,6 +181,13 @@ impl Models {
     pub fn iter(&self) -> impl Iterator<Item = &'static dyn Model> {
         let selected = self.names.iter().filter_map(|name| FRAMEWORK.component(name));
         [&Prun as &dyn Model].into_iter().chain(selected.map(|it| it.implementation))
+    }
+
+    /// [`Self::iter`], and the models that a program with these libraries needs.
+    pub fn for_program(&self, libraries: &Libraries) -> impl Iterator<Item = &'static dyn Model> {
+        let unasked = self.unasked.iter().filter_map(|name| FRAMEWORK.component(name));
+        self.iter()
+            .chain(unasked.map(|it| it.implementation).filter(|it| it.is_needed_by(libraries)))
     }
 
     pub fn meeting_port(&self) -> Option<&'static str> {

@@ -35,6 +35,11 @@ pub fn mpi_of(program: &Path, environment: &Environment) -> Option<Mpi> {
     Libraries::of(program).mpi(environment)
 }
 
+/// Whether this is the file name of an MPI library.
+pub fn is_mpi(file: &str) -> bool {
+    OPEN_MPI.iter().chain(MPICH).any(|name| file.starts_with(name))
+}
+
 /// What a program tells the dynamic loader.
 #[derive(Default)]
 pub struct Libraries {
@@ -70,6 +75,10 @@ impl Libraries {
         })
     }
 
+    pub fn has_mpi(&self) -> bool {
+        self.needed.iter().any(|it| is_mpi(it))
+    }
+
     pub fn mpi(&self, environment: &Environment) -> Option<Mpi> {
         if self.first_of(OPEN_MPI).is_some() {
             return Some(Mpi::OpenMpi);
@@ -81,9 +90,12 @@ impl Libraries {
         Some(if is_intel { Mpi::Intel } else { Mpi::Mpich })
     }
 
-    /// The first library of the program that is one of `names`.
+    /// The first library of the program whose name starts with one of `names`.
     pub(crate) fn first_of(&self, names: &[&str]) -> Option<&str> {
-        self.needed.iter().map(String::as_str).find(|name| names.contains(name))
+        self.needed
+            .iter()
+            .map(String::as_str)
+            .find(|it| names.iter().any(|name| it.starts_with(name)))
     }
 
     /// The file of that library. Searches as the dynamic loader does, but does not read its cache.

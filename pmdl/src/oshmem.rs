@@ -1,5 +1,6 @@
 //! Open MPI's OpenSHMEM, which starts as its MPI does.
 
+use crate::linked::{Libraries, OPEN_SHMEM};
 use crate::{Context, Model, Variables, text};
 
 pub(crate) static COMPONENT: mca::Component<&dyn Model> =
@@ -11,6 +12,10 @@ impl Model for OpenShmem {
     /// Its default would cost MPI programs their cache of registered memory.
     fn waits_to_be_asked(&self) -> bool {
         true
+    }
+
+    fn is_needed_by(&self, libraries: &Libraries) -> bool {
+        libraries.first_of(&[OPEN_SHMEM]).is_some()
     }
 
     fn forwards(&self) -> &'static [&'static str] {

@@ -4,6 +4,7 @@
 
 mod applications;
 mod arguments;
+mod buffering;
 mod cleanup;
 mod control;
 mod dialects;

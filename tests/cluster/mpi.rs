@@ -1,6 +1,6 @@
 //! Real MPI libraries. Each gets every test.
 
-use nix::sys::signal::Signal::SIGKILL;
+use nix::sys::signal::Signal::{SIGKILL, SIGTERM};
 
 use crate::support::*;
 
@@ -62,6 +62,18 @@ fn leaves_no_shared_memory_when_killed(library: Library) {
     });
 }
 
+fn warns_if_a_wrapper_removes_the_variables(library: Library) {
+    everywhere(|place| {
+        library.build("tests/programs/misbehave.c");
+        let mut job = Running::start(format!("prun {place} sh -c 'env -i ./misbehave hang; exit'"));
+        job.stderr.expect("warning: an MPI program runs without prun's variables");
+        job.signal(SIGTERM);
+        assert_eq!(job.wait().stderr.matches("prun: warning").count(), 1);
+        // With no server, a library cannot have its files removed.
+        ok("rm -rf $TMPDIR/* /dev/shm/*");
+    });
+}
+
 fn spawns_and_merges(library: Library) {
     cluster(|| {
         library.build("tests/programs/dynamic.c");
@@ -119,10 +131,10 @@ macro_rules! matrix {
 }
 
 matrix! {
-    open_mpi_4: OpenMpi4 => spawns_and_merges, connects_and_accepts;
+    open_mpi_4: OpenMpi4 => spawns_and_merges, connects_and_accepts, warns_if_a_wrapper_removes_the_variables;
     conda_open_mpi_4: OpenMpi4Pmix3 => spawns_and_merges, connects_and_accepts;
     conda_open_mpi_5: OpenMpi5 => spawns_and_merges, connects_and_accepts, has_sessions, shrinks_after_a_killed_rank;
-    mpich_4: Mpich4 => has_sessions;
+    mpich_4: Mpich4 => has_sessions, warns_if_a_wrapper_removes_the_variables;
     conda_mpich_5: Mpich5 => spawns_and_merges, has_sessions;
     conda_intel: Intel => spawns_and_merges, connects_and_accepts, has_sessions;
 }
@@ -159,6 +171,30 @@ fn sixty_four_ranks_share_memory() {
         assert_eq!(
             ok("nice -n 19 prun -n 64 --mca btl vader,self ./ring").stdout,
             "ring ok: ranks=64 nodes=1\n"
+        );
+    });
+}
+
+#[test]
+fn a_wrapper_that_harms_no_mpi_program_gets_no_warning() {
+    cluster(|| {
+        Library::OpenMpi4.build("examples/ring.c");
+        let unconnected =
+            "python3 -c 'import ctypes, time; ctypes.CDLL(\"libmpi.so.40\"); time.sleep(0.3)'";
+        for command in ["env ./ring", "env -i sleep 0.3", "ldd ./ring", unconnected] {
+            ok(format!("prun -n 2 {command}"));
+        }
+    });
+}
+
+#[test]
+fn an_openshmem_program_needs_no_personality() {
+    everywhere(|place| {
+        ok(format!("oshcc -Wall -Werror {ROOT}/tests/programs/shmem.c -o shmem"));
+        assert_eq!(ok(format!("prun {place} ./shmem")).stdout, "ok 2\n");
+        Library::OpenMpi4.build("tests/programs/hello.c");
+        assert!(
+            !sh(format!("prun {place} --verbose ./hello")).ended(0, &[]).stderr.contains("patcher")
         );
     });
 }

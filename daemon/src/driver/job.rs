@@ -11,13 +11,14 @@ use mca::Environment;
 use nix::sys::stat::{Mode, umask};
 use pfexec::Program;
 use pmdl::Variables;
+use pmdl::linked::Libraries;
 use rmaps::{JobId, NodeId, Proc, Seat};
 use tokio::sync::mpsc;
 use tokio::task::{spawn_local, yield_now};
 
-use super::Driver;
 use super::prepare::unwritable;
 use super::rank::{LISTENING_DESCRIPTOR, failure_to_start};
+use super::{Driver, isolated};
 use crate::environment;
 use crate::iof::input;
 use crate::node::Event;
@@ -42,6 +43,7 @@ pub(super) struct Job {
 /// A program that runs here.
 pub(super) struct Located {
     pub path: PathBuf,
+    pub libraries: Libraries,
     pub directory: PathBuf,
     pub variables: Environment,
     pub seats: Vec<Seat>,
@@ -75,7 +77,7 @@ impl Driver {
                     listeners.next(),
                     &mut readers,
                 ) {
-                    Ok(rank) => started.push((rank, &job.programs[index].directory)),
+                    Ok(rank) => started.push((rank, &job.programs[index])),
                     Err(error) => {
                         failure =
                             Some(failure_to_start(&plan.apps[seat.app.index()].command[0], error))
@@ -96,8 +98,15 @@ impl Driver {
             }
         }
 
-        for (rank, directory) in started {
-            self.watch(rank, directory, &plan.common);
+        for (rank, program) in started {
+            // One rank stands for all of its program. Without a wrapper, no variable can get lost.
+            if rank.proc.rank == program.seats[0].rank
+                && plan.layout.size() > 1
+                && !program.libraries.has_mpi()
+            {
+                spawn_local(isolated::watch(rank.proc, rank.child.pid(), self.events.clone()));
+            }
+            self.watch(rank, &program.directory, &plan.common);
         }
         unstarted.into_iter().for_each(|report| self.events.push(Event::Report(report)));
         if !readers.is_empty() {
@@ -129,7 +138,7 @@ impl Driver {
         let bindings = plan.bindings.on(job.node);
 
         let (mut programs, mut applied) = (Vec::new(), BTreeSet::new());
-        for Located { path, directory, variables, seats } in &mut job.programs {
+        for Located { path, libraries, directory, variables, seats } in &mut job.programs {
             let command = &plan.apps[seats[0].app.index()].command;
             let context = pmdl::Context {
                 layout: &plan.layout,
@@ -143,7 +152,8 @@ impl Driver {
                 misleading: &misleading,
                 is_instant_on: common.pnet.is_instant_on,
                 is_tuned: common.models.is_tuned,
-                program: path,
+                flushes_lines: common.models.flushes_lines && common.terminal.is_none(),
+                libraries,
                 command,
                 directory: directory.as_os_str(),
             };

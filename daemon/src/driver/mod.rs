@@ -1,6 +1,7 @@
 //! The node's driver: it turns what happens into events, and actions into system calls.
 
 mod clients;
+mod isolated;
 mod job;
 mod observe;
 mod prepare;

@@ -10,6 +10,7 @@ use mca::Environment;
 use nix::errno::Errno;
 use nix::unistd::{AccessFlags, access};
 use pfexec::Session;
+use pmdl::linked::Libraries;
 use pmix::{JobInfo, Locality};
 use rmaps::{Binding, JobId, NodeId, Object, Rank, Seat};
 
@@ -100,8 +101,10 @@ impl Driver {
             if seats[0].rank == Rank(0) && plan.common.models.meeting_port().is_some() {
                 *meeting_port = free_port();
             }
+            let path = locate(app, &variables, &directory)?;
             programs.push(Located {
-                path: locate(app, &variables, &directory)?,
+                libraries: Libraries::of(&path),
+                path,
                 directory,
                 variables,
                 seats: seats.to_vec(),
@@ -134,7 +137,8 @@ fn check_open_files(ranks: usize, stdin: Stdin) -> Result<(), Problem> {
     let needed =
         open + SPARE_FILES + ranks as u64 * (FILES_PER_RANK + u64::from(stdin == Stdin::Everybody));
     if needed > limit {
-        Err(Problem::OpenFiles { who: format!("{ranks} ranks"), needed, limit })
+        let who = if ranks == 1 { "prun and 1 rank".into() } else { format!("{ranks} ranks") };
+        Err(Problem::OpenFiles { who, needed, limit })
     } else {
         Ok(())
     }

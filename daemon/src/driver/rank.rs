@@ -29,8 +29,8 @@ pub(super) const LISTENING_DESCRIPTOR: RawFd = pmix::PMI_DESCRIPTOR + 1;
 
 /// Our ends of a rank that runs.
 pub(super) struct Started {
-    proc: Proc,
-    child: Child,
+    pub proc: Proc,
+    pub child: Child,
     streams: [Receiver; 2],
     socket: UnixStream,
 }

@@ -26,6 +26,8 @@ pub enum Event {
     Received(Client, Bytes),
     Disconnected(Client),
     Swept,
+    /// A process of the rank has loaded MPI, and lacks the variables that lead to the server.
+    Isolated(Proc),
     /// A sensor on the rank has tripped, and raises the event with this code.
     Alert(Proc, i32),
     /// Something that only the head cares about. It keeps its place among the other events.

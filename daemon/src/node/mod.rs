@@ -6,12 +6,12 @@ mod interface;
 use std::collections::{BTreeMap, VecDeque};
 use std::time::{Duration, Instant};
 
-use pmix::{Client, Server};
+use pmix::{Activity, Client, Server};
 use rmaps::JobId;
 
 use self::finishers::Finishers;
 pub use self::interface::{Action, Event};
-use crate::protocol::{CheckIn, DaemonId, Down, Up};
+use crate::protocol::{CheckIn, DaemonId, Down, Up, Warning};
 
 /// How long the children that ranks left behind may go on writing, as `tee` does. Time spent
 /// waiting for the head's reader does not count, so the bytes for each stream are capped too.
@@ -118,6 +118,13 @@ impl Node {
             Event::Disconnected(client) => self.server.handle_disconnect(client),
             Event::Swept if self.phase == Phase::Sweeping => self.phase = Phase::Flushing,
             Event::Swept => {}
+            Event::Isolated(proc) => {
+                // A rank that has connected may run what it likes beside its MPI program.
+                let (living, _) = self.server.activities();
+                if living.iter().all(|&it| it.0 != proc || it.1 == Activity::Unconnected) {
+                    self.send(Up::Warning(Warning::Isolated));
+                }
+            }
             Event::Alert(proc, code) => self.server.alert(proc, code),
             Event::Report(message) => {
                 if let Up::Output(output) = &message {

@@ -63,6 +63,8 @@ pub enum Up {
     Inspected(u64, Box<NodeState>),
     /// What was set for the ranks' libraries, as `NAME=VALUE`.
     Defaults(Vec<String>),
+    /// Something that the node noticed while the job runs.
+    Warning(Warning),
     Tunnel(u64, Option<Bytes>),
     Server(pmix::Report),
     /// A spawned job's ranks on this node have no more output.

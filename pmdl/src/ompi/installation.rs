@@ -12,9 +12,9 @@ pub const FILE: &str = "openmpi-mca-params.conf";
 pub const SYSTEM: &str = "/etc/openmpi";
 
 /// The directory of its site's files. `None` for other programs, and wherever there is doubt.
-pub fn configuration(program: &Path, environment: &Environment) -> Option<PathBuf> {
+pub fn configuration(libraries: &Libraries, environment: &Environment) -> Option<PathBuf> {
     let variable = |name: &str| environment.get(OsStr::new(name)).map(PathBuf::from);
-    let library = Libraries::of(program).find(OPEN_MPI, environment)?;
+    let library = libraries.find(OPEN_MPI, environment)?;
     let of_prefix =
         |prefix: &Path| if prefix == "/usr" { SYSTEM.into() } else { prefix.join("etc") };
     let stated = variable("OPAL_SYSCONFDIR").or(variable("OPAL_PREFIX").map(|it| of_prefix(&it)));

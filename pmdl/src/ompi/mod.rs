@@ -1,5 +1,6 @@
 //! Open MPI 4 and 5.
 
+pub(crate) mod buffering;
 mod installation;
 mod tuning;
 
@@ -35,7 +36,8 @@ impl Model for OpenMpi {
     }
 
     fn tuning(&self, context: &Context<'_>, environment: &Environment) -> Variables {
-        tuning::variables(context, environment)
+        [buffering::variables(context, environment), tuning::variables(context, environment)]
+            .concat()
     }
 
     fn shared(&self, context: &Context<'_>) -> Variables {

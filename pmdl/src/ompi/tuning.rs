@@ -41,7 +41,7 @@ const EXCLUDED_INTERFACES: &str = "OMPI_MCA_btl_tcp_if_exclude";
 pub fn variables(context: &Context<'_>, environment: &Environment) -> Variables {
     let found = context
         .is_tuned
-        .then(|| installation::configuration(context.program, environment))
+        .then(|| installation::configuration(context.libraries, environment))
         .flatten();
     let is_misled = context.is_tuned && !context.misleading.is_empty();
     if found.is_none() && !is_misled && !context.is_instant_on {
