@@ -9,14 +9,19 @@ use rmaps::Seat;
 use crate::plan::{App, Common, Plan};
 
 /// What the user's and the host's variables make of one program's environment. From weakest to
-/// strongest: the launcher's, those of `own` that describe this host, then `-x` and `--mca`.
+/// strongest: the launcher's, those of `own` that the scheduler set for this daemon or that describe
+/// this host, then `-x` and `--mca`.
 pub fn inherited(
     common: &Common,
     app: &App,
     own: impl Iterator<Item = (OsString, OsString)>,
 ) -> Environment {
-    let of_host = own.filter(|(name, _)| pmdl::scope(name) == Scope::Host);
-    common.environment.iter().cloned().chain(of_host).chain(app.variables.iter().cloned()).collect()
+    let own = Environment::from_iter(own);
+    let mut variables = Environment::from_iter(common.environment.iter().cloned());
+    prm::apply_step_changes(&mut variables, &own, |name| pmdl::scope(name) == Scope::Job);
+    variables.extend(own.into_iter().filter(|(name, _)| pmdl::scope(name) == Scope::Host));
+    variables.extend(app.variables.iter().cloned());
+    variables
 }
 
 /// Adds what all of a program's ranks share. Facts replace what is there, and defaults yield to it.

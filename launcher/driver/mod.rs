@@ -6,6 +6,7 @@ mod links;
 mod progress;
 mod shape;
 mod start;
+mod step_signals;
 
 use std::collections::HashMap;
 use std::ffi::OsString;

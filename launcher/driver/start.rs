@@ -10,7 +10,7 @@ use tokio::task::spawn_local;
 
 use super::links::Links;
 use super::progress::Progress;
-use super::{Driver, Events, Work, alarm, control};
+use super::{Driver, Events, Work, alarm, control, step_signals};
 use crate::console::{Console, stdio};
 use crate::control::socket::{Address, Kind};
 use crate::head::{Account, Event, Failure, Head};
@@ -61,6 +61,7 @@ async fn drive(
             events.push(Work::Head(Event::Alarm(alarm.signal)));
         });
     }
+    step_signals::listen(&run, worker, &events);
     if !run.policy.is_set {
         spawn_local(control::serve(Address::of(Kind::Job, worker), events.clone()));
     }

@@ -181,6 +181,11 @@ impl Run {
             let per_task = scheduler.as_ref().and_then(|it| it.cpus_per_task);
             demand.threads = programs::threads(app, &environment).max(per_task).unwrap_or(1);
         }
+        let cpus = demands
+            .apps
+            .iter()
+            .try_fold(0, |sum: u32, app| sum.checked_add(app.ranks?.checked_mul(app.threads)?));
+        let own_daemon = launcher.needs_own_daemon(&settings, hosts.len(), cpus)?;
         let timeout = match (options.timeout, environment.get(OsStr::new(TIMEOUT_VARIABLE))) {
             (None, Some(value)) if !value.is_empty() => {
                 Some(cli::seconds(value).map_err(|expected| cli::Error::BadValue {
@@ -227,7 +232,7 @@ impl Run {
             wants_stacks: options.wants_stacks,
             log_channels: log.channels(),
             is_set: false,
-            own_daemon: launcher.own_daemon,
+            own_daemon,
             grace: options.grace.unwrap_or(DEFAULT_GRACE),
             launch_timeout: options.launch_timeout.unwrap_or(DEFAULT_LAUNCH_TIMEOUT),
             timeout: timeout.filter(|it| !it.is_zero()),

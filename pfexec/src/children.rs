@@ -110,10 +110,18 @@ impl Children {
         command: &[OsString],
         keep: fn(&OsStr) -> bool,
     ) -> io::Result<Helper> {
+        self.start_helper_with(command, env::vars_os().filter(|(name, _)| keep(name)))
+    }
+
+    /// [`Self::start_helper`], with exactly these variables.
+    pub fn start_helper_with(
+        &self,
+        command: &[OsString],
+        variables: impl IntoIterator<Item = (OsString, OsString)>,
+    ) -> io::Result<Helper> {
         let here = Path::new(".");
         let path = locate(&command[0], env::var_os("PATH").as_deref(), here)?;
-        let program =
-            Program::new(&path, command, env::vars_os().filter(|(name, _)| keep(name)), here)?;
+        let program = Program::new(&path, command, variables, here)?;
         let (stdin, input) = stdio::pipe_to_child()?;
         let (stdout, output) = stdio::pipe_from_child()?;
         let (stderr, errors) = stdio::pipe_from_child()?;

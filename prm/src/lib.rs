@@ -11,7 +11,7 @@ mod managers;
 pub mod plm;
 
 pub use allocation::{Allocation, Error, Origin, Scheduler, Skipped, default_hostfile};
-pub use managers::slurm::forget_task;
+pub use managers::slurm::environment::{apply_step_changes, forget_task};
 pub use managers::slurm::time::Clock;
 
 pub fn frameworks() -> [mca::Listing; 2] {
@@ -21,10 +21,11 @@ pub fn frameworks() -> [mca::Listing; 2] {
 /// The hidden modes in which prun is its own helper. Schedulers' libraries can block or exit their
 /// caller, so they get a process to themselves. Returns the exit status, if `arguments` are one.
 pub fn serve_as_helper(arguments: &[std::ffi::OsString]) -> Option<u8> {
-    use managers::{pbs::tm, slurm::time};
+    use managers::{pbs::tm, slurm::signals, slurm::time};
     let (mode, rest) = arguments.split_first()?;
     let result = match mode.to_str()? {
         time::HELPER_ARGUMENT if cfg!(feature = "prm-slurm") => time::print_remaining(rest),
+        signals::HELPER_ARGUMENT if cfg!(feature = "plm-slurm") => signals::print(rest),
         tm::HELPER_ARGUMENT if cfg!(feature = "plm-tm") => tm::spawn_daemons(rest),
         _ => return None,
     };

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use pfexec::{Children, Signal, Signals, Worker};
 use prm::plm::shell::Channel;
-use prm::plm::{Launcher, Way};
+use prm::plm::{Launcher, Way, starter};
 use tokio::sync::mpsc::{self, UnboundedSender};
 use tokio::task::spawn_local;
 
@@ -94,7 +94,7 @@ impl Relay {
                     // Slurm announces so that it suspends the step.
                     is_stopping.set(signal == Signal::TSTP);
                     answer();
-                } else if is_tcp {
+                } else if is_tcp && starter::is_signalled_without_launcher() {
                     node.push(Event::Report(Up::Warned(signal)));
                 }
             }

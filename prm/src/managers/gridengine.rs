@@ -43,11 +43,19 @@ fn detect(context: &Context<'_>) -> Result<Option<Scheduler>, Error> {
     let qrsh: OsString = context
         .path("ARC")
         .map_or_else(|| "qrsh".into(), |arch| root.join("bin").join(arch).join("qrsh").into());
-    let starter = PerHost(move |host: &str| {
+    let command = move |host: &str| {
         [qrsh.clone()]
             .into_iter()
             .chain(["-inherit", "-nostdin", "-noshell", "-V", host].map(Into::into))
             .collect()
-    });
-    Ok(Some(scheduler.starting_with(STARTER.name, starter)))
+    };
+    Ok(Some(scheduler.starting_with(STARTER.name, PerHost(command, blames))))
+}
+
+/// The host in qrsh's `... execution daemon on host "n2" didn't accept task`, which gives no cause.
+fn blames(line: &str) -> Option<(&str, &str)> {
+    let (_, host) = line.trim().strip_suffix("\" didn't accept task")?.rsplit_once('"')?;
+    let words = "Grid Engine did not accept the task: it needs a free slot on the host, \
+        and control_slaves TRUE in the parallel environment";
+    Some((host, words))
 }

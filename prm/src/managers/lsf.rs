@@ -36,7 +36,7 @@ fn detect(context: &Context<'_>) -> Result<Option<Scheduler>, Error> {
     };
     let scheduler = Scheduler::new(allocation, context.text(MARKER));
     #[cfg(feature = "plm-lsf")]
-    let scheduler = scheduler.starting_with(STARTER.name, PerHost(blaunch));
+    let scheduler = scheduler.starting_with(STARTER.name, PerHost(blaunch, |_| None));
     Ok(Some(scheduler))
 }
 

@@ -72,8 +72,10 @@ impl Plugin {
                     sink.hosts.iter().map(|(host, slots)| (host.as_str(), *slots)),
                 )?;
                 Ok(Some(
-                    Scheduler::new(allocation, None)
-                        .starting_with(name, PerHost(move |host: &str| self.command(host))),
+                    Scheduler::new(allocation, None).starting_with(
+                        name,
+                        PerHost(move |host: &str| self.command(host), |_| None),
+                    ),
                 ))
             }
         }

@@ -35,17 +35,22 @@ fn slurm(variables: &str) -> String {
 fn slurm_gives_tasks_in_a_job_and_cpus_in_a_step() {
     let cpus = "JOB_CPUS_PER_NODE=8(x2),4;CPUS_PER_TASK=2";
     assert_eq!(slurm(&format!("{cpus};TASKS_PER_NODE=3(x2),1")), "n08=3 n09=3 m=1");
-    assert_eq!(
-        slurm(&format!("{cpus};TASKS_PER_NODE=3(x2),1;STEP_ID=4294967290")),
-        "n08=3 n09=3 m=1"
-    );
+    // The shell of salloc, and from Slurm 26.05 also the batch script, have reserved step ids.
+    for id in ["4294967290", "4294967291", "-5", "-6"] {
+        assert_eq!(
+            slurm(&format!("{cpus};TASKS_PER_NODE=3(x2),1;STEP_ID={id}")),
+            "n08=3 n09=3 m=1"
+        );
+    }
+    let inherited = "STEP_ID=0;STEP_TASKS_PER_NODE=1";
+    assert_eq!(slurm(&format!("{cpus};TASKS_PER_NODE=1(x3);{inherited}")), "n08=1 n09=1 m=1");
     assert_eq!(slurm(&format!("{cpus};TASKS_PER_NODE=1(x3);STEP_ID=0")), "n08=4 n09=4 m=2");
     assert_eq!(slurm(&format!("{cpus};TASKS_PER_NODE=1")), "n08=4 n09=4 m=2");
 }
 
 #[test]
 fn slurms_components_add_up() {
-    let groups = "JOB_NODELIST_HET_GROUP_0=a;TASKS_PER_NODE_HET_GROUP_0=1;JOB_NODELIST_HET_GROUP_1=a,b;TASKS_PER_NODE_HET_GROUP_1=2(x2)";
+    let groups = "JOB_ID_HET_GROUP_0=7;JOB_NODELIST_HET_GROUP_0=a;TASKS_PER_NODE_HET_GROUP_0=1;JOB_NODELIST_HET_GROUP_1=a,b;TASKS_PER_NODE_HET_GROUP_1=2(x2)";
     assert_eq!(slurm(&format!("HET_SIZE=2;{groups}")), "a=3 b=2");
     assert_eq!(
         slurm(&format!("HET_SIZE=3;{groups}")),
@@ -92,7 +97,10 @@ fn a_broken_scheduler_is_an_error_that_names_the_culprit() {
         slurm("JOB_NODELIST=n[1-"),
         r#"SLURM_JOB_NODELIST=n[1-: "n[1-" is not a range such as [1-4,7]"#
     );
-    assert_eq!(detect("SLURM_JOB_ID=7", ""), "SLURM_JOB_ID is set, but SLURM_JOB_NODELIST is not");
+    assert_eq!(
+        detect("SLURM_JOB_ID=7;SLURM_JOBID=7", ""),
+        "SLURM_JOB_ID is set, but SLURM_JOB_NODELIST is not"
+    );
     assert_eq!(
         detect("PBS_JOBID=9;PBS_ENVIRONMENT=x;PBS_NODEFILE==FILE", "\n"),
         "PBS_NODEFILE=FILE names no host"

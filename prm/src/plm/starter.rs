@@ -4,18 +4,19 @@
 //! own path, and a ticket that says where to call and holds the secret. The ticket travels on
 //! standard input, in TM's environment or in a private file, and never in a command line.
 
-use std::ffi::{OsStr, OsString};
+use std::ffi::OsString;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 use std::{env, fs};
 
-use pfexec::{Children, Exit, Helper, Leftover, Session};
+use mca::{Environment, Settings, Source};
+use pfexec::{Children, Exit, Helper, Leftover, Session, Signal};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::task::spawn_local;
 
-use super::Pending;
 use super::shell::LastWords;
+use super::{Launcher, OWN_DAEMON, Pending, Way};
 use crate::hosts::expand_names;
 
 /// Makes `prun` a daemon that calls back. Its host's name and the ticket's file may follow.
@@ -37,20 +38,57 @@ pub trait Starter {
 
     /// If not, the name of the ticket's file is appended to each command.
     fn takes_ticket_on_stdin(&self) -> bool;
+
+    /// Whether ranks below the launcher would lack resources that those below a daemon have.
+    /// The arguments are those of [`Launcher::needs_own_daemon`].
+    fn needs_own_daemon(&self, _hosts: usize, _cpus: Option<u32>) -> bool {
+        false
+    }
+
+    /// Reports the scheduler's signals for the job, if neither the launcher nor a daemon gets them.
+    fn listen_for_signals<'a>(
+        &'a self,
+        _: &'a Children,
+        _report: &'a dyn Fn(Signal),
+    ) -> Pending<'a, io::Result<()>> {
+        Box::pin(async { Ok(()) })
+    }
+}
+
+impl Launcher {
+    /// Whether the launcher's node gets a daemon too, in a launch on this many `hosts` whose ranks
+    /// use this many `cpus` in all, if that is known. The scheduler decides unless the user has.
+    pub fn needs_own_daemon(
+        &self,
+        settings: &Settings,
+        hosts: usize,
+        cpus: Option<u32>,
+    ) -> Result<bool, mca::Error> {
+        Ok(match &self.way {
+            Way::Starter(starter)
+                if matches!(settings.get(&OWN_DAEMON)?.source, Source::Default) =>
+            {
+                starter.needs_own_daemon(hosts, cpus)
+            }
+            _ => self.own_daemon,
+        })
+    }
 }
 
 /// One command, which lasts as long as its daemons.
 pub struct Launch {
     pub(crate) command: Vec<OsString>,
     pub(crate) hosts: Vec<String>,
-    /// Which of the launcher's variables it may see.
-    pub(crate) keeps: fn(&OsStr) -> bool,
-    /// The hosts that a line of its standard error reports as failed, and its words for that.
-    pub(crate) blames: fn(&str) -> Option<(&str, &str)>,
+    /// Its variables, if they are not the launcher's.
+    pub(crate) environment: Option<Environment>,
+    pub(crate) blames: Blames,
 }
 
+/// The hosts that a line of a command's standard error reports as failed, and the words for that.
+pub(crate) type Blames = fn(&str) -> Option<(&str, &str)>;
+
 /// A starter that runs one command for each host: the words that the function gives, then prun's.
-pub(crate) struct PerHost<F>(pub F);
+pub(crate) struct PerHost<F>(pub F, pub Blames);
 
 impl<F: Fn(&str) -> Vec<OsString>> Starter for PerHost<F> {
     fn launches<'a>(
@@ -63,8 +101,8 @@ impl<F: Fn(&str) -> Vec<OsString>> Starter for PerHost<F> {
             command: [(self.0)(host), vec![prun.into(), CALL_ARGUMENT.into(), host.into()]]
                 .concat(),
             hosts: vec![host.clone()],
-            keeps: |_| true,
-            blames: |_| None,
+            environment: None,
+            blames: self.1,
         };
         Box::pin(async move { Ok(hosts.iter().map(launch).collect()) })
     }
@@ -86,11 +124,12 @@ pub async fn start(
         (!starter.takes_ticket_on_stdin()).then(|| write_ticket(ticket, session)).transpose()?;
     for mut launch in starter.launches(hosts, &env::current_exe()?, children).await? {
         launch.command.extend(file.clone().map(PathBuf::into_os_string));
+        let variables = launch.environment.take().unwrap_or_else(|| env::vars_os().collect());
         let cannot_run = |error| {
             io::Error::other(format!("cannot run {}: {error}", launch.command[0].display()))
         };
         let mut helper =
-            children.start_helper(&launch.command, launch.keeps).map_err(cannot_run)?;
+            children.start_helper_with(&launch.command, variables).map_err(cannot_run)?;
         if file.is_none() {
             // If it has ended already, its own words say why.
             _ = helper.stdin.write_all(format!("{ticket}\n").as_bytes()).await;
@@ -141,6 +180,12 @@ async fn watch(helper: Helper, launch: Launch, on_failure: OnFailure) {
         let words = words.unwrap_or_else(|| format!("{} {exit}", launch.command[0].display()));
         launch.hosts.iter().for_each(|host| on_failure(host, &words));
     }
+}
+
+/// Whether the launcher may miss a signal that the scheduler sends to this daemon. Slurm signals a
+/// job's steps without its batch script. The other schedulers signal the script too.
+pub fn is_signalled_without_launcher() -> bool {
+    env::var_os("SLURMD_NODENAME").is_some()
 }
 
 /// The daemon's side: its host's name and its ticket, from the arguments after [`CALL_ARGUMENT`].

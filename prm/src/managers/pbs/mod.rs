@@ -1,5 +1,6 @@
 //! PBS and Torque: the allocation from the node file, and daemons through their task manager, TM.
 
+mod nodes;
 pub mod tm;
 
 use std::collections::HashMap;
@@ -10,8 +11,8 @@ use std::path::{Path, PathBuf};
 use mca::{Component, Param};
 use pfexec::Children;
 
+use self::nodes::Node;
 use crate::allocation::{Context, Detect};
-use crate::hosts::expand_names;
 use crate::plm::bootstrap::OWN_BINARY;
 use crate::plm::starter::{Launch, PerHost, Starter};
 use crate::plm::{Method, Pending};
@@ -36,19 +37,23 @@ fn detect(context: &Context<'_>) -> Result<Option<Scheduler>, Error> {
     if context.path(MARKER).and(context.path("PBS_ENVIRONMENT")).is_none() {
         return Ok(None);
     }
-    // Each line is one slot, and its number is that slot's node id in TM.
+    // Each line is one slot.
     let (text, source) = context.file("PBS_NODEFILE", MARKER)?;
-    let allocation = Allocation::granted(source, text.split_whitespace().map(|name| (name, 1)))?;
+    let allocation =
+        Allocation::granted(source.clone(), text.split_whitespace().map(|name| (name, 1)))?;
     let scheduler = Scheduler::new(allocation, context.text(MARKER));
     if !cfg!(feature = "plm-tm") {
         return Ok(Some(scheduler));
     }
-    let mut node_ids = HashMap::new();
-    for (id, line) in text.split_whitespace().enumerate() {
-        let names = expand_names(line).into_iter().flatten();
-        names.for_each(|name| _ = node_ids.entry(name).or_insert(id));
-    }
-    let prefix = installation(context);
+    let homes = ["PBS_MOM_HOME", "PBS_HOME"].into_iter().filter_map(|key| configured(context, key));
+    let original = nodes::original_file(homes, &context.text(MARKER).unwrap_or_default())
+        .filter(|(_, original)| *original != text);
+    let hosts = scheduler.allocation.hosts.iter().map(|host| host.name.as_str());
+    let nodes =
+        nodes::find(original.as_ref().map_or(&text, |(_, text)| text), hosts).map_err(|host| {
+            Error::malformed(source, format!("{host} is not one of the job's hosts"))
+        })?;
+    let prefix = configured(context, "PBS_EXEC");
     let chosen = context.settings.get(&LIBRARY)?.value;
     let installed = prefix.iter().flat_map(|prefix| {
         ["lib", "lib64"].map(|folder| prefix.join(folder).join(SONAMES[0]).into())
@@ -56,29 +61,38 @@ fn detect(context: &Context<'_>) -> Result<Option<Scheduler>, Error> {
     let library = chosen
         .or_else(|| installed.chain(SONAMES.map(OsString::from)).find(|name| tm::loads(name)));
     Ok(Some(match library {
-        Some(library) => scheduler.starting_with(STARTER.name, TaskManager { library, node_ids }),
+        Some(library) => scheduler.starting_with(STARTER.name, TaskManager { library, nodes }),
         None => {
             let installed =
                 prefix.map(|prefix| prefix.join("bin/pbs_tmrsh")).filter(|path| path.exists());
             let tmrsh = installed.map_or_else(|| "pbs_tmrsh".into(), PathBuf::into_os_string);
-            scheduler.starting_with(
-                STARTER.name,
-                PerHost(move |host: &str| vec![tmrsh.clone(), host.into()]),
-            )
+            // pbs_tmrsh also takes line numbers for node ids, so it needs the original file.
+            let mut words = Vec::new();
+            if let Some((path, _)) = original {
+                let mut assignment = OsString::from("PBS_NODEFILE=");
+                assignment.push(path);
+                words.extend(["env".into(), assignment]);
+            }
+            words.push(tmrsh);
+            let command = move |host: &str| [&words[..], &[(&nodes[host].name).into()]].concat();
+            scheduler.starting_with(STARTER.name, PerHost(command, |_| None))
         }
     }))
 }
 
-/// `PBS_EXEC`, which is in PBS's configuration and not in a job's environment.
-fn installation(context: &Context<'_>) -> Option<PathBuf> {
+/// A directory from PBS's configuration, such as `PBS_EXEC`. These are not in a job's environment.
+fn configured(context: &Context<'_>, key: &str) -> Option<PathBuf> {
     let text =
         mca::text::read(context.path("PBS_CONF_FILE").unwrap_or("/etc/pbs.conf".as_ref())).ok()?;
-    text.lines().rev().find_map(|line| line.trim().strip_prefix("PBS_EXEC=")).map(PathBuf::from)
+    text.lines()
+        .rev()
+        .find_map(|line| line.trim().strip_prefix(key)?.strip_prefix('='))
+        .map(PathBuf::from)
 }
 
 struct TaskManager {
     library: OsString,
-    node_ids: HashMap<String, usize>,
+    nodes: HashMap<String, Node>,
 }
 
 impl Starter for TaskManager {
@@ -90,8 +104,9 @@ impl Starter for TaskManager {
     ) -> Pending<'a, io::Result<Vec<Launch>>> {
         let mut command =
             vec![OWN_BINARY.into(), tm::HELPER_ARGUMENT.into(), self.library.clone(), prun.into()];
-        command.extend(hosts.iter().map(|host| format!("{}:{host}", self.node_ids[host]).into()));
-        let launch = Launch { command, hosts: hosts.to_vec(), keeps: |_| true, blames: tm::blames };
+        command.extend(hosts.iter().map(|host| format!("{}:{host}", self.nodes[host].id).into()));
+        let launch =
+            Launch { command, hosts: hosts.to_vec(), environment: None, blames: tm::blames };
         Box::pin(async { Ok(vec![launch]) })
     }
 

@@ -1,15 +1,19 @@
 //! Slurm: the allocation, from the variables of `sbatch`, `salloc` or an `srun` step.
 
+pub mod environment;
+mod gres;
+pub mod signals;
 mod srun;
+mod step;
 pub mod time;
 
 use std::collections::HashMap;
-use std::ffi::OsStr;
 use std::iter::repeat_n;
 
-use mca::{Component, Environment};
+use mca::Component;
 
-use self::srun::Srun;
+use self::srun::{Part, Srun};
+use self::step::Step;
 use self::time::Clock;
 use crate::allocation::{Context, Detect};
 use crate::hosts::{MAX_HOSTS, expand_names};
@@ -18,50 +22,34 @@ use crate::{Allocation, Error, Scheduler};
 
 pub(crate) static COMPONENT: Component<Detect> =
     Component::new("slurm", "A Slurm allocation", detect);
-pub(crate) static STARTER: Component<Method> =
-    Component::new("slurm", "srun", Method::Scheduler).with(&[&srun::ARGUMENTS.declaration]);
+pub(crate) static STARTER: Component<Method> = Component::new("slurm", "srun", Method::Scheduler)
+    .with(&[&srun::ARGUMENTS.declaration, &srun::SIGNAL_STEP.declaration]);
 
 const MARKER: &str = "SLURM_JOB_ID";
-/// The step of `salloc`'s shell, which keeps the job's own counts.
-const INTERACTIVE_STEP: &str = "4294967290";
 /// Slurm's own limit on the components of a heterogeneous job.
 const MAX_GROUPS: u32 = 128;
 /// A longer value is left out of messages.
 const MAX_QUOTED: usize = 60;
 
-/// A daemon is a task of prun's own step, and its ranks are not. That step may also lack the
-/// launcher's node, so the nodes are numbered as the batch script's is: within the job.
-pub fn forget_task(variables: &mut Environment) {
-    for name in ["SLURM_PROCID", "SLURM_LOCALID", "SLURM_GTIDS", "SLURM_TASK_PID"] {
-        variables.remove(OsStr::new(name));
-    }
-    let text = |name: &str| variables.get(OsStr::new(name))?.to_str();
-    let number = text("SLURMD_NODENAME")
-        .zip(text("SLURM_JOB_NODELIST"))
-        .and_then(|(own, all)| expand_names(all).ok()?.iter().position(|name| name == own));
-    variables.extend(number.map(|number| ("SLURM_NODEID".into(), number.to_string().into())));
-}
-
 fn detect(context: &Context<'_>) -> Result<Option<Scheduler>, Error> {
-    let job = Variables { context, suffix: String::new() };
+    let job = Variables::of(context, None);
     let Some(id) = job.find(&[MARKER, "SLURM_JOBID"]) else { return Ok(None) };
-    // Without a suffix, the variables of a heterogeneous job describe only one component.
-    let groups: Vec<_> = match job.find(&["SLURM_HET_SIZE"]) {
-        Some(size) => (0..size.number()?.min(MAX_GROUPS)).map(Some).collect(),
-        None => vec![None],
-    };
-    let (mut grants, mut sources, mut group_of) = (Vec::new(), Vec::new(), HashMap::new());
+    let parts = parts(&job, &id.value)?;
+    // pam_slurm_adopt gives an ssh login to one of the job's nodes the id and nothing else.
+    let others = ["SLURM_JOBID", "SLURM_JOB_NODELIST", "SLURM_NODELIST"];
+    if parts[0].group.is_none() && job.find(&others).is_none() {
+        return Ok(None);
+    }
+    let step = Step::find(context, &Vec::from_iter(parts.iter().map(|part| part.id.clone())));
+    let (mut grants, mut sources, mut part_of) = (Vec::new(), Vec::new(), HashMap::new());
     let mut cpus_per_task = None;
-    for group in groups {
-        let variables = Variables {
-            context,
-            suffix: group.map(|it| format!("_HET_GROUP_{it}")).unwrap_or_default(),
-        };
+    for (index, part) in parts.iter().enumerate() {
+        let variables = Variables::of(context, part.group);
         let list = variables.require(&["SLURM_JOB_NODELIST", "SLURM_NODELIST"])?;
         let names = expand_names(&list.value).map_err(|mistake| list.malformed(mistake))?;
-        let (slots, source) = variables.slots(names.len())?;
+        let (slots, source) = variables.slots(names.len(), step)?;
         for name in &names {
-            group_of.entry(name.clone()).or_insert(group);
+            part_of.entry(name.clone()).or_insert(index);
         }
         grants.extend(names.into_iter().zip(slots));
         sources.push(source);
@@ -78,15 +66,27 @@ fn detect(context: &Context<'_>) -> Result<Option<Scheduler>, Error> {
         cpus_per_task,
         ..Scheduler::new(allocation, Some(id.value))
     };
-    #[cfg(feature = "plm-slurm")]
-    let scheduler = {
-        let mut arguments = context.settings.get(&srun::ARGUMENTS)?.value;
-        if !context.settings.get(&pfexec::END_ON_FAILURE)?.value {
-            arguments.push("--no-kill".into());
-        }
-        scheduler.starting_with(STARTER.name, Srun { group_of, arguments })
+    if !cfg!(feature = "plm-slurm") {
+        return Ok(Some(scheduler));
+    }
+    let srun = Srun::new(context, &scheduler, step, parts, part_of)?;
+    Ok(Some(scheduler.starting_with(STARTER.name, srun)))
+}
+
+/// The components of a heterogeneous job, or else the job as a whole.
+fn parts(job: &Variables<'_>, id: &str) -> Result<Vec<Part>, Error> {
+    let size = job.find(&["SLURM_HET_SIZE"]).map(|size| size.number()).transpose()?;
+    let component = |group| {
+        let id = Variables::of(job.context, group).find(&[MARKER, "SLURM_JOBID"]);
+        Part { group, id: id.map(|it| it.value).unwrap_or_default() }
     };
-    Ok(Some(scheduler))
+    let components =
+        Vec::from_iter((0..size.unwrap_or(0).min(MAX_GROUPS)).map(Some).map(component));
+    // A job inherits these variables from a heterogeneous job that submits it.
+    Ok(match components.iter().any(|it| it.id == id) {
+        true => components,
+        false => vec![Part { group: None, id: id.into() }],
+    })
 }
 
 /// The variables of the job, or of one of its components.
@@ -95,7 +95,12 @@ struct Variables<'a> {
     suffix: String,
 }
 
-impl Variables<'_> {
+impl<'a> Variables<'a> {
+    /// Without a `group`, the variables of a heterogeneous job describe only one component.
+    fn of(context: &'a Context<'a>, group: Option<u32>) -> Self {
+        Self { context, suffix: group.map(|it| format!("_HET_GROUP_{it}")).unwrap_or_default() }
+    }
+
     /// The first that is set. Older names come last.
     fn find(&self, names: &[&str]) -> Option<Variable> {
         let mut names = names.iter().map(|name| format!("{name}{}", self.suffix));
@@ -110,10 +115,9 @@ impl Variables<'_> {
     }
 
     /// The slots of each node, and where they came from.
-    fn slots(&self, nodes: usize) -> Result<(Vec<u32>, String), Error> {
+    fn slots(&self, nodes: usize, step: Step) -> Result<(Vec<u32>, String), Error> {
         // Inside a step the tasks are the step's, and often just the one shell.
-        let in_step =
-            self.context.text("SLURM_STEP_ID").is_some_and(|step| step != INTERACTIVE_STEP);
+        let in_step = step == Step::Srun;
         let tasks = self.find(&["SLURM_TASKS_PER_NODE"]);
         let cpus = self.require(&["SLURM_JOB_CPUS_PER_NODE"]);
         // Tasks already allow for `-c`.

@@ -1,0 +1,102 @@
+//! The variables that `srun` gets from the launcher, and those that ranks get from its step.
+
+use std::collections::HashSet;
+use std::env;
+use std::ffi::{OsStr, OsString};
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+
+use mca::Environment;
+
+use crate::hosts::expand_names;
+
+/// Holds a hash of the name and of the value of each variable that `srun` was started with.
+const BASELINE: &str = "PRUN_SRUN_VARIABLES";
+
+/// `srun` reads these as options. `sbatch` or an enclosing step set them for other purposes, and
+/// some pairs of them are fatal. Each stands for all names that start with it, after `SLURM_`.
+#[rustfmt::skip]
+const OPTIONS: &[&str] = &[
+    "NTASKS", "NPROCS", "NNODES", "CPUS_PER_TASK", "CPUS_PER_GPU", "TRES_PER_TASK", "THREADS_PER_CORE",
+    "HINT", "DISTRIBUTION", "ARBITRARY_NODELIST", "HOSTFILE", "EXACT", "EXCLUSIVE", "OVERCOMMIT",
+    "CPU_BIND", "MEM_BIND", "GPU_BIND", "TRES_BIND", "MEM_PER_", "GPUS", "GRES",
+    "EXPORT_ENV", "MPI_TYPE", "LABELIO", "STDINMODE", "STDOUTMODE", "STDERRMODE", "WAIT", "NO_KILL",
+];
+/// More options, and what would be wrong on another node. A final `*` matches any ending.
+#[rustfmt::skip]
+const WITHHELD: &[&str] = &[
+    "SRUN_CPUS_PER_TASK*", "SRUN_EXPORT_ENV*", "SRUN_INPUT*", "SRUN_OUTPUT*", "SRUN_ERROR*",
+    "PMI_*", "PMIX_*", "HOSTNAME", "HOST", "SLURM_JOB_GPUS", "SLURM_STEP_GPUS",
+];
+/// In the daemons' step, these describe that step and its one task on each node, not the ranks.
+/// Prologs often derive `OMP_NUM_THREADS` from the task's CPUs.
+const OF_DAEMONS: &[&str] = &["SLURM_*", "SLURMD_*", "SRUN_*", "OMP_NUM_THREADS", BASELINE];
+
+fn matches(patterns: &[&str], name: &OsStr) -> bool {
+    patterns.iter().any(|pattern| mca::name_matches(pattern, name.as_encoded_bytes()))
+}
+
+pub(super) fn is_withheld(name: &OsStr) -> bool {
+    let rest = name.to_str().and_then(|name| name.strip_prefix("SLURM_")).unwrap_or_default();
+    OPTIONS.iter().any(|option| rest.starts_with(option)) || matches(WITHHELD, name)
+}
+
+fn describes_components(name: &OsStr) -> bool {
+    let rest = name.to_str().and_then(|name| name.strip_prefix("SLURM_")).unwrap_or_default();
+    ["HET_SIZE", "PACK_SIZE", "_HET_GROUP_", "_PACK_GROUP_"].iter().any(|it| rest.contains(it))
+}
+
+/// The environment for `srun`. In a job that is not heterogeneous, the variables of components
+/// are left over from the job that submitted it.
+pub(super) fn for_srun(is_heterogeneous: bool) -> Environment {
+    let mut variables = Environment::from_iter(env::vars_os());
+    variables
+        .retain(|name, _| !is_withheld(name) && (is_heterogeneous || !describes_components(name)));
+    let hashes = variables.iter().flat_map(|(name, value)| [hash(name), hash(value)]);
+    let baseline = hex::encode(Vec::from_iter(hashes.flatten()));
+    variables.insert(BASELINE.into(), baseline.into());
+    variables
+}
+
+type Hash = [u8; 4];
+
+fn hash(text: &OsStr) -> Hash {
+    (BuildHasherDefault::<DefaultHasher>::default().hash_one(text) as u32).to_le_bytes()
+}
+
+/// Repeats in `ranks` what Slurm did to the environment of the daemon's step: what task prologs,
+/// SPANK plug-ins and the network's plug-in have set, changed or unset on this node. Only the
+/// variables that `is_wanted` accepts are set. It does nothing if `srun` did not start the daemon.
+pub fn apply_step_changes(
+    ranks: &mut Environment,
+    daemon: &Environment,
+    is_wanted: impl Fn(&OsStr) -> bool,
+) {
+    let baseline = daemon.get(OsStr::new(BASELINE));
+    let Some(Ok(bytes)) = baseline.map(|text| hex::decode(text.as_encoded_bytes())) else { return };
+    let pairs: HashSet<&[u8]> = bytes.chunks_exact(2 * size_of::<Hash>()).collect();
+    let names: HashSet<&[u8]> = pairs.iter().map(|pair| &pair[..size_of::<Hash>()]).collect();
+    let was_unset = |name: &OsStr| !daemon.contains_key(name) && names.contains(&hash(name)[..]);
+    ranks.retain(|name, _| matches(OF_DAEMONS, name) || !was_unset(name));
+    for (name, value) in daemon {
+        let is_unchanged = pairs.contains([hash(name), hash(value)].as_flattened());
+        if !is_unchanged && !matches(OF_DAEMONS, name) && is_wanted(name) {
+            ranks.insert(name.clone(), value.clone());
+        }
+    }
+}
+
+/// A daemon is a task of prun's own step, and its ranks are not. That step may also lack the
+/// launcher's node, so the nodes are numbered as the batch script's is: within the job. The step
+/// has all of the job's GPUs on its node, and ranks find them where the batch script does.
+pub fn forget_task(variables: &mut Environment) {
+    for name in ["SLURM_PROCID", "SLURM_LOCALID", "SLURM_GTIDS", "SLURM_TASK_PID"] {
+        variables.remove(OsStr::new(name));
+    }
+    let gpus = variables.remove(OsStr::new("SLURM_STEP_GPUS"));
+    variables.extend(gpus.map(|gpus| (OsString::from("SLURM_JOB_GPUS"), gpus)));
+    let text = |name: &str| variables.get(OsStr::new(name))?.to_str();
+    let number = text("SLURMD_NODENAME")
+        .zip(text("SLURM_JOB_NODELIST"))
+        .and_then(|(own, all)| expand_names(all).ok()?.iter().position(|name| name == own));
+    variables.extend(number.map(|number| ("SLURM_NODEID".into(), number.to_string().into())));
+}
