@@ -1,6 +1,6 @@
-//! PBS, LSF, Grid Engine and a plug-in, against the stand-ins in `tests/stand-ins`. ssh is unusable.
+//! PBS, LSF and a plug-in, against the stand-ins in `tests/stand-ins`. ssh is unusable.
 
-use nix::sys::signal::Signal::SIGINT;
+use nix::sys::signal::Signal::{SIGINT, SIGUSR2};
 
 use crate::support::*;
 
@@ -8,10 +8,9 @@ const PBS: &str = "PBS_JOBID=9.s PBS_ENVIRONMENT=PBS_BATCH PBS_JOBCOOKIE=c PBS_N
 const TMRSH: &str =
     "PBS_JOBID=9.s PBS_ENVIRONMENT=PBS_BATCH PBS_NODEFILE=$PWD/nodes PBS_CONF_FILE=/dev/null";
 const LSF: &str = "LSB_JOBID=9 LSB_MCPU_HOSTS='n1 2 n2 3 n1 1'";
-const GRID_ENGINE: &str = "SGE_ROOT=$PWD/sge ARC=lx JOB_ID=9 PE=mpi PE_HOSTFILE=pe";
 const TOY: &str = "PRUN_MCA_pdl_dlopen_path=$PWD TOY_NODES='n[1-2]' TOY_SLOTS=3 TOY_EXEC=on-host";
 /// Each gives 3 slots on n1 and 3 on n2.
-const ALL: [&str; 5] = [PBS, TMRSH, LSF, GRID_ENGINE, TOY];
+const ALL: [&str; 4] = [PBS, TMRSH, LSF, TOY];
 
 fn build_plugin(name: &str, flags: &str) {
     ok(format!(
@@ -22,11 +21,10 @@ fn build_plugin(name: &str, flags: &str) {
 fn with_stand_ins(hosts: &str, test: impl FnOnce()) {
     cluster_with(&["-n", hosts], || {
         write("nodes", "n1.site\nn1.site\nn2.site\nn2.site\nn1.site\nn2.site\n");
-        write("pe", "n1 3 all.q UNDEFINED\nn2 3 all.q UNDEFINED\n");
         write("pbs.conf", format!("PBS_SERVER=s\nPBS_EXEC={WORK}/pbs\n"));
         build_plugin("toy", "");
         ok(format!(
-            "rm ~/.ssh/authorized_keys; mkdir -p pbs/lib sge/bin/lx; cp '{ROOT}/tests/stand-ins/qrsh' sge/bin/lx
+            "rm ~/.ssh/authorized_keys; mkdir -p pbs/lib
              gcc -shared -fPIC -Wall -Werror '{ROOT}/tests/stand-ins/tm.c' -o pbs/lib/libpbs.so.0"
         ));
         test();
@@ -66,6 +64,38 @@ fn the_pbs_script_spawns_once_on_each_hosts_first_slot() {
         sh(inside(PBS, "env -u PBS_JOBCOOKIE prun true"))
             .ended(125, &["tm_init failed", "PBS_JOBCOOKIE"]);
         sh(inside(PBS, "prun --mca plm_tm_library /absent.so true")).ended(125, &["/absent.so"]);
+    });
+}
+
+#[test]
+fn a_changed_pbs_node_file_still_leads_to_the_right_hosts() {
+    with_stand_ins("2", || {
+        ok("mkdir aux; cp nodes aux/9.s; echo PBS_HOME=$PWD | tee -a pbs.conf >tmrsh.conf");
+        for job in [PBS.to_owned(), format!("{TMRSH} PBS_CONF_FILE=tmrsh.conf")] {
+            let launch = inside(&job, "PBS_NODEFILE=copy prun sh -c 'echo $PRUN_RANK $(hostname)'");
+            ok("sort -u nodes >copy");
+            assert_eq!(ok(&launch).sorted(), ["0 n1", "1 n2"]);
+            ok("sort -ru nodes | cut -d. -f1 >copy");
+            assert_eq!(ok(&launch).sorted(), ["0 n2", "1 n1"]);
+            ok("echo n3 >copy");
+            sh(&launch).ended(125, &["PBS_NODEFILE=copy: n3 is not one of the job's hosts"]);
+        }
+    });
+}
+
+#[test]
+fn only_the_launchers_copy_of_a_signal_is_passed_on() {
+    with_stand_ins("2", || {
+        let on_n1 = "nsenter -t $(pgrep -of 'sshd-n[1].log') -n -u";
+        let ranks = "bash -c 'trap \"echo USR1\" USR1; trap \"echo USR2\" USR2; echo ready; \
+            until [ -e stop ]; do read -t 0.1 -u $PMI_FD; done; true'";
+        let mut job = Running::ready(inside(LSF, &format!("{on_n1} prun -N 1 {ranks}")));
+        // These schedulers signal the launcher as well as the daemons, so this would be a second copy.
+        ok("kill -USR1 $(pgrep -nf 'prun --daemon-[c]all n2')");
+        job.signal(SIGUSR2);
+        (0..2).for_each(|_| job.stdout.expect("USR2"));
+        ok("touch stop");
+        assert_eq!(job.wait().sorted(), ["USR2", "USR2", "ready", "ready"]);
     });
 }
 

@@ -5,19 +5,24 @@ use crate::support::*;
 const WHERE: &str = "sh -c 'echo $PRUN_RANK $(hostname)'";
 
 fn slurm(hosts: &str, test: impl FnOnce()) {
-    cluster_with(&["-n", hosts, "--slurm"], || {
+    slurm_with(&["-n", hosts], test);
+}
+
+/// With these options of `testbed`.
+pub fn slurm_with(options: &[&str], test: impl FnOnce()) {
+    cluster_with(&[options, &["--slurm"]].concat(), || {
         ok("rm ~/.ssh/authorized_keys");
         test();
     });
 }
 
-fn submit(options: &str, script: &str) -> String {
+pub fn submit(options: &str, script: &str) -> String {
     write("script", format!("#!/bin/bash\n{script}\n"));
     ok(format!("rm -f out; sbatch --parsable -o out {options} script")).stdout.trim().to_owned()
 }
 
 /// Waits for the jobs to end, and returns the output.
-fn finished() -> String {
+pub fn finished() -> String {
     until("[ -z \"$(squeue -h)\" ]");
     ok("cat out").stdout
 }
@@ -33,7 +38,7 @@ fn hosts(output: &str) -> String {
         .join(" ")
 }
 
-fn batch(options: &str, script: &str) -> String {
+pub fn batch(options: &str, script: &str) -> String {
     submit(options, script);
     finished()
 }

@@ -1,7 +1,7 @@
 /* Stands in for PBS's TM library. It starts real processes on test hosts, and has the quirks that
  * OpenPBS was seen to have:
  *
- * - a node id is a line of the node file, and so a slot rather than a host;
+ * - a node id is a line of the node file that PBS wrote, here `nodes`, and so a slot rather than a host;
  * - a task's id and status are written only by the poll that returns their event;
  * - events finish out of order, and a poll often has nothing yet;
  * - a program that cannot be executed spawns well, and ends with status 254;
@@ -42,7 +42,7 @@ int tm_init(void *unused, struct tm_roots *roots) {
     (void)unused;
     if (journal) return BAD_INIT;
     if (!getenv("PBS_JOBCOOKIE")) return BAD_ENVIRONMENT;
-    FILE *file = fopen(getenv("PBS_NODEFILE"), "re");
+    FILE *file = fopen("nodes", "re");
     while (fscanf(file, "%255s", hosts[nodes]) == 1) nodes++;
     *roots = (struct tm_roots){.own_task = 1, .nodes = nodes, .pool = -1};
     journal = fopen("tm.log", "ae");

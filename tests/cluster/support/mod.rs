@@ -81,7 +81,7 @@ pub fn until(script: &str) {
 
 /// No process but the cluster's own, no session directory, and no shared memory.
 pub fn assert_nothing_is_left() {
-    let list = "ps -e -o pid=,stat=,comm= | grep -vE '^ *1 | Z|(sshd|ssh-agent|cluster-.*|ps|grep|ls|munged|slurm.*)$' | grep -v \"^ *$$ \"
+    let list = "ps -e -o pid=,stat=,comm= | grep -vE '^ *1 | Z|(sshd|ssh-agent|cluster-.*|ps|grep|ls|munged|slurm.*|sge_qmaster|sge_execd)$' | grep -v \"^ *$$ \"
                 ls -A $TMPDIR /dev/shm | grep -v '^/\\|^$'";
     eventually(|| {
         Some(sh(list).stdout)
