@@ -17,13 +17,12 @@ fn find(machine: &Machine<'_>) -> Vec<Gpu> {
         let (domain, place) = (number("domain").unwrap_or(0), number("location_id")?);
         let is_usable = number("simd_count")? > 0
             && machine.may_open(format!("dri/renderD{}", number("drm_render_minor")?));
+        let device = format!("{domain:04x}:{:02x}:{:02x}", place >> 8, place >> 3 & 0x1f);
+        // For a partition of a card, the kernel puts its number where the PCI function would be.
+        let address = Some(format!("{device}.{}", place & 7))
+            .filter(|it| !machine.list(&format!("{}/{it}", Machine::DEVICES)).is_empty());
         is_usable.then(|| Card {
-            address: format!(
-                "{domain:04x}:{:02x}:{:02x}.{}",
-                place >> 8,
-                place >> 3 & 0x1f,
-                place & 7
-            ),
+            address: address.unwrap_or_else(|| format!("{device}.0")),
             uuid: number("unique_id").map(|id| format!("GPU-{id:016x}")),
         })
     };

@@ -10,8 +10,8 @@ mod nvidia;
 mod tests;
 
 use std::ffi::{OsStr, OsString};
-use std::fs;
 use std::path::{Path, PathBuf};
+use std::{env, fs};
 
 use mca::{Environment, Framework, Param, Settings};
 use serde::{Deserialize, Serialize};
@@ -53,6 +53,9 @@ impl Search {
         exported: Vec<(OsString, OsString)>,
     ) -> Result<Self, mca::Error> {
         let vendors = FRAMEWORK.select(settings)?.iter().map(|it| it.name.to_owned()).collect();
+        // Ranks on all nodes get the launcher's value, which a remote daemon does not have.
+        let hierarchy = env::var_os(intel::HIERARCHY).map(|it| (intel::HIERARCHY.into(), it));
+        let exported = hierarchy.into_iter().chain(exported).collect();
         Ok(Self { vendors, root: settings.get(&ROOT)?.value, exported })
     }
 
@@ -74,6 +77,7 @@ pub struct Machine<'a> {
 }
 
 /// A GPU as its vendor's runtime counts it.
+#[derive(Clone)]
 struct Card {
     /// As in `0000:3b:00.0`.
     address: String,
@@ -117,6 +121,11 @@ impl Machine<'_> {
         self.environment.get(OsStr::new(name)).map(|value| value.display().to_string())
     }
 
+    fn near(&self, card: &Card) -> RangeSet {
+        let list = self.read(format!("{}/{}/local_cpulist", Self::DEVICES, card.address));
+        RangeSet::parse(&list).unwrap_or_default()
+    }
+
     /// Those of `cards` that the variable `name` allows, each under the word by which it does.
     fn visible(&self, cards: &[Card], name: &str) -> Vec<Gpu> {
         let all = || Vec::from_iter((0..cards.len()).map(|number| number.to_string())).join(",");
@@ -130,17 +139,8 @@ impl Machine<'_> {
                     !word.is_empty() && it.uuid.as_ref().is_some_and(|uuid| uuid.starts_with(word))
                 })?),
             };
-            let near = card.and_then(|it| {
-                RangeSet::parse(&self.read(format!(
-                    "{}/{}/local_cpulist",
-                    Self::DEVICES,
-                    it.address
-                )))
-            });
-            Some(Gpu {
-                variables: vec![(name.into(), word.into())],
-                near: near.unwrap_or_default(),
-            })
+            let near = card.map(|it| self.near(it)).unwrap_or_default();
+            Some(Gpu { variables: vec![(name.into(), word.into())], near })
         };
         // As in the runtimes, a word that names no card ends the list.
         self.variable(name).unwrap_or_else(all).split(',').map(str::trim).map_while(gpu).collect()

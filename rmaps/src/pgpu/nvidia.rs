@@ -5,6 +5,8 @@ use super::{Card, Find, Gpu, Machine, field, with};
 pub(super) static COMPONENT: mca::Component<Find> =
     mca::Component::new("nvidia", "NVIDIA, through CUDA_VISIBLE_DEVICES", find);
 
+const VISIBLE: &str = "CUDA_VISIBLE_DEVICES";
+
 fn find(machine: &Machine<'_>) -> Vec<Gpu> {
     let card = |address: String| {
         let information = machine.read(format!("proc/driver/nvidia/gpus/{address}/information"));
@@ -13,5 +15,10 @@ fn find(machine: &Machine<'_>) -> Vec<Gpu> {
         is_usable.then(|| Card { address, uuid: field(&information, "GPU UUID:").map(Into::into) })
     };
     let cards: Vec<_> = machine.controllers("0x10de").into_iter().filter_map(card).collect();
-    with(machine.visible(&cards, "CUDA_VISIBLE_DEVICES"), "CUDA_DEVICE_ORDER", "PCI_BUS_ID")
+    let gpus = machine.visible(&cards, VISIBLE);
+    // Another order would change the meaning of the user's numbers.
+    match machine.variable(VISIBLE) {
+        Some(_) => gpus,
+        None => with(gpus, "CUDA_DEVICE_ORDER", "PCI_BUS_ID"),
+    }
 }

@@ -37,7 +37,8 @@ fn nvidia_counts_in_pci_order_and_skips_what_is_hidden() {
     assert_eq!(found("nvidia", &[]), [gpu("0", "0-3"), gpu("1", "0-3"), gpu("2", "4-7")]);
     assert_eq!(
         found("nvidia", &[("CUDA_VISIBLE_DEVICES", "2,GPU-bb,9,0")]),
-        [gpu("2", "4-7"), gpu("GPU-bb", "0-3")]
+        ["CUDA_VISIBLE_DEVICES=2 near 4-7", "CUDA_VISIBLE_DEVICES=GPU-bb near 0-3"],
+        "the order that the user's numbers refer to stays"
     );
     for none in ["", "-1", "NoDevFiles"] {
         assert_eq!(found("nvidia", &[("CUDA_VISIBLE_DEVICES", none)]), [""; 0]);
@@ -57,17 +58,30 @@ fn amd_counts_in_the_kernels_order_under_both_of_its_filters() {
 }
 
 #[test]
-fn intel_keeps_the_tiles_that_were_allowed() {
-    let gpu = |word, near| {
-        format!(
-            "ZE_AFFINITY_MASK={word} ZE_ENABLE_PCI_ID_DEVICE_ORDER=1 ZE_FLAT_DEVICE_HIERARCHY=COMPOSITE near {near}"
-        )
-    };
-    assert_eq!(found("intel", &[]), [gpu("0", "0-3"), gpu("1", "4-7")]);
+fn amd_partitions_are_near_the_cpus_of_their_card() {
     assert_eq!(
-        found("intel", &[("ZE_AFFINITY_MASK", "1.0,1.1")]),
-        [gpu("1.0", "4-7"), gpu("1.1", "4-7")]
+        found("amd-partitions", &[]),
+        ["ROCR_VISIBLE_DEVICES=0 near 4-7", "ROCR_VISIBLE_DEVICES=1 near 4-7"]
     );
+}
+
+#[test]
+fn intel_masks_count_cards_or_tiles_as_the_runtime_does() {
+    let check = |mask: Option<&str>, hierarchy: Option<&str>, more, gpus: [(&str, &str); 2]| {
+        let given = [("ZE_AFFINITY_MASK", mask), (intel::HIERARCHY, hierarchy)];
+        let given = Vec::from_iter(given.into_iter().filter_map(|(name, it)| Some((name, it?))));
+        let wanted = gpus.map(|(word, near)| format!("ZE_AFFINITY_MASK={word} {more}near {near}"));
+        assert_eq!(found("intel", &given), wanted);
+    };
+    let (cards, order) =
+        ("ZE_FLAT_DEVICE_HIERARCHY=COMPOSITE ", "ZE_ENABLE_PCI_ID_DEVICE_ORDER=1 ");
+    let both = format!("{cards}{order}");
+    check(None, None, both.as_str(), [("0", "0-3"), ("1", "4-7")]);
+    check(None, Some("FLAT"), order, [("0,1", "0-3"), ("2,3", "4-7")]);
+    check(Some("0,1"), Some("FLAT"), "", [("0", "0-3"), ("1", "0-3")]);
+    check(Some("2,3"), None, "", [("2", "4-7"), ("3", "4-7")]);
+    check(Some("0,1"), Some("COMPOSITE"), cards, [("0", "0-3"), ("1", "4-7")]);
+    check(Some("1.0,1.1"), None, cards, [("1.0", "4-7"), ("1.1", "4-7")]);
 }
 
 #[test]
