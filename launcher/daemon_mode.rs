@@ -2,7 +2,7 @@
 
 use std::ffi::OsString;
 
-use daemon::tree::{Relay, Ticket, Uplink};
+use daemon::tree::{ListenOptions, Relay, Ticket, Uplink};
 use pfexec::Places;
 use prm::plm::shell::Channel;
 use prm::plm::{GREETING, starter};
@@ -25,6 +25,15 @@ pub fn serve_on_stdio(arguments: &[OsString]) -> ! {
             last_words: None,
         };
         Relay::serve(worker, signals, Uplink::Given(channel)).await.map(|()| 0)
+    })
+}
+
+/// Started by a remote shell that does not pass on standard input.
+pub fn listen(options: &OsString) -> ! {
+    let ListenOptions { policy, places } = ListenOptions::from_word(&options.to_string_lossy())
+        .unwrap_or_else(|error| Message::error(error).exit(status::SYSTEM));
+    worker::run(&places, false, async |worker, signals| {
+        Relay::serve(worker, signals, Uplink::Listen(policy)).await.map(|()| 0)
     })
 }
 

@@ -38,6 +38,9 @@ pub fn main() -> ! {
         Some((mode, rest)) if mode == prm::plm::starter::CALL_ARGUMENT => {
             daemon_mode::call_back(rest)
         }
+        Some((mode, [options])) if mode == prm::plm::LISTEN_ARGUMENT => {
+            daemon_mode::listen(options)
+        }
         Some((mode, _)) if mode == rmaps::hwloc::ARGUMENT => {
             std::process::exit(rmaps::hwloc::print_xml().is_err().into())
         }

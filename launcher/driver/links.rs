@@ -15,8 +15,8 @@ use daemon::tree::{Ascending, Branches, News, Order, Ticket};
 use pfexec::{Children, Session, Worker};
 use pnet::pif::Interface;
 use prm::hosts::Host;
-use prm::plm::Way;
 use prm::plm::starter::{self, Starter};
+use prm::plm::{Kind, LinkError, Way};
 use tokio::task::spawn_local;
 
 use super::shape::Shape;
@@ -35,7 +35,7 @@ pub enum Notice {
     Overdue(DaemonId),
     Call(Call),
     /// The scheduler says that the daemon on this host has ended badly.
-    Failed(String, String),
+    Failed(String, LinkError),
 }
 
 pub struct Links {
@@ -71,7 +71,7 @@ impl Links {
         let (own, below) = (events.clone(), events.clone());
         spawn_local(async move {
             node.run(inbox, |message| own.push(Work::Head(Event::Node(LOCAL, message)))).await;
-            own.push(Work::Head(Event::Closed(LOCAL, String::new())));
+            own.push(Work::Head(Event::Closed(LOCAL, LinkError::default())));
         });
         Self {
             local,
@@ -132,18 +132,20 @@ impl Links {
         let (relays, policy, places) =
             (names.len() > launcher.fanout, policy.clone(), places.clone());
         let ticket = door.and_then(|door| Ticket { door, relays, policy, places }.to_text());
-        let fail = Rc::new(move |host: &str, words: &str| {
-            failures.push(Work::Link(Notice::Failed(host.into(), words.into())))
+        let fail =
+            move |host: &str, error| failures.push(Work::Link(Notice::Failed(host.into(), error)));
+        let on_failure = Rc::new({
+            let fail = fail.clone();
+            move |host: &str, output: &str| fail(host, LinkError::from_start(output))
         });
         let (children, session) = (self.children.clone(), self.session.clone());
         spawn_local(async move {
             let started: io::Result<()> = async {
-                starter::start(&*starter, &names, &ticket?, (&children, &session), fail.clone())
-                    .await
+                starter::start(&*starter, &names, &ticket?, (&children, &session), on_failure).await
             }
             .await;
             if let Err(error) = started {
-                names.iter().for_each(|name| fail(name, &error.to_string()));
+                names.iter().for_each(|name| fail(name, LinkError::new(Kind::Explained, &error)));
             }
         });
     }
@@ -171,10 +173,10 @@ impl Links {
                 Vec::new()
             }
             // Once a daemon has a link, that tells of its end, and in order with its messages.
-            Notice::Failed(host, words) => {
+            Notice::Failed(host, error) => {
                 let daemon =
                     self.expected.remove(&host).filter(|daemon| self.starting.contains_key(daemon));
-                Vec::from_iter(daemon.map(|daemon| Event::Closed(daemon, words)))
+                Vec::from_iter(daemon.map(|daemon| Event::Closed(daemon, error)))
             }
         };
         self.start_queued();
@@ -193,12 +195,12 @@ impl Links {
             }
             // The relay may lack a key or a route that the head has.
             News::Refused(_) | News::Closed(_) if self.take_over(daemon) => None,
-            News::Refused(words) => Some(Event::Refused(daemon, words)),
+            News::Refused(error) => Some(Event::Refused(daemon, error)),
             News::Pulse { .. } => None,
-            News::Closed(words) => {
+            News::Closed(error) => {
                 self.starting.remove(&daemon);
                 self.shape.remove(daemon);
-                Some(Event::Closed(daemon, words))
+                Some(Event::Closed(daemon, error))
             }
         }
     }
@@ -210,9 +212,12 @@ impl Links {
             {
                 match self.shape.place(daemon) {
                     None => return,
-                    Some(LOCAL) => {
-                        self.branches.log_in(daemon, host, shells.clone(), self.children.clone())
-                    }
+                    Some(LOCAL) => self.branches.log_in(
+                        daemon,
+                        host,
+                        (shells.clone(), &self.reach.settings),
+                        self.children.clone(),
+                    ),
                     Some(relay) => {
                         self.branches.send(
                             relay,
@@ -239,7 +244,12 @@ impl Links {
         if let Some(relay) = self.shape.take_over(daemon) {
             self.branches.send(relay, Order::Drop(daemon));
         }
-        self.branches.log_in(daemon, host.clone(), shells.clone(), self.children.clone());
+        self.branches.log_in(
+            daemon,
+            host.clone(),
+            (shells.clone(), &self.reach.settings),
+            self.children.clone(),
+        );
         true
     }
 

@@ -10,6 +10,7 @@ use daemon::protocol::{DaemonId, Down, Output, Problem, Stream, Up, Warning};
 use pfexec::Signal;
 use pmix::{Channel, Spawn};
 use prm::hosts::Host;
+use prm::plm::LinkError;
 
 use super::{Account, Asker, Failure, Placed, Record};
 use crate::control::{Overview, Request};
@@ -22,9 +23,9 @@ pub enum Event {
     /// The host is the launcher's own machine, so no daemon was started.
     IsLocal(DaemonId),
     /// The host refused for this reason, and is being tried again.
-    Refused(DaemonId, String),
+    Refused(DaemonId, LinkError),
     /// The link has closed, or could not be made, with these last words.
-    Closed(DaemonId, String),
+    Closed(DaemonId, LinkError),
     /// No daemon can be started, no file for the output made, or no input read.
     Hopeless(Problem),
     Signal(Signal),

@@ -22,6 +22,7 @@ mod phases;
 pub(crate) mod placement;
 mod queries;
 mod reports;
+mod retries;
 mod roster;
 mod service;
 mod signals;
@@ -48,6 +49,7 @@ pub use self::outcome::{Cause, Failure, Reason};
 use self::output::Printer;
 pub use self::placement::{Node, Placed, Room};
 use self::queries::Inquiry;
+use self::retries::Retries;
 pub use self::roster::LOCAL;
 use self::roster::Roster;
 pub use self::service::Asker;
@@ -96,6 +98,7 @@ pub struct Head {
     /// Unique to this run, on all its hosts.
     name: String,
     roster: Roster,
+    retries: Retries,
     /// That of the first job.
     spec: JobSpec,
     jobs: BTreeMap<JobId, Job>,
@@ -138,6 +141,7 @@ impl Head {
             name,
             printer: Printer::new(hosts.len()),
             roster: Roster::new(hosts, policy.own_daemon),
+            retries: Retries::default(),
             policy,
             spec: job,
             next_job: JobId::FIRST,
@@ -165,9 +169,10 @@ impl Head {
 
     /// When to deliver [`Event::Timeout`], if nothing comes before.
     pub fn poll_timeout(&self) -> Option<Instant> {
-        let of_job = [self.deadline, self.time_limit, self.spawns.deadline()]
-            .into_iter()
-            .filter(|_| self.stopped.is_none());
+        let of_job =
+            [self.deadline, self.time_limit, self.spawns.deadline(), self.retries.warning_due]
+                .into_iter()
+                .filter(|_| self.stopped.is_none());
         of_job.chain([self.inspections.deadline(), self.logbook.due, self.news_due]).flatten().min()
     }
 
@@ -178,8 +183,8 @@ impl Head {
             }
             Event::Node(..) => {}
             Event::IsLocal(daemon) => self.roster.serve_locally(daemon),
-            Event::Refused(daemon, reason) => self.roster.refused(daemon, reason),
-            Event::Closed(daemon, words) => self.handle_closed(daemon, &words, now),
+            Event::Refused(daemon, reason) => self.handle_refusal(daemon, reason, now),
+            Event::Closed(daemon, error) => self.handle_closed(daemon, &error, now),
             Event::Hopeless(problem) => {
                 self.outcome.record(Cause::Problem(problem), None, None);
                 self.end(Signal::TERM, now);
@@ -217,6 +222,7 @@ impl Head {
         } else if is_due(self.deadline) {
             self.handle_timeout(now);
         }
+        self.warn_of_retries(now);
         self.advance(now);
     }
 

@@ -7,6 +7,7 @@ use std::time::Duration;
 use daemon::protocol::{Problem, Stream};
 use daemon::psensor::Trip;
 use pfexec::{Exit, Signal};
+use prm::plm::{Kind, LinkError};
 use rmaps::{JobId, Proc, Rank};
 
 use super::Room;
@@ -107,10 +108,13 @@ impl Cause {
 /// Another program's words about a host, with the host's name cut out. So hosts that fail alike
 /// share one cause.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Reason(Vec<String>);
+pub struct Reason {
+    pub kind: Kind,
+    pieces: Vec<String>,
+}
 
 impl Reason {
-    pub(super) fn new(words: &str, host: &str) -> Self {
+    pub(super) fn new(LinkError { kind, text: words }: &LinkError, host: &str) -> Self {
         let mut pieces = Vec::new();
         let mut start = 0;
         for (at, _) in words.match_indices(host) {
@@ -123,11 +127,11 @@ impl Reason {
             }
         }
         pieces.push(words[start..].to_owned());
-        Self(pieces)
+        Self { kind: *kind, pieces }
     }
 
     pub fn about(&self, hosts: &str) -> String {
-        self.0.join(hosts)
+        self.pieces.join(hosts)
     }
 }
 
@@ -138,6 +142,8 @@ pub struct Failure {
     pub job: Option<JobId>,
     pub ranks: BTreeSet<Rank>,
     pub hosts: BTreeSet<String>,
+    /// The hosts that could only be reached through a lost one.
+    pub cut_off: BTreeSet<String>,
     /// At a time-out, what each rank was doing.
     pub scene: Vec<HostState>,
 }
@@ -150,12 +156,26 @@ pub(super) struct Outcome {
 
 impl Failure {
     pub(crate) fn of(cause: Cause) -> Self {
-        Self { cause, job: None, ranks: BTreeSet::new(), hosts: BTreeSet::new(), scene: Vec::new() }
+        Self {
+            cause,
+            job: None,
+            ranks: BTreeSet::new(),
+            hosts: BTreeSet::new(),
+            cut_off: BTreeSet::new(),
+            scene: Vec::new(),
+        }
     }
 }
 
 impl Outcome {
     pub fn record(&mut self, cause: Cause, proc: Option<Proc>, host: Option<&str>) {
+        if matches!(&cause, Cause::Lost(reason) if reason.kind == Kind::RelayLost)
+            && let Some(of_relay) = self.failures[self.explained..].iter_mut().rfind(
+                |it| matches!(&it.cause, Cause::Lost(reason) if reason.kind != Kind::RelayLost),
+            )
+        {
+            return of_relay.cut_off.extend(host.map(str::to_owned));
+        }
         let job = proc.map(|proc| proc.job);
         let mut untold = self.failures[self.explained..].iter();
         let index = untold

@@ -4,6 +4,7 @@ use std::time::{Duration, Instant};
 
 use daemon::protocol::{CheckIn, DaemonId, Down, Up};
 use pfexec::{Exit, Signal};
+use prm::plm::LinkError;
 use rmaps::{JobId, Proc, Rank};
 
 use super::roster::Link;
@@ -113,11 +114,11 @@ impl Head {
         self.actions.push_back(Action::Progress(self.roster.starting_count()));
     }
 
-    pub(super) fn handle_closed(&mut self, daemon: DaemonId, words: &str, now: Instant) {
+    pub(super) fn handle_closed(&mut self, daemon: DaemonId, error: &LinkError, now: Instant) {
         let link = self.roster.unlink(daemon);
         let had_ranks = self.forget(daemon);
         let name = self.roster.name(daemon);
-        let reason = Reason::new(words, name);
+        let reason = Reason::new(error, name);
         match link {
             Link::Starting => {
                 self.outcome.record(Cause::Unreachable(reason), None, Some(name));

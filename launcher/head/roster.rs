@@ -8,6 +8,7 @@ use daemon::protocol::{CheckIn, DaemonId, System};
 use pnet::Inventory;
 use pnet::pif::Interface;
 use prm::hosts::Host;
+use prm::plm::LinkError;
 use rmaps::Topology;
 use rmaps::pgpu::Gpu;
 
@@ -30,7 +31,7 @@ struct Member {
     /// The daemon that serves this host, which may be another name's.
     server: Option<DaemonId>,
     topology: Option<Arc<Topology>>,
-    refusal: Option<String>,
+    refusal: Option<LinkError>,
     interfaces: Vec<Interface>,
     inventory: Inventory,
 }
@@ -152,7 +153,7 @@ impl Roster {
         self.set(daemon, Link::None);
     }
 
-    pub fn refused(&mut self, daemon: DaemonId, reason: String) {
+    pub fn refused(&mut self, daemon: DaemonId, reason: LinkError) {
         self.member(daemon).refusal = Some(reason);
     }
 
@@ -206,9 +207,9 @@ impl Roster {
     }
 
     /// Why a host that has not answered yet last refused.
-    pub fn refusal(&self, daemon: DaemonId) -> Option<&str> {
+    pub fn refusal(&self, daemon: DaemonId) -> Option<&LinkError> {
         let member = &self.members[daemon.0 as usize];
-        member.refusal.as_deref().filter(|_| member.link == Link::Starting)
+        member.refusal.as_ref().filter(|_| member.link == Link::Starting)
     }
 
     pub fn is_linked(&self, daemon: DaemonId) -> bool {

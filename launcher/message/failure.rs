@@ -6,7 +6,7 @@ use std::path::Path;
 use daemon::protocol::{Problem, Stream};
 use daemon::psensor::Trip;
 use pfexec::{Exit, Signal};
-use prm::plm::Way;
+use prm::plm::{Kind, Way};
 use rmaps::JobId;
 
 use super::placement::placement;
@@ -32,7 +32,7 @@ impl Advice {
                 format!("for a file of hosts, write --hostfile {host}")
             }
             Self::Login => format!(
-                "check that `ssh {host} true`, with the same user, port or agent, works without a prompt"
+                "check that `echo hostname | ssh {host} sh`, with the same user, port or agent, prints a name without a prompt"
             ),
             Self::Set => "prun-ctl dvm list shows which hosts the set still has".into(),
             Self::SamePath => {
@@ -48,7 +48,8 @@ impl Message {
         let hosts = folded(&failure.hosts);
         let who = who(failure.job.unwrap_or(JobId::FIRST), &failure.ranks, &hosts);
         let was = if failure.ranks.len() == 1 { "was" } else { "were" };
-        let check = || advice.about(failure.hosts.first().map_or("", |it| it));
+        let host = failure.hosts.first().map_or("", |it| it);
+        let hint_for = |kind| launch_hint(kind, host).unwrap_or_else(|| advice.about(host));
         match &failure.cause {
             Cause::Placement(error, _) if failure.job.is_some() => {
                 let lacks_slots = matches!(error, rmaps::Error::TooFewSlots { .. });
@@ -95,17 +96,19 @@ impl Message {
             }
             Cause::Unreachable(reason) => Self::error(format!("cannot start a daemon on {hosts}"))
                 .detail("reason", reason.about(&hosts))
-                .hint(misfit(&reason.about("")).map_or_else(check, str::to_owned)),
+                .hint(hint_for(reason.kind)),
             Cause::Silent { waited, refusal } => {
+                let hint = hint_for(refusal.as_ref().map_or(Kind::Other, |it| it.kind));
                 Self::error(format!("{hosts} did not answer within {} s", waited.as_secs_f64()))
                     .detail(
                         "last try",
                         refusal.as_ref().map(|it| it.about(&hosts)).unwrap_or_default(),
                     )
-                    .hint(format!("{}; --launch-timeout gives a slow start more time", check()))
+                    .hint(format!("{hint}; --launch-timeout gives a slow start more time"))
             }
             Cause::Lost(reason) => Self::error(format!("lost the daemon on {hosts}"))
                 .detail("reason", reason.about(&hosts))
+                .detail("cut off with it", folded(&failure.cut_off))
                 .hint("the host or its network may have failed, or it ran out of memory"),
             Cause::KilledAfterGrace(grace) => Self::error(format!(
                 "{who} did not end within {} s of the signal to end, and {was} killed",
@@ -149,27 +152,43 @@ impl Message {
     }
 }
 
-/// A better hint than the usual one, where the words of a shell or a dynamic loader allow it.
-fn misfit(words: &str) -> Option<&'static str> {
-    if words.contains("version `GLIBC_") {
-        Some(
-            "its C library is older than the one that prun was built with; build prun there, or statically",
-        )
-    } else if words.starts_with("no component that plm") {
-        Some("inside an allocation, --mca prm local runs all ranks on this machine")
-    } else if ["cannot run ", "srun: ", "oob_tcp_if_include"].iter().any(|it| words.starts_with(it))
-        && !words.contains("execute")
-    {
-        // These say all that there is to say.
-        Some("")
-    } else if ["Exec format error", "cannot execute binary file", "Syntax error"]
-        .iter()
-        .any(|it| words.contains(it))
-    {
-        Some("prun runs its own binary on every host, so all need the launcher's kind of CPU")
-    } else {
-        None
-    }
+/// The hint for a daemon that did not start, unless the general [`Advice`] fits best.
+fn launch_hint(kind: Kind, host: &str) -> Option<String> {
+    let hint = match kind {
+        Kind::Other | Kind::NeedsSystemSsh | Kind::RelayLost => return None,
+        Kind::UnknownName if Path::new(host).is_file() => return None,
+        Kind::Explained => "",
+        Kind::UnknownName => "check the spelling of the name",
+        Kind::Refused => "check that sshd runs there, on that port",
+        Kind::Dropped | Kind::Closed => {
+            "sshd closes connections when too many come at once, after failed logins, \
+             and for an account that may not log in"
+        }
+        Kind::NoComponent => "inside an allocation, --mca prm local runs all ranks on this machine",
+        Kind::AgentNotFound => {
+            "install it, or give its full path with --mca plm_rsh_agent or -launcher-exec"
+        }
+        Kind::AgentNotExecutable => "run chmod +x on it",
+        Kind::BadSshOption => {
+            "check the options in plm_rsh_args and plm_rsh_agent, or in your script"
+        }
+        Kind::AgentHasCrlf => "convert it with dos2unix",
+        Kind::AgentIgnoredCommand => {
+            "prun calls the remote shell as `AGENT OPTIONS HOST COMMAND`; it must run COMMAND on \
+             HOST and pass on its output, as a script does with `exec ssh \"$@\"`"
+        }
+        Kind::AgentHasNoPipe => {
+            "give ssh no -n or -t, and kubectl or docker exec -i but no -t; \
+             or install prun at the same path on each host"
+        }
+        Kind::OldCLibrary => {
+            "its C library is older than the one that prun was built with; build prun there, or statically"
+        }
+        Kind::WrongCpu => {
+            "prun runs its own binary on every host, so all need the launcher's kind of CPU"
+        }
+    };
+    Some(hint.into())
 }
 
 fn remedy(problem: &Problem) -> String {

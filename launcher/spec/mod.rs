@@ -99,6 +99,8 @@ pub struct Policy {
     pub assumed: Option<Arc<Topology>>,
     pub grace: Duration,
     pub launch_timeout: Duration,
+    /// Somebody watches in a terminal, and has given no `--launch-timeout`.
+    pub is_interactive: bool,
     /// The launcher's own node gets a daemon like any other.
     pub own_daemon: bool,
 }
@@ -234,6 +236,8 @@ impl Run {
             is_set: false,
             own_daemon,
             grace: options.grace.unwrap_or(DEFAULT_GRACE),
+            is_interactive: options.launch_timeout.is_none()
+                && std::io::IsTerminal::is_terminal(&std::io::stderr()),
             launch_timeout: options.launch_timeout.unwrap_or(DEFAULT_LAUNCH_TIMEOUT),
             timeout: timeout.filter(|it| !it.is_zero()),
             keep_going: !settings.get(&pfexec::END_ON_FAILURE)?.value,

@@ -2,6 +2,7 @@
 //!
 //! Each test has a cluster of its own, and ends by checking that nothing was left on it.
 
+mod agents;
 mod applications;
 mod arguments;
 mod buffering;
@@ -19,6 +20,7 @@ mod instant_on;
 mod manual;
 mod messages;
 mod mpi;
+mod openssh_10;
 mod output;
 mod package;
 mod parameters;

@@ -41,8 +41,6 @@ fn each_mistake_is_explained_once() {
             "prun -H -oProxyCommand=x true",
             "prun -H n[1-3]:2 --wdir /absent true",
             "prun -H n[1-3]:2 $'no\\nprun: \\e[31msuch'",
-            "prun -H n[1-3],x[1-3] true",
-            "prun -H n[1-3],x[1-3] --mca plm rsh true",
             "prun -H n1 --mca plm_rsh_agent absent true",
             "prun -H n1 --mca plm_rsh_agent false true",
             "prun -H n1 echo a >/dev/full",

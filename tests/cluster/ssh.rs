@@ -1,5 +1,7 @@
 //! Reaching hosts. `--mca plm ssh` keeps the system's ssh from coming to the rescue.
 
+use nix::sys::signal::Signal::SIGKILL;
+
 use crate::support::*;
 
 const BUILT_IN: &str = "prun --mca plm ssh -H n1 hostname";
@@ -152,12 +154,54 @@ fn a_refused_connection_is_retried_until_the_time_is_up() {
             sh(format!("{launch} --launch-timeout 2 true"))
                 .ended(125, &["n1 did not answer within 2 s", "Connection refused"]);
 
-            let refusals = || ok("ip netns exec n1 nstat -asz TcpOutRsts").stdout;
-            let before = refusals();
-            let job = Running::start(format!("{launch} hostname"));
-            eventually(|| (refusals() != before).then_some(()).ok_or("no try yet".into()));
+            let mut job = Running::start(format!("{launch} hostname"));
+            job.stderr.expect("Connection refused");
             start_sshd(&format!("-p {port}"));
-            assert_eq!(job.wait().to_string(), "n1\nstatus 0");
+            assert_eq!(job.wait().ended(0, &["will try for up to 60 s"]).stdout, "n1\n");
+        }
+    });
+}
+
+#[test]
+fn a_name_that_resolves_late_is_waited_for_and_the_user_is_told() {
+    cluster(|| {
+        for plm in ["ssh", "rsh"] {
+            ok(format!("sed -i 's/^n1,/n1,late-{plm},/' ~/.ssh/known_hosts"));
+            let mut job = Running::start(format!("prun --mca plm {plm} -H late-{plm} hostname"));
+            job.stderr.expect(&format!("on: late-{plm}\n"));
+            ok(format!("echo 10.77.0.1 late-{plm} >>/etc/hosts"));
+            let ran = job.wait().ended(0, &["will try for up to 60 s", "resolve"]);
+            assert_eq!((ran.stdout.as_str(), ran.stderr.lines().count()), ("n1\n", 2), "{ran}");
+        }
+        sh("prun -H x[1-3] --launch-timeout 2 true")
+            .ended(125, &["x[1-3] did not answer within 2 s", "check the spelling"]);
+    });
+}
+
+#[test]
+fn in_a_terminal_a_misspelt_name_does_not_cost_the_launch_timeout() {
+    cluster(|| {
+        let ran = sh("script -qec 'prun -H n1,typo true' /dev/null").ended(125, &[]);
+        for words in ["try for up to 3 s", "cannot start a daemon on typo", "check the spelling"] {
+            assert!(ran.stdout.contains(words), "{ran}");
+        }
+    });
+}
+
+#[test]
+fn start_up_files_may_print_anything_and_read_input() {
+    cluster(|| {
+        for (port, start_up) in [
+            (2222, "head -c 65530 /dev/zero"),
+            (2223, "read answer"),
+            (2224, "dd bs=4096 count=1 of=/dev/null"),
+        ] {
+            write(&format!("login{port}"), format!("{start_up}\nexec $SSH_ORIGINAL_COMMAND\n"));
+            start_sshd(&format!("-p {port} \"'-oForceCommand=sh {WORK}/login{port}'\""));
+            configure(&format!("Port {port}\nHostKeyAlias n1\n"));
+            reaches_n1(BUILT_IN);
+            reaches_n1("prun --mca plm rsh -H n1 hostname");
+            configure("");
         }
     });
 }
@@ -203,6 +247,41 @@ fn prun_copies_itself_once_to_a_host_that_lacks_it() {
             ok("for run in 1 2 3; do /var/tmp/prun -H n1,n3 echo & done; wait").stdout.len(),
             6
         );
+    });
+}
+
+#[test]
+fn a_full_disk_sends_the_copy_to_the_next_place() {
+    cluster(|| {
+        install_on_head_only();
+        let small = "mount -t tmpfs -o size=64k tmpfs";
+        ok(format!("ssh n2 '{small} /var/tmp; mount -t tmpfs tmpfs /tmp'"));
+        for options in ["", "--mca plm rsh"] {
+            assert!(copy_on_n2(options).starts_with("/tmp/.prun-0/"));
+            assert_eq!(ok("ssh n2 'find /var/tmp -type f; rm -r /tmp/.prun-0'").stdout, "");
+        }
+        ok(format!("ssh n2 '{small} /tmp; mount --rbind ~ ~; mount -o remount,bind,ro ~'"));
+        sh("/var/tmp/prun -H n2 true").ended(125, &["/var/tmp: No space left on device"]);
+    });
+}
+
+#[test]
+fn a_launcher_that_is_killed_during_the_copy_leaves_no_part_of_it() {
+    cluster(|| {
+        install_on_head_only();
+        // The node's `mktemp` makes the file, and returns only when the launcher has gone.
+        let wait = format!("touch {WORK}/made; until [ -e {WORK}/killed ]; do sleep 0.01; done");
+        write("mktemp", format!("#!/bin/sh\n/bin/mktemp \"$@\"; {wait}\n"));
+        write("agent", format!("#!/bin/sh\nexec ssh $1 PATH={WORK}:/usr/bin $2\n"));
+        ok("chmod +x mktemp agent");
+        let job = Running::start("/var/tmp/prun -H n2 --mca plm_rsh_agent ./agent true");
+        until("[ -e made ]");
+        job.signal(SIGKILL);
+        job.wait();
+        until("! pgrep -f '^sshd: root@notty'");
+        write("killed", "");
+        assert_nothing_is_left();
+        assert_eq!(ok("ssh n2 find /var/tmp -type f").stdout, "");
     });
 }
 

@@ -1,5 +1,7 @@
 //! Daemons that relay for others, over ssh.
 
+use std::time::{Duration, Instant};
+
 use nix::sys::signal::Signal::SIGKILL;
 
 use crate::support::*;
@@ -25,6 +27,33 @@ fn with_a_fan_out_of_2_every_count_of_hosts_works() {
             );
         }
         assert_eq!(logins_by_the_head(&ok(format!("prun -H n[1-20] {CALLER}"))), 20);
+    });
+}
+
+#[test]
+fn open_mpis_parameters_turn_the_tree_off() {
+    cluster(|| {
+        for setting in ["plm_rsh_no_tree_spawn 1", "plm_ssh_no_tree_spawn true", "routed direct"] {
+            assert_eq!(logins_by_the_head(&ok(format!("{CHAIN} --mca {setting} {CALLER}"))), 3);
+        }
+    });
+}
+
+#[test]
+fn open_mpis_parameters_limit_and_space_the_logins() {
+    cluster(|| {
+        // A login that begins while another is under way finds the directory, and fails.
+        write(
+            "agent",
+            "#!/bin/sh\nmkdir busy && ssh -n $1 true && rmdir busy && exec ssh \"$@\"\n",
+        );
+        ok("chmod +x agent");
+        for name in ["plm_rsh_num_concurrent", "plm_ssh_num_concurrent"] {
+            ok(format!("prun -H n[1-3] --mca plm_rsh_agent ./agent --mca {name} 1 true"));
+        }
+        let start = Instant::now();
+        ok("prun -H n[1-3] --mca plm_rsh_delay 0:700000 true");
+        assert!(start.elapsed() >= Duration::from_millis(1400));
     });
 }
 
@@ -76,7 +105,9 @@ fn a_lost_relay_or_launcher_takes_all_below_it_along() {
         let first = ok(format!("grep {HEAD} daemons")).stdout;
         let words: Vec<_> = first.split(' ').collect();
         ok(format!("kill -9 {}", words[1]));
-        job.wait().ended(125, &[&format!("lost the daemon on {}\n", words[0]), "cut off"]);
+        let lost = format!("lost the daemon on {}\n", words[0]);
+        let ran = job.wait().ended(125, &[&lost, "cut off with it: n["]);
+        assert_eq!(ran.stderr.matches("prun: error").count(), 1, "{ran}");
         assert_nothing_is_left();
 
         let job = Running::ready(&launch);

@@ -43,6 +43,8 @@ pub enum Warning {
     NoPmix(String),
     #[error("a rank asked for {0}, which prun does not serve")]
     Unserved(String),
+    #[error("cannot log in yet, and will try for up to {} s: {reason}", limit.as_secs_f64())]
+    Retrying { limit: std::time::Duration, reason: String },
     #[error(
         "an MPI program runs without prun's variables, so each of its processes is rank 0 of 1"
     )]
@@ -57,7 +59,7 @@ impl Warning {
                 "a wrapper such as env -i or apptainer --cleanenv removed them; \
                  it must pass on PMIX_*, PMI_*, OMPI_* and MPIR_*"
             }
-            Self::Directory(_) | Self::NoPmix(_) | Self::Unserved(_) => "",
+            _ => "",
         }
     }
 }

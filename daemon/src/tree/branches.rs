@@ -6,12 +6,13 @@ use std::time::Duration;
 
 use pfexec::Children;
 use prm::hosts::Host;
-use prm::plm::shell::{Channel, LastWords, Shells};
+use prm::plm::shell::{Channel, LastWords, Shells, Started};
+use prm::plm::{Kind, LinkError};
 use tokio::sync::mpsc::{self, UnboundedReceiver, UnboundedSender};
 use tokio::task::{JoinHandle, spawn_local};
 
 use super::pulse::{Limit, Watchdog};
-use super::{Ascending, Descending, News, Order};
+use super::{Ascending, Descending, ListenOptions, News, Order, listen};
 use crate::link;
 use crate::protocol::{DaemonId, Down, Up};
 
@@ -42,25 +43,43 @@ impl Branches {
     }
 
     /// Starts a child through a remote shell.
-    pub fn log_in(&mut self, child: DaemonId, host: Host, shells: Rc<Shells>, children: Children) {
-        let deliver = self.deliver.clone();
-        self.attach(child, async move {
-            let on_retry =
-                |error: &_| deliver(child, Ascending(None, News::Refused(format!("{error}"))));
-            shells.start(&host, &children, on_retry).await.map_err(|error| error.to_string())
+    pub fn log_in(
+        &mut self,
+        child: DaemonId,
+        host: Host,
+        (shells, settings): (Rc<Shells>, &mca::Settings),
+        children: Children,
+    ) {
+        let (deliver, options) = (self.deliver.clone(), ListenOptions::word(settings));
+        self.add_link(child, async move {
+            let on_retry = |error| deliver(child, Ascending(None, News::Refused(error)));
+            let options = options.map_err(LinkError::other)?;
+            match shells.start(&host, &options, &children, on_retry).await? {
+                Started::Linked(channel) => Ok(channel),
+                Started::Listening(address, shell) => listen::connect(child, &address, shell).await,
+            }
         });
     }
 
+    /// Adds a child that is running already.
     pub fn attach(
         &mut self,
         child: DaemonId,
         channel: impl Future<Output = Result<Channel, String>> + 'static,
     ) {
+        self.add_link(child, async { channel.await.map_err(LinkError::other) });
+    }
+
+    fn add_link(
+        &mut self,
+        child: DaemonId,
+        channel: impl Future<Output = Result<Channel, LinkError>> + 'static,
+    ) {
         let (sender, outgoing) = mpsc::unbounded_channel();
         let (deliver, limits, pulses) =
             (self.deliver.clone(), self.limit.subscribe(), sender.clone());
         let task = spawn_local(async move {
-            let words = match channel.await {
+            let error = match channel.await {
                 Ok(channel) => {
                     let watchdog = Watchdog::default();
                     let receive = |message| {
@@ -72,15 +91,16 @@ impl Branches {
                             message => deliver(child, message),
                         }
                     };
-                    tokio::select! {
+                    let words = tokio::select! {
                         biased;
                         words = watchdog.watch(limits, |limit| _ = pulses.send(Descending::Pulse(limit))) => words,
                         words = carry(channel, outgoing, receive) => words,
-                    }
+                    };
+                    LinkError::other(words)
                 }
-                Err(words) => words,
+                Err(error) => error,
             };
-            deliver(child, Ascending(None, News::Closed(words)));
+            deliver(child, Ascending(None, News::Closed(error)));
         });
         self.routes.insert(child, child);
         self.links.insert(child, (sender, task));
@@ -92,11 +112,9 @@ impl Branches {
         task.abort();
         let below =
             self.routes.extract_if(|_, via| *via == child).filter(|&(daemon, _)| daemon != child);
-        below
-            .map(|(daemon, _)| {
-                (daemon, News::Closed("it was cut off with the daemon that relayed for it".into()))
-            })
-            .collect()
+        let error =
+            LinkError::new(Kind::RelayLost, "it was cut off with the daemon that relayed for it");
+        below.map(|(daemon, _)| (daemon, News::Closed(error.clone()))).collect()
     }
 
     /// Opens an envelope from `child`, and returns whom the news is about.

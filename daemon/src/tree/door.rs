@@ -121,7 +121,7 @@ impl Door {
             };
             failures += 1;
             if !was_dropped(&error) || failures == ATTEMPTS {
-                return Err(io::Error::other(format!("cannot call back to {self}: {error}")));
+                return Err(io::Error::other(format!("cannot connect to {self}: {error}")));
             }
             sleep(PAUSE * failures).await;
         }

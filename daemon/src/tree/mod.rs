@@ -6,6 +6,7 @@
 
 mod branches;
 pub mod door;
+mod listen;
 mod noise;
 mod pulse;
 mod relay;
@@ -14,9 +15,11 @@ mod ticket;
 use std::time::Duration;
 
 use prm::hosts::Host;
+use prm::plm::LinkError;
 use serde::{Deserialize, Serialize};
 
 pub use self::branches::Branches;
+pub use self::listen::ListenOptions;
 pub use self::relay::{Relay, Uplink};
 pub use self::ticket::Ticket;
 use crate::protocol::{DaemonId, Down, Up};
@@ -48,9 +51,9 @@ pub struct Ascending(pub Option<DaemonId>, pub News);
 pub enum News {
     Node(Up),
     /// The host refused for this reason, and is being tried again.
-    Refused(String),
-    /// The link has closed, or could not be made, with these last words.
-    Closed(String),
+    Refused(LinkError),
+    /// The link has closed, or could not be made.
+    Closed(LinkError),
     /// The answer to one. A daemon that is about to be stopped says so, and is then excused from more.
     Pulse {
         is_stopping: bool,

@@ -1,17 +1,18 @@
 //! A daemon's place in the tree: its node, the link to its parent, and its own children.
 
 use std::io;
+use std::rc::Rc;
 use std::time::Duration;
 
 use pfexec::{Children, Signal, Signals, Worker};
-use prm::plm::shell::Channel;
+use prm::plm::shell::{Channel, Shells};
 use prm::plm::{Launcher, Way, starter};
 use tokio::sync::mpsc::{self, UnboundedSender};
 use tokio::task::spawn_local;
 
 use super::door::{Answer, Call, Caller, Door};
 use super::pulse::Watchdog;
-use super::{Ascending, Branches, Descending, News, Order, Ticket};
+use super::{Ascending, Branches, Descending, News, Order, Ticket, listen};
 use crate::driver::{Driver, Events};
 use crate::link;
 use crate::mailbox::{Inbox, Mailbox};
@@ -27,6 +28,8 @@ pub enum Uplink {
     Given(Channel),
     /// A scheduler started it on the host of this name.
     Call(String, Box<Ticket>),
+    /// A remote shell started it whose standard streams cannot be the link.
+    Listen(pnet::LinkPolicy),
 }
 
 enum Work {
@@ -41,6 +44,8 @@ pub struct Relay {
     up: UnboundedSender<Ascending>,
     branches: Branches,
     children: Children,
+    /// Shared by all logins, so that the limit on their number holds.
+    shells: Option<Rc<Shells>>,
 }
 
 impl Relay {
@@ -49,7 +54,7 @@ impl Relay {
     pub async fn serve(worker: &Worker, mut signals: Signals, uplink: Uplink) -> io::Result<()> {
         let check_in = CheckIn::gather(pnet::pif::interfaces());
         let (work, inbox) = Mailbox::new();
-        let is_tcp = matches!(uplink, Uplink::Call(..));
+        let is_tcp = !matches!(uplink, Uplink::Given(_));
         let Channel { reader, writer, .. } = tokio::select! {
             channel = connect(uplink, &check_in, work.clone()) => channel?,
             () = async { while signals.next().await.is_ok_and(|signal| !signal.asks_to_end()) {} } => return Ok(()),
@@ -83,7 +88,14 @@ impl Relay {
             answer();
         };
         spawn_local(
-            Self { node: node.clone(), up, branches, children: worker.children.clone() }.run(inbox),
+            Self {
+                node: node.clone(),
+                up,
+                branches,
+                children: worker.children.clone(),
+                shells: None,
+            }
+            .run(inbox),
         );
 
         let pass_signals = async {
@@ -145,11 +157,21 @@ impl Relay {
         match order {
             Order::Node(message) => self.node.push(Event::Head(message)),
             Order::Adopt(child, details) => {
-                match Launcher::select(&details.1, None).map(|launcher| launcher.way) {
-                    Ok(Way::Shells(shells)) => {
-                        self.branches.log_in(child, details.0, shells, self.children.clone())
-                    }
-                    _ => self.report(vec![(child, News::Closed(String::new()))]),
+                let (host, settings) = *details;
+                if self.shells.is_none()
+                    && let Ok(Way::Shells(shells)) =
+                        Launcher::select(&settings, None).map(|it| it.way)
+                {
+                    self.shells = Some(shells);
+                }
+                match self.shells.clone() {
+                    Some(shells) => self.branches.log_in(
+                        child,
+                        host,
+                        (shells, &settings),
+                        self.children.clone(),
+                    ),
+                    None => self.report(vec![(child, News::Closed(Default::default()))]),
                 }
             }
             Order::Drop(child) => {
@@ -169,6 +191,7 @@ impl Relay {
 async fn connect(uplink: Uplink, check_in: &CheckIn, work: Mailbox<Work>) -> io::Result<Channel> {
     let (name, ticket) = match uplink {
         Uplink::Given(channel) => return Ok(channel),
+        Uplink::Listen(policy) => return listen::accept(&check_in.interfaces, &policy).await,
         Uplink::Call(name, ticket) => (name, ticket),
     };
     let door = ticket.relays.then(|| {

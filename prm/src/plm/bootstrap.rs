@@ -1,20 +1,23 @@
 //! From a remote shell to a running daemon.
 //!
-//! The shell reads scripts from its standard input. The first runs our own binary if the host has
-//! that very file, as on a shared file system. Failing that, `install.sh` runs a cached copy or
-//! asks for one. Each script is one block, sent only when the shell waits, so the shell never reads
-//! ahead into what follows.
+//! The shell reads scripts from its standard input. The first only asks whether it is ready. The
+//! second runs our own binary if the host has that very file, as on a shared file system. Failing
+//! that, `install.sh` runs a cached copy or asks for one. Each script is one block, sent only when
+//! the shell waits, so the shell never reads ahead into what follows.
 
 use std::cell::OnceCell;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
-use std::{fs, io};
+use std::time::Duration;
+use std::{env, fs, future, io};
 
-use pfexec::Places;
+use pfexec::{Exit, Places};
 use ring::digest::{SHA256, digest};
-use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt};
+use tokio::io::{AsyncBufRead, AsyncBufReadExt, AsyncReadExt, AsyncWrite, AsyncWriteExt};
+use tokio::time::sleep;
 
-use super::shell::{Channel, Error, LastWords};
+use super::shell::{Channel, LastWords, own_binary_error};
+use super::{Kind, LinkError};
 
 /// Makes `prun` a daemon whose link is its standard input and output. Its [`Places`] follow.
 pub const DAEMON_ARGUMENT: &str = "--daemon";
@@ -22,6 +25,20 @@ pub const DAEMON_ARGUMENT: &str = "--daemon";
 pub const GREETING: &str = "prun:daemon 1\n";
 const ABSENT: &str = "prun:absent\n";
 const SEND: &str = "prun:send\n";
+
+/// Makes `prun` a daemon that waits for a TCP connection. One word with its options follows.
+pub const LISTEN_ARGUMENT: &str = "--daemon-listen";
+/// Starts the line in which such a daemon says how to connect to it.
+pub const LISTENING: &str = "prun:listening ";
+
+/// A `read` in a start-up file takes the empty first line. Each answer begins a new line, since
+/// such a file may have left its own unfinished.
+const ASK_IF_READY: &str = "\nif [ -t 0 ] || [ -t 1 ]; then printf '\\nprun:%s\\n' terminal; exit; fi; \
+                            printf '\\nprun:%s\\n' ready\n";
+const READY: &str = "prun:ready\n";
+const TERMINAL: &str = "prun:terminal";
+/// The question is repeated, since a wrapper or a start-up file may have read it.
+const ASK_INTERVAL: Duration = Duration::from_secs(1);
 
 /// This still leads to the running binary after an upgrade has replaced its file.
 pub const OWN_BINARY: &str = "/proc/self/exe";
@@ -49,40 +66,122 @@ impl Binary {
         Self { arguments, probe: OnceCell::new(), copy: Default::default() }
     }
 
-    pub async fn start_daemon(&self, mut channel: Channel) -> Result<Channel, Error> {
+    /// Turns a shell that is ready into the daemon.
+    pub async fn start_daemon(&self, mut channel: Channel) -> Result<Channel, LinkError> {
         let mut message = self.probe.get_or_init(|| probe(&self.arguments)).as_slice();
         let copy = || {
             self.copy
-                .get_or_try_init(async || Copy::read(&self.arguments).map_err(Error::OwnBinary))
+                .get_or_try_init(async || Copy::read(&self.arguments).map_err(own_binary_error))
         };
+        let recognize =
+            |line: &str| [GREETING, ABSENT, SEND].into_iter().find(|it| line.ends_with(it));
         loop {
-            message = match exchange(&mut channel, message).await {
+            let sending = send(&mut channel.writer, message);
+            message = match read_while(sending, &mut channel.reader, recognize).await {
                 Ok(ABSENT) => copy().await?.script.as_bytes(),
                 Ok(SEND) => &copy().await?.bytes,
                 Ok(_) => return Ok(channel),
-                Err(_) => {
-                    drop(channel.writer);
-                    return Err(Error::Ended(LastWords::read(channel.last_words).await));
-                }
+                Err(stdout) => return Err(start_error(&Ended::wait(channel, stdout).await.output)),
             };
         }
     }
 }
 
-/// Sends `message`, and waits for one of the lines that mean something.
-async fn exchange(channel: &mut Channel, message: &[u8]) -> io::Result<&'static str> {
-    channel.writer.write_all(message).await?;
-    channel.writer.flush().await?;
-    loop {
-        let mut line = Vec::new();
-        if (&mut channel.reader).take(MAX_LINE).read_until(b'\n', &mut line).await? == 0 {
-            return Err(io::ErrorKind::UnexpectedEof.into());
+/// The login has worked, so the usual hint about it would mislead.
+fn start_error(output: &str) -> LinkError {
+    match LinkError::from_start(output) {
+        error if error.text.is_empty() => LinkError::other("the shell ended before prun started"),
+        LinkError { kind: Kind::Other, text } => LinkError::new(Kind::Explained, text),
+        error => error,
+    }
+}
+
+/// A remote command that ended without the answer that we waited for.
+pub(super) struct Ended {
+    /// The end of its standard error, or else of its standard output.
+    pub output: String,
+    pub exit: Option<Exit>,
+    pub has_terminal: bool,
+}
+
+impl Ended {
+    async fn wait(channel: Channel, stdout: Vec<u8>) -> Self {
+        drop(channel.writer);
+        let (stderr, exit) = LastWords::wait(channel.last_words, LastWords::LOGIN_TIMEOUT).await;
+        // With a terminal, ssh gives both streams as output, and ends with a line of its own.
+        let stderr = String::from_utf8_lossy(&stderr).into_owned();
+        let is_noise = |line: &str| line.trim().is_empty() || line.trim().ends_with(" closed.");
+        let output = match stderr.lines().all(is_noise) {
+            true => String::from_utf8_lossy(&stdout).into_owned(),
+            false => stderr,
+        };
+        Self { output, exit, has_terminal: false }
+    }
+}
+
+/// Waits until the shell behind `channel` reads commands.
+pub(super) async fn await_shell(mut channel: Channel) -> Result<Channel, Ended> {
+    let asking = async {
+        while send(&mut channel.writer, ASK_IF_READY.as_bytes()).await.is_ok() {
+            sleep(ASK_INTERVAL).await;
         }
-        if let Some(known) =
-            [GREETING, ABSENT, SEND].into_iter().find(|it| line.ends_with(it.as_bytes()))
-        {
-            return Ok(known);
+    };
+    let recognize = |line: &str| match line {
+        READY => Some(READY),
+        _ => (line.trim() == TERMINAL).then_some(TERMINAL),
+    };
+    match read_while(asking, &mut channel.reader, recognize).await {
+        Ok(READY) => Ok(channel),
+        Ok(_) => Err(Ended { has_terminal: true, ..Ended::wait(channel, Vec::new()).await }),
+        Err(stdout) => Err(Ended::wait(channel, stdout).await),
+    }
+}
+
+/// Without standard input nothing can be copied, so the host must have prun at our own path.
+pub(super) fn listen_command(options: &str) -> io::Result<[String; 3]> {
+    let path = env::current_exe()?.display().to_string();
+    let program = shlex::try_quote(&path).map_err(io::Error::other)?;
+    Ok([&program, LISTEN_ARGUMENT, options].map(str::to_owned))
+}
+
+/// Waits until a daemon that listens has said where.
+pub(super) async fn await_address(mut channel: Channel) -> Result<(String, Channel), Ended> {
+    let recognize = |line: &str| Some(line.strip_prefix(LISTENING)?.trim().to_owned());
+    match read_while(async {}, &mut channel.reader, recognize).await {
+        Ok(address) => Ok((address, channel)),
+        Err(stdout) => Err(Ended::wait(channel, stdout).await),
+    }
+}
+
+async fn send(writer: &mut (impl AsyncWrite + Unpin), message: &[u8]) -> io::Result<()> {
+    writer.write_all(message).await?;
+    writer.flush().await
+}
+
+/// Reads lines until `recognize` accepts one. If the stream ends first, returns its last bytes.
+///
+/// `sending` runs meanwhile, since a write to a shell that has ended can block for ever.
+async fn read_while<T>(
+    sending: impl Future,
+    reader: &mut (impl AsyncBufRead + Unpin),
+    recognize: impl Fn(&str) -> Option<T>,
+) -> Result<T, Vec<u8>> {
+    let reading = async {
+        let (mut tail, mut line) = (Vec::new(), Vec::new());
+        while let Ok(1..) = (&mut *reader).take(MAX_LINE).read_until(b'\n', &mut line).await {
+            match recognize(&String::from_utf8_lossy(&line)) {
+                Some(answer) => return Ok(answer),
+                None if line != READY.as_bytes() => LastWords::keep(&mut tail, &line),
+                None => {}
+            }
+            line.clear();
         }
+        Err(tail)
+    };
+    tokio::select! {
+        biased;
+        never = async { sending.await; future::pending().await } => never,
+        answer = reading => answer,
     }
 }
 

@@ -10,23 +10,32 @@ intact() { private "$1" && [ -x "$1" ] && [ "$(sha256sum <"$1")" = "$hash  -" ];
 
 for base in /var/tmp /tmp "$HOME"; do
   directory=$base/.prun-$uid/$hash
+  if private "${directory%/*}" && private "$directory" && intact "$directory/prun"; then
+    exec "$directory/prun" "$@"
+  fi
+done
+
+part='' why=''
+# If the launcher is killed, the next write to it raises SIGPIPE.
+trap 'rm -f "$part"; exit 1' HUP INT PIPE TERM
+for base in /var/tmp /tmp "$HOME"; do
+  directory=$base/.prun-$uid/$hash
   private_directory "${directory%/*}" || continue
   private_directory "$directory" || continue
-  if ! intact "$directory/prun"; then
-    # Another launch may be at the same work, so the copy gets its name only when it is whole.
-    part=$(mktemp "$directory/part.XXXXXX" 2>/dev/null) || continue
-    chmod 700 "$part"
-    # Not so on a file system that is mounted noexec.
-    [ -x "$part" ] || { rm -f "$part"; continue; }
+  # Another launch may be at the same work, so the copy gets its name only when it is whole.
+  part=$(mktemp "$directory/part.XXXXXX" 2>/dev/null) || continue
+  chmod 700 "$part"
+  # Not so on a file system that is mounted noexec.
+  if [ -x "$part" ]; then
     echo prun:send
-    if ! { head -c "$size" >"$part" && intact "$part" && mv -f "$part" "$directory/prun"; }; then
-      rm -f "$part"
-      echo "prun could not be copied to $base" >&2
-      exit 1
+    # All bytes are read even if the disk is full, so that the next place can ask for them again.
+    error=$(head -c "$size" | { { cat >"$part"; } 2>&1; cat >/dev/null; })
+    if intact "$part" && mv -f "$part" "$directory/prun"; then
+      exec "$directory/prun" "$@"
     fi
+    why="$why${error:+; $base: ${error##*: }}"
   fi
-  # shellcheck disable=SC2093 # What follows is for when no place will do.
-  exec "$directory/prun" "$@"
+  rm -f "$part"
 done
-echo "none of /var/tmp, /tmp and $HOME can hold a private, executable copy of prun" >&2
+echo "none of /var/tmp, /tmp and $HOME can hold a private, executable copy of prun$why" >&2
 exit 1

@@ -4,12 +4,15 @@
 //! A scheduler's [`starter`] runs many, which then call back over TCP.
 
 pub(crate) mod bootstrap;
+mod link_error;
 mod rsh;
 pub mod shell;
 #[cfg(feature = "plm-ssh")]
 mod ssh;
 pub mod starter;
+mod throttle;
 
+use std::ffi::OsString;
 use std::num::NonZeroUsize;
 use std::pin::Pin;
 use std::rc::Rc;
@@ -17,7 +20,8 @@ use std::time::Duration;
 
 use mca::{Component, Framework, Param, Settings};
 
-pub use self::bootstrap::{DAEMON_ARGUMENT, GREETING, OWN_BINARY};
+pub use self::bootstrap::{DAEMON_ARGUMENT, GREETING, LISTEN_ARGUMENT, LISTENING, OWN_BINARY};
+pub use self::link_error::{Kind, LinkError};
 use self::shell::{RemoteShell, Shells};
 use self::starter::Starter;
 use crate::Scheduler;
@@ -44,7 +48,12 @@ pub(crate) static FRAMEWORK: Framework<Method> = Framework::new(
 )
 .with(&[
     &FANOUT.declaration,
+    &NO_TREE.declaration,
+    &ROUTING.declaration,
     &TAKE_OVER.declaration,
+    &throttle::CONCURRENT.declaration,
+    &throttle::DELAY.declaration,
+    &NO_QRSH.declaration,
     &OWN_DAEMON.declaration,
     &LINK_TIMEOUT.declaration,
 ]);
@@ -55,6 +64,27 @@ static ISOLATED: Component<Method> =
 static FANOUT: Param<NonZeroUsize> =
     Param::new("plm_base_fanout", "256", "How many daemons link to the launcher, or to one relay")
         .also(&["routed_radix", "rml_base_radix"]);
+
+static NO_TREE: Param<bool> = Param::new(
+    "plm_base_no_tree_spawn",
+    "false",
+    "Whether the launcher logs in to every host itself, and no relay does",
+)
+.also(&["plm_rsh_no_tree_spawn", "plm_ssh_no_tree_spawn"]);
+
+static ROUTING: Param<OsString> = Param::new(
+    "plm_base_routed",
+    "radix",
+    "With \"direct\", every daemon links to the launcher. Any other value means a tree",
+)
+.also(&["routed"]);
+
+static NO_QRSH: Param<bool> = Param::new(
+    "plm_base_disable_qrsh",
+    "false",
+    "Whether ssh starts the daemons in a Grid Engine job too",
+)
+.also(&["plm_rsh_disable_qrsh", "plm_ssh_disable_qrsh"]);
 
 static TAKE_OVER: Param<u32> = Param::new(
     "plm_base_take_over_ms",
@@ -102,7 +132,10 @@ pub enum Way {
 
 impl Launcher {
     pub fn select(settings: &Settings, scheduler: Option<&Scheduler>) -> Result<Self, mca::Error> {
-        let offered = scheduler.and_then(|it| it.starter.as_ref());
+        let no_qrsh = settings.get(&NO_QRSH)?.value;
+        let offered = scheduler
+            .and_then(|it| it.starter.as_ref())
+            .filter(|(name, _)| !(no_qrsh && name == gridengine::STARTER.name));
         let plugin = offered
             .map(|(name, _)| name.as_str())
             .filter(|name| FRAMEWORK.component(name).is_none());
@@ -118,7 +151,9 @@ impl Launcher {
             }
         }
         // Where the job outlives a lost node, that must take no other with it.
-        let has_relays = settings.get(&pfexec::END_ON_FAILURE)?.value;
+        let has_relays = settings.get(&pfexec::END_ON_FAILURE)?.value
+            && settings.get(&ROUTING)?.value != "direct"
+            && (starter.is_some() || !settings.get(&NO_TREE)?.value);
         Ok(Self {
             fanout: if has_relays { settings.get(&FANOUT)?.value.get() } else { usize::MAX },
             link_timeout: settings.get(&LINK_TIMEOUT)?.value,
@@ -126,9 +161,7 @@ impl Launcher {
             own_daemon: settings.get(&OWN_DAEMON)?.value && starter.is_some(),
             way: match starter {
                 Some((_, starter)) => Way::Starter(starter.clone()),
-                None => {
-                    Way::Shells(Rc::new(Shells::new(shells, &pfexec::Places::select(settings)?)))
-                }
+                None => Way::Shells(Rc::new(Shells::new(shells, settings)?)),
             },
         })
     }

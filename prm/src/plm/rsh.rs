@@ -1,15 +1,17 @@
 //! A remote shell program: the system's `ssh`, or any other that takes a host and a command.
 
-use std::env;
 use std::ffi::{OsStr, OsString};
-use std::os::unix::ffi::OsStrExt;
-use std::path::Path;
+use std::io::{self, Read};
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::path::{Path, PathBuf};
+use std::{env, fs};
 
-use pfexec::{Children, Helper};
+use nix::errno::Errno;
+use pfexec::{Children, Helper, StartError};
 use tokio::io::{AsyncReadExt, BufReader};
 
-use super::shell::{Channel, Error, LastWords, RemoteShell, SHELL};
-use super::{Method, Pending};
+use super::shell::{Channel, LastWords, RemoteShell, Request};
+use super::{Kind, LinkError, Method, Pending};
 use crate::hosts::Host;
 
 pub(super) static COMPONENT: mca::Component<Method> =
@@ -36,6 +38,12 @@ pub(super) fn set_up(settings: &mca::Settings) -> Result<Option<Box<dyn RemoteSh
 /// used, but a new one would be ended with the job under the feet of its other users.
 const SSH_OPTIONS: [&str; 4] =
     ["-xT", "-oBatchMode=yes", "-oControlMaster=no", "-oClearAllForwardings=yes"];
+/// ssh's options that cut its command off from prun: `-f`, `-n` and `-N`.
+const DETACHING_FLAGS: &[u8] = b"fnN";
+/// ssh's options that take a value.
+const VALUE_FLAGS: &[u8] = b"BbcDEeFIiJLlmOoPpQRSWw";
+/// The kernel reads this much of a script's first line.
+const MAX_FIRST_LINE: u64 = 256;
 
 /// Commands to choose from. There is at least one, and none is empty.
 struct Agent(Vec<Vec<OsString>>);
@@ -57,13 +65,15 @@ impl mca::Value for Agent {
 }
 
 impl Agent {
-    fn command(&self, host: &Host) -> Vec<OsString> {
-        let search = env::var_os("PATH");
-        let exists = |command: &&Vec<OsString>| {
-            pfexec::locate(&command[0], search.as_deref(), Path::new(".")).is_ok()
-        };
-        let mut command = self.0.iter().find(exists).unwrap_or(&self.0[0]).clone();
+    /// The first command whose program exists, or else the first of all.
+    fn chosen(&self) -> &[OsString] {
+        self.0.iter().find(|command| locate(&command[0]).is_ok()).unwrap_or(&self.0[0])
+    }
+
+    fn command(&self, host: &Host, remote: &[String]) -> Vec<OsString> {
+        let mut command = self.chosen().to_vec();
         if Path::new(&command[0]).ends_with("ssh") {
+            command = without_detaching_flags(command);
             command.extend(SSH_OPTIONS.map(OsString::from));
         }
         for (option, value) in
@@ -71,29 +81,41 @@ impl Agent {
         {
             command.extend(value.into_iter().flat_map(|value| [option.into(), value.into()]));
         }
-        command.extend([host.name.as_str(), SHELL].map(OsString::from));
+        command.extend([&host.name].into_iter().chain(remote).map(OsString::from));
         command
     }
 }
 
 impl RemoteShell for Agent {
-    fn open<'a>(
-        &'a self,
-        host: &'a Host,
-        children: &'a Children,
-    ) -> Pending<'a, Result<Channel, Error>> {
-        Box::pin(async {
-            let command = self.command(host);
-            let failed =
-                |source| Error::Agent { program: command[0].display().to_string(), source };
-            let Helper { stdin, stdout, mut stderr, .. } =
-                children.start_helper(&command, |_| true).map_err(failed)?;
+    fn is_installed(&self) -> bool {
+        locate(&self.chosen()[0]).is_ok()
+    }
+
+    fn explain(&self, error: LinkError) -> LinkError {
+        let program = &self.chosen()[0];
+        let is_unexplained = matches!(
+            error.kind,
+            Kind::Other | Kind::Explained | Kind::AgentIgnoredCommand | Kind::UnknownName
+        );
+        match is_unexplained && first_line(program).is_some_and(|line| line.ends_with('\r')) {
+            true => LinkError::new(
+                Kind::AgentHasCrlf,
+                format!("the remote shell {} has Windows line endings (CRLF)", program.display()),
+            ),
+            false => error,
+        }
+    }
+
+    fn run<'a>(&'a self, request: Request<'a>) -> Pending<'a, Result<Channel, LinkError>> {
+        Box::pin(async move {
+            let command = self.command(request.host, request.command);
+            let Helper { mut child, stdin, stdout, mut stderr } = start(command, request.children)?;
             let last_words = LastWords(tokio::task::spawn_local(async move {
                 let (mut tail, mut piece) = (Vec::new(), [0; 512]);
                 while let Ok(length @ 1..) = stderr.read(&mut piece).await {
                     LastWords::keep(&mut tail, &piece[..length]);
                 }
-                tail
+                (tail, Some(child.exit().await.0))
             }));
             Ok(Channel {
                 reader: Box::new(BufReader::new(stdout)),
@@ -101,5 +123,82 @@ impl RemoteShell for Agent {
                 last_words: Some(last_words),
             })
         })
+    }
+}
+
+fn locate(program: &OsStr) -> Result<PathBuf, Errno> {
+    pfexec::locate(program, env::var_os("PATH").as_deref(), Path::new("."))
+}
+
+fn start(command: Vec<OsString>, children: &Children) -> Result<Helper, LinkError> {
+    let failed = |kind, why: &str| {
+        LinkError::new(kind, format!("cannot run the remote shell {}: {why}", command[0].display()))
+    };
+    let path = locate(&command[0]).map_err(|errno| match errno {
+        Errno::ENOENT if command[0].as_bytes().contains(&b'/') => {
+            failed(Kind::AgentNotFound, "there is no such file")
+        }
+        Errno::ENOENT => failed(Kind::AgentNotFound, "it is not on PATH"),
+        Errno::EACCES => failed(Kind::AgentNotExecutable, "it is not executable"),
+        errno => failed(Kind::AgentNotFound, errno.desc()),
+    })?;
+    let exec_errno = |error: &io::Error| match error.get_ref()?.downcast_ref()? {
+        StartError::Exec(errno) => Some(*errno),
+        _ => None,
+    };
+    children.start_helper(&command, |_| true).or_else(|error| {
+        match (exec_errno(&error), first_line(&command[0])) {
+            // A script without a #! line is a shell script, as it is to a shell and to Hydra.
+            (Some(Errno::ENOEXEC), Some(_)) => {
+                let command = [&["/bin/sh".into(), path.into()], &command[1..]].concat();
+                children.start_helper(&command, |_| true).map_err(LinkError::other)
+            }
+            (Some(Errno::ENOENT), Some(line)) => {
+                Err(failed(Kind::Explained, &format!("the interpreter in `{line}` is missing")))
+            }
+            _ => Err(failed(Kind::Explained, &error.to_string())),
+        }
+    })
+}
+
+/// `None` for a binary, or a file that cannot be read.
+fn first_line(program: &OsStr) -> Option<String> {
+    let mut start = Vec::new();
+    let file = fs::File::open(locate(program).ok()?).ok()?;
+    file.take(MAX_FIRST_LINE).read_to_end(&mut start).ok()?;
+    let line = start.split(|&byte| byte == b'\n').next()?;
+    (!line.contains(&0)).then(|| String::from_utf8_lossy(line).into_owned())
+}
+
+/// Other launchers' daemons need no standard input, so users have these flags in their settings.
+fn without_detaching_flags(command: Vec<OsString>) -> Vec<OsString> {
+    let mut is_value = false;
+    let strip = |word: OsString| {
+        let letters = match word.as_bytes() {
+            _ if std::mem::take(&mut is_value) => return Some(word),
+            [b'-', letters @ ..] if !letters.starts_with(b"-") => letters,
+            _ => return Some(word),
+        };
+        let end = letters.iter().position(|it| VALUE_FLAGS.contains(it)).unwrap_or(letters.len());
+        let (flags, with_value) = letters.split_at(end);
+        is_value = with_value.len() == 1;
+        let kept = flags.iter().filter(|it| !DETACHING_FLAGS.contains(it)).chain(with_value);
+        let word = Vec::from_iter(b"-".iter().chain(kept).copied());
+        (word.len() > 1).then(|| OsString::from_vec(word))
+    };
+    command.into_iter().filter_map(strip).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_flags_are_taken_out_and_no_values() {
+        let words = |text: &str| Vec::from_iter(text.split(' ').map(OsString::from));
+        assert_eq!(
+            without_detaching_flags(words("ssh -n -qnx -fi -n -lnina -N")),
+            words("ssh -qx -i -n -lnina")
+        );
     }
 }

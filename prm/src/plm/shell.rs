@@ -1,28 +1,35 @@
 //! Starting one daemon through a remote shell.
 //!
-//! A component opens a shell on the host. `bootstrap` then turns that shell into the daemon, whose
-//! standard streams become the link.
+//! A component runs a command on the host. That is normally a shell, which `bootstrap` turns into
+//! the daemon, and its standard streams become the link. Some remote shells, such as `kubectl exec`
+//! without `-i`, cannot carry a link. They run a daemon that listens on a TCP port instead.
 
 use std::io;
 use std::net::IpAddr;
+use std::path::Path;
 use std::time::Duration;
 
-use pfexec::{Children, Places};
+use mca::Settings;
+use pfexec::{Children, Exit, Places};
 use tokio::io::{AsyncBufRead, AsyncWrite};
 use tokio::task::JoinHandle;
 use tokio::time::{sleep, timeout};
 
-use super::Pending;
-use super::bootstrap::Binary;
-
+use super::bootstrap::{self, Binary, Ended};
+use super::link_error::last_lines;
+use super::throttle::Throttle;
+use super::{Kind, LinkError, Pending};
 use crate::hosts::Host;
 
-/// All that is ever run remotely. It means the same to every login shell, and to none.
-pub(super) const SHELL: &str = "/bin/sh";
+/// The command for the remote host. It means the same to every login shell, and to none.
+const SHELL: &str = "/bin/sh";
 const FIRST_RETRY: Duration = Duration::from_millis(50);
 const LAST_RETRY: Duration = Duration::from_secs(1);
+/// sshd 9.8 and later add 5 s of penalty for a failed login, and refuse an address that has 15 s.
+/// With this pause, the penalty for one try has run out before the next.
+const RETRY_AFTER_PENALTY: Duration = Duration::from_secs(6);
 /// A name that takes longer to resolve is left to the remote shell, which may know it as an alias.
-const LOOKUP_PATIENCE: Duration = Duration::from_secs(1);
+const LOOKUP_TIMEOUT: Duration = Duration::from_secs(1);
 
 pub(crate) trait RemoteShell {
     /// Whether its own configuration sends connections for `host` somewhere else.
@@ -30,12 +37,27 @@ pub(crate) trait RemoteShell {
         false
     }
 
-    /// Runs [`SHELL`] on `host`.
-    fn open<'a>(
-        &'a self,
-        host: &'a Host,
-        children: &'a Children,
-    ) -> Pending<'a, Result<Channel, Error>>;
+    fn is_installed(&self) -> bool {
+        true
+    }
+
+    /// Improves the error of a login that failed, with what is known about the remote shell itself.
+    fn explain(&self, error: LinkError) -> LinkError {
+        error
+    }
+
+    fn run<'a>(&'a self, request: Request<'a>) -> Pending<'a, Result<Channel, LinkError>>;
+}
+
+/// A command to run on a host.
+#[derive(Clone, Copy)]
+pub(crate) struct Request<'a> {
+    pub host: &'a Host,
+    /// Its words are quoted for a shell.
+    pub command: &'a [String],
+    pub children: &'a Children,
+    /// The component that is tried after [`Kind::NeedsSystemSsh`].
+    pub fallback: Option<&'a dyn RemoteShell>,
 }
 
 /// The standard streams of a process on another host.
@@ -46,103 +68,87 @@ pub struct Channel {
     pub last_words: Option<LastWords>,
 }
 
-/// The end of what a remote process, or the program that carries it, wrote to standard error.
-pub struct LastWords(pub(super) JoinHandle<Vec<u8>>);
+/// The end of what a remote process, or the program that carries it, wrote to standard error. For
+/// a program, also how it ended.
+pub struct LastWords(pub(super) JoinHandle<(Vec<u8>, Option<Exit>)>);
 
 impl LastWords {
     const KEPT_BYTES: usize = 2048;
-    const KEPT_LINES: usize = 2;
     /// Standard error may be held open by a process that lives on.
-    const PATIENCE: Duration = Duration::from_secs(1);
+    const TIMEOUT: Duration = Duration::from_secs(1);
+    /// After a failed login the exit status decides what is tried next, so it is worth a longer wait.
+    pub(super) const LOGIN_TIMEOUT: Duration = Duration::from_secs(5);
 
     pub(super) fn keep(tail: &mut Vec<u8>, more: &[u8]) {
         tail.extend_from_slice(more);
         tail.drain(..tail.len().saturating_sub(Self::KEPT_BYTES));
     }
 
+    pub(super) async fn wait(words: Option<Self>, limit: Duration) -> (Vec<u8>, Option<Exit>) {
+        let Some(Self(task)) = words else { return Default::default() };
+        timeout(limit, task).await.ok().and_then(Result::ok).unwrap_or_default()
+    }
+
     pub async fn read(words: Option<Self>) -> String {
-        let Some(Self(tail)) = words else { return String::new() };
-        let tail =
-            timeout(Self::PATIENCE, tail).await.ok().and_then(Result::ok).unwrap_or_default();
-        Self::of(&tail)
+        Self::of(&Self::wait(words, Self::TIMEOUT).await.0)
     }
 
     pub(super) fn of(tail: &[u8]) -> String {
-        let text = String::from_utf8_lossy(tail);
-        let lines: Vec<_> = text.lines().map(str::trim).filter(|line| !line.is_empty()).collect();
-        lines[lines.len().saturating_sub(Self::KEPT_LINES)..].join(" ")
+        last_lines(&String::from_utf8_lossy(tail))
     }
 }
 
-#[derive(Debug, thiserror::Error)]
-pub enum Error {
-    #[error("cannot connect to port {port}: {source}")]
-    Connect { port: u16, source: io::Error },
-    #[cfg(feature = "plm-ssh")]
-    #[error(transparent)]
-    Ssh(#[from] super::ssh::Error),
-    #[error("cannot run {program}: {source}")]
-    Agent { program: String, source: io::Error },
-    /// The shell ended before it had become the daemon, with these last words.
-    #[error("{}", if .0.is_empty() { "the remote shell ended without a word" } else { .0 })]
-    Ended(String),
-    #[error("cannot read prun's own binary: {0}")]
-    OwnBinary(io::Error),
-    #[error("no component that plm or -launcher selects can reach another host")]
-    NoComponent,
-}
-
-impl Error {
-    /// The host may still be booting, or its sshd may be shedding load.
-    fn may_pass(&self) -> bool {
-        match self {
-            Self::Connect { source, .. } => source.kind() == io::ErrorKind::ConnectionRefused,
-            #[cfg(feature = "plm-ssh")]
-            Self::Ssh(error) => error.may_pass(),
-            Self::Ended(words) => ["Connection refused", "kex_exchange_identification"]
-                .iter()
-                .any(|it| words.contains(it)),
-            _ => false,
-        }
-    }
-
-    /// The next component may succeed where this one did not.
-    fn leaves_hope(&self) -> bool {
-        match self {
-            #[cfg(feature = "plm-ssh")]
-            Self::Ssh(error) => error.leaves_hope(),
-            _ => false,
-        }
-    }
+/// A daemon that has been started.
+pub enum Started {
+    /// The channel is its link.
+    Linked(Channel),
+    /// It waits for a TCP connection. The text says where, and holds the secret.
+    Listening(String, Channel),
 }
 
 /// Starts daemons through the selected components.
 pub struct Shells {
     shells: Vec<Box<dyn RemoteShell>>,
     binary: Binary,
+    throttle: Throttle,
 }
 
 impl Shells {
-    pub(super) fn new(shells: Vec<Box<dyn RemoteShell>>, places: &Places) -> Self {
-        Self { shells, binary: Binary::new(places) }
+    pub(super) fn new(
+        shells: Vec<Box<dyn RemoteShell>>,
+        settings: &Settings,
+    ) -> Result<Self, mca::Error> {
+        let binary = Binary::new(&Places::select(settings)?);
+        Ok(Self { shells, binary, throttle: Throttle::select(settings)? })
     }
 
-    /// Returns the link to a daemon that has greeted us. A refusal that may pass is reported to
-    /// `on_retry` and tried again, so the caller must set the deadline.
+    /// Starts a daemon. If it has to listen, `listen_options` is its argument. A failure that may
+    /// pass is reported to `on_retry` and tried again, so the caller must set the deadline.
     pub async fn start(
         &self,
         host: &Host,
+        listen_options: &str,
         children: &Children,
-        on_retry: impl Fn(&Error),
-    ) -> Result<Channel, Error> {
-        let mut pause = FIRST_RETRY;
+        on_retry: impl Fn(LinkError),
+    ) -> Result<Started, LinkError> {
+        let mut pause = Duration::ZERO;
         loop {
-            match self.attempt(host, children).await {
-                Err(error) if error.may_pass() => on_retry(&error),
-                result => return result,
-            }
+            let error = match self.attempt(host, listen_options, children).await {
+                Ok(started) => return Ok(started),
+                Err(error) => error,
+            };
+            pause = match error.kind {
+                // The user gave a hostfile to -H.
+                Kind::UnknownName if Path::new(&host.name).is_file() => return Err(error),
+                Kind::UnknownName | Kind::Refused | Kind::Dropped => {
+                    (pause * 2).clamp(FIRST_RETRY, LAST_RETRY)
+                }
+                Kind::Closed if pause < LAST_RETRY => LAST_RETRY,
+                Kind::Closed => RETRY_AFTER_PENALTY,
+                _ => return Err(error),
+            };
+            on_retry(error);
             sleep(pause).await;
-            pause = LAST_RETRY.min(pause * 2);
         }
     }
 
@@ -153,21 +159,87 @@ impl Shells {
             return false;
         }
         let is_own = |address: IpAddr| address.is_loopback() || own.contains(&address);
-        let found =
-            timeout(LOOKUP_PATIENCE, tokio::net::lookup_host((host.name.as_str(), 0))).await;
+        let found = timeout(LOOKUP_TIMEOUT, tokio::net::lookup_host((host.name.as_str(), 0))).await;
         found.is_ok_and(|found| found.into_iter().flatten().any(|it| is_own(it.ip())))
     }
 
-    async fn attempt(&self, host: &Host, children: &Children) -> Result<Channel, Error> {
+    async fn attempt(
+        &self,
+        host: &Host,
+        listen_options: &str,
+        children: &Children,
+    ) -> Result<Started, LinkError> {
+        let _permit = self.throttle.admit().await;
         let mut earlier = None;
-        for shell in &self.shells {
-            match shell.open(host, children).await {
-                Ok(channel) => return self.binary.start_daemon(channel).await,
-                Err(error) if error.leaves_hope() => earlier = Some(error),
+        for (index, shell) in self.shells.iter().enumerate() {
+            let fallback = self.shells.get(index + 1).map(|next| &**next);
+            let request = Request { host, command: &[SHELL.into()], children, fallback };
+            match shell.run(request).await {
+                Ok(channel) => {
+                    return self.start_in(&**shell, request, channel, listen_options).await;
+                }
+                Err(error) if error.kind == Kind::NeedsSystemSsh => earlier = Some(error),
                 // That there is no ssh to take over is less to the point than why it was needed.
-                Err(error) => return Err(earlier.unwrap_or(error)),
+                Err(error) => return Err(earlier.unwrap_or_else(|| shell.explain(error))),
             }
         }
-        Err(earlier.unwrap_or(Error::NoComponent))
+        let text = "no component that plm or -launcher selects can reach another host";
+        Err(earlier.unwrap_or_else(|| LinkError::new(Kind::NoComponent, text)))
     }
+
+    /// Starts the daemon in the shell behind `channel`. If that cannot carry the link, logs in again.
+    async fn start_in(
+        &self,
+        shell: &dyn RemoteShell,
+        request: Request<'_>,
+        channel: Channel,
+        listen_options: &str,
+    ) -> Result<Started, LinkError> {
+        let ended = match bootstrap::await_shell(channel).await {
+            Ok(channel) => return self.binary.start_daemon(channel).await.map(Started::Linked),
+            Err(ended) => ended,
+        };
+        let error = shell.explain(login_error(&ended));
+        // A shell that has no input exits with 0.
+        let had_no_input = ended.exit == Some(Exit::Code(0))
+            && matches!(error.kind, Kind::Other | Kind::AgentIgnoredCommand);
+        if !had_no_input && !ended.has_terminal {
+            return Err(error);
+        }
+        let command = bootstrap::listen_command(listen_options).map_err(own_binary_error)?;
+        let channel = shell.run(Request { command: &command, ..request }).await?;
+        match bootstrap::await_address(channel).await {
+            Ok((address, channel)) => Ok(Started::Listening(address, channel)),
+            Err(again) => Err(listen_error(&again, ended.has_terminal)),
+        }
+    }
+}
+
+pub(super) fn own_binary_error(error: io::Error) -> LinkError {
+    LinkError::new(Kind::Explained, format!("cannot read prun's own binary: {error}"))
+}
+
+fn login_error(ended: &Ended) -> LinkError {
+    let error = LinkError::from_login(&ended.output);
+    match ended.exit {
+        Some(exit @ Exit::Code(0)) if error.kind == Kind::Other => {
+            let said = if error.text.is_empty() { "" } else { ", after saying: " };
+            let text = format!("the remote shell {exit} without running prun{said}{error}");
+            LinkError::new(Kind::AgentIgnoredCommand, text)
+        }
+        _ if !error.text.is_empty() => error,
+        Some(exit) => LinkError::other(format!("the remote shell {exit} and printed nothing")),
+        None => LinkError::other("the remote shell ended and printed nothing"),
+    }
+}
+
+/// Why a daemon that was to listen has not started.
+fn listen_error(ended: &Ended, has_terminal: bool) -> LinkError {
+    let error = login_error(ended);
+    if error.kind != Kind::Other {
+        return error;
+    }
+    let flaw = if has_terminal { "opens a terminal" } else { "does not pass on standard input" };
+    let text = format!("the remote shell {flaw}, and could not run prun by its path: {error}");
+    LinkError::new(Kind::AgentHasNoPipe, text)
 }

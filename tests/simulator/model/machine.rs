@@ -192,9 +192,9 @@ impl World {
                 match daemon {
                     LOCAL => self.agenda.send(
                         Channel::Link(LOCAL, LOCAL),
-                        Happening::Head(head::Event::Closed(LOCAL, String::new())),
+                        Happening::Head(head::Event::Closed(LOCAL, Default::default())),
                     ),
-                    _ => self.send_up(daemon, &Ascending(None, News::Closed(String::new()))),
+                    _ => self.send_up(daemon, &Ascending(None, News::Closed(Default::default()))),
                 }
             }
             other => panic!("no script leads to {other:?}"),

@@ -238,7 +238,7 @@ impl World {
                         Event::Node(about.unwrap_or(packet.sender), message)
                     }
                     Ascending(about, _) => {
-                        Event::Closed(about.unwrap_or(packet.sender), String::new())
+                        Event::Closed(about.unwrap_or(packet.sender), Default::default())
                     }
                 })
             }
@@ -278,7 +278,8 @@ impl World {
             Fault::Link => {
                 let noticed = self.agenda.now + Duration::from_secs(30);
                 self.network.cut(daemon);
-                self.agenda.add(noticed, Happening::Head(Event::Closed(daemon, String::new())));
+                self.agenda
+                    .add(noticed, Happening::Head(Event::Closed(daemon, Default::default())));
                 self.agenda.add(noticed, Happening::Node(daemon, Input::HeadLost));
             }
         }

@@ -21,6 +21,19 @@ use super::target::Target;
 pub(super) struct Keys(RefCell<HashMap<PathBuf, Option<Arc<PrivateKey>>>>);
 
 impl Keys {
+    /// Whether there is a key to log in with, and no certificate that OpenSSH would offer too.
+    pub async fn has_only_plain_keys(&self, target: &Target) -> bool {
+        let in_agent = async {
+            let mut agent = AgentClient::connect_uds(target.agent.as_ref()?).await.ok()?;
+            agent.request_identities().await.ok()
+        };
+        let (in_agent, files) = (in_agent.await.unwrap_or_default(), &target.identity_files);
+        let has_certificate = files.iter().any(|file| beside(file, "-cert.pub").exists())
+            || in_agent.iter().any(|it| matches!(it, AgentIdentity::Certificate { .. }));
+        let has_key = !in_agent.is_empty() || files.iter().any(|it| self.private(it).is_some());
+        has_key && !has_certificate
+    }
+
     pub async fn log_in(&self, session: &mut Handle<Trust>, target: &Target) -> Result<(), Error> {
         if let Some(socket) = &target.agent
             && self.try_agent(session, target, socket).await == Some(true)
@@ -83,12 +96,16 @@ impl Keys {
     }
 
     fn public(&self, file: &Path) -> Option<PublicKey> {
-        let mut beside = file.as_os_str().to_owned();
-        beside.push(".pub");
-        russh::keys::load_public_key(beside)
+        russh::keys::load_public_key(beside(file, ".pub"))
             .ok()
             .or_else(|| Some(self.private(file)?.public_key().clone()))
     }
+}
+
+fn beside(file: &Path, suffix: &str) -> PathBuf {
+    let mut name = file.as_os_str().to_owned();
+    name.push(suffix);
+    name.into()
 }
 
 /// Asking can take a second, so it is done for RSA keys only.

@@ -70,6 +70,15 @@ impl Trust {
         self.marked(None).any(|(.., key)| signs_with(key, algorithm))
     }
 
+    /// Whether [`Self::check`] can succeed at all.
+    pub fn can_accept_a_key(&self) -> bool {
+        self.marked(None).next().is_some() || self.accepts_any_key()
+    }
+
+    fn accepts_any_key(&self) -> bool {
+        self.checking.forgets_new && self.entries.is_empty()
+    }
+
     pub fn check(&self, shown: &PublicKey) -> Result<(), Error> {
         let is_shown =
             |(.., key): &(&PathBuf, usize, &PublicKey)| key.key_data() == shown.key_data();
@@ -79,9 +88,7 @@ impl Trust {
         if !self.checking.is_strong(shown) {
             return Err(Error::Unsupported("a RequiredRSASize above the host key's".into()));
         }
-        if self.marked(None).any(|entry| is_shown(&entry))
-            || (self.checking.forgets_new && self.entries.is_empty())
-        {
+        if self.marked(None).any(|entry| is_shown(&entry)) || self.accepts_any_key() {
             return Ok(());
         }
         // The system's ssh may yet accept a certificate, or a key of a type that we lack.

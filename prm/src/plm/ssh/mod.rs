@@ -2,8 +2,12 @@
 //!
 //! It does what OpenSSH would do, or steps aside. Proxies, shared connections, certificates, host
 //! keys that are not known yet and logins without a plain key are left to the next component.
+//!
+//! sshd 9.8 and later refuse an address after a few failed logins. So where the system's ssh is
+//! installed, this client does not connect if its login is in doubt, or has failed lately.
 
 mod config;
+mod failed_logins;
 mod keys;
 mod known_hosts;
 mod target;
@@ -14,7 +18,6 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use pfexec::Children;
 use russh::client::{self, Handle, Msg};
 use russh::keys::PublicKeyOrCertificate;
 use russh::{ChannelMsg, ChannelReadHalf};
@@ -22,11 +25,12 @@ use tokio::io::{AsyncWriteExt, BufReader, DuplexStream};
 use tokio::net::{TcpStream, lookup_host};
 
 use self::config::Config;
+use self::failed_logins::FailedLogins;
 use self::keys::Keys;
 use self::known_hosts::{KnownHosts, Trust};
 use self::target::{Account, Target};
-use super::shell::{self, Channel, LastWords, RemoteShell, SHELL};
-use super::{Method, Pending, rsh};
+use super::shell::{Channel, LastWords, RemoteShell, Request};
+use super::{Kind, LinkError, Method, Pending, rsh};
 use crate::hosts::Host;
 
 pub(super) static COMPONENT: mca::Component<Method> =
@@ -45,13 +49,17 @@ fn set_up(settings: &mca::Settings) -> Result<Option<Box<dyn RemoteShell>>, mca:
 const BUFFER: usize = 64 << 10;
 
 #[derive(Debug, thiserror::Error)]
-pub enum Error {
+enum Error {
     #[error("ssh_config has {0}, which needs the system's ssh")]
     Unsupported(String),
     #[error("{} is unreadable, writable by others, or has a line that needs the system's ssh", .0.display())]
     Unreadable(PathBuf),
-    #[error("cannot resolve the name: {0}")]
-    Resolve(io::Error),
+    #[error("the name does not resolve")]
+    Resolve,
+    #[error("cannot connect to port {port}: {source}")]
+    Connect { port: u16, source: io::Error },
+    #[error("the login may need more than a plain key, so it is left to the system's ssh")]
+    InDoubt,
     #[error("its host key is in no known_hosts file")]
     UnknownKey,
     #[error("its host key differs from the one at {}:{line}", file.display())]
@@ -67,19 +75,21 @@ pub enum Error {
 }
 
 impl Error {
-    pub(super) fn may_pass(&self) -> bool {
-        matches!(self, Self::Shed)
-    }
-
-    pub(super) fn leaves_hope(&self) -> bool {
-        matches!(
-            self,
+    fn kind(&self) -> Kind {
+        match self {
+            Self::Resolve => Kind::UnknownName,
+            Self::Connect { source, .. } if source.kind() == io::ErrorKind::ConnectionRefused => {
+                Kind::Refused
+            }
+            Self::Shed => Kind::Dropped,
+            Self::Connect { .. } | Self::ChangedKey { .. } | Self::RevokedKey { .. } => Kind::Other,
             Self::Unsupported(_)
-                | Self::Unreadable(_)
-                | Self::UnknownKey
-                | Self::Denied(_)
-                | Self::Protocol(_)
-        )
+            | Self::Unreadable(_)
+            | Self::InDoubt
+            | Self::UnknownKey
+            | Self::Denied(_)
+            | Self::Protocol(_) => Kind::NeedsSystemSsh,
+        }
     }
 }
 
@@ -89,6 +99,7 @@ struct Client {
     config: Config,
     known_hosts: KnownHosts,
     keys: Keys,
+    failed_logins: FailedLogins,
 }
 
 impl RemoteShell for LazyCell<Client> {
@@ -104,15 +115,9 @@ impl RemoteShell for LazyCell<Client> {
         })
     }
 
-    fn open<'a>(
-        &'a self,
-        host: &'a Host,
-        _: &'a Children,
-    ) -> Pending<'a, Result<Channel, shell::Error>> {
-        Box::pin(async {
-            let target = Target::new(host, &self.config, &self.account)?;
-            let stream = connect(&target).await?;
-            Ok(self.run_shell(&target, stream).await?)
+    fn run<'a>(&'a self, request: Request<'a>) -> Pending<'a, Result<Channel, LinkError>> {
+        Box::pin(async move {
+            self.try_run(request).await.map_err(|error| LinkError::new(error.kind(), error))
         })
     }
 }
@@ -122,14 +127,39 @@ impl Client {
         let account = Account::current();
         Self {
             config: Config::read(&account.home),
+            failed_logins: FailedLogins::read(&account.home),
             account,
             known_hosts: KnownHosts::default(),
             keys: Keys::default(),
         }
     }
 
-    async fn run_shell(&self, target: &Target, stream: TcpStream) -> Result<Channel, Error> {
-        let trust = self.known_hosts.trust(target);
+    async fn try_run(&self, request: Request<'_>) -> Result<Channel, Error> {
+        let target = Target::new(request.host, &self.config, &self.account)?;
+        let trust = self.known_hosts.trust(&target);
+        let has_fallback = || request.fallback.is_some_and(RemoteShell::is_installed);
+        let is_in_doubt = target.has_other_credentials
+            || !trust.can_accept_a_key()
+            || self.failed_logins.contains(&target)
+            || !self.keys.has_only_plain_keys(&target).await;
+        if is_in_doubt && has_fallback() {
+            return Err(Error::InDoubt);
+        }
+        let stream = connect(&target).await?;
+        self.log_in_and_run(&target, trust, stream, request.command).await.inspect_err(|error| {
+            if error.kind() == Kind::NeedsSystemSsh && has_fallback() {
+                self.failed_logins.add(&target);
+            }
+        })
+    }
+
+    async fn log_in_and_run(
+        &self,
+        target: &Target,
+        trust: Trust,
+        stream: TcpStream,
+        command: &[String],
+    ) -> Result<Channel, Error> {
         let mut config = client::Config::default();
         config.preferred = target.algorithms.clone();
         // A host with several keys must show one that we can check.
@@ -144,27 +174,27 @@ impl Client {
         self.keys.log_in(&mut session, target).await?;
 
         let channel: russh::Channel<Msg> = session.channel_open_session().await?;
-        channel.exec(true, SHELL).await?;
+        channel.exec(true, command.join(" ")).await?;
         let (incoming, outgoing) = channel.split();
         let (reader, output) = tokio::io::duplex(BUFFER);
         Ok(Channel {
             reader: Box::new(BufReader::new(reader)),
             writer: Box::new(Box::pin(outgoing.make_writer())),
-            last_words: Some(LastWords(tokio::task::spawn_local(receive(
-                session, incoming, output,
-            )))),
+            last_words: Some(LastWords(tokio::task::spawn_local(async {
+                (receive(session, incoming, output).await, None)
+            }))),
         })
     }
 }
 
-async fn connect(target: &Target) -> Result<TcpStream, shell::Error> {
+async fn connect(target: &Target) -> Result<TcpStream, Error> {
     let found =
-        lookup_host((target.hostname.as_str(), target.port)).await.map_err(Error::Resolve)?;
+        lookup_host((target.hostname.as_str(), target.port)).await.map_err(|_| Error::Resolve)?;
     let addresses: Vec<SocketAddr> =
         found.filter(|it| target.only_ipv6.is_none_or(|v6| v6 == it.is_ipv6())).collect();
     let connected = TcpStream::connect(addresses.as_slice()).await;
     let tuned = connected.and_then(|stream| stream.set_nodelay(true).map(|()| stream));
-    tuned.map_err(|source| shell::Error::Connect { port: target.port, source })
+    tuned.map_err(|source| Error::Connect { port: target.port, source })
 }
 
 /// Sorts the channel's two streams apart, and keeps the session open for as long as it lasts.

@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 use std::env;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use nix::unistd::{User, geteuid};
 use russh::Preferred;
@@ -13,17 +13,16 @@ use super::Error;
 use super::config::{Config, Options, hostname, matches};
 use crate::hosts::Host;
 
-/// Keywords that cannot change whom we reach or trust. Those for other ways to log in are here
-/// because a failed login is left to the system's ssh anyway.
+/// Keywords that cannot change whom we reach or trust.
 #[rustfmt::skip]
 const HARMLESS: &[&str] = &[
-    "addkeystoagent", "batchmode", "casignaturealgorithms", "certificatefile",
+    "addkeystoagent", "batchmode", "casignaturealgorithms",
     "challengeresponseauthentication", "compression", "connectionattempts", "connecttimeout",
     "controlmaster", "controlpersist", "dynamicforward", "enablesshkeysign", "escapechar",
-    "fingerprinthash", "forwardx11", "forwardx11trusted", "gssapiauthentication",
+    "fingerprinthash", "forwardx11", "forwardx11trusted",
     "gssapikexalgorithms", "hashknownhosts", "hostbasedacceptedalgorithms",
-    "hostbasedauthentication", "hostname", "ignoreunknown", "ipqos", "kbdinteractiveauthentication",
-    "localforward", "loglevel", "passwordauthentication", "preferredauthentications", "protocol",
+    "hostname", "ignoreunknown", "ipqos", "kbdinteractiveauthentication",
+    "localforward", "loglevel", "passwordauthentication", "protocol",
     "rekeylimit", "remoteforward", "requesttty", "sendenv", "serveralivecountmax", "serveraliveinterval",
     "tcpkeepalive", "updatehostkeys", "usekeychain", "visualhostkey", "xauthlocation",
 ];
@@ -64,6 +63,8 @@ pub(super) struct Target {
     /// The signature algorithms with which we may log in.
     signatures: Cow<'static, [Algorithm]>,
     pub agent: Option<PathBuf>,
+    /// OpenSSH would try a way to log in that this client lacks.
+    pub has_other_credentials: bool,
 }
 
 /// What StrictHostKeyChecking and UserKnownHostsFile say about a key that is not the known one.
@@ -147,6 +148,7 @@ impl Target {
                 least_rsa_bits: options.word("requiredrsasize", "1024").parse().unwrap_or(u32::MAX),
             },
             identities_only: options.word("identitiesonly", "no").eq_ignore_ascii_case("yes"),
+            has_other_credentials: options.has_other_credentials(),
             hostname,
             port,
             user,
@@ -174,6 +176,23 @@ struct Unread(Options);
 impl Unread {
     fn word(&mut self, keyword: &str, default: &str) -> String {
         self.0.remove(keyword).map_or_else(|| default.to_owned(), |mut words| words.swap_remove(0))
+    }
+
+    fn has_other_credentials(&mut self) -> bool {
+        let [host_based, kerberos] = ["hostbasedauthentication", "gssapiauthentication"]
+            .map(|keyword| self.word(keyword, "no").to_ascii_lowercase())
+            .map(|value| value == "yes" || value == "true");
+        let has_certificate = self.word("certificatefile", "none") != "none";
+        let order = self.word("preferredauthentications", "publickey");
+        // Debian and Red Hat turn GSSAPI on for everybody, so that option alone means little.
+        let has_ticket = || {
+            env::var_os("KRB5CCNAME").is_some()
+                || Path::new(&format!("/tmp/krb5cc_{}", geteuid())).exists()
+        };
+        host_based
+            || has_certificate
+            || !order.starts_with("publickey")
+            || (kerberos && has_ticket())
     }
 
     fn algorithms(&mut self) -> Preferred {
