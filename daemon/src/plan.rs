@@ -124,6 +124,7 @@ impl Plan {
             here: (daemon, self.node_of(daemon)),
             session: PathBuf::new(),
             localities: Vec::new(),
+            own_hostname: None,
             endpoints: None,
             is_tuned: self.common.models.is_tuned,
             is_crowded: false,

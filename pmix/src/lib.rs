@@ -15,6 +15,7 @@ pub mod psec;
 mod psquash;
 mod ptl;
 mod request;
+mod selections;
 mod server;
 mod watch;
 
@@ -25,6 +26,7 @@ pub use self::fence::{Fence, Parcel, Purpose};
 pub use self::gds::{App, JobInfo, Locality, Origin};
 pub use self::messages::*;
 pub use self::pmi::DESCRIPTOR as PMI_DESCRIPTOR;
+pub use self::selections::correct_selections;
 pub use self::server::{Action, Activity, Cleanup, Client, Server, Stage, TopologyXml, rendezvous};
 pub use self::watch::{Monitor, Watch};
 
@@ -49,6 +51,8 @@ pub struct Config {
     security: String,
     store: String,
     described_ranks: u32,
+    /// What was given for `--map-by`.
+    map_by: String,
 }
 
 impl Config {
@@ -63,7 +67,11 @@ impl Config {
         if formats.is_empty() {
             return Err(psquash::FRAMEWORK.nothing_selected(settings));
         }
+        let mut of_placement = rmaps::FRAMEWORK.listing().params.iter();
+        let map_by = of_placement.find(|it| it.name == "rmaps_base_mapping_policy");
+        let map_by = map_by.map(|it| settings.text(it).to_text().value).filter(|it| !it.is_empty());
         Ok(Self {
+            map_by: map_by.unwrap_or_else(|| "default".into()),
             formats,
             maps: preg::FRAMEWORK.best(settings)?.implementation,
             compressor: pcompress::Compressor::select(settings)?,

@@ -33,6 +33,8 @@ pub(crate) mod command {
     pub const GROUP: u8 = 24;
     pub const UNGROUP: u8 = 28;
     pub const REFRESH: u8 = 33;
+    pub const RESOLVE_PEERS: u8 = 37;
+    pub const RESOLVE_NODES: u8 = 38;
 }
 
 /// From this release on, a group's members travel with its destruction and with the reply to its
@@ -59,6 +61,13 @@ pub(crate) enum Request {
         key: Bytes,
     },
     Refresh(WireProc),
+    ResolveNodes {
+        namespace: Bytes,
+    },
+    ResolvePeers {
+        host: Bytes,
+        namespace: Bytes,
+    },
     Finalize,
     Publish(Infos),
     Lookup(Vec<Bytes>, Infos),
@@ -120,6 +129,10 @@ impl Request {
                 key: if body.is_empty() { Bytes::new() } else { body.text()? },
             },
             command::REFRESH => Self::Refresh(target(body)?),
+            command::RESOLVE_NODES => Self::ResolveNodes { namespace: body.text()? },
+            command::RESOLVE_PEERS => {
+                Self::ResolvePeers { host: body.text()?, namespace: body.text()? }
+            }
             command::FINALIZE => Self::Finalize,
             command::PUBLISH => {
                 Self::Publish(body.number(code::UINT32).and_then(|_uid| body.infos())?)

@@ -25,6 +25,46 @@ fn exchanges_data(library: Library) {
     });
 }
 
+fn resolves_nodes_and_peers_whatever_the_size_of_the_job(library: Library) {
+    cluster(|| {
+        library.build("tests/programs/client.c");
+        for option in ["", "--mca gds_hash_described_ranks 1"] {
+            assert_eq!(
+                ok(format!("prun -H n2:2,n1:2 --map-by node {option} ./client nodes")).stdout,
+                "n2:0 2 n1:1 3 (vector,(0,2,1)) ok\n"
+            );
+        }
+    });
+}
+
+fn gets_the_keys_that_prrte_gives(library: Library) {
+    cluster(|| {
+        library.build("tests/programs/client.c");
+        let ran = ok("prun -H 10.77.0.1:2,n2:2 --map-by node ./client extras");
+        assert_eq!(ran.stdout, "node 10.77.0.1,n1 ok\n");
+    });
+}
+
+fn runs_whatever_a_site_has_selected_for_libpmix(library: Library) {
+    cluster(|| {
+        library.build("examples/ring.c");
+        let runs = |variables: &str| {
+            let ran = sh(format!("{variables} prun -H head,n1 ./ring")).ended(0, &[]);
+            assert_eq!(ran.stdout, "ring ok: ranks=2 nodes=2\n", "{variables}");
+        };
+        for selections in [
+            "psec=munge gds=ds21 ptl=usock bfrops=v21 psquash=native preg=raw",
+            "psec=^native gds=^hash ptl=^tcp,client bfrops=^v3,v41",
+        ] {
+            runs(&String::from_iter(selections.split(' ').map(|it| format!("PMIX_MCA_{it} "))));
+        }
+        ok("mkdir .pmix; printf 'psec = munge\\ngds = ds12\\n' >.pmix/mca-params.conf");
+        runs(&format!("HOME={WORK} PMIX_MCA_mca_base_param_files={WORK}/.pmix/mca-params.conf"));
+    });
+}
+
+for_each_library!(open_mpi_4: OpenMpi4, conda_open_mpi_4: OpenMpi4Pmix3, conda_open_mpi_5: OpenMpi5 => { runs_whatever_a_site_has_selected_for_libpmix });
+
 fn times_out(library: Library) {
     everywhere(|place| {
         library.build("tests/programs/client.c");
@@ -67,7 +107,7 @@ fn uses_the_heads_services(library: Library) {
     });
 }
 
-for_each_library!(libpmix_4: Pmix4, conda_libpmix_5: Pmix5, conda_libpmix_6: Pmix6 => { exchanges_data, times_out, uses_the_heads_services });
+for_each_library!(libpmix_4: Pmix4, conda_libpmix_5: Pmix5, conda_libpmix_6: Pmix6 => { exchanges_data, resolves_nodes_and_peers_whatever_the_size_of_the_job, gets_the_keys_that_prrte_gives, times_out, uses_the_heads_services });
 
 #[test]
 fn queries_are_answered_in_slurms_terms() {

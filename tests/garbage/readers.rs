@@ -92,6 +92,7 @@ fn job() -> JobInfo {
         here: (DaemonId(1), Some(NodeId(0))),
         session: "/session".into(),
         localities: Vec::new(),
+        own_hostname: None,
         endpoints: None,
         is_tuned: true,
         is_crowded: false,

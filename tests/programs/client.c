@@ -57,6 +57,33 @@ static void places(void) {
     CHECK(get(me.rank, PMIX_LOCAL_RANK)->data.uint16 == atoi(getenv("PRUN_LOCAL_RANK")));
 }
 
+/* Prints each node with its ranks, found as MPICH finds them. */
+static void nodes(void) {
+    char *list = NULL;
+    if (me.rank) return;
+    CHECK(PMIx_Resolve_nodes(me.nspace, &list) == PMIX_SUCCESS && list);
+    for (char *node; (node = strsep(&list, ","));) {
+        pmix_proc_t *peers;
+        size_t count;
+        CHECK(PMIx_Resolve_peers(node, me.nspace, &peers, &count) == PMIX_SUCCESS);
+        printf("%s:", node);
+        for (size_t index = 0; index < count; index++) printf("%u ", peers[index].rank);
+    }
+    printf("%s ", get(PMIX_RANK_WILDCARD, PMIX_ANL_MAP)->data.string);
+}
+
+/* Keys that few libraries read, but that PRRTE gives. */
+static void extras(void) {
+    pmix_data_array_t *procs = get(PMIX_RANK_WILDCARD, PMIX_LOCAL_PROCS)->data.darray;
+    CHECK(procs->type == PMIX_PROC && procs->size == (size_t)atoi(getenv("PRUN_LOCAL_SIZE")));
+    CHECK(((pmix_proc_t *)procs->array)[atoi(getenv("PRUN_LOCAL_RANK"))].rank == me.rank);
+    /* Only a directory of the rank's own can be entered and has no such entry yet. */
+    CHECK(!chdir(get(me.rank, PMIX_PROCDIR)->data.string) && !symlink("here", "mark"));
+    CHECK(get(me.rank, PMIX_REINCARNATION)->data.uint32 == 0);
+    if (me.rank == 0)
+        printf("%s %s ", get(PMIX_RANK_WILDCARD, PMIX_MAPBY)->data.string, get(PMIX_RANK_WILDCARD, PMIX_HOSTNAME_ALIASES)->data.string);
+}
+
 static void unserved(void) {
     pmix_info_t *results;
     size_t count;
@@ -130,6 +157,8 @@ int main(int argc, char **argv) {
     if (!strcmp(argv[1], "subset")) subset();
     if (!strcmp(argv[1], "places")) places();
     if (!strcmp(argv[1], "cpuset") && get(me.rank, PMIX_LOCALITY_STRING)) puts(get(me.rank, PMIX_CPUSET)->data.string);
+    if (!strcmp(argv[1], "nodes")) nodes();
+    if (!strcmp(argv[1], "extras")) extras();
     if (!strcmp(argv[1], "scopes")) scopes();
     if (!strcmp(argv[1], "large")) large();
     if (!strcmp(argv[1], "timeouts")) timeouts();

@@ -106,6 +106,7 @@ impl Driver {
                     Action::Feed(None) => self.input = None,
                     Action::Reply(client, bytes) => self.clients.reply(client, bytes),
                     Action::Drop(client) => self.clients.drop(client),
+                    Action::MakeDirectory(path) => _ = std::fs::create_dir(path),
                     Action::Register(kind, path) => self.session.register(kind, &path),
                     Action::Sweep => self.sweep(),
                     Action::Exit => return,

@@ -85,6 +85,7 @@ impl Driver {
         let is_crowded = seats.len() + self.children.count_ranks()
             > topology.objects(if is_bound { Object::Thread } else { Object::Core }).len();
         info.is_crowded = is_crowded;
+        info.own_hostname = Some(self.check_in.system.hostname.clone());
 
         let mut programs = Vec::new();
         for seats in seats.chunk_by(|a, b| a.app == b.app) {
@@ -97,6 +98,7 @@ impl Driver {
                 prm::forget_task(&mut own);
             }
             let mut variables = environment::inherited(&plan.common, app, own.into_iter());
+            pmix::correct_selections(&mut variables);
             variables.insert("PWD".into(), directory.clone().into());
             if seats[0].rank == Rank(0) && plan.common.models.meeting_port().is_some() {
                 *meeting_port = free_port();

@@ -66,6 +66,7 @@ pub enum Action {
     Feed(Option<Bytes>),
     Reply(Client, Bytes),
     Drop(Client),
+    MakeDirectory(PathBuf),
     Register(Leftover, PathBuf),
     /// Kill all that ranks started, close their streams once empty, and answer [`Event::Swept`].
     Sweep,
@@ -78,6 +79,7 @@ impl From<pmix::Action> for Action {
         match action {
             Server::Reply(client, bytes) => Self::Reply(client, bytes),
             Server::Drop(client) => Self::Drop(client),
+            Server::MakeDirectory(path) => Self::MakeDirectory(path),
             Server::Register(Cleanup::File, path) => Self::Register(Leftover::File, path),
             Server::Register(Cleanup::Directory { recursive: false }, path) => {
                 Action::Register(Leftover::Directory, path)

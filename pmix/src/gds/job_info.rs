@@ -10,8 +10,8 @@ use bytes::Bytes;
 use rmaps::{DaemonId, JobId, Layout, NodeId, NodeRanks, Rank, Seat};
 use serde::{Deserialize, Serialize};
 
-use crate::Config;
 use crate::bfrops::{Data, Format, Info, Packer, Value, code, info};
+use crate::{Config, pmi};
 
 /// A job as one node's server needs to know it, whether or not it has ranks there.
 #[derive(Debug)]
@@ -30,6 +30,8 @@ pub struct JobInfo {
     pub origin: Option<Origin>,
     /// The daemon of this server, and its node in the job.
     pub here: (DaemonId, Option<NodeId>),
+    /// What this node calls itself, which may differ from its name in `hosts`.
+    pub own_hostname: Option<String>,
     pub session: PathBuf,
     /// By local rank. An unbound rank has none.
     pub localities: Vec<Option<Locality>>,
@@ -108,6 +110,21 @@ impl JobInfo {
         (whole, ranks)
     }
 
+    /// The list of all nodes, and the keys of each.
+    pub(crate) fn node_keys(&self) -> Vec<Info> {
+        let mut nodes = BTreeMap::<NodeId, Vec<Rank>>::new();
+        for (node, ranks) in self.layout.runs() {
+            nodes.entry(node).or_default().extend(ranks.map(Rank));
+        }
+        let arrays = nodes.iter().map(|(&node, ranks)| self.node_array(node, ranks));
+        arrays.chain([info("pmix.nlist", Value::text(self.hosts.join(",")))]).collect()
+    }
+
+    /// The directory of one rank of this node. Open MPI would choose the same.
+    pub(crate) fn directory_of(&self, rank: Rank) -> PathBuf {
+        self.session.join(rank.to_string())
+    }
+
     /// What any server can tell about any rank.
     pub(crate) fn place(&self, seat: Seat) -> Vec<Info> {
         let mut keys = vec![
@@ -139,7 +156,11 @@ impl JobInfo {
             info("pmix.tmpdir", session()),
             info("pmix.nsdir", session()),
             info("pmix.tdir.rmclean", Value::number(code::BOOL, true)),
+            info("pmix.mapby", Value::text(&self.config.map_by)),
         ];
+        keys.extend(
+            pmi::process_mapping(&self.layout).map(|it| info("pmix.anlmap", Value::text(it))),
+        );
         if let Some(Origin { parent: (namespace, rank), .. }) = &self.origin {
             keys.push(info("pmix.spawned", Value::number(code::BOOL, true)));
             keys.push(info("pmix.parent", Value::proc(namespace, rank.0)));
@@ -149,14 +170,23 @@ impl JobInfo {
 
     fn node_array(&self, node: NodeId, ranks: &[Rank]) -> Info {
         let peers = Vec::from_iter(ranks.iter().map(Rank::to_string)).join(",");
-        let keys = [
-            info("pmix.hname", Value::text(&self.hosts[node.index()])),
+        let name = &self.hosts[node.index()];
+        let mut keys = vec![
+            info("pmix.hname", Value::text(name)),
             info("pmix.nodeid", Value::count(node.index())),
             info("pmix.lpeers", Value::text(peers)),
             info("pmix.local.size", Value::count(ranks.len())),
             info("pmix.node.size", Value::count(ranks.len())),
             info("pmix.lldr", Value::number(code::RANK, ranks[0].0)),
         ];
+        if Some(node) == self.here.1 {
+            let procs = ranks.iter().map(|rank| Data::proc(&self.namespace, rank.0));
+            keys.push(info("pmix.lprocs", Value::array(code::PROC, procs)));
+            // libpmix finds nodes by their aliases too, so none may be another node's name.
+            let alias = self.own_hostname.iter().filter(|it| !self.hosts.contains(it));
+            let names = Vec::from_iter([name].into_iter().chain(alias).map(String::as_str));
+            keys.push(info("pmix.alias", Value::text(names.join(","))));
+        }
         info("pmix.node.arr", Value::infos(keys))
     }
 
@@ -184,6 +214,13 @@ impl JobInfo {
             info("pmix.lrank", Value::number(code::UINT16, local_rank as u16)),
             info("pmix.nrank", Value::number(code::UINT16, node_rank as u16)),
         ]);
+        if Some(seat.node) == self.here.1 {
+            keys.extend([
+                info("pmix.pdir", Value::text(self.directory_of(seat.rank).as_os_str().as_bytes())),
+                // prun never restarts a rank.
+                info("pmix.reinc", Value::count(0)),
+            ]);
+        }
         if let Some(Some(Locality { cpus, objects })) =
             self.localities.get(local_rank).filter(|_| Some(seat.node) == self.here.1)
         {

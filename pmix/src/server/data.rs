@@ -5,7 +5,7 @@ use rmaps::{DaemonId, Proc, Rank, Seat};
 
 use super::job::Job;
 use super::outbox::{Call, Caller, Outbox};
-use super::{Server, topology};
+use super::{Server, resolve, topology};
 use crate::bfrops::{Data, Format, Info, Infos, Packer, Unpacker, Value, WireProc, code, info};
 use crate::fence::Record;
 use crate::request::EVERY_RANK;
@@ -31,6 +31,11 @@ impl Server {
         key: &[u8],
         options: &Infos,
     ) -> Result<(), Status> {
+        let is_own_job =
+            self.job_named(&namespace).is_ok_and(|it| it.info.id == call.peer.proc.job);
+        if rank >= EVERY_RANK && is_own_job && resolve::KEYS.contains(&key) {
+            return self.get_nodes(call, &namespace);
+        }
         if rank == EVERY_RANK {
             return self.get_of_job(call, &namespace, key);
         }

@@ -9,6 +9,7 @@ mod job;
 mod outbox;
 mod pmi;
 mod pmix;
+mod resolve;
 mod spawn;
 #[cfg(test)]
 mod tests;
@@ -52,6 +53,8 @@ pub enum Action {
     Reply(Client, Bytes),
     /// Close the connection, after the replies so far.
     Drop(Client),
+    /// Make a rank's own directory, before the replies that follow.
+    MakeDirectory(PathBuf),
     /// Remove this when the run ends.
     Register(Cleanup, PathBuf),
     /// Answer with [`Server::handle_topology`].

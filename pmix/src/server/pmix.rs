@@ -47,7 +47,10 @@ impl Server {
                 match self.tools.get(&peer.client) {
                     Some(namespace) => self.outbox.reply(call, |reply| reply.text(namespace)),
                     None => {
-                        let packed = job?.packed_info(peer.format);
+                        let job = job?;
+                        let directory = job.info.directory_of(proc.rank);
+                        self.outbox.actions.push_back(super::Action::MakeDirectory(directory));
+                        let packed = job.packed_info(peer.format);
                         self.outbox.reply(call, |reply| reply.raw(&packed));
                     }
                 }
@@ -87,6 +90,12 @@ impl Server {
                 self.get(call, target, &key, &options).map(|()| SeenTo)?
             }
             Request::Refresh(target) => self.refresh(call, target).map(|()| SeenTo)?,
+            Request::ResolveNodes { namespace } => {
+                self.resolve_nodes(call, &namespace).map(|()| SeenTo)?
+            }
+            Request::ResolvePeers { host, namespace } => {
+                self.resolve_peers(call, &host, &namespace).map(|()| SeenTo)?
+            }
             Request::Notify { code, range, infos } => Now(self.notify(proc, code, range, &infos)),
             Request::Register(codes) => {
                 self.outbox.status(call, Status::Success);

@@ -26,6 +26,7 @@ fn server() -> Server {
         hosts: ["a".into(), "b".into()].into(),
         apps: vec![App { command: vec!["app".into()], directory: "/".into(), process_set: None }],
         localities: Vec::new(),
+        own_hostname: None,
         endpoints: None,
         is_tuned: true,
         is_crowded: true,

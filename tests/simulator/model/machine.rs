@@ -186,7 +186,7 @@ impl World {
                 self.tell(daemon, Input::Other(Event::Report(Up::Inspected(serial, state.into()))));
             }
             Action::Sweep => self.tell(daemon, Input::Other(Event::Swept)),
-            Action::Feed(_) | Action::Register(..) => {}
+            Action::Feed(_) | Action::MakeDirectory(_) | Action::Register(..) => {}
             Action::Exit => {
                 self.machines.remove(&daemon);
                 match daemon {
