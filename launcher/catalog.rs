@@ -3,6 +3,7 @@
 /// In the order of their names. Listing them opens nothing.
 pub fn frameworks() -> Vec<mca::Listing> {
     let mut all = vec![
+        crate::cli::dialect::FRAMEWORK.listing(),
         mca::pdl::FRAMEWORK.listing(),
         mca::pinstalldirs::FRAMEWORK.listing(),
         pfexec::FRAMEWORK.listing(),

@@ -24,13 +24,13 @@ mod status;
 mod worker;
 
 use std::env;
-use std::ffi::OsString;
 use std::io::{self, Write};
 
 use crate::message::Message;
 
 pub fn main() -> ! {
-    let arguments: Vec<OsString> = env::args_os().skip(1).collect();
+    let mut words = env::args_os();
+    let (called_as, arguments) = (words.next().unwrap_or_default(), Vec::from_iter(words));
     match arguments.split_first() {
         Some((mode, rest)) if mode == prm::plm::DAEMON_ARGUMENT => {
             daemon_mode::serve_on_stdio(rest)
@@ -54,7 +54,7 @@ pub fn main() -> ! {
             pfexec::detach();
             spec::Run::for_set(name, options, env::vars_os().collect())
         }
-        _ => spec::Run::new(arguments, env::vars_os().collect()),
+        _ => spec::Run::new(&called_as, arguments, env::vars_os().collect()),
     };
     match run {
         Ok(run) => driver::launch(run),

@@ -20,6 +20,12 @@ pub fn inherited(
     let mut variables = Environment::from_iter(common.environment.iter().cloned());
     prm::apply_step_changes(&mut variables, &own, |name| pmdl::scope(name) == Scope::Job);
     variables.extend(own.into_iter().filter(|(name, _)| pmdl::scope(name) == Scope::Host));
+    let is_removed = |name: &OsStr| {
+        app.removed
+            .iter()
+            .any(|it| mca::name_matches(it.as_encoded_bytes(), name.as_encoded_bytes()))
+    };
+    variables.retain(|name, _| !is_removed(name));
     variables.extend(app.variables.iter().cloned());
     variables
 }

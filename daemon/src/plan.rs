@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use pfexec::stdio::TerminalSize;
-use rmaps::{Bindings, JobId, Layout, NodeId, NodeRanks, Rank};
+use rmaps::{Bindings, JobId, Layout, NodeId, NodeRanks, RangeSet, Rank};
 use serde::{Deserialize, Serialize};
 
 use crate::protocol::DaemonId;
@@ -39,6 +39,11 @@ pub struct Common {
     pub environment: Variables,
     pub umask: u32,
     pub limits: pfexec::Limits,
+    pub memory: Option<pfexec::MemoryPolicy>,
+    /// A rank is started under the first of these that is meant for it.
+    pub wrappers: Vec<Wrapper>,
+    /// Each rank sees its program's name with `-RANK` after it.
+    pub numbers_names: bool,
     /// Ranks write to terminals of this size, or else to pipes.
     pub terminal: Option<TerminalSize>,
     /// A rank's standard error is its standard output.
@@ -52,6 +57,16 @@ pub struct Common {
     pub reports_defaults: bool,
 }
 
+/// A command that stands before the program, such as a profiler.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Wrapper {
+    pub command: Vec<OsString>,
+    /// `None` is all.
+    pub ranks: Option<RangeSet>,
+    /// Of those ranks, only the first on each node is wrapped.
+    pub is_once_per_node: bool,
+}
+
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct App {
     /// Never empty in a plan.
@@ -61,6 +76,8 @@ pub struct App {
     pub directory: Directory,
     /// From `-x` and `--mca`.
     pub variables: Variables,
+    /// The inherited variables that the program does not get. A final `*` matches any ending.
+    pub removed: Vec<OsString>,
     pub process_set: Option<String>,
 }
 
@@ -70,23 +87,32 @@ pub enum Directory {
     /// The launcher's own. Where it is missing, ranks start at home.
     Inherited(OsString),
     Required(OsString),
+    /// The run's private directory on each node.
+    Session,
 }
 
 impl Directory {
     pub fn path(&self) -> &Path {
-        let (Self::Inherited(path) | Self::Required(path)) = self;
-        path.as_ref()
+        match self {
+            Self::Inherited(path) | Self::Required(path) => path.as_ref(),
+            Self::Session => Path::new("/"),
+        }
     }
 }
 
 /// Who reads the launcher's standard input, and how.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Stdin {
-    Nobody,
-    /// A rank on the launcher's machine gets the file itself.
+    /// The only reader is on the launcher's machine, and gets the file itself.
     Direct(Rank),
-    Forwarded(Rank),
-    Everybody,
+    /// Each of these ranks gets a copy. There may be none.
+    Forwarded(RangeSet),
+}
+
+impl Stdin {
+    pub fn is_forwarded_to(&self, rank: Rank) -> bool {
+        matches!(self, Self::Forwarded(readers) if readers.contains(rank.0))
+    }
 }
 
 impl Plan {

@@ -1,6 +1,7 @@
 //! The table of options as text.
 
-use super::table::{Row, SECTIONS};
+use super::dialect::{Choice, Dialect};
+use super::table::{Effect, Row, Section, sections};
 
 pub(super) const INTRODUCTION: &str = "\
 prun runs MPI programs, or any others, in parallel.
@@ -17,8 +18,15 @@ pub(super) const USAGE: &str =
 
 const COLUMN: usize = 26;
 
-pub fn version() -> String {
-    format!("prun {}\n", env!("CARGO_PKG_VERSION"))
+/// Programs that call `mpirun` look for one launcher's name here, and choose their options by it.
+pub fn version(choice: &Choice) -> String {
+    let launcher = match choice.dialect {
+        Dialect::OpenMpi => "Open MPI (OpenRTE)",
+        Dialect::Hydra => "HYDRA, the launcher of MPICH",
+        Dialect::Intel => "the Intel(R) MPI Library",
+    };
+    let own = format!("prun {}\n", env!("CARGO_PKG_VERSION"));
+    if choice.is_called_prun { own } else { format!("{own}It takes the options of {launcher}.\n") }
 }
 
 pub fn short() -> String {
@@ -33,29 +41,37 @@ fn text(label: fn(&Row) -> Option<String>) -> String {
     let line = |row: &Row| {
         let label = label(row)?;
         let gap = if label.len() < COLUMN { String::new() } else { format!("\n  {:COLUMN$}", "") };
-        Some(format!("  {label:COLUMN$}{gap}{}\n", row.help))
+        Some(format!("  {label:COLUMN$}{gap}{}\n", meaning(row)))
     };
-    let section = |(title, rows): &(&str, &[Row])| {
+    let section = |Section { title, rows, .. }: &Section| {
         let lines = String::from_iter(rows.iter().filter_map(line));
         (!lines.is_empty()).then(|| format!("\n{title}:\n{lines}"))
     };
     format!("{INTRODUCTION}\n\nUsage: {USAGE}\n")
-        + &String::from_iter(SECTIONS.iter().filter_map(section))
+        + &String::from_iter(sections().filter_map(section))
 }
 
 pub fn markdown() -> String {
     let line = |row: &Row| {
-        format!("| `{}` | {} |\n", spelled(row, usize::MAX), row.help.replace('*', "\\*"))
+        format!("| `{}` | {} |\n", spelled(row, usize::MAX), meaning(row).replace('*', "\\*"))
     };
-    let section = |(title, rows): &(&str, &[Row])| {
+    let section = |Section { title, rows, .. }: &Section| {
         format!(
             "\n## {title}\n\n| Option | Meaning |\n|---|---|\n{}",
             String::from_iter(rows.iter().map(line))
         )
     };
     let introduction = "# Options\n\n`prun --help-markdown` writes this page. Every option takes one dash or two, and `=` before its value.\n\
-        With two dashes it may be cut short.\n";
-    introduction.to_owned() + &String::from_iter(SECTIONS.iter().map(section))
+        With two dashes it may be cut short. Where a name is in two tables, the [dialect](moving.md#dialects) chooses.\n";
+    introduction.to_owned() + &String::from_iter(sections().map(section))
+}
+
+fn meaning(row: &Row) -> String {
+    match row.effect {
+        Effect::Refused => format!("Refused: {}", row.help),
+        Effect::Ignored => format!("Ignored with a warning: {}", row.help),
+        _ => row.help.into(),
+    }
 }
 
 fn spelled(row: &Row, names: usize) -> String {

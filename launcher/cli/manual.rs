@@ -1,10 +1,12 @@
 //! The table of options for the generators of the man page and of the shells' completions.
 
+use std::collections::HashSet;
+
 use clap::builder::{Resettable, Str};
 use clap::{Arg, ArgAction, ValueHint};
 
 use super::help::{INTRODUCTION, USAGE};
-use super::table::{Effect, Row, SECTIONS};
+use super::table::{Effect, Row, sections};
 
 /// The usual values of some options.
 const KEYWORDS: [(&str, &str); 5] = [
@@ -30,7 +32,7 @@ pub const APPENDICES: [(&str, &[(&str, &str)]); 4] = [
     ("ENVIRONMENT", &[
         ("PRUN_MCA_NAME, OMPI_MCA_NAME", "As --mca NAME."),
         ("MPIEXEC_TIMEOUT", "As --timeout."),
-        ("HYDRA_HOST_FILE, I_MPI_HYDRA_HOST_FILE", "As -f."),
+        ("HYDRA_*, I_MPI_HYDRA_*, I_MPI_PIN*, I_MPI_PERHOST", "As under Hydra and Intel MPI."),
         ("PRUN_RANK, PRUN_SIZE, PRUN_LOCAL_RANK, PRUN_LOCAL_SIZE, PRUN_NODE_ID", "Set for each rank, beside the launcher's own variables."),
     ]),
     ("FILES", &[
@@ -69,10 +71,12 @@ pub fn command() -> clap::Command {
             None => named,
         }
     };
-    let served = SECTIONS
-        .iter()
-        .flat_map(|&(title, rows)| rows.iter().map(move |row| (title, row)))
-        .filter(|(_, row)| !matches!(row.effect, Effect::Refused(_)));
+    // A name that launchers disagree on is shown with its first meaning.
+    let mut seen = HashSet::new();
+    let served = sections()
+        .flat_map(|section| section.rows.iter().map(|row| (section.title, row)))
+        .filter(|(_, row)| !matches!(row.effect, Effect::Refused | Effect::Ignored))
+        .filter(|(_, row)| row.names.iter().all(|name| seen.insert(name)));
     let program = Arg::new("PROGRAM")
         .num_args(1..)
         .trailing_var_arg(true)

@@ -1,17 +1,27 @@
 //! The values of options. Each error completes the sentence "OPTION must be ...".
 
+use std::cmp::Ordering;
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
 use std::time::Duration;
 
+use mca::Value;
 use pfexec::Signal;
-use rmaps::{Rank, Topology};
+use rmaps::{RangeSet, Topology};
 
-use super::{Options, table};
+use super::{Counts, Edit, Options, table, wrappers};
 use crate::console::{Pattern, Style};
 use crate::spec::Readers;
 
-type Checked<T = ()> = Result<T, String>;
+pub type Checked<T = ()> = Result<T, String>;
+
+pub const PRELOAD: &str = "put the files on a shared file system, or copy them with sbcast or scp";
+
+/// `template` with `value` for each `{}`.
+pub fn fill(template: &str, value: &OsStr) -> OsString {
+    Vec::from_iter(template.split("{}").map(OsStr::new)).join(value)
+}
 
 pub fn parsed<T>(
     value: &OsStr,
@@ -40,16 +50,125 @@ pub fn count(value: &OsStr) -> Checked<Option<u32>> {
 }
 
 pub fn seconds(value: &OsStr) -> Checked<Duration> {
-    mca::Value::parse(value).ok_or_else(|| <Duration as mca::Value>::EXPECTED.to_owned())
+    Duration::parse(value).ok_or_else(|| Duration::EXPECTED.to_owned())
+}
+
+/// Intel MPI writes `enable` and `disable`.
+pub fn switch(value: &OsStr) -> Checked<bool> {
+    let intel = || (value == "enable" || value == "disable").then_some(value == "enable");
+    bool::parse(value).or_else(intel).ok_or_else(|| bool::EXPECTED.to_owned())
+}
+
+pub fn verbose(options: &mut Options) {
+    (options.views.allocation, options.views.map, options.views.defaults) = (true, true, true);
+}
+
+pub fn hydra_hosts(options: &mut Options, list: OsString) {
+    (options.program.hosts, options.program.counts) =
+        (vec![list.display().to_string()], Counts::Turns);
+}
+
+pub fn hydra_hostfile(options: &mut Options, path: OsString) {
+    let program = &mut options.program;
+    (program.hostfile, program.is_machinefile, program.counts) =
+        (Some(path.into()), false, Counts::Turns);
+}
+
+/// Hydra's `-ppn`.
+pub fn turns_of(options: &mut Options, ranks: Option<u32>) {
+    (options.program.ranks_per_node, options.program.repeats_count) = (ranks, true);
+}
+
+pub fn host_order(options: &mut Options, value: &OsStr) -> Checked {
+    options.host_order = Some(match value.to_str() {
+        Some("ascending") => Ordering::Less,
+        Some("descending") => Ordering::Greater,
+        _ => return Err("ascending or descending".into()),
+    });
+    Ok(())
+}
+
+pub fn universe(options: &mut Options, value: &OsStr) -> Checked {
+    let is_word = ["system", "infinite"].iter().any(|word| value.eq_ignore_ascii_case(word));
+    options.universe =
+        if is_word { None } else { count(value).map_err(|_| "SYSTEM, INFINITE or a number")? };
+    Ok(())
+}
+
+pub fn parse_readers(text: &str) -> Option<Readers> {
+    match text {
+        "all" => Some(Readers::All),
+        "none" => Some(Readers::None),
+        ranks => RangeSet::parse(ranks).map(Readers::Some),
+    }
 }
 
 pub fn readers(options: &mut Options, value: &OsStr) -> Checked {
-    let readers = |text: &str| match text {
-        "all" => Some(Readers::All),
-        "none" => Some(Readers::None),
-        rank => Some(Readers::One(Rank(rank.parse().ok()?))),
+    parsed(value, parse_readers, "ranks, all or none").map(|it| options.stdin = Some(it))
+}
+
+pub fn output_ranks(options: &mut Options, value: &OsStr) -> Checked {
+    parsed(value, RangeSet::parse, "ranks, as in 0,4-7").map(|it| options.style.ranks = Some(it))
+}
+
+/// `stream` is 0 for output and 1 for errors.
+pub fn file_pattern(options: &mut Options, value: &OsStr, stream: usize) -> Checked {
+    let style = &mut options.style;
+    (style.files[stream], style.hides[stream]) = (Some(Pattern::for_files(value)?), true);
+    Ok(())
+}
+
+/// `NAME[SEPARATOR]=VALUE`.
+pub fn edit(value: &OsStr, goes_first: bool) -> Checked<Edit> {
+    let parse = |text: &str| {
+        let (name, rest) = text.split_once('[')?;
+        let (separator, value) = rest.split_once("]=")?;
+        Some(Edit {
+            name: name.into(),
+            value: value.into(),
+            separator: separator.into(),
+            goes_first,
+        })
     };
-    parsed(value, readers, "a rank, all or none").map(|it| options.stdin = Some(it))
+    parsed(value, parse, "a name with its separator and a value, as in 'PATH[:]' /opt/bin")
+}
+
+pub fn forward_all(options: &mut Options, value: &OsStr) -> Checked {
+    let takes_all = value.is_empty() || switch(value)?;
+    options.set(table::FORWARD, if takes_all { "all" } else { "selected" });
+    Ok(())
+}
+
+pub fn forwarded_signals(options: &mut Options, list: &OsStr) -> Checked {
+    let is_passed_on =
+        |name: &OsStr| name.to_str().and_then(Signal::named).is_some_and(Signal::is_passed_on);
+    if !items(list).all(is_passed_on) {
+        options.ignore("prun passes on USR1, USR2, ALRM, XCPU and the real-time signals; prun-ctl sends any other");
+    }
+    Ok(())
+}
+
+/// Open MPI 4 and 5 each have a name for it.
+pub fn stream_buffering(options: &mut Options, mode: OsString) {
+    let names = ["OMPI_MCA_ess_base_stream_buffering={}", "OMPI_MCA_ompi_stream_buffering={}"];
+    options.exports.extend(names.map(|template| fill(template, &mode)));
+}
+
+pub fn gpu_support(options: &mut Options, value: &OsStr) -> Checked {
+    options.exports.extend((!switch(value)?).then(|| "OMPI_MCA_accelerator=null".into()));
+    Ok(())
+}
+
+pub fn launch_agent(_: &mut Options, value: &OsStr) -> Checked {
+    let is_one_word = !value.as_bytes().contains(&b' ');
+    match is_one_word && ["orted", "prted"].iter().any(|name| Path::new(value).ends_with(name)) {
+        true => Ok(()),
+        false => Err("orted or prted, since prun is its own daemon (--rtos exec-agent=COMMAND wraps the ranks)".into()),
+    }
+}
+
+pub fn no_restarts(_: &mut Options, value: &OsStr) -> Checked {
+    if value == "0" { Ok(()) } else { Err("0, since prun does not restart ranks".into()) }
 }
 
 pub fn alarm(options: &mut Options, value: &OsStr) -> Checked {
@@ -73,24 +192,8 @@ pub fn forward_only(
     names: &OsStr,
     exports: fn(&mut Options) -> &mut Vec<OsString>,
 ) {
-    options.set("-genvlist", table::FORWARD, "selected");
+    options.set(table::FORWARD, "selected");
     exports(options).extend(items(names).map(Into::into));
-}
-
-pub fn launcher(options: &mut Options, value: &OsStr) -> Checked {
-    let components = match value.to_str() {
-        Some("ssh" | "rsh") => "ssh,rsh",
-        Some("fork") => "isolated",
-        Some("pbs") => "tm",
-        Some("sge") => "gridengine",
-        Some(same @ ("slurm" | "lsf")) => same,
-        _ => return Err("ssh, rsh, fork, slurm, pbs, lsf or sge".into()),
-    };
-    if value == "rsh" && !options.parameters.iter().any(|it| it.is_shorthand_for("plm_rsh_agent")) {
-        options.set("-launcher", "plm_rsh_agent", value);
-    }
-    options.set("-launcher", "plm", components);
-    Ok(())
 }
 
 /// Open MPI 5's lists of `WORD` and `WORD=VALUE`, in any letter case.
@@ -105,7 +208,7 @@ fn directives(list: &OsStr) -> impl Iterator<Item = (String, &OsStr)> {
 pub fn display(options: &mut Options, list: &OsStr) -> Checked {
     for (word, _) in directives(list) {
         match word.as_str() {
-            "map" | "map-devel" => options.views.map = true,
+            "map" | "map-devel" | "topo" | "cpus" => options.views.map = true,
             "bind" | "bindings" => options.views.bindings = true,
             "allocation" | "alloc" => options.views.allocation = true,
             _ => return Err("a list of map, bind and allocation".into()),
@@ -125,17 +228,18 @@ pub fn output(options: &mut Options, list: &OsStr) -> Checked {
             "timestamp" => style.timestamps = true,
             "merge" | "merge-stderr-to-stdout" => style.merges = true,
             "fold" => style.folds = true,
+            "xml" => style.xml = Some(None),
             "nocopy" => style.hides = [true; 2],
             "copy" | "raw" => {}
             "dir" | "directory" => directory(style, value)?,
-            "file" => {
+            "file" | "filename" => {
                 let (name, _) = qualified(style, value)?;
                 style.files =
                     [".%j.%R.out", ".%j.%R.err"].map(|it| Some(Pattern::of(it).after(name)));
             }
             _ => {
                 return Err(
-                    "a list of tag, tag-detailed, tag-fullname, rank, timestamp, merge, fold, \
+                    "a list of tag, tag-detailed, tag-fullname, rank, timestamp, merge, fold, xml, \
                 dir=DIR, file=NAME and nocopy"
                         .into(),
                 );
@@ -175,12 +279,22 @@ fn qualified<'a>(style: &mut Style, value: &'a OsStr) -> Checked<(&'a OsStr, boo
 
 pub fn runtime(options: &mut Options, list: &OsStr) -> Checked {
     for (word, value) in directives(list) {
-        match (word.as_str(), if value.is_empty() { Some(true) } else { mca::Value::parse(value) }) {
+        match (word.as_str(), if value.is_empty() { Some(true) } else { bool::parse(value) }) {
             ("donotlaunch", Some(is_on)) => options.views.dry_run = is_on,
             ("recoverable" | "continuous", Some(is_on)) => options.keep_going = is_on,
             ("error-nonzero-status", Some(is_on)) => options.keep_going = !is_on,
+            ("get-stack-traces", Some(is_on)) => options.wants_stacks = is_on,
             ("timeout", _) => options.timeout = Some(seconds(value)?),
-            _ => return Err("a list of donotlaunch, recoverable, continuous, error-nonzero-status=false and timeout=SECONDS".into()),
+            ("spawn-timeout", _) => options.launch_timeout = Some(seconds(value)?),
+            ("exec-agent", _) => wrappers::agent(options, value)?,
+            ("fwd-environment", _) => forward_all(options, value)?,
+            ("default-exec-agent" | "show-progress" | "report-state-on-timeout", _)
+            | ("aggregate-help" | "notifyerrors", _) => {}
+            _ => {
+                return Err("a list of donotlaunch, recoverable, continuous, \
+                    error-nonzero-status=false, timeout=SECONDS and exec-agent=PROGRAM"
+                    .into());
+            }
         }
     }
     Ok(())
@@ -188,7 +302,7 @@ pub fn runtime(options: &mut Options, list: &OsStr) -> Checked {
 
 pub fn fault_tolerance(options: &mut Options, value: &OsStr) -> Checked {
     let is_on = |text: &str| {
-        if ["ulfm", "mpi"].contains(&text) { Some(true) } else { mca::Value::parse(value) }
+        if ["ulfm", "mpi"].contains(&text) { Some(true) } else { bool::parse(value) }
     };
     if parsed(value, is_on, "ulfm or no")? {
         options.keep_going = true;

@@ -5,9 +5,11 @@ mod fold;
 mod pattern;
 mod screen;
 pub mod stdio;
+mod xml;
 
 use std::io::{self, BufWriter, Write};
 use std::os::fd::{AsFd, BorrowedFd};
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::mpsc::Receiver;
 
@@ -40,6 +42,19 @@ pub struct Style {
     /// What goes to files is not shown too.
     pub hides: [bool; 2],
     pub is_quiet: bool,
+    /// All output goes into an XML document: in this file, or else on standard output.
+    pub xml: Option<Option<PathBuf>>,
+}
+
+/// Writes a line for `--report-pid` or `--report-uri`. `-` is standard output, and `+` standard error.
+pub fn announce(path: &Path, text: &str) -> io::Result<()> {
+    let line = format!("{text}\n");
+    let written = match path.to_str() {
+        Some("-") => io::stdout().write_all(line.as_bytes()),
+        Some("+") => io::stderr().write_all(line.as_bytes()),
+        _ => replace(path).and_then(|mut file| file.write_all(line.as_bytes())),
+    };
+    written.map_err(|error| crate::message::naming(path, error))
 }
 
 /// Told of each printout, in order, once it is written.
@@ -63,8 +78,8 @@ impl Console {
     ) -> Self {
         let receipt: Receipt = Arc::new(receipt);
         let identity = |file: BorrowedFd<'_>| fstat(file).map(|found| (found.st_dev, found.st_ino));
-        let files =
-            if identity(io::stdout().as_fd()) == identity(io::stderr().as_fd()) { 1 } else { 2 };
+        let is_one_file = identity(io::stdout().as_fd()) == identity(io::stderr().as_fd());
+        let files = if is_one_file || style.xml.is_some() { 1 } else { 2 };
         let writer = |_| {
             let (style, receipt) = (style.clone(), receipt.clone());
             LazyThread::new(move |printouts| write_all(&printouts, &style, advice, &receipt))
@@ -118,13 +133,26 @@ fn write_all(printouts: &Receiver<Printout>, style: &Style, advice: Advice, rece
         Printout::Warning(..) | Printout::Record(Record { is_alert: true, .. }) => !style.is_quiet,
         _ => true,
     };
+    let mut document = style.xml.as_ref().map(|path| xml::Document::start(path.as_deref()));
+    let mut in_document = |write: &dyn Fn(&mut xml::Document) -> io::Result<()>| match &mut document
+    {
+        Some(Ok(document)) => write(document),
+        Some(Err(error)) => Err(io::Error::other(error.to_string())),
+        None => Ok(()),
+    };
     while let Ok(first) = printouts.recv() {
         let batch = if style.folds { fold::gather(first, printouts) } else { vec![first] };
         let mut folded = style.folds.then(|| fold::fold(batch.iter().filter(|it| is_shown(it))));
         for printout in &batch {
-            let file = &mut streams[printout.stream() as usize];
+            // Nothing else may go where the document does.
+            let stream = if style.xml == Some(None) { Stream::Stderr } else { printout.stream() };
+            let file = &mut streams[stream as usize];
             let shown = match (printout, &mut folded) {
                 _ if !is_shown(printout) => Ok(()),
+                (Printout::Output(output, _), _) if style.xml.is_some() => {
+                    in_document(&|document| document.write(output))
+                }
+                (Printout::EndOfXml, _) => in_document(&xml::Document::end),
                 (Printout::Output(output, plan), None) => screen.write(output, plan, file),
                 (Printout::Output(output, plan), Some(folded)) => folded
                     .next()
@@ -149,6 +177,9 @@ fn write_all(printouts: &Receiver<Printout>, style: &Style, advice: Advice, rece
                 }
                 (Printout::Usage(account), _) => {
                     screen.interject(&display::account::usage(account), file)
+                }
+                (Printout::Statuses(account), _) => {
+                    screen.interject(&display::account::statuses(account), file)
                 }
                 (Printout::Report(account), _) => {
                     screen.close_line(file).and_then(|()| report::write(account, advice, file))

@@ -85,7 +85,7 @@ pub fn stop(name: Option<&str>) -> Outcome {
 
 fn own_allocation() -> Result<Option<String>, spec::Error> {
     let environment = env::vars_os().collect();
-    let Parameters { settings, installed, .. } = Parameters::new(&environment, &[], Vec::new())?;
+    let Parameters { settings, installed, .. } = Parameters::gather(&environment, &[], Vec::new())?;
     Ok(Scheduler::detect(&settings, &installed, &environment, drop)?.and_then(|it| it.id))
 }
 

@@ -1,6 +1,6 @@
 //! The summaries at a run's end: where its time went, and what its ranks used.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use indicatif::HumanBytes;
@@ -41,6 +41,18 @@ pub fn timing(account: &Account) -> Message {
         );
     }
     message
+}
+
+pub fn statuses(account: &Account) -> Message {
+    let mut groups = BTreeMap::<u8, (BTreeSet<Rank>, BTreeSet<&str>)>::new();
+    for (&rank, exit) in &account.exits {
+        let (ranks, hosts) = groups.entry(exit.status()).or_default();
+        ranks.insert(rank);
+        hosts.extend(account.placed.as_ref().and_then(|it| it.plan.host_with(rank)));
+    }
+    groups.iter().fold(Message::note("exit statuses"), |message, (status, (ranks, hosts))| {
+        message.detail(&status.to_string(), who(JobId::FIRST, ranks, &folded(hosts)))
+    })
 }
 
 /// Its name, how to read and to write it, and below what no rank stands out.

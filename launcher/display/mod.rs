@@ -23,6 +23,9 @@ pub struct Views {
     pub defaults: bool,
     pub timing: bool,
     pub usage: bool,
+    pub statuses: bool,
+    /// Output is an XML document, which needs its end.
+    pub xml: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

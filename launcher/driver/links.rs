@@ -21,6 +21,7 @@ use tokio::task::spawn_local;
 
 use super::shape::Shape;
 use super::{Events, Work};
+use crate::console::announce;
 use crate::head::{Event, LOCAL};
 use crate::spec::Reach;
 
@@ -68,6 +69,11 @@ impl Links {
         let check_in = CheckIn::gather(interfaces.clone());
         let (local, inbox) = Mailbox::new();
         let node = daemon::driver::Driver::new(worker, check_in, Some(stdin), local.clone());
+        if let Some(path) = &reach.uri_file
+            && let Err(error) = node.address_for_tools().and_then(|uri| announce(path, &uri))
+        {
+            events.push(Work::Head(Event::Hopeless(Problem::OutputFile(error.to_string()))));
+        }
         let (own, below) = (events.clone(), events.clone());
         spawn_local(async move {
             node.run(inbox, |message| own.push(Work::Head(Event::Node(LOCAL, message)))).await;

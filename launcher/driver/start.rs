@@ -1,7 +1,7 @@
 //! Setting a run up: from its spec to a head with its driver.
 
-use std::io;
 use std::os::fd::AsFd;
+use std::{io, process};
 
 use daemon::mailbox::{Inbox, Mailbox};
 use daemon::protocol::Problem;
@@ -11,7 +11,7 @@ use tokio::task::spawn_local;
 use super::links::Links;
 use super::progress::Progress;
 use super::{Driver, Events, Work, alarm, control, step_signals};
-use crate::console::{Console, stdio};
+use crate::console::{Console, announce, stdio};
 use crate::control::socket::{Address, Kind};
 use crate::head::{Account, Event, Failure, Head};
 use crate::message::{Advice, Message};
@@ -21,6 +21,14 @@ use crate::{dvm, status, worker};
 
 pub fn launch(mut run: Run) -> ! {
     run.notes.iter().for_each(|note| Message::from(note).print());
+    if let Some(dialect) = &run.dialect {
+        Message::note(format!("dialect: {dialect}")).print();
+    }
+    if let Some(Err(error)) =
+        run.pid_file.as_ref().map(|it| announce(it, &process::id().to_string()))
+    {
+        Message::error(format!("cannot write the process id to {error}")).exit(status::USAGE)
+    }
     let report = run.report.take().map(Report::create).transpose();
     let report = report.unwrap_or_else(|error| {
         Message::error(format!("cannot write the report {error}")).exit(status::USAGE)

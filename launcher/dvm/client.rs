@@ -55,13 +55,8 @@ impl Client {
     pub fn allocation(&self) -> Allocation {
         let Description { name, members, .. } = &self.description;
         let living = members.iter().filter(|it| it.slots > 0);
-        Allocation {
-            mentions: (0..living.clone().count()).collect(),
-            hosts: living
-                .map(|it| Host { slots: Slots::Stated(it.slots), ..it.host.clone() })
-                .collect(),
-            origin: Origin::Scheduler(format!("the persistent set {name}")),
-        }
+        let hosts = living.map(|it| Host { slots: Slots::Stated(it.slots), ..it.host.clone() });
+        Allocation::of(hosts.collect(), Origin::Scheduler(format!("the persistent set {name}")))
     }
 
     pub fn send(&self, request: &Request) -> io::Result<()> {

@@ -86,7 +86,7 @@ impl Member {
     pub fn new(node: &Node, spec: &JobSpec) -> Self {
         Self {
             host: node.listed.host.clone(),
-            slots: node.slots(spec.placement.slot_unit),
+            slots: node.slots(&spec.placement),
             topology: node.topology.clone(),
             is_launchers: node.daemon == LOCAL,
         }

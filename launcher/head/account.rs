@@ -62,6 +62,12 @@ impl Head {
         if self.spec.views.usage && !account.usage.is_empty() {
             self.printer.notify(Printout::Usage(account.clone()), &mut self.actions);
         }
+        if self.spec.views.statuses && !account.exits.is_empty() {
+            self.printer.notify(Printout::Statuses(account.clone()), &mut self.actions);
+        }
+        if self.spec.views.xml {
+            self.printer.notify(Printout::EndOfXml, &mut self.actions);
+        }
         if self.spec.views.timing {
             self.printer.notify(Printout::Timing(account.clone()), &mut self.actions);
         }

@@ -22,12 +22,11 @@ pub(super) struct Input {
 
 impl Input {
     pub fn start(&mut self, plan: &Plan, actions: &mut Actions) {
-        match plan.stdin {
-            Stdin::Nobody | Stdin::Direct(_) => {}
-            Stdin::Forwarded(rank) => self
-                .behind
-                .extend(plan.layout.seat(rank).map(|seat| (plan.daemons[seat.node.index()], 0))),
-            Stdin::Everybody => self.behind.extend(plan.daemons.iter().map(|&daemon| (daemon, 0))),
+        if let Stdin::Forwarded(readers) = &plan.stdin
+            && !readers.is_empty()
+        {
+            let nodes = plan.layout.runs().filter(|(_, ranks)| readers.meets(ranks));
+            self.behind.extend(nodes.map(|(node, _)| (plan.daemons[node.index()], 0)));
         }
         self.ask(actions);
     }

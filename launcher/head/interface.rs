@@ -87,6 +87,8 @@ pub enum Printout {
     Default(String, String),
     Timing(Arc<Account>),
     Usage(Arc<Account>),
+    Statuses(Arc<Account>),
+    EndOfXml,
     Report(Arc<Account>),
 }
 
@@ -95,7 +97,7 @@ impl Printout {
         match self {
             Self::Output(output, _) => output.stream,
             Self::View(view, _) => view.stream(),
-            Self::Report(_) => Stream::Stdout,
+            Self::Report(_) | Self::EndOfXml => Stream::Stdout,
             Self::Record(record) if record.entry.channel == Channel::Stdout => Stream::Stdout,
             _ => Stream::Stderr,
         }

@@ -74,7 +74,9 @@ impl Cause {
             Self::Problem(
                 Problem::Directory(..) | Problem::OpenFiles { .. } | Problem::OutputFile(_),
             ) => status::USAGE,
-            Self::Problem(Problem::NoProgram(_) | Problem::NoInterpreter(_)) => status::NOT_FOUND,
+            Self::Problem(
+                Problem::NoProgram(_) | Problem::NoLaterProgram(_) | Problem::NoInterpreter(_),
+            ) => status::NOT_FOUND,
             Self::Problem(Problem::NotExecutable(..)) => status::NOT_EXECUTABLE,
             Self::Ended(exit) => exit.status(),
             Self::TimedOut(_)

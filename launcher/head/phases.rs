@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use daemon::plan::Plan;
-use daemon::protocol::Down;
+use daemon::protocol::{Down, Warning};
 use pfexec::Signal;
 use rmaps::{JobId, Proc};
 
@@ -172,6 +172,10 @@ impl Head {
         self.account.placed = Some(placed.clone());
         for view in self.spec.views.list() {
             self.printer.notify(Printout::View(view, placed.clone()), &mut self.actions);
+        }
+        if !placed.lacking_cpus.is_empty() {
+            let warning = Printout::Warning(Warning::CpusMissing, placed.lacking_cpus.clone());
+            self.printer.notify(warning, &mut self.actions);
         }
         if self.spec.views.dry_run {
             return self.close();

@@ -8,7 +8,7 @@ use daemon::plan::{Plan, Stdin};
 use daemon::protocol::DaemonId;
 use prm::Origin;
 use rmaps::{
-    Claim, Demand, JobId, NodeId, NodeRanks, Object, Offer, Placement, Rank, Request, Topology,
+    Claim, Demand, JobId, NodeId, NodeRanks, Offer, Placement, RangeSet, Rank, Request, Topology,
 };
 
 use super::job::Job;
@@ -32,6 +32,8 @@ pub struct Placed {
     /// All nodes, with or without ranks.
     pub rooms: Vec<Room>,
     pub room_of_node: Vec<usize>,
+    /// The hosts on which ranks run unbound, because they ask for CPUs that are not there.
+    pub lacking_cpus: Vec<String>,
 }
 
 #[derive(Debug)]
@@ -57,10 +59,10 @@ impl Node {
         }
     }
 
-    /// Where nobody stated them, there is one for each `unit`.
-    pub fn slots(&self, unit: Object) -> u32 {
+    pub fn slots(&self, policy: &rmaps::Policy) -> u32 {
         let host = &self.listed.host;
-        let natural = || self.topology.count(unit).min(host.max_slots.unwrap_or(u32::MAX));
+        let natural =
+            || policy.default_slots(&self.topology).min(host.max_slots.unwrap_or(u32::MAX));
         host.slots.stated().unwrap_or_else(natural)
     }
 }
@@ -118,7 +120,7 @@ pub(super) fn plan(
         host.taken.extend(bindings.iter().flat_map(|binding| binding.cpus.ranges()));
         host.node_ranks.push(first as u32..(first + bindings.len()) as u32);
     }
-    let (Placement { layout, bindings, hosts: used }, rooms) =
+    let (Placement { layout, bindings, hosts: used, lacking_cpus }, rooms) =
         place(spec, &nodes, &on_nodes(&spec.demands, &node_of_host))?;
 
     let mut node_ranks = NodeRanks::default();
@@ -132,26 +134,26 @@ pub(super) fn plan(
     };
     let hosts = used.iter().map(name).map(str::to_owned).collect();
     let daemons: Arc<[_]> = used.iter().map(|&node| nodes[node].daemon).collect();
-    let stdin = match spec.stdin {
-        Readers::None => Stdin::Nobody,
-        Readers::All if layout.size() > 1 => Stdin::Everybody,
-        readers => {
-            let rank = if let Readers::One(rank) = readers { rank } else { Rank(0) };
-            let seat =
-                layout.seat(rank).ok_or(Cause::NoSuchReader { rank, size: layout.size() })?;
-            if daemons[seat.node.index()] == LOCAL {
-                Stdin::Direct(rank)
-            } else {
-                Stdin::Forwarded(rank)
-            }
-        }
+    let readers = match &spec.stdin {
+        Readers::None => RangeSet::default(),
+        Readers::Some(ranks) => ranks.clone(),
+        Readers::All => (0..layout.size()).into(),
+    };
+    if let Some(beyond) = readers.ranges().find(|ranks| ranks.end > layout.size()) {
+        let rank = Rank(beyond.start.max(layout.size()));
+        return Err(Cause::NoSuchReader { rank, size: layout.size() });
+    }
+    let is_local = |rank| layout.seat(rank).is_some_and(|it| daemons[it.node.index()] == LOCAL);
+    let stdin = match Vec::from_iter(readers.iter().take(2).map(Rank))[..] {
+        [only] if is_local(only) => Stdin::Direct(only),
+        _ => Stdin::Forwarded(readers),
     };
     // Ranks may connect to those of other jobs, so all of the run's nodes count.
     let interfaces = Vec::from_iter(nodes.iter().map(|node| roster.networks(node.daemon).0));
     let networks = pnet::Networks::survey(&interfaces, &spec.common.pnet);
     let namespace = format!("{run}@{job}");
-    let universe =
-        rooms.iter().fold(0, |sum: u32, room| sum.saturating_add(room.slots)).max(layout.size());
+    let slots = rooms.iter().fold(0, |sum: u32, room| sum.saturating_add(room.slots));
+    let universe = spec.demands.universe.unwrap_or(slots.max(layout.size()));
     let plan = Plan {
         job,
         universe,
@@ -167,7 +169,8 @@ pub(super) fn plan(
         stdin,
         common: spec.common.clone(),
     };
-    Ok(Placed { plan: plan.into(), rooms, room_of_node: used })
+    let lacking_cpus = lacking_cpus.iter().map(name).map(str::to_owned).collect();
+    Ok(Placed { plan: plan.into(), rooms, room_of_node: used, lacking_cpus })
 }
 
 /// The same demands, once the names of one node have been merged.
@@ -197,8 +200,8 @@ pub fn place(
 ) -> Result<(Placement, Vec<Room>), Cause> {
     let describe = |node: &Node| {
         let Node { daemon, listed, topology, occupants, taken, .. } = node;
-        let ListedHost { host, origin, is_elastic } = listed;
-        let slots = node.slots(spec.placement.slot_unit);
+        let ListedHost { host, origin, is_elastic, pinning } = listed;
+        let slots = node.slots(&spec.placement);
         let offer = Offer {
             topology: topology.clone(),
             slots,
@@ -207,6 +210,7 @@ pub fn place(
             is_launchers: *daemon == LOCAL,
             occupants: *occupants,
             taken: taken.iter().cloned().collect(),
+            pinning: pinning.clone(),
         };
         (
             offer,

@@ -71,7 +71,7 @@ mod tests {
 
     #[test]
     fn a_warning_that_many_nodes_tell_of_is_passed_on_once() {
-        let run = Run::new(vec!["true".into()], Default::default()).unwrap();
+        let run = Run::new("prun".as_ref(), vec!["true".into()], Default::default()).unwrap();
         let mut head = Head::new("run".into(), run.hosts, run.job, run.policy);
         let start = Instant::now();
         let passed =

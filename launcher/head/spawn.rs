@@ -179,6 +179,7 @@ impl Head {
                     .filter(|it| it != model.directory.path())
                     .map_or(model.directory.clone(), |it| Directory::Required(it.into())),
                 variables,
+                removed: model.removed.clone(),
                 process_set: None,
             }
         };

@@ -109,7 +109,7 @@ fn survey(options: &Options) -> Result<Survey, mca::Error> {
         .chunks_exact(2)
         .map(|pair| Entry::from_option("--mca", &pair[0].to_string_lossy(), &pair[1]));
     let parameters =
-        Parameters::new(&environment, &options.tune, given.collect::<Result<_, _>>()?)?;
+        Parameters::gather(&environment, &options.tune, given.collect::<Result<_, _>>()?)?;
     for doubt in parameters.routes.doubts.iter().cloned() {
         Message::from(&spec::Note::Parameter(doubt)).print();
     }

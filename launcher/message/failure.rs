@@ -205,6 +205,10 @@ fn remedy(problem: &Problem) -> String {
             "the program must be on each host: at its path, on PATH or in the working directory"
                 .into()
         }
+        Problem::NoLaterProgram(_) => {
+            "a lone : starts another program; to pass it as an argument, write -- before the program"
+                .into()
+        }
         Problem::NoInterpreter(_) => {
             "check its #! line, which must not end in CRLF, or its dynamic loader".into()
         }

@@ -51,6 +51,7 @@ pub(super) fn placement(error: &rmaps::Error, rooms: &[Room]) -> Message {
         TooFewCpus { .. } | SharedCpu { .. } => {
             "use --bind-to none, or let ranks share with --bind-to core:overload-allowed".into()
         }
+        TooFewGpusOnHost { .. } => "put fewer ranks on each host, or give each fewer GPUs".into(),
         TooFewGpus { .. } => "use --map-by ppr:2:gpu, or add --oversubscribe".into(),
         NoSuchObject { object: Object::Gpu, .. } => {
             "the vendor's visibility variable, or the scheduler, may hide them".into()

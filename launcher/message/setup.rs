@@ -40,19 +40,24 @@ impl From<&spec::Error> for Message {
             }
             spec::Error::Parameter(mca::Error::Unreadable(..)) => message,
             spec::Error::Parameter(_) => message.hint("write --mca NAME VALUE, once for each name"),
-            spec::Error::Hosts(hosts::Error::List(_)) => {
-                message.hint("write hosts as in -H a:2,b or -H 'n[1-4]:8'")
-            }
+            spec::Error::Hosts(hosts::Error::List(_)) => message
+                .hint("write hosts as in a:2,b or 'n[1-4]:8', and give a file with -hostfile"),
             spec::Error::Hosts(hosts::Error::Line { .. }) => {
                 message.hint("write one host a line, as \"name slots=4\" or \"name:4\"")
             }
             spec::Error::Hosts(hosts::Error::Outside { has, within, .. }) => message
                 .detail("those are", format!("{}, from {within}", super::shorten(has.clone())))
-                .hint("-H and --hostfile can only choose among them"),
+                .hint("a list or a file of hosts can only choose among them"),
             spec::Error::Hosts(_) => message,
             spec::Error::Scheduler(_) => message.hint("--mca prm local ignores the scheduler"),
+            spec::Error::TooFewHosts { .. } | spec::Error::TooFewEmptyHosts(..) => {
+                message.hint("name more hosts, or ask the scheduler for more")
+            }
+            spec::Error::Placement(_) => message.hint("ask for fewer ranks"),
             spec::Error::NoClock => message.hint("it works inside a Slurm allocation"),
-            spec::Error::Export(_) => message.hint("write -x NAME=VALUE, -x NAME or -x 'PREFIX*'"),
+            spec::Error::Export(_) => {
+                message.hint("write -x NAME=VALUE, -x NAME, -x 'PREFIX*' or -genv NAME VALUE")
+            }
         }
     }
 }
@@ -85,6 +90,11 @@ impl From<&spec::Note> for Message {
             spec::Note::Parameter(mca::Doubt::Overridden { place, .. }) => {
                 message.detail("in", place)
             }
+            spec::Note::Unserved(ignored) => message.hint(&ignored.hint),
+            spec::Note::Binding(..) => {
+                message.hint("write it as for -bind-to, as in binding=user:0,1")
+            }
+            spec::Note::Distance => message.hint("--map-by numa or --cpu-set chooses the CPUs"),
             _ => message,
         }
     }
@@ -99,10 +109,16 @@ fn usage(error: &cli::Error) -> String {
         }
         cli::Error::Refused { instead, .. } => (*instead).into(),
         cli::Error::Unknown { nearest: Some(name), .. } => {
-            format!("did you mean --{name}? prun --help-all lists the options")
+            format!("did you mean {name}? prun --help-all lists the options")
         }
         cli::Error::Unknown { .. } | cli::Error::Values { .. } | cli::Error::BadValue { .. } => {
             "prun --help-all lists the options".into()
+        }
+        cli::Error::NoProgram(Some(option)) => {
+            format!("`{option}` is one option; check that none of its values is missing")
+        }
+        cli::Error::NothingAfterColon => {
+            "a lone : starts another program; to pass it as an argument, write -- before the program".into()
         }
         _ => "prun --help shows how to call it".into(),
     }

@@ -22,7 +22,7 @@ pub static FRAMEWORK: Framework<Select> = Framework::new(
     "Where logged messages go",
     &[&STREAMS, &syslog::COMPONENT, &json::COMPONENT],
 )
-.with(crate::spec::switches::PARAMS)
+.with(crate::cli::parameters::DECLARED)
 .shared_with_libpmix(&["default", "smtp"]);
 
 /// These go the way of the ranks' output, so that lines never mix.

@@ -1,16 +1,18 @@
 //! Which hosts each program may use.
 
+use std::cmp::Ordering;
 use std::collections::HashMap;
-use std::ffi::OsStr;
+use std::iter::repeat_n;
 use std::path::PathBuf;
 
-use mca::Environment;
-use prm::hosts::{self, HostSet, Slots};
+use prm::hosts::{self, Host, HostSet, Mention, Slots};
 use prm::{Allocation, Origin};
-use rmaps::{Assignment, Claim, Demand, Mapping, Policy};
+use rmaps::{Assignment, Claim, Demand, Mapping, Pinning, Policy};
 
+use super::host_lists::Sources;
 use super::{Error, ListedHost, Note};
-use crate::cli::{Options, Program};
+use crate::cli::dialect::Dialect;
+use crate::cli::{Counts, NodeCount, Options, Program};
 
 /// The programs' wishes. They index the run's hosts.
 #[derive(Clone, Debug, Default)]
@@ -19,20 +21,20 @@ pub struct Demands {
     /// The place of each rank, where those are spelled out.
     pub list: Vec<Assignment<usize>>,
     pub list_wraps: bool,
+    /// The size of the MPI universe, if the user gave one.
+    pub universe: Option<u32>,
 }
 
-/// Where hosts may come from, beside a program's own options.
-pub(super) struct Sources<'a> {
-    pub granted: Option<&'a Allocation>,
-    pub default_hostfile: Option<PathBuf>,
-    pub policy: &'a Policy,
-}
-
-impl Sources<'_> {
-    /// The job may have more slots than the scheduler or a hostfile gives.
-    fn may_exceed(&self) -> bool {
-        self.policy.oversubscribe == Some(true)
-    }
+/// The hosts of all programs so far.
+#[derive(Default)]
+struct Gathered {
+    set: HostSet,
+    /// For each host, who stated its slots and whether they are no limit.
+    origins: Vec<(Origin, bool)>,
+    /// All places where hosts were named, in order.
+    mentions: Vec<Mention>,
+    /// How many programs have hosts of their own.
+    lists: usize,
 }
 
 /// The hosts of all programs, and which of them each may use. One that names none shares the first's.
@@ -41,8 +43,8 @@ pub(super) fn demands(
     sources: &Sources<'_>,
     notes: &mut Vec<Note>,
 ) -> Result<(Vec<ListedHost>, Demands), Error> {
-    let list = read_list(sources.policy)?;
-    let (mut set, mut origins, mut sequence) = (HostSet::default(), Vec::new(), Vec::new());
+    let file = read_list(sources.policy)?;
+    let mut gathered = Gathered::default();
     let mut first_users = HashMap::new();
     let mut apps: Vec<Demand> = Vec::new();
     for program in &options.programs {
@@ -54,6 +56,7 @@ pub(super) fn demands(
         let mut demand = Demand {
             ranks: program.ranks,
             ranks_per_node: program.ranks_per_node,
+            uses_all_hosts: matches!(options.nodes, Some(NodeCount::Exactly(_))),
             ..Demand::default()
         };
         if let Some(twin) = twin.and_then(|&app| apps.get(app)) {
@@ -62,67 +65,152 @@ pub(super) fn demands(
             demand.ranks_per_node =
                 demand.ranks_per_node.or(twin.ranks_per_node.filter(|_| twin.wraps));
         } else {
-            let Allocation { hosts, origin, mentions } =
-                match (allocation(program, sources, notes)?, &list) {
-                    (Some(allocation), _) => allocation,
-                    (None, Some((path, list))) => hosts::of_names(
-                        list.iter().map(|it| it.host.as_str()),
-                        Origin::File(path.clone()),
-                    )?,
-                    (None, None) => Allocation::this_machine(),
-                };
-            let claim =
-                |host: hosts::Host| Claim { slots: host.slots.stated(), host: set.add(host) };
-            demand.hosts = hosts.into_iter().map(claim).collect();
-            sequence.extend(mentions.iter().map(|&host| demand.hosts[host].host));
-            let is_elastic = program.hydra_hosts
-                || (program.hydra_count
-                    && origin == Origin::HostOption
-                    && sources.granted.is_none())
-                || (origin == Origin::ThisMachine && !sources.policy.limits_this_machine());
-            origins.resize(set.hosts().len(), (origin, is_elastic));
+            let allocation = match (sources.hosts_of(program, &gathered.set, notes)?, &file) {
+                (Some(allocation), _) => allocation,
+                (None, Some((path, list))) => {
+                    let names = list.iter().map(|it| it.host.as_str());
+                    hosts::of_names(names, Origin::File(path.clone()))?
+                }
+                (None, None) => this_machine(options),
+            };
+            demand.hosts = gathered.add(first_hosts(allocation, options)?, program, sources);
             first_users.extend(shared.map(|file| (file, apps.len())));
         }
-        demand.wraps |= program.hydra_hosts || program.hydra_count;
+        demand.wraps |= program.counts != Counts::Limits || program.repeats_count;
         apps.push(demand);
     }
 
-    let list = match (list, &options.rank_map) {
-        (Some((path, list)), _) => {
-            let position = |name: &str| match name.strip_prefix("+n") {
-                Some(number) => number.parse().ok().filter(|&number| number < set.hosts().len()),
-                None => set.position(name),
-            };
-            let outside = |name: &str| Error::Unlisted(name.to_owned(), path.display().to_string());
-            list.iter()
-                .map(|it| Ok(it.with_host(position(&it.host).ok_or_else(|| outside(&it.host))?)))
-                .collect::<Result<_, Error>>()?
-        }
-        (None, Some(map)) => match map.iter().find(|&&host| host >= set.hosts().len()) {
+    let turns = gathered.turns(options, &apps, sources.policy)?;
+    let list_wraps = options.rank_map.is_some() || turns.is_some();
+    let list = match (file, &options.rank_map) {
+        (Some((path, list)), _) => gathered.resolve(&list, &path.display().to_string())?,
+        (None, Some(map)) => match map.iter().find(|&&host| host >= gathered.origins.len()) {
             Some(host) => return Err(Error::Unlisted(format!("host {host}"), "-rankmap".into())),
             None => map.iter().copied().map(Assignment::anywhere_on).collect(),
         },
         _ if sources.policy.mapping == Some(Mapping::Sequence) => {
-            sequence.into_iter().map(Assignment::anywhere_on).collect()
+            gathered.mentions.iter().map(|it| Assignment::anywhere_on(it.host)).collect()
         }
-        _ => Vec::new(),
+        _ => turns.unwrap_or_default(),
     };
-    let listed = |(host, (origin, is_elastic))| ListedHost { host, origin, is_elastic };
-    let mut hosts = Vec::from_iter(set.hosts().iter().cloned().zip(origins).map(listed));
+    let mut hosts = gathered.into_hosts(notes);
     if let Some(granted) = sources.granted.filter(|_| !sources.may_exceed()) {
         confine(&mut hosts, granted);
     }
-    Ok((hosts, Demands { apps, list, list_wraps: options.rank_map.is_some() }))
+    if options.launcher.forks() {
+        hosts.iter_mut().for_each(|it| (it.host.name, it.host.port) = ("localhost".into(), None));
+    }
+    Ok((hosts, Demands { apps, list, list_wraps, universe: options.universe }))
 }
 
-/// Hydra reads these variables in place of `-f`.
-pub(super) fn take_hydras_hostfile(program: &mut Program, environment: &Environment) {
-    if program.hosts.is_empty() && program.hostfile.is_none() {
-        let files = ["HYDRA_HOST_FILE", "I_MPI_HYDRA_HOST_FILE"]
-            .map(|name| environment.get(OsStr::new(name)));
-        program.hostfile = files.into_iter().flatten().find(|it| !it.is_empty()).map(PathBuf::from);
-        program.hydra_hosts = program.hostfile.is_some();
+impl Gathered {
+    fn add(
+        &mut self,
+        allocation: Allocation,
+        program: &Program,
+        sources: &Sources<'_>,
+    ) -> Vec<Claim> {
+        let Allocation { hosts, origin, mentions } = allocation;
+        let claim = |host: Host| Claim { slots: host.slots.stated(), host: self.set.add(host) };
+        let claims = Vec::from_iter(hosts.into_iter().map(claim));
+        self.mentions
+            .extend(mentions.iter().map(|&it| Mention { host: claims[it.host].host, ..it }));
+        let is_elastic = program.counts != Counts::Limits
+            || (program.repeats_count && origin == Origin::HostOption && sources.granted.is_none())
+            || (origin == Origin::ThisMachine && !sources.policy.limits_this_machine());
+        self.origins.resize(self.set.hosts().len(), (origin, is_elastic));
+        self.lists += 1;
+        claims
     }
+
+    /// Hydra gives a host a turn each time that it is named: `a,b,a` puts ranks 0 and 2 on `a`.
+    /// Where that matters, this is the host of each rank in one round.
+    fn turns(
+        &self,
+        options: &Options,
+        apps: &[Demand],
+        policy: &Policy,
+    ) -> Result<Option<Vec<Assignment<usize>>>, Error> {
+        let entries = Vec::from_iter(self.mentions.chunk_by(|a, b| a.host == b.host));
+        let is_plain = policy.mapping.is_none() && !policy.spares_this_machine() && self.lists == 1;
+        let has_repeats = entries.len() > self.origins.len();
+        if options.dialect.rules() == Dialect::OpenMpi || !is_plain || !has_repeats {
+            return Ok(None);
+        }
+        let count = |entry: &&[Mention]| match apps[0].ranks_per_node {
+            Some(count) => Some(u64::from(count)),
+            None => entry.iter().map(|it| it.slots.stated().map(u64::from)).sum(),
+        };
+        let Some(counts) = Option::<Vec<u64>>::from_iter(entries.iter().map(count)) else {
+            return Ok(None);
+        };
+        let stated: Option<u64> = apps.iter().map(|app| app.ranks.map(u64::from)).sum();
+        let length = counts.iter().sum::<u64>().min(stated.unwrap_or(u64::MAX));
+        if length > rmaps::MAX_RANKS.into() {
+            return Err(rmaps::Error::PastJobCap(length).into());
+        }
+        let hosts =
+            entries.iter().zip(counts).flat_map(|(it, count)| repeat_n(it[0].host, count as usize));
+        Ok(Some(hosts.take(length as usize).map(Assignment::anywhere_on).collect()))
+    }
+
+    /// The places in a rankfile or a sequence, with positions for the hosts' names.
+    fn resolve(
+        &self,
+        list: &[Assignment<String>],
+        file: &str,
+    ) -> Result<Vec<Assignment<usize>>, Error> {
+        let position = |name: &str| match name.strip_prefix("+n") {
+            Some(number) => number.parse().ok().filter(|&number| number < self.origins.len()),
+            None => self.set.position(name),
+        };
+        let outside = |name: &str| Error::Unlisted(name.to_owned(), file.to_owned());
+        list.iter()
+            .map(|it| Ok(it.with_host(position(&it.host).ok_or_else(|| outside(&it.host))?)))
+            .collect()
+    }
+
+    fn into_hosts(self, notes: &mut Vec<Note>) -> Vec<ListedHost> {
+        let listed = |(host, (origin, is_elastic)): (&Host, _)| {
+            let pinning = host.binding.as_deref().and_then(|text| Pinning::hydra(text, None));
+            ListedHost { host: host.clone(), origin, is_elastic, pinning }
+        };
+        let hosts = Vec::from_iter(self.set.hosts().iter().zip(self.origins).map(listed));
+        let unread = hosts.iter().find(|it| it.host.binding.is_some() && it.pinning.is_none());
+        notes.extend(unread.map(|it| Note::Binding(it.host.name.clone(), it.origin.clone())));
+        hosts
+    }
+}
+
+/// Without `-n`, Hydra starts one rank here. The others start one for each core.
+fn this_machine(options: &Options) -> Allocation {
+    let mut allocation = Allocation::this_machine();
+    if options.dialect.rules() == Dialect::Hydra {
+        allocation.hosts[0].slots = Slots::Stated(1);
+    }
+    allocation
+}
+
+/// Applies `-order-nodes` and `--nnodes`.
+fn first_hosts(mut allocation: Allocation, options: &Options) -> Result<Allocation, Error> {
+    if let Some(order) = options.host_order {
+        let ascending = |a: &Host, b: &Host| a.slots.stated().cmp(&b.slots.stated());
+        allocation.hosts.sort_by(|a, b| match order {
+            Ordering::Greater => ascending(b, a),
+            _ => ascending(a, b),
+        });
+        allocation = Allocation::of(allocation.hosts, allocation.origin);
+    }
+    let wanted = match options.nodes {
+        None => return Ok(allocation),
+        Some(NodeCount::Exactly(wanted)) if wanted as usize > allocation.hosts.len() => {
+            let (found, origin) = (allocation.hosts.len(), allocation.origin);
+            return Err(Error::TooFewHosts { wanted, found, origin });
+        }
+        Some(NodeCount::Exactly(wanted) | NodeCount::AtMost(wanted)) => wanted,
+    };
+    let mut positions = 0..wanted;
+    Ok(allocation.filter(|_| positions.next().is_some())?)
 }
 
 type List = (PathBuf, Vec<Assignment<String>>);
@@ -135,60 +223,18 @@ fn read_list(policy: &Policy) -> Result<Option<List>, Error> {
         (Some(Mapping::Sequence), Some(path)) => {
             let Allocation { hosts, mentions, .. } =
                 hosts::read_hostfile(path, Slots::PerCore)?.allocation;
-            mentions.iter().map(|&host| Assignment::anywhere_on(hosts[host].name.clone())).collect()
+            mentions.iter().map(|it| Assignment::anywhere_on(hosts[it.host].name.clone())).collect()
         }
         _ => return Ok(None),
     };
     Ok(policy.file.clone().map(|path| (path, list)))
 }
 
-/// Each of the scheduler, the hostfile and `-H` narrows those before it.
-fn allocation(
-    program: &Program,
-    sources: &Sources<'_>,
-    notes: &mut Vec<Note>,
-) -> Result<Option<Allocation>, Error> {
-    // Within an allocation, a bare name keeps the slots that the scheduler gave it. Not so for Hydra,
-    // nor where one each will do, as under mpirun.
-    let bare = |is_one: bool| {
-        if is_one || program.hydra_hosts { Slots::Stated(1) } else { Slots::PerCore }
-    };
-    let parse = |is_one| hosts::parse_list(&program.hosts.join(","), bare(is_one));
-    let mut listed = (!program.hosts.is_empty()).then(|| parse(true)).transpose()?;
-    let has_one_each =
-        |list: &Allocation| program.ranks.is_some_and(|ranks| ranks as usize <= list.hosts.len());
-    if sources.granted.is_some() && listed.as_ref().is_some_and(|list| !has_one_each(list)) {
-        listed = Some(parse(false)?);
-    }
-    let default = sources
-        .default_hostfile
-        .as_ref()
-        .filter(|_| sources.granted.is_none() && program.hosts.is_empty());
-    let filed = program
-        .hostfile
-        .as_ref()
-        .or(default)
-        .map(|path| hosts::read_hostfile(path, bare(false)))
-        .transpose()?
-        .map(|file| {
-            notes.extend(
-                file.ignored.iter().map(|name| Note::Ignored(name, file.allocation.origin.clone())),
-            );
-            file.allocation
-        });
-    let mut lists = sources.granted.cloned().into_iter().chain(filed).chain(listed);
-    let Some(widest) = lists.next() else { return Ok(None) };
-    if let Some(relative) = widest.hosts.iter().find(|host| host.name.starts_with('+')) {
-        return Err(hosts::Error::Relative(relative.name.clone()).into());
-    }
-    Ok(Some(lists.try_fold(widest, |wider, list| wider.narrow(list, sources.may_exceed()))?))
-}
-
-/// The scheduler's counts are a limit, even where those of several programs add up, or are Hydra's.
+/// The scheduler's counts are a limit, even where those of several programs add up.
 fn confine(hosts: &mut [ListedHost], granted: &Allocation) {
     let limits = granted.hosts.iter().filter_map(|host| Some((&host.name, host.slots.stated()?)));
     let limits = HashMap::<_, _>::from_iter(limits);
-    for ListedHost { host, origin, is_elastic } in hosts {
+    for ListedHost { host, origin, is_elastic, .. } in hosts {
         let Some(&limit) = limits.get(&host.name) else { continue };
         if host.slots.stated() > Some(limit) {
             (host.slots, *origin) = (Slots::Stated(limit), granted.origin.clone());

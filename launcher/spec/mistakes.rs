@@ -12,6 +12,12 @@ pub enum Note {
     Unset(String),
     #[error("{0}= in {1} has no effect")]
     Ignored(&'static str, Origin),
+    #[error("binding= for {0} in {1} is not understood, so it has no effect")]
+    Binding(String, Origin),
+    #[error("prun does not map by the distance to a device, so ranks are mapped by slot")]
+    Distance,
+    #[error(transparent)]
+    Unserved(cli::Ignored),
     #[error(transparent)]
     Plugin(prm::Skipped),
     #[error(transparent)]
@@ -21,12 +27,18 @@ pub enum Note {
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     #[error(transparent)]
-    Usage(#[from] cli::Error),
+    Usage(cli::Error),
     #[error(transparent)]
     Parameter(#[from] mca::Error),
     #[error(transparent)]
     Hosts(#[from] hosts::Error),
-    #[error("-x {0:?} names no variable")]
+    #[error("--nnodes asks for {wanted} hosts, but {origin} has only {found}")]
+    TooFewHosts { wanted: u32, found: usize, origin: Origin },
+    #[error("{0} asks for hosts that no other program uses, and there are only {1}")]
+    TooFewEmptyHosts(String, usize),
+    #[error(transparent)]
+    Placement(#[from] rmaps::Error),
+    #[error("{0:?} is not the name of a variable")]
     Export(String),
     #[error(transparent)]
     Scheduler(prm::Error),
@@ -50,6 +62,16 @@ impl Error {
             status::SYSTEM
         } else {
             status::USAGE
+        }
+    }
+}
+
+impl From<cli::Error> for Error {
+    fn from(error: cli::Error) -> Self {
+        if let cli::Error::Parameter(error) = error {
+            Self::Parameter(error)
+        } else {
+            Self::Usage(error)
         }
     }
 }

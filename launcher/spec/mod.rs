@@ -1,10 +1,10 @@
 //! What the user asked for, checked and typed. Nothing after this looks at options or parameters.
 
 mod demands;
+mod host_lists;
 mod mistakes;
 mod parameters;
 mod programs;
-pub(crate) mod switches;
 
 use std::ffi::{OsStr, OsString};
 use std::path::PathBuf;
@@ -19,10 +19,11 @@ use pfexec::stdio::TerminalSize;
 use prm::hosts::Host;
 use prm::{Origin, Scheduler, plm};
 use rmaps::pgpu::Search;
-use rmaps::{Rank, Topology};
+use rmaps::{Pinning, RangeSet, Topology};
 
 pub use self::demands::Demands;
-use self::demands::{Sources, demands};
+use self::demands::demands;
+use self::host_lists::Sources;
 pub use self::mistakes::{Error, Note};
 pub(crate) use self::parameters::Parameters;
 use crate::cli;
@@ -47,6 +48,10 @@ pub struct Run {
     pub notes: Vec<Note>,
     pub(crate) log: plog::Log,
     pub report: Option<PathBuf>,
+    /// Where to write prun's process id.
+    pub pid_file: Option<PathBuf>,
+    /// Which dialect was chosen and why, if the user wants to know.
+    pub dialect: Option<String>,
     pub(crate) charter: Option<dvm::Charter>,
 }
 
@@ -57,6 +62,8 @@ pub struct Reach {
     pub places: pfexec::Places,
     /// For relays, which log in as the launcher would.
     pub settings: Settings,
+    /// Where to write the launcher's address for PMIx tools.
+    pub uri_file: Option<PathBuf>,
     /// The persistent set whose daemons stand in for all that.
     pub(crate) set: Option<dvm::Client>,
 }
@@ -67,6 +74,8 @@ pub struct ListedHost {
     pub origin: Origin,
     /// Nobody meant its slots as a limit.
     pub is_elastic: bool,
+    /// From its `binding=` in a hostfile.
+    pub pinning: Option<Pinning>,
 }
 
 #[derive(Debug)]
@@ -113,10 +122,11 @@ pub struct Alarm {
     pub clock: prm::Clock,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// The ranks that get standard input.
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Readers {
     None,
-    One(Rank),
+    Some(RangeSet),
     All,
 }
 
@@ -127,36 +137,53 @@ impl Run {
         options: &[OsString],
         environment: Environment,
     ) -> Result<Self, Error> {
-        let mut options = cli::parse_for_set(options)?;
-        (options.keep_going, options.stdin) = (true, Some(Readers::None));
-        let mut run = Self::from_options(options, environment)?;
+        let began = Instant::now();
+        let mut parsed = cli::parse_for_set(options, &environment)?;
+        (parsed.options.keep_going, parsed.options.stdin) = (true, Some(Readers::None));
+        let mut run = Self::from_options(parsed, environment, began)?;
         (run.policy.is_set, run.policy.timeout) = (true, None);
         let allocation = run.policy.allocation.as_ref().and_then(|(id, _)| id.clone());
         run.charter = Some(dvm::Charter { name: name.display().to_string(), allocation });
         Ok(run)
     }
 
-    pub fn new(arguments: Vec<OsString>, environment: Environment) -> Result<Self, Error> {
-        Self::from_options(cli::parse(arguments)?, environment)
+    /// `called_as` is the name under which prun was started.
+    pub fn new(
+        called_as: &OsStr,
+        arguments: Vec<OsString>,
+        environment: Environment,
+    ) -> Result<Self, Error> {
+        let began = Instant::now();
+        Self::from_options(cli::parse(called_as, arguments, &environment)?, environment, began)
     }
 
-    fn from_options(mut options: cli::Options, environment: Environment) -> Result<Self, Error> {
-        let began = Instant::now();
+    fn from_options(
+        cli::Parsed { mut options, mut settings, installed }: cli::Parsed,
+        environment: Environment,
+        began: Instant,
+    ) -> Result<Self, Error> {
         if options.keep_going {
             let name = pfexec::END_ON_FAILURE.declaration.name;
-            options.parameters.extend(mca::Entry::from_option("--keep-going", name, "false"));
+            settings.add_option(mca::Entry::from_option("--keep-going", name, "false")?);
         }
         if options.topology.is_some() && !options.views.dry_run {
             return Err(Error::TopologyForReal);
         }
-        let Parameters { settings, installed, routes } =
-            Parameters::new(&environment, &options.tune, std::mem::take(&mut options.parameters))?;
-        switches::apply(&settings, &mut options)?;
+        let Parameters { settings, installed, routes } = Parameters::new(settings, installed)?;
         let mut notes: Vec<_> = routes.doubts.iter().cloned().map(Note::Parameter).collect();
+        notes.extend(options.ignored.drain(..).map(Note::Unserved));
         let scheduler = Scheduler::detect(&settings, &installed, &environment, |plugin| {
             notes.push(Note::Plugin(plugin))
         })?;
-        let placement = rmaps::Policy::select(&settings)?;
+        let mut placement = rmaps::Policy::select(&settings)?;
+        options.binding.apply(&mut placement);
+        // A persistent set's slots are a limit in every dialect, since its jobs share them.
+        if options.set.is_none() {
+            options.dialect.adjust_placement(&mut placement);
+        }
+        options.views.xml = options.style.xml.is_some();
+        options.views.bindings |= placement.reports_bindings;
+        notes.extend(placement.wants_device_distance.then_some(Note::Distance));
         let allocation_id = scheduler.as_ref().and_then(|it| it.id.as_deref());
         let set = options
             .set
@@ -170,11 +197,9 @@ impl Run {
         let sources = Sources {
             granted: of_set.as_ref().or(scheduler.as_ref().map(|it| &it.allocation)),
             default_hostfile: prm::default_hostfile(&settings)?,
+            default_hosts: options.default_hosts.as_deref(),
             policy: &placement,
         };
-        if set.is_none() && sources.default_hostfile.is_none() && placement.file.is_none() {
-            demands::take_hydras_hostfile(&mut options.programs[0], &environment);
-        }
         let (hosts, mut demands) = demands(&options, &sources, &mut notes)?;
         let launcher = plm::Launcher::select(&settings, scheduler.as_ref())?;
 
@@ -213,9 +238,15 @@ impl Run {
             pmix: pmix::Config::select(&settings)?,
             pnet: pnet::Config::select(&settings)?,
             sensors: daemon::psensor::Config::select(&settings)?,
-            reports_usage: options.views.usage || options.report.is_some(),
+            reports_usage: options.views.usage
+                || options.views.statuses
+                || options.report.is_some(),
             reports_defaults: options.views.defaults,
+            wrappers: options.wrappers,
+            numbers_names: options.numbers_names,
+            memory: options.binding.memory,
         };
+        let dialect = options.views.defaults.then(|| options.dialect.to_string());
         let job = JobSpec {
             gpus: placement
                 .wants_gpus()
@@ -226,7 +257,7 @@ impl Run {
             placement,
             reserved: None,
             views: options.views,
-            stdin: options.stdin.unwrap_or(Readers::One(Rank(0))),
+            stdin: options.stdin.unwrap_or(Readers::Some((0..1).into())),
             common,
         };
         let policy = Policy {
@@ -258,6 +289,7 @@ impl Run {
             policy: pnet::LinkPolicy::select(&settings)?,
             places: pfexec::Places::select(&settings)?,
             settings,
+            uri_file: options.uri_file,
             set,
         };
         notes.retain(|_| !options.style.is_quiet);
@@ -272,6 +304,8 @@ impl Run {
             notes,
             log,
             report: options.report,
+            pid_file: options.pid_file,
+            dialect,
             charter: None,
         })
     }

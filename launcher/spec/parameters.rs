@@ -1,9 +1,9 @@
-//! From the options and the environment to the parameters in force.
+//! The parameters in force, and whom each is for.
 
 use mca::pinstalldirs::Directories;
-use mca::{Entry, Environment, Routes, Settings};
+use mca::{Doubt, Entry, Environment, Routes, Settings};
 
-use crate::catalog;
+use crate::{catalog, cli};
 
 pub struct Parameters {
     pub settings: Settings,
@@ -12,14 +12,22 @@ pub struct Parameters {
 }
 
 impl Parameters {
-    pub fn new(
+    /// For the tools that have no command line of prun's.
+    pub fn gather(
         environment: &Environment,
-        files: &[std::path::PathBuf],
+        tune_files: &[std::path::PathBuf],
         options: Vec<Entry>,
     ) -> Result<Self, mca::Error> {
-        let mut own = environment.clone();
-        own.retain(|name, _| pmdl::scope(name) != pmdl::Scope::OuterLaunch);
-        let (settings, installed) = Settings::gather(&own, files, options)?;
-        Ok(Self { routes: mca::route(&settings, &catalog::frameworks())?, settings, installed })
+        let (mut settings, installed) = cli::gather(environment, options)?;
+        settings.tune(tune_files)?;
+        Self::new(settings, installed)
+    }
+
+    pub fn new(settings: Settings, installed: Directories) -> Result<Self, mca::Error> {
+        let mut routes = mca::route(&settings, &catalog::frameworks())?;
+        routes.doubts.retain(
+            |doubt| !matches!(doubt, Doubt::Unknown { name, .. } if cli::parameters::is_known(name)),
+        );
+        Ok(Self { settings, installed, routes })
     }
 }

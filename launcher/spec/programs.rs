@@ -10,7 +10,7 @@ use daemon::plan::{App, Directory, Variables};
 use mca::{Environment, Routes, Settings};
 
 use super::{Error, Note};
-use crate::cli::Options;
+use crate::cli::{Edit, Options};
 
 pub(super) fn apps(
     options: &Options,
@@ -25,9 +25,14 @@ pub(super) fn apps(
         environment,
         notes,
     )?;
+    let of_prefix = Vec::from_iter(options.prefix.iter().flat_map(|prefix| {
+        [("PATH", "bin"), ("LD_LIBRARY_PATH", "lib")]
+            .map(|(name, below)| Edit::prepend(name, here.join(prefix).join(below)))
+    }));
     let mut apps = Vec::new();
     for program in &options.programs {
-        let directory = match &program.wdir {
+        let directory = match program.wdir.as_ref().or(options.wdir.as_ref()) {
+            _ if program.starts_in_session => Directory::Session,
             Some(wanted) => {
                 Directory::Required(here.join(wanted).components().collect::<PathBuf>().into())
             }
@@ -37,19 +42,16 @@ pub(super) fn apps(
         let variables = [&routes.weak[..], &shared, &own, &routes.strong].concat();
         let mut app = App {
             command: program.command.clone(),
-            search: program.path.clone(),
+            search: program.path.clone().or_else(|| options.path.clone()),
             directory,
             variables,
+            removed: [&options.removed[..], &program.removed].concat(),
             process_set: program.process_set.clone(),
         };
-        for (name, below) in [("PATH", "bin"), ("LD_LIBRARY_PATH", "lib")] {
-            if let Some(prefix) = &options.prefix {
-                let first = here.join(prefix).join(below).into_os_string();
-                let parts = Vec::from_iter(
-                    [&first].into_iter().chain(value(&app, environment, name)).cloned(),
-                );
-                app.variables.push((name.into(), parts.join(OsStr::new(":"))));
-            }
+        for edit in of_prefix.iter().chain(&options.edits).chain(&program.edits) {
+            let mut parts = Vec::from_iter(value(&app, environment, &edit.name).cloned());
+            parts.insert(if edit.goes_first { 0 } else { parts.len() }, edit.value.clone());
+            app.variables.push((edit.name.clone(), parts.join(&edit.separator)));
         }
         apps.push(app);
     }
@@ -57,14 +59,14 @@ pub(super) fn apps(
 }
 
 /// What the program's ranks will see, unless it is empty.
-fn value<'a>(app: &'a App, environment: &'a Environment, name: &str) -> Option<&'a OsString> {
+fn value<'a>(app: &'a App, environment: &'a Environment, name: &OsStr) -> Option<&'a OsString> {
     let exported = app.variables.iter().rfind(|(it, _)| it == name).map(|(_, value)| value);
-    exported.or(environment.get(OsStr::new(name))).filter(|value| !value.is_empty())
+    exported.or(environment.get(name)).filter(|value| !value.is_empty())
 }
 
 /// `OMP_NUM_THREADS` has a count for each level of nesting.
 pub(super) fn threads(app: &App, environment: &Environment) -> Option<u32> {
-    let mut counts = value(app, environment, "OMP_NUM_THREADS")?.to_str()?.split(',');
+    let mut counts = value(app, environment, "OMP_NUM_THREADS".as_ref())?.to_str()?.split(',');
     counts.try_fold(1u32, |product, count| product.checked_mul(count.trim().parse().ok()?))
 }
 
@@ -78,7 +80,8 @@ fn exports(
         let mut parts = request.as_bytes().splitn(2, |&byte| byte == b'=').map(OsStr::from_bytes);
         let name = parts
             .next()
-            .filter(|name| !name.is_empty())
+            // A path here is the program, which an option has taken in place of a missing value.
+            .filter(|name| !name.is_empty() && !name.as_bytes().contains(&b'/'))
             .ok_or_else(|| Error::Export(request.display().to_string()))?;
         match (
             parts.next().or(environment.get(name).map(|value| &**value)),

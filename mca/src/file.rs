@@ -27,6 +27,8 @@ pub(crate) fn parse(
     source: impl Fn(usize) -> Source,
     settings: &mut Settings,
 ) -> Result<(), Error> {
+    // Text that was copied from a web page often has no-break spaces.
+    let text = text.replace('\u{a0}', " ");
     for (number, line) in (1..).zip(text.lines().map(str::trim)) {
         let mut reader = Reader { settings, source: source(number) };
         let read = match line.as_bytes() {

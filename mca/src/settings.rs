@@ -1,5 +1,6 @@
 //! The values that users and sites gave, each with its source.
 
+use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::fmt;
 
@@ -8,8 +9,9 @@ use serde::{Deserialize, Serialize};
 use crate::{Declaration, Error, Param, Value};
 
 /// Where a value came from.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Source {
+    #[default]
     Default,
     File {
         path: String,
@@ -122,9 +124,18 @@ impl Entry {
         .ok_or_else(|| Error::BadName(name.to_owned()))
     }
 
+    /// A value for prun's parameter `name` that follows from another variable or parameter.
+    pub fn derived(name: &'static str, setting: Setting<OsString>) -> Self {
+        Self { name: name.to_owned(), audience: Audience::Launcher, setting }
+    }
+
     /// Whether an option of its own, such as `--map-by`, gave this value for the parameter `name`.
     pub fn is_shorthand_for(&self, name: &str) -> bool {
         self.name == name && self.shorthand().is_some()
+    }
+
+    pub fn is_named(&self, name: &str) -> bool {
+        self.name == name
     }
 
     fn shorthand(&self) -> Option<&str> {
@@ -160,6 +171,18 @@ impl Settings {
     pub fn text(&self, declaration: &Declaration) -> Setting<OsString> {
         let default = || Setting { value: declaration.default.into(), source: Source::Default };
         self.strongest(declaration).map_or_else(default, |entry| entry.setting.clone())
+    }
+
+    /// The strongest value under a name that prun does not declare.
+    pub fn undeclared(&self, name: &str) -> Option<&Setting<OsString>> {
+        let entry = self.entries.iter().rfind(|entry| entry.is_for_prun() && entry.name == name);
+        entry.map(|entry| &entry.setting)
+    }
+
+    /// Each name that was given to prun, declared or not, with its strongest value.
+    pub fn strongest_values(&self) -> BTreeMap<&str, &Setting<OsString>> {
+        let ours = self.entries.iter().filter(|entry| entry.is_for_prun());
+        ours.map(|entry| (entry.name.as_str(), &entry.setting)).collect()
     }
 
     fn strongest(&self, declaration: &Declaration) -> Option<&Entry> {

@@ -13,6 +13,8 @@ const OVERRIDE_FILE: &str = "prun-mca-params-override.conf";
 
 /// Open MPI's way to name files, strongest first.
 const FILE_LIST: &str = "mca_base_param_files";
+/// Open MPI's parameter for `--tune`.
+const TUNE_LIST: &str = "mca_base_envar_file_prefix";
 
 /// Weakest first.
 const USER_FILES: [&str; 2] = [".openmpi/mca-params.conf", ".prun/mca-params.conf"];
@@ -32,42 +34,70 @@ pub fn parameter_files(directories: &Directories, environment: &Environment) -> 
 }
 
 impl Settings {
-    /// Merges all sources, and tells where prun is installed.
+    /// Merges all sources but the tune files, and tells where prun is installed.
     pub fn gather(
         environment: &Environment,
-        tune_files: &[PathBuf],
         options: Vec<Entry>,
     ) -> Result<(Self, Directories), Error> {
-        check_conflicts(&options)?;
         // No file can have a say in where the files are.
-        let direct =
-            Self { entries: [variables(environment), options].concat(), exports: Vec::new() };
-        let directories = Directories::find(&direct, environment)?;
+        let mut settings = Self { entries: variables(environment), exports: Vec::new() };
+        settings.set_options(options)?;
+        let directories = Directories::find(&settings, environment)?;
         let mut files = parameter_files(&directories, environment);
         let overrides = files.pop();
 
-        let mut settings = Self::default();
-        let ordinary = |path, line| Source::File { path, line };
-        let listed = direct
-            .entries
-            .iter()
-            .rfind(|it| it.name == FILE_LIST && it.is_for_prun())
-            .map(|it| it.setting.to_text().value);
-        files.extend(listed.iter().flat_map(|list| list.rsplit([':', ','])).map(PathBuf::from));
-        for path in files.iter().filter(|path| path.exists()).chain(tune_files) {
-            settings.read(path, ordinary)?;
+        files.extend(settings.listed_files(FILE_LIST).into_iter().rev());
+        for path in files.iter().filter(|path| path.exists()) {
+            settings.read(path, |path, line| Source::File { path, line })?;
         }
-        settings.entries.extend(direct.entries);
         if let Some(path) = overrides.filter(|path| path.exists()) {
             settings.read(&path, |path, line| Source::Override { path, line })?;
         }
         Ok((settings, directories))
     }
 
+    /// Replaces all values from the command line.
+    pub fn set_options(&mut self, options: Vec<Entry>) -> Result<(), Error> {
+        check_conflicts(&options)?;
+        self.entries.retain(|entry| !matches!(entry.setting.source, Source::Option(_)));
+        self.entries.extend(options);
+        self.sort();
+        Ok(())
+    }
+
+    pub fn add_option(&mut self, option: Entry) {
+        self.entries.push(option);
+        self.sort();
+    }
+
+    /// Reads the files of `--tune`, after those that Open MPI's parameter names in its place.
+    pub fn tune(&mut self, files: &[PathBuf]) -> Result<(), Error> {
+        let listed = self.listed_files(TUNE_LIST);
+        let mut files = listed.iter().filter(|path| path.exists()).chain(files);
+        files.try_for_each(|path| self.read(path, |path, line| Source::File { path, line }))
+    }
+
+    /// Adds values that yield to any other from a source of the same strength.
+    pub fn add_weak(&mut self, entries: Vec<Entry>) {
+        self.entries.splice(..0, entries);
+        self.sort();
+    }
+
+    fn listed_files(&self, name: &str) -> Vec<PathBuf> {
+        let list = self.undeclared(name).map(|it| it.to_text().value).unwrap_or_default();
+        list.split([':', ',']).filter(|path| !path.is_empty()).map(PathBuf::from).collect()
+    }
+
+    fn sort(&mut self) {
+        self.entries.sort_by_key(|entry| entry.setting.source.strength());
+    }
+
     fn read(&mut self, path: &Path, source: fn(String, usize) -> Source) -> Result<(), Error> {
         let name = path.display().to_string();
         let text = text::read(path).map_err(|error| Error::Unreadable(name.clone(), error))?;
-        file::parse(&text, |line| source(name.clone(), line), self)
+        file::parse(&text, |line| source(name.clone(), line), self)?;
+        self.sort();
+        Ok(())
     }
 }
 
@@ -130,7 +160,8 @@ mod tests {
                 _ => {}
             }
         }
-        let (settings, _) = Settings::gather(&environment, &tune_files, options).unwrap();
+        let (mut settings, _) = Settings::gather(&environment, options).unwrap();
+        settings.tune(&tune_files).unwrap();
         let depth = settings.get(&DEPTH).unwrap();
         (depth.value, depth.source.to_string().replace(root.path().to_str().unwrap(), ""))
     }

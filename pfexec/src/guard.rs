@@ -29,7 +29,7 @@ const FOREGROUND_POLL: Duration = Duration::from_millis(100);
 const HELPER_PATIENCE: Duration = Duration::from_millis(500);
 
 /// The signals that mean nothing to prun itself. Schedulers warn with them.
-fn for_ranks() -> impl Iterator<Item = i32> {
+pub(crate) fn for_ranks() -> impl Iterator<Item = i32> {
     [libc::SIGUSR1, libc::SIGUSR2, libc::SIGALRM, libc::SIGXCPU]
         .into_iter()
         .chain(Signal::real_time())

@@ -19,9 +19,9 @@ use nix::sys::prctl::set_pdeathsig;
 use nix::sys::signal::Signal::SIGKILL;
 use nix::unistd::{AccessFlags, Pid, access, chdir, setpgid};
 
-use crate::Limits;
 use crate::affinity::CpuMask;
 use crate::inheritance::Inheritance;
+use crate::{Limits, MemoryPolicy};
 
 const CHILD_STACK: usize = 16 << 10;
 /// What `execvp` searches when there is no `PATH`.
@@ -36,6 +36,8 @@ pub enum StartError {
     Directory(Errno),
     #[error("cannot bind it to its CPUs: {}", .0.desc())]
     Binding(Errno),
+    #[error("cannot bind its memory to those NUMA nodes: {}", .0.desc())]
+    Memory(Errno),
     #[error("{}", io::Error::from(*.0))]
     Exec(Errno),
 }
@@ -54,6 +56,7 @@ pub struct Program {
     environment: Vec<CString>,
     directory: CString,
     limits: Limits,
+    memory: Option<MemoryPolicy>,
 }
 
 impl Program {
@@ -73,11 +76,16 @@ impl Program {
             environment: environment.collect::<Result<_, _>>()?,
             directory: text(directory.as_os_str())?,
             limits: Limits::default(),
+            memory: None,
         })
     }
 
     pub fn with_limits(self, limits: Limits) -> Self {
         Self { limits, ..self }
+    }
+
+    pub fn with_memory(self, memory: Option<MemoryPolicy>) -> Self {
+        Self { memory, ..self }
     }
 
     /// Starts the program as the leader of a new process group. Each descriptor is copied to the
@@ -121,6 +129,9 @@ impl Program {
             self.limits.raise()?;
             if let Some(cpus) = cpus {
                 cpus.bind().map_err(StartError::Binding)?;
+            }
+            if let Some(memory) = &self.memory {
+                memory.apply().map_err(StartError::Memory)?;
             }
             // SAFETY: both lists end in null, and point to strings that `self` and the caller hold.
             unsafe { libc::execve(self.path.as_ptr(), arguments.as_ptr(), environment.as_ptr()) };

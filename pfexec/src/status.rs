@@ -66,6 +66,12 @@ impl Signal {
         self.send(Pid::from_raw(-leader.as_raw()))
     }
 
+    /// Whether ranks get it when prun does.
+    pub fn is_passed_on(self) -> bool {
+        let is_warning = crate::guard::for_ranks().any(|signal| signal == self.0);
+        is_warning || self.asks_to_end() || [Self::TSTP, Self::CONT].contains(&self)
+    }
+
     pub fn asks_to_end(self) -> bool {
         matches!(self, Self::HUP | Self::INT | Self::QUIT | Self::TERM)
     }

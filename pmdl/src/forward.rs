@@ -54,7 +54,9 @@ pub fn forwarded(
 /// What the parameters and their files export, as arguments of `-x`.
 pub fn listed_exports(settings: &Settings) -> Result<Vec<OsString>, mca::Error> {
     let list = settings.get(&EXPORTS)?.value;
-    let listed = list.as_bytes().split(|&byte| byte == b';').filter(|item| !item.is_empty());
+    let delimiter = settings.undeclared("mca_base_env_list_delimiter");
+    let delimiter = delimiter.and_then(|it| it.value.as_bytes().first().copied()).unwrap_or(b';');
+    let listed = list.as_bytes().split(|&byte| byte == delimiter).filter(|item| !item.is_empty());
     Ok(listed
         .map(|item| OsStr::from_bytes(item).into())
         .chain(settings.exports.iter().cloned())

@@ -11,7 +11,7 @@ use std::{fmt, io};
 use mca::pinstalldirs::Directories;
 use mca::{Component, Environment, Framework, Param, Settings, Source, pdl};
 
-use crate::hosts::{self, Host, HostSet, Slots, expand_names};
+use crate::hosts::{self, Host, HostSet, Mention, Slots, expand_names};
 use crate::managers::{gridengine, lsf, pbs, plugin, slurm};
 use crate::plm::starter::Starter;
 
@@ -54,16 +54,12 @@ pub struct Allocation {
     pub hosts: Vec<Host>,
     pub origin: Origin,
     /// The hosts as they were named, with repeats.
-    pub mentions: Vec<usize>,
+    pub mentions: Vec<Mention>,
 }
 
 impl Allocation {
     pub fn this_machine() -> Self {
-        Self {
-            hosts: vec![Host::named("localhost".into())],
-            origin: Origin::ThisMachine,
-            mentions: vec![0],
-        }
+        Self::of(vec![Host::named("localhost".into())], Origin::ThisMachine)
     }
 
     /// From a scheduler's names and counts, in which repeats add up. `source` is where they stood.

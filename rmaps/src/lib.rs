@@ -3,15 +3,18 @@
 //! [`place`] is a pure function from what the programs ask and what the hosts offer to a compact
 //! [`Placement`]. For each program in turn it decides how many ranks each host gets (`shares`),
 //! deals them over the host's objects and binds them (`board`), and numbers them (`ranking`).
+//! Hydra's and Intel MPI's bindings come after that (`pinning`).
 //!
 //! This crate also owns the ids that all the others use.
 
 mod board;
+mod core_kinds;
 mod ids;
 mod layout;
 mod listed;
 mod node_ranks;
 pub mod pgpu;
+mod pinning;
 mod placement;
 mod policy;
 mod ranges;
@@ -28,6 +31,7 @@ pub use ids::{AppId, DaemonId, JobId, NodeId, Proc, Rank};
 pub use layout::{Block, Layout, Seat};
 pub use listed::{Assignment, FileError, parse_rank_map, read_rankfile};
 pub use node_ranks::NodeRanks;
+pub use pinning::{BadVariable, Domain, IntelPinning, Pinning};
 pub use placement::{Binding, Bindings, Placement, place};
 pub use policy::{FRAMEWORK, Policy};
 pub use ranges::RangeSet;

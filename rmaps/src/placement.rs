@@ -9,9 +9,10 @@ use crate::board::{Board, Spot};
 use crate::pgpu::Gpu;
 use crate::rules::Rules;
 use crate::{
-    AppId, Error, Layout, MAX_RANKS, Mapping, NodeId, Object, RangeSet, Request, Topology,
+    AppId, Demand, Error, Layout, MAX_RANKS, Mapping, NodeId, Object, Offer, Pinning, Policy,
+    RangeSet, Request, Topology,
 };
-use crate::{listed, ranking, shares};
+use crate::{core_kinds, listed, ranking, shares};
 
 #[derive(Clone, Debug)]
 pub struct Placement {
@@ -20,6 +21,8 @@ pub struct Placement {
     /// For each node of the layout, the index of its offer. Nodes are in the order of their first
     /// ranks, and hosts without ranks are left out.
     pub hosts: Vec<usize>,
+    /// The offers on which a rank runs unbound, because its pinning names CPUs that are not there.
+    pub lacking_cpus: Vec<usize>,
 }
 
 /// What one rank has of its node.
@@ -58,12 +61,30 @@ impl Bindings {
 
 /// One node's ranks so far, in order.
 #[derive(Default)]
-struct Crew {
+struct LocalRanks {
     bindings: Vec<Binding>,
     threads: Vec<u32>,
 }
 
 pub fn place(request: &Request<'_>) -> Result<Placement, Error> {
+    use Error::*;
+    match core_kinds::place(request) {
+        Err(TooFewSlots { .. } | PastMaxSlots { .. } | TooFewCpus { .. })
+            if request.policy.wraps_when_full && request.policy.oversubscribe.is_none() =>
+        {
+            let policy =
+                Policy { oversubscribe: Some(true), overload: true, ..request.policy.clone() };
+            let unlimited = |offer: &Offer| Offer { max_slots: None, ..offer.clone() };
+            let hosts = Vec::from_iter(request.hosts.iter().map(unlimited));
+            let wrapping = |demand: &Demand| Demand { wraps: true, ..demand.clone() };
+            let apps = Vec::from_iter(request.apps.iter().map(wrapping));
+            core_kinds::place(&Request { policy: &policy, hosts: &hosts, apps: &apps, ..*request })
+        }
+        result => result,
+    }
+}
+
+pub(crate) fn place_on_all_cores(request: &Request<'_>) -> Result<Placement, Error> {
     let unit = Rules::new(request, &request.apps[0])?.unit;
     let mut boards: Vec<_> = request
         .hosts
@@ -71,7 +92,8 @@ pub fn place(request: &Request<'_>) -> Result<Placement, Error> {
         .enumerate()
         .map(|(host, offer)| Board::new(host, offer, unit))
         .collect();
-    let (mut layout, mut hosts, mut crews) = (Layout::default(), Vec::new(), Vec::<Crew>::new());
+    let (mut layout, mut hosts, mut nodes) =
+        (Layout::default(), Vec::new(), Vec::<LocalRanks>::new());
     let mut node_of_host = vec![None; boards.len()];
     let mut binds_when_full = true;
     for (app, demand) in (0..).map(AppId).zip(request.apps) {
@@ -90,24 +112,27 @@ pub fn place(request: &Request<'_>) -> Result<Placement, Error> {
             });
             layout.push(app, node, run.len() as u32);
         }
-        crews.resize_with(hosts.len(), Crew::default);
+        nodes.resize_with(hosts.len(), LocalRanks::default);
         for Spot { host, binding, .. } in spots {
-            let crew = &mut crews[node_of_host[host as usize].map_or(0, NodeId::index)];
-            crew.bindings.push(binding);
-            crew.threads.push(demand.threads.max(1));
+            let local = &mut nodes[node_of_host[host as usize].map_or(0, NodeId::index)];
+            local.bindings.push(binding);
+            local.threads.push(demand.threads.max(1));
         }
     }
-    let finish = |(mut crew, &host): (Crew, &usize)| {
-        if binds_when_full && request.hosts[host].occupants == 0 {
-            crew.bind_if_full(&request.hosts[host].topology);
+    let mut lacking_cpus = Vec::new();
+    for (local, &host) in nodes.iter_mut().zip(&hosts) {
+        let Offer { topology, occupants, pinning, .. } = &request.hosts[host];
+        match pinning.as_ref().or(request.policy.pinning.as_ref()) {
+            Some(pinning) => lacking_cpus.extend((!local.pin(pinning, topology)).then_some(host)),
+            None if binds_when_full && *occupants == 0 => local.bind_if_full(topology),
+            None => {}
         }
-        crew.bindings
-    };
-    Ok(Placement {
-        layout,
-        bindings: Bindings::new(crews.into_iter().zip(&hosts).map(finish)),
-        hosts,
-    })
+        if let Some(each) = request.policy.gpus_per_rank {
+            local.give_gpus(each, topology, host)?;
+        }
+    }
+    let bindings = Bindings::new(nodes.into_iter().map(|local| local.bindings));
+    Ok(Placement { layout, bindings, hosts, lacking_cpus })
 }
 
 /// Its ranks, in order.
@@ -133,7 +158,30 @@ fn place_program(
     Ok(spots)
 }
 
-impl Crew {
+impl LocalRanks {
+    /// Tells whether the node has CPUs for all its ranks. The others are left unbound.
+    fn pin(&mut self, pinning: &Pinning, topology: &Topology) -> bool {
+        let all = pinning.cpus(topology, self.bindings.len());
+        let is_complete = all.iter().all(Option::is_some);
+        for (binding, cpus) in self.bindings.iter_mut().zip(all) {
+            binding.cpus = cpus.unwrap_or_default();
+        }
+        is_complete
+    }
+
+    /// Each rank gets the next `each` GPUs.
+    fn give_gpus(&mut self, each: u32, topology: &Topology, host: usize) -> Result<(), Error> {
+        let (ranks, gpus) = (self.bindings.len() as u64, topology.count(Object::Gpu));
+        if ranks * u64::from(each) > gpus.into() {
+            return Err(Error::TooFewGpusOnHost { ranks, each, gpus, host });
+        }
+        let all = Vec::from_iter((0..gpus as usize).map(|index| topology.gpu(index)));
+        for (binding, own) in self.bindings.iter_mut().zip(all.chunks(each as usize)) {
+            binding.gpu = Some(Gpu::joined(own).into());
+        }
+        Ok(())
+    }
+
     /// The safe default. A job that leaves CPUs idle may have neighbours, or threads that nobody
     /// announced, and is better left to the kernel.
     fn bind_if_full(&mut self, topology: &Topology) {

@@ -5,8 +5,9 @@ use std::path::PathBuf;
 
 use mca::{Component, Framework, Param, Setting, Settings, Value};
 
-use crate::Object;
-use crate::words::{BindTo, CpuList, MapBy, Mapping, Ranking, Target};
+use crate::core_kinds::CoreKind;
+use crate::words::{BindTo, CpuList, DefaultSlots, MapBy, Mapping, Ranking, Target};
+use crate::{Object, Pinning, Topology};
 
 /// The components have Open MPI's names.
 pub static FRAMEWORK: Framework<()> =
@@ -17,7 +18,10 @@ pub static FRAMEWORK: Framework<()> =
             &BIND_TO.declaration,
             &CPUS_PER_RANK.declaration,
             &CPU_LIST.declaration,
+            &CORE_KIND.declaration,
+            &GPUS_PER_RANK.declaration,
             &THREADS.declaration,
+            &DEFAULT_SLOTS.declaration,
             &OVERSUBSCRIBE.declaration,
             &NO_OVERSUBSCRIBE.declaration,
             &NO_LOCAL.declaration,
@@ -49,7 +53,21 @@ static CPU_LIST: Param<Option<CpuList>> =
         "hwloc_base_cpu_list",
         "hwloc_base_cpu_set",
         "hwloc_default_cpu_list",
+        "hwloc_base_slot_list",
     ]);
+static CORE_KIND: Param<CoreKind> = Param::new(
+    "rmaps_base_core_kind",
+    "auto",
+    "Which cores of a CPU with two kinds are used, as with --core-kind",
+);
+static GPUS_PER_RANK: Param<Option<std::num::NonZeroUsize>> =
+    Param::new("rmaps_base_gpus_per_rank", "", "How many GPUs each rank gets for itself");
+static DEFAULT_SLOTS: Param<Option<DefaultSlots>> = Param::new(
+    "rmaps_base_default_slots",
+    "",
+    "The slots of a host with no stated count: a number, cores, hwthreads, sockets or numas",
+)
+.also(&["orte_set_default_slots", "prte_set_default_slots"]);
 static THREADS: Param<bool> = Param::new(
     "rmaps_base_use_hwthreads",
     "false",
@@ -104,8 +122,17 @@ pub struct Policy {
     /// The rankfile, or the file of a sequence.
     pub file: Option<PathBuf>,
     pub oversubscribe: Option<bool>,
-    /// What a host with no stated count has one slot for.
-    pub slot_unit: Object,
+    /// Hydra's or Intel MPI's binding. It replaces any other.
+    pub pinning: Option<Pinning>,
+    /// A job that does not fit is placed as Hydra would: hosts take ranks in turn, past their slots.
+    pub wraps_when_full: bool,
+    /// `--map-by dist` was asked for. Ranks are mapped by slot instead.
+    pub wants_device_distance: bool,
+    /// `--bind-to` has the qualifier `REPORT`.
+    pub reports_bindings: bool,
+    pub(crate) default_slots: DefaultSlots,
+    pub(crate) core_kind: CoreKind,
+    pub(crate) gpus_per_rank: Option<u32>,
     pub(crate) ranking: Option<Ranking>,
     pub(crate) target: Option<Target>,
     pub(crate) cpus_per_rank: Option<u32>,
@@ -150,17 +177,24 @@ impl Policy {
         let strongest =
             wishes.into_iter().max_by_key(|(wish, source)| wish.map(|_| source.strength()));
 
-        let slot_unit = if settings.get(&THREADS)?.value { Object::Thread } else { Object::Core };
+        let unit = if settings.get(&THREADS)?.value { Object::Thread } else { Object::Core };
         let plain = Self {
             mapping: None,
             file: None,
             oversubscribe: strongest.and_then(|(wish, _)| wish),
-            slot_unit,
+            pinning: None,
+            wraps_when_full: false,
+            wants_device_distance: false,
+            reports_bindings: false,
+            default_slots: (settings.get(&DEFAULT_SLOTS)?.value)
+                .unwrap_or(DefaultSlots::OnePer(unit)),
+            core_kind: settings.get(&CORE_KIND)?.value,
+            gpus_per_rank: settings.get(&GPUS_PER_RANK)?.value.map(|count| count.get() as u32),
             ranking: settings.get(&RANK_BY)?.value,
             target: None,
             cpus_per_rank: settings.get(&CPUS_PER_RANK)?.value.map(|count| count.get() as u32),
             cpu_list: settings.get(&CPU_LIST)?.value,
-            unit: slot_unit,
+            unit,
             overload: false,
             span: false,
             ordered: false,
@@ -175,6 +209,8 @@ impl Policy {
         Self {
             mapping: map_by.mapping.or(self.mapping),
             file: map_by.file,
+            wants_device_distance: map_by.is_by_distance,
+            reports_bindings: bind_to.reports,
             oversubscribe: map_by.oversubscribe.or(self.oversubscribe),
             target: bind_to.target.or(self.target),
             cpus_per_rank: map_by.cpus_per_rank.or(bind_to.cpus_per_rank).or(self.cpus_per_rank),
@@ -199,6 +235,8 @@ impl Policy {
             mapping: self.mapping.clone().filter(is_general),
             target: self.target.clone().filter(|it| !matches!(it, Target::Numbers(_))),
             cpu_list: None,
+            pinning: None,
+            gpus_per_rank: None,
             ranking: None,
             is_for_children: true,
             ..self.clone()
@@ -219,16 +257,35 @@ impl Policy {
             )
         );
         is_by_host
+            && self.pinning.is_none()
             && self.target.is_none()
             && self.cpus_per_rank.is_none()
             && self.cpu_list.is_none()
     }
 
     pub fn wants_gpus(&self) -> bool {
-        matches!(
-            self.mapping,
-            Some(Mapping::Object(Object::Gpu) | Mapping::Pattern(_, Object::Gpu))
-        )
+        self.mapping.as_ref().is_some_and(|mapping| mapping.object() == Object::Gpu)
+            || self.gpus_per_rank.is_some()
+            || self.pinning.as_ref().is_some_and(Pinning::wants_gpus)
+    }
+
+    pub fn spares_this_machine(&self) -> bool {
+        self.no_local
+    }
+
+    /// Lets ranks share the CPUs that they are bound to, as Hydra and Intel MPI always do.
+    pub fn allow_overload(&mut self) {
+        self.overload = true;
+    }
+
+    /// The slots of a host for which nobody stated a count.
+    pub fn default_slots(&self, topology: &Topology) -> u32 {
+        match self.default_slots {
+            DefaultSlots::Count(count) => count,
+            DefaultSlots::OnePer(unit) => {
+                self.core_kind.cores_of(topology).as_ref().unwrap_or(topology).count(unit)
+            }
+        }
     }
 
     /// Whether this machine's cores limit a job that names no hosts.

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use crate::{AppId, Assignment, Object, Policy, RangeSet, Topology};
+use crate::{AppId, Assignment, Object, Pinning, Policy, RangeSet, Topology};
 
 /// The most ranks in one job.
 pub const MAX_RANKS: u32 = 1 << 24;
@@ -33,6 +33,8 @@ pub struct Offer {
     /// The ranks of jobs that run already, and the positions that they are bound to.
     pub occupants: u32,
     pub taken: RangeSet,
+    /// From `binding=` in a hostfile. It replaces the job's on this host.
+    pub pinning: Option<Pinning>,
 }
 
 /// The room that one program asks for.
@@ -43,6 +45,8 @@ pub struct Demand {
     pub ranks_per_node: Option<u32>,
     /// As under Hydra, hosts take their count of ranks in turn, again and again.
     pub wraps: bool,
+    /// The ranks are divided evenly over the hosts, even where fewer hosts could hold them.
+    pub uses_all_hosts: bool,
     /// How many threads each rank is expected to run, if more than one.
     pub threads: u32,
     /// No host comes twice.
@@ -77,6 +81,8 @@ pub enum Error {
     TooFewCpus { ranks: u64, each: u32, unit: Object, room: u64, hosts: Vec<usize> },
     #[error("{ranks} ranks do not fit on {}", some(*gpus, "GPU"))]
     TooFewGpus { ranks: u64, gpus: u64 },
+    #[error("{} with {} each do not fit on {}", some(*ranks, "rank"), some((*each).into(), "GPU"), some((*gpus).into(), "GPU"))]
+    TooFewGpusOnHost { ranks: u64, each: u32, gpus: u32, host: usize },
     #[error("found no {object}")]
     NoSuchObject { object: Object, host: usize },
     #[error("there is no {unit} {number} among the {count} that may be used")]
@@ -109,6 +115,7 @@ impl Error {
         match self {
             Self::TooFewSlots { hosts, .. } | Self::TooFewCpus { hosts, .. } => hosts,
             Self::TooFewSlotsOnHost { host, .. }
+            | Self::TooFewGpusOnHost { host, .. }
             | Self::NoSuchObject { host, .. }
             | Self::NoSuchCpu { host, .. }
             | Self::SharedCpu { host, .. } => std::slice::from_ref(host),

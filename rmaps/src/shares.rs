@@ -59,6 +59,7 @@ impl Share {
             (&Mapping::Pattern(count, _), cap) => {
                 (1, Some(cap.unwrap_or(u64::MAX).min(u64::from(count) * objects)))
             }
+            (_, None) if demand.uses_all_hosts && demand.ranks.is_some() => (1, None),
             (_, per_node) if demand.wraps => (per_node.unwrap_or(slots.into()), None),
             (Mapping::Object(_), per_node) => (objects, per_node),
             (_, per_node) => (1, per_node),
@@ -127,7 +128,7 @@ pub(crate) fn divide(
     } else {
         check_room(&shares, ranks, boards, rules)?;
         let spans = rules.policy.span && matches!(rules.mapping, Mapping::Object(_));
-        if demand.wraps || spans || rules.mapping == Mapping::Node {
+        if demand.wraps || demand.uses_all_hosts || spans || rules.mapping == Mapping::Node {
             in_turns(&mut shares, ranks, demand.wraps);
         } else {
             in_order(&mut shares, ranks, demand.ranks.is_none() && natural == ranks);

@@ -13,7 +13,7 @@ fn policy(pairs: &[(&str, &str)]) -> Policy {
     let entries = pairs.iter().map(|(name, value)| {
         Entry::from_option("--mca", &format!("rmaps_base_{name}"), value).unwrap()
     });
-    let (settings, _) = Settings::gather(&Default::default(), &[], entries.collect()).unwrap();
+    let (settings, _) = Settings::gather(&Default::default(), entries.collect()).unwrap();
     Policy::select(&settings).unwrap()
 }
 
@@ -32,6 +32,7 @@ fn offer() -> impl Strategy<Value = Offer> {
             is_launchers: false,
             occupants: 0,
             taken: RangeSet::default(),
+            pinning: None,
         },
     )
 }

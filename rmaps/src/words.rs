@@ -55,6 +55,7 @@ pub(crate) struct MapBy {
     pub no_local: bool,
     pub ordered: bool,
     pub file: Option<PathBuf>,
+    pub is_by_distance: bool,
 }
 
 impl Value for MapBy {
@@ -65,7 +66,9 @@ impl Value for MapBy {
         let mut words = text.to_str()?.trim().split(':');
         let mut parsed = Self::default();
         let first = words.next()?;
+        parsed.is_by_distance = first.eq_ignore_ascii_case("dist");
         parsed.mapping = match complete(first, &["slot", "node", "seq", "ppr", "rankfile"]) {
+            _ if parsed.is_by_distance => Some(Mapping::Slot),
             Some("slot") => Some(Mapping::Slot),
             Some("node") => Some(Mapping::Node),
             Some("seq") => Some(Mapping::Sequence),
@@ -91,7 +94,7 @@ impl MapBy {
         #[rustfmt::skip]
         let names = [
             "pe", "pe-list", "file", "span", "nolocal", "oversubscribe", "nooversubscribe", "hwtcpus",
-            "corecpus", "ordered", "inherit", "noinherit",
+            "corecpus", "ordered", "inherit", "noinherit", "device",
         ];
         match (complete(name, &names)?, value) {
             ("pe", Some(value)) => self.cpus_per_rank = Some(count(value)?),
@@ -99,6 +102,7 @@ impl MapBy {
                 self.mapping = Some(Mapping::CpuList(CpuList::parse(list.as_ref())?));
             }
             ("file", Some(path)) => self.file = Some(path.into()),
+            ("device", Some(_)) if self.is_by_distance => {}
             ("span", None) => self.span = true,
             ("nolocal", None) => self.no_local = true,
             ("ordered", None) => self.ordered = true,
@@ -159,6 +163,7 @@ pub(crate) struct BindTo {
     pub cpus_per_rank: Option<u32>,
     pub overload: bool,
     pub ordered: bool,
+    pub reports: bool,
 }
 
 impl Value for BindTo {
@@ -184,7 +189,9 @@ impl Value for BindTo {
         };
         let mut parsed = Self { target, ..Self::default() };
         for word in words.flat_map(|word| word.split(',')) {
-            match complete(word, &["overload-allowed", "ordered", "no-overload", "if-supported"]) {
+            let names = ["overload-allowed", "ordered", "no-overload", "if-supported", "report"];
+            match complete(word, &names) {
+                Some("report") => parsed.reports = true,
                 Some("overload-allowed") => parsed.overload = true,
                 Some("ordered") => parsed.ordered = true,
                 Some(_) => {}
@@ -192,6 +199,23 @@ impl Value for BindTo {
             }
         }
         Some(parsed)
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum DefaultSlots {
+    Count(u32),
+    OnePer(Object),
+}
+
+impl Value for DefaultSlots {
+    const EXPECTED: &'static str = "a number, cores, hwthreads, sockets or numas";
+
+    fn parse(text: &OsStr) -> Option<Self> {
+        let text = text.to_str()?.trim();
+        let kind =
+            || object(text.strip_suffix('s').unwrap_or(text)).filter(|&it| it != Object::Gpu);
+        text.parse().ok().map(Self::Count).or_else(|| kind().map(Self::OnePer))
     }
 }
 

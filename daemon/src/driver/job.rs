@@ -1,7 +1,7 @@
 //! Starting a prepared job's ranks, with what all nodes found.
 
 use std::collections::BTreeSet;
-use std::ffi::OsStr;
+use std::ffi::{OsStr, OsString};
 use std::fs;
 use std::net::TcpListener;
 use std::path::PathBuf;
@@ -43,6 +43,8 @@ pub(super) struct Job {
 /// A program that runs here.
 pub(super) struct Located {
     pub path: PathBuf,
+    /// With its wrapper, if it has one.
+    pub command: Vec<OsString>,
     pub libraries: Libraries,
     pub directory: PathBuf,
     pub variables: Environment,
@@ -79,8 +81,7 @@ impl Driver {
                 ) {
                     Ok(rank) => started.push((rank, &job.programs[index])),
                     Err(error) => {
-                        failure =
-                            Some(failure_to_start(&plan.apps[seat.app.index()].command[0], error))
+                        failure = Some(failure_to_start(&job.programs[index].command[0], error))
                     }
                 }
             }
@@ -138,8 +139,7 @@ impl Driver {
         let bindings = plan.bindings.on(job.node);
 
         let (mut programs, mut applied) = (Vec::new(), BTreeSet::new());
-        for Located { path, libraries, directory, variables, seats } in &mut job.programs {
-            let command = &plan.apps[seats[0].app.index()].command;
+        for Located { path, command, libraries, directory, variables, seats } in &mut job.programs {
             let context = pmdl::Context {
                 layout: &plan.layout,
                 universe: plan.universe,
@@ -154,7 +154,7 @@ impl Driver {
                 is_tuned: common.models.is_tuned,
                 flushes_lines: common.models.flushes_lines && common.terminal.is_none(),
                 libraries,
-                command,
+                command: &plan.apps[seats[0].app.index()].command,
                 directory: directory.as_os_str(),
             };
             applied.extend(environment::add_shared(
@@ -171,7 +171,7 @@ impl Driver {
                 variables.remove(name);
             }
             let program = Program::new(path, command, &*variables, directory)
-                .map(|it| it.with_limits(common.limits.clone()));
+                .map(|it| it.with_limits(common.limits.clone()).with_memory(common.memory.clone()));
             programs.push(program.map_err(|error| Problem::Surroundings(error.to_string()))?);
         }
         if common.reports_defaults {

@@ -18,7 +18,7 @@ use super::Driver;
 use super::job::{Job, Located};
 use crate::environment;
 use crate::node::Event;
-use crate::plan::{App, Directory, Plan, Stdin};
+use crate::plan::{App, Directory, Plan, Wrapper};
 use crate::protocol::{OsError, Problem, Readiness, Warning};
 
 /// Two pipes, a PMI socket and a PMIx connection.
@@ -60,11 +60,13 @@ impl Driver {
         Readiness { warnings, meeting_port, endpoints, inventory }: &mut Readiness,
     ) -> Result<(Job, JobInfo), Problem> {
         let seats: Vec<Seat> = plan.layout.seats_on(node).collect();
-        check_open_files(seats.len(), plan.stdin)?;
+        let readers = seats.iter().filter(|seat| plan.stdin.is_forwarded_to(seat.rank)).count();
+        check_open_files(seats.len(), readers)?;
         let (topology, bindings) = (&self.check_in.topology, plan.bindings.on(node));
         let mut info = plan.job_info(plan.daemons[node.index()]);
         for first in seats.chunk_by(|a, b| a.app == b.app).map(|seats| seats[0].app.index()) {
-            info.apps[first].directory = directory(&plan.apps[first].directory, warnings)?;
+            info.apps[first].directory =
+                directory(&plan.apps[first].directory, &self.session, warnings)?;
         }
         let locality = |Binding { cpus, .. }: &Binding| {
             (!cpus.is_empty()).then(|| Locality {
@@ -88,7 +90,7 @@ impl Driver {
         info.own_hostname = Some(self.check_in.system.hostname.clone());
 
         let mut programs = Vec::new();
-        for seats in seats.chunk_by(|a, b| a.app == b.app) {
+        for (seats, wrapper) in groups(&plan, &seats) {
             let (app, directory) = (
                 &plan.apps[seats[0].app.index()],
                 info.apps[seats[0].app.index()].directory.clone(),
@@ -103,10 +105,28 @@ impl Driver {
             if seats[0].rank == Rank(0) && plan.common.models.meeting_port().is_some() {
                 *meeting_port = free_port();
             }
-            let path = locate(app, &variables, &directory)?;
+            let mut path =
+                locate(&app.command[0], app, &variables, &directory).map_err(|problem| {
+                    match problem {
+                        Problem::NoProgram(name) if seats[0].app.0 > 0 => {
+                            Problem::NoLaterProgram(name)
+                        }
+                        problem => problem,
+                    }
+                })?;
+            let (libraries, mut command) = (Libraries::of(&path), app.command.clone());
+            if let Some(wrapper) = wrapper {
+                // The wrapper would not look for the program where prun does.
+                command[0] = path.into();
+                command.splice(..0, wrapper.command.iter().cloned());
+                path = locate(&command[0], app, &variables, &directory)?;
+            } else if plan.common.numbers_names {
+                command[0].push(format!("-{}", seats[0].rank));
+            }
             programs.push(Located {
-                libraries: Libraries::of(&path),
+                libraries,
                 path,
+                command,
                 directory,
                 variables,
                 seats: seats.to_vec(),
@@ -126,6 +146,25 @@ impl Driver {
     }
 }
 
+/// Cuts a node's ranks into runs that have the same command, each with its wrapper.
+fn groups<'a>(plan: &'a Plan, seats: &'a [Seat]) -> Vec<(&'a [Seat], Option<&'a Wrapper>)> {
+    let is_among = |wrapper: &Wrapper, seat: &Seat| {
+        wrapper.ranks.as_ref().is_none_or(|ranks| ranks.contains(seat.rank.0))
+    };
+    let wrapper_of = |seat: &Seat| {
+        plan.common.wrappers.iter().position(|wrapper| match wrapper.is_once_per_node {
+            true => seats.iter().find(|it| is_among(wrapper, it)) == Some(seat),
+            false => is_among(wrapper, seat),
+        })
+    };
+    let are_alike = |a: &Seat, b: &Seat| {
+        a.app == b.app && wrapper_of(a) == wrapper_of(b) && !plan.common.numbers_names
+    };
+    let with_wrapper =
+        |run: &'a [Seat]| (run, wrapper_of(&run[0]).map(|it| &plan.common.wrappers[it]));
+    seats.chunk_by(are_alike).map(with_wrapper).collect()
+}
+
 pub(super) fn unwritable(path: &Path, error: &io::Error) -> Problem {
     Problem::SessionFile(path.display().to_string(), error.to_string())
 }
@@ -134,10 +173,9 @@ fn free_port() -> Option<u16> {
     Some(TcpListener::bind((Ipv4Addr::UNSPECIFIED, 0)).ok()?.local_addr().ok()?.port())
 }
 
-fn check_open_files(ranks: usize, stdin: Stdin) -> Result<(), Problem> {
+fn check_open_files(ranks: usize, readers: usize) -> Result<(), Problem> {
     let (open, limit) = pfexec::open_file_room();
-    let needed =
-        open + SPARE_FILES + ranks as u64 * (FILES_PER_RANK + u64::from(stdin == Stdin::Everybody));
+    let needed = open + SPARE_FILES + ranks as u64 * FILES_PER_RANK + readers as u64;
     if needed > limit {
         let who = if ranks == 1 { "prun and 1 rank".into() } else { format!("{ranks} ranks") };
         Err(Problem::OpenFiles { who, needed, limit })
@@ -146,11 +184,16 @@ fn check_open_files(ranks: usize, stdin: Stdin) -> Result<(), Problem> {
     }
 }
 
-fn directory(wanted: &Directory, warnings: &mut Vec<Warning>) -> Result<PathBuf, Problem> {
+fn directory(
+    wanted: &Directory,
+    session: &Session,
+    warnings: &mut Vec<Warning>,
+) -> Result<PathBuf, Problem> {
     let enterable = |path: &Path| access(&path.join("."), AccessFlags::X_OK);
     let path = wanted.path();
     let name = || path.display().to_string();
     match (enterable(path), wanted) {
+        (_, Directory::Session) => Ok(session.path().into()),
         (Ok(()), _) => Ok(path.into()),
         (Err(errno), Directory::Required(_)) => {
             Err(Problem::Directory(name(), OsError(errno as i32)))
@@ -163,9 +206,13 @@ fn directory(wanted: &Directory, warnings: &mut Vec<Warning>) -> Result<PathBuf,
 }
 
 /// Like mpirun, looks in the working directory after `PATH`.
-fn locate(app: &App, variables: &Environment, directory: &Path) -> Result<PathBuf, Problem> {
-    let (name, path) =
-        (&app.command[0], variables.get(OsStr::new("PATH")).map(|path| path.as_os_str()));
+fn locate(
+    name: &OsStr,
+    app: &App,
+    variables: &Environment,
+    directory: &Path,
+) -> Result<PathBuf, Problem> {
+    let path = variables.get(OsStr::new("PATH")).map(|path| path.as_os_str());
     let searches = app.search.as_deref().map(Some).into_iter().chain([path, Some(".".as_ref())]);
     let mut results = searches.map(|search| pfexec::locate(name, search, directory));
     let found = results.find(|result| *result != Err(Errno::ENOENT)).unwrap_or(Err(Errno::ENOENT));

@@ -57,9 +57,9 @@ impl Driver {
             .chain(of_gpu)
             .collect::<Result<_, _>>()?;
 
-        let stdin = match (plan.stdin, &self.stdin) {
-            (Stdin::Direct(reader), Some(ours)) if reader == seat.rank => ours.try_clone()?,
-            (stdin, _) if stdin == Stdin::Everybody || stdin == Stdin::Forwarded(seat.rank) => {
+        let stdin = match (&plan.stdin, &self.stdin) {
+            (Stdin::Direct(reader), Some(ours)) if *reader == seat.rank => ours.try_clone()?,
+            (stdin, _) if stdin.is_forwarded_to(seat.rank) => {
                 let (ours, theirs) = stdio::pipe_to_child()?;
                 readers.push(ours);
                 theirs
@@ -141,7 +141,7 @@ pub(super) fn failure_to_start(program: &OsStr, error: StartError) -> Problem {
         StartError::Exec(Errno::EAGAIN | Errno::ENOMEM | Errno::EMFILE | Errno::ENFILE)
         | StartError::Resources(_) => Problem::Resources(error.to_string()),
         StartError::Exec(errno) => Problem::NotExecutable(program, OsError(errno as i32)),
-        StartError::Directory(_) | StartError::Binding(_) => {
+        StartError::Directory(_) | StartError::Binding(_) | StartError::Memory(_) => {
             Problem::Surroundings(error.to_string())
         }
     }

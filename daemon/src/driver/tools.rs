@@ -16,6 +16,13 @@ use super::Driver;
 pub const OPENING_DELAY: Duration = Duration::from_millis(20);
 
 impl Driver {
+    /// The URI by which a tool reaches this node's server.
+    pub fn address_for_tools(&self) -> io::Result<String> {
+        let (host, address) = (&self.check_in.system.hostname, self.clients.listen()?);
+        let (_, text) = pmix::rendezvous(host, self.pid, DaemonId(0), address);
+        Ok(text.lines().next().unwrap_or_default().to_owned())
+    }
+
     /// The job does not depend on it, so a failure goes unremarked.
     pub(super) fn invite_tools(&self) {
         let (clients, session, host, pid) = (

@@ -8,6 +8,9 @@ use serde::{Deserialize, Serialize};
 pub enum Problem {
     #[error("cannot find {0}")]
     NoProgram(String),
+    /// It follows a `:` on the command line.
+    #[error("cannot find {0}")]
+    NoLaterProgram(String),
     /// The kernel says "not found" for this too.
     #[error("cannot find the interpreter that {0} names")]
     NoInterpreter(String),
@@ -49,6 +52,8 @@ pub enum Warning {
         "an MPI program runs without prun's variables, so each of its processes is rank 0 of 1"
     )]
     Isolated,
+    #[error("some ranks run unbound, because the CPUs that were named for them cannot be used")]
+    CpusMissing,
 }
 
 impl Warning {
@@ -58,6 +63,9 @@ impl Warning {
             Self::Isolated => {
                 "a wrapper such as env -i or apptainer --cleanenv removed them; \
                  it must pass on PMIX_*, PMI_*, OMPI_* and MPIR_*"
+            }
+            Self::CpusMissing => {
+                "use the kernel's numbers of CPUs that taskset or the scheduler allows"
             }
             _ => "",
         }

@@ -151,11 +151,17 @@ pub(crate) mod tests {
     fn what_a_shell_or_ssh_could_misread_is_refused() {
         assert_eq!(
             parse("-oProxyCommand"),
-            r#"-H: "-oProxyCommand" starts with -, so ssh would take it for an option"#
+            r#"in the list of hosts: "-oProxyCommand" starts with -, so ssh would take it for an option"#
         );
-        assert_eq!(parse("-l@a"), r#"-H: "-l" starts with -, so ssh would take it for an option"#);
-        assert_eq!(parse("a;b"), r#"-H: "a;b" is not a host name"#);
-        assert_eq!(parse("a:x"), r#"-H: the count of slots must be a whole number, not "x""#);
+        assert_eq!(
+            parse("-l@a"),
+            r#"in the list of hosts: "-l" starts with -, so ssh would take it for an option"#
+        );
+        assert_eq!(parse("a;b"), r#"in the list of hosts: "a;b" is not a host name"#);
+        assert_eq!(
+            parse("a:x"),
+            r#"in the list of hosts: the count of slots must be a whole number, not "x""#
+        );
         assert_eq!(parse(","), "-H names no host");
     }
 }

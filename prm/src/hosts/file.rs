@@ -1,6 +1,6 @@
 //! Hostfiles, in Open MPI's grammar (`name slots=4`) and in Hydra's (`name:4`).
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashSet};
 use std::path::Path;
 
 use super::entry::{Entry, number, user_name};
@@ -22,13 +22,19 @@ pub fn read_hostfile(path: &Path, bare: Slots) -> Result<Hostfile, Error> {
 
 fn parse(text: &str, path: &Path, bare: Slots) -> Result<Hostfile, Error> {
     let at = |line, mistake| Error::Line { path: path.to_owned(), line, mistake };
-    let mut parser =
-        Parser { set: HostSet::default(), bare, room: MAX_HOSTS, ignored: BTreeSet::new() };
+    let mut parser = Parser {
+        set: HostSet::default(),
+        bare,
+        room: MAX_HOSTS,
+        excluded: HashSet::new(),
+        ignored: BTreeSet::new(),
+    };
     let text = mca::text::without_comments(text).map_err(|line| at(line, Mistake::OpenComment))?;
     for (number, line) in (1..).zip(text.lines()) {
         parser.line(line).map_err(|mistake| at(number, mistake))?;
     }
     let allocation = parser.set.into_allocation(Origin::Hostfile(path.to_owned()))?;
+    let allocation = allocation.filter(|host| !parser.excluded.contains(&host.name))?;
     Ok(Hostfile { allocation, ignored: parser.ignored })
 }
 
@@ -36,6 +42,8 @@ struct Parser {
     set: HostSet,
     bare: Slots,
     room: usize,
+    /// The hosts of Open MPI's `^name` lines.
+    excluded: HashSet<String>,
     ignored: BTreeSet<&'static str>,
 }
 
@@ -44,8 +52,20 @@ impl Parser {
         let line = line.split('=').map(str::trim).collect::<Vec<_>>().join("=");
         let mut words = ranges::split(&line);
         let Some(first) = words.next() else { return Ok(()) };
+        if let Some(names) = first.strip_prefix('^') {
+            self.excluded.extend(Entry::parse(names, &mut self.room)?.names);
+            return Ok(());
+        }
+        // Open MPI reads a rankfile as a hostfile too: each `rank 0=name` is one slot.
+        if let Some((rank, name)) = line.strip_prefix("rank").and_then(|it| it.split_once('='))
+            && first == "rank"
+            && rank.trim().parse::<u32>().is_ok()
+        {
+            let name = name.split_whitespace().next().unwrap_or_default();
+            return self.line(&format!("{name} slots=1"));
+        }
         let Entry { names, mut user, mut slots } = Entry::parse(first, &mut self.room)?;
-        let (mut port, mut max_slots) = (None, None);
+        let (mut port, mut max_slots, mut binding) = (None, None, None::<String>);
         let mut in_binding = false;
         for word in words {
             let (key, value) = word.split_once('=').unwrap_or(("", word));
@@ -58,10 +78,21 @@ impl Parser {
                 }
                 "user" | "username" | "user_name" => set("user", &mut user, user_name(value)?)?,
                 "port" => set("port", &mut port, number("port", value)?)?,
-                "binding" => _ = self.ignored.insert("binding"),
+                "binding" => set("binding", &mut binding, value.to_owned())?,
                 "ifhn" => _ = self.ignored.insert("ifhn"),
+                // Open MPI reads these and then asks the node itself.
+                "boards" | "sockets" | "cores" | "sockets_per_board" | "cores_per_socket" => {}
                 // The rest of `binding=user:0,1`.
-                "" if in_binding => continue,
+                "" if in_binding => {
+                    binding.get_or_insert_default().extend([",", value]);
+                    continue;
+                }
+                "" if value.parse::<u32>().is_ok() => {
+                    return Err(Mistake::Extra(value.into(), "a name and its count as name:4"));
+                }
+                "" if !value.starts_with("slot") => {
+                    return Err(Mistake::Extra(value.into(), "only one host"));
+                }
                 _ => return Err(Mistake::Attribute(word.to_owned())),
             }
             in_binding = key == "binding";
@@ -73,7 +104,8 @@ impl Parser {
             _ => slots.or(max_slots.map(Slots::Stated)).unwrap_or(self.bare),
         };
         for name in names {
-            self.set.add_agreeing(Host { name, user: user.clone(), port, slots, max_slots })?;
+            let (user, binding) = (user.clone(), binding.clone());
+            self.set.add_agreeing(Host { name, user, port, slots, max_slots, binding })?;
         }
         Ok(())
     }
@@ -101,22 +133,26 @@ mod tests {
         );
         assert_eq!(hosts("a\nb\na\na // c\n/* x\ny */ b slots=2"), "a=3 b=3");
         assert_eq!(hosts("a slots=2 max_slots=3\na"), "a=3/4");
+        assert_eq!(hosts("n[1-3] slots=2 sockets=2\n^n2"), "n1=2 n3=2");
+        assert_eq!(hosts("rank 0=a slot=0\nrank 1 = b\nrank 2=a slot=1"), "a=2 b=1");
     }
 
     #[test]
     fn hydras_grammar() {
         let text = "a:2 binding=user:0,1 user=me\nb:1\na:2";
         assert_eq!(hosts(text), "me@a=4 b=1");
-        assert_eq!(
-            parse(text, Path::new("f"), Slots::PerCore).unwrap().ignored,
-            ["binding"].into()
-        );
+        let file = parse(text, Path::new("f"), Slots::PerCore).unwrap();
+        assert_eq!(file.allocation.hosts[0].binding.as_deref(), Some("user:0,1"));
     }
 
     #[test]
     fn a_mistake_gives_file_and_line() {
         assert_eq!(hosts("a\n\nb slots=two"), r#"f:3: slots must be a whole number, not "two""#);
-        assert_eq!(hosts("a 4"), r#"f:1: "4" is none of slots=, max_slots=, user= and port="#);
+        assert_eq!(hosts("a b=4"), r#"f:1: "b=4" is none of slots=, max_slots=, user= and port="#);
+        assert!(
+            hosts("a 4").starts_with("f:1: 4 follows a host's name; write a name and its count")
+        );
+        assert_eq!(hosts("a,b"), "f:1: b follows a host's name; write only one host on one line");
         assert!(hosts("a port=1\na\na port=2").starts_with("f:3: a is named again with another"));
         assert_eq!(hosts("a:2 slots=3"), "f:1: slots is given twice");
         assert_eq!(hosts("a slots=3 max_slots=2"), "f:1: slots=3 is more than max_slots=2");

@@ -28,6 +28,16 @@ pub struct Host {
     pub port: Option<u16>,
     pub slots: Slots,
     pub max_slots: Option<u32>,
+    /// The value of Hydra's `binding=`.
+    pub binding: Option<String>,
+}
+
+/// One place in a list or file where a host is named.
+#[derive(Clone, Copy, Debug)]
+pub struct Mention {
+    /// The host's position among the distinct hosts.
+    pub host: usize,
+    pub slots: Slots,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -45,7 +55,7 @@ impl Slots {
 
 impl Host {
     pub fn named(name: String) -> Self {
-        Self { name, user: None, port: None, slots: Slots::PerCore, max_slots: None }
+        Self { name, user: None, port: None, slots: Slots::PerCore, max_slots: None, binding: None }
     }
 
     /// Takes in another mention of the same node. Among repeats, a bare name counts as one slot.
@@ -57,6 +67,7 @@ impl Host {
         self.slots = Slots::Stated(count(self.slots).saturating_add(count(other.slots)));
         self.user = self.user.take().or_else(|| other.user.clone());
         self.port = self.port.or(other.port);
+        self.binding = self.binding.take().or_else(|| other.binding.clone());
     }
 }
 
@@ -65,18 +76,18 @@ impl Host {
 pub struct HostSet {
     hosts: Vec<Host>,
     by_name: HashMap<String, usize>,
-    mentions: Vec<usize>,
+    mentions: Vec<Mention>,
 }
 
 impl HostSet {
     /// Returns the host's position.
     pub fn add(&mut self, host: Host) -> usize {
         let position = *self.by_name.entry(host.name.clone()).or_insert(self.hosts.len());
+        self.mentions.push(Mention { host: position, slots: host.slots });
         match self.hosts.get_mut(position) {
             Some(known) => known.absorb(&host),
             None => self.hosts.push(host),
         }
-        self.mentions.push(position);
         position
     }
 
@@ -117,6 +128,31 @@ impl HostSet {
 }
 
 impl Allocation {
+    /// Hosts that were each named once.
+    pub fn of(hosts: Vec<Host>, origin: Origin) -> Self {
+        let mention = |(host, it): (usize, &Host)| Mention { host, slots: it.slots };
+        Self { mentions: hosts.iter().enumerate().map(mention).collect(), hosts, origin }
+    }
+
+    /// Only the hosts for which `keeps` holds.
+    pub fn filter(self, mut keeps: impl FnMut(&Host) -> bool) -> Result<Self, Error> {
+        let (mut hosts, mut positions) = (Vec::new(), Vec::new());
+        for host in self.hosts {
+            let is_kept = keeps(&host);
+            positions.push(is_kept.then_some(hosts.len()));
+            hosts.extend(is_kept.then_some(host));
+        }
+        if hosts.is_empty() {
+            return Err(Error::NoneLeft(self.origin));
+        }
+        let moved = |it: &Mention| Some(Mention { host: positions[it.host]?, ..*it });
+        Ok(Self {
+            hosts,
+            origin: self.origin,
+            mentions: self.mentions.iter().filter_map(moved).collect(),
+        })
+    }
+
     /// The hosts of `wanted`, in its order and with its slots, provided that `self` has them.
     /// `+n0` is its first.
     /// More slots than it gives are cut to that, unless the job `may_exceed` them.
@@ -146,6 +182,7 @@ impl Allocation {
                 _ => {}
             }
             host.user = host.user.take().or(given.user.clone());
+            host.binding = host.binding.take().or(given.binding.clone());
             (host.port, host.max_slots) =
                 (host.port.or(given.port), host.max_slots.or(given.max_slots));
         }
@@ -160,7 +197,7 @@ fn this_host() -> String {
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
-    #[error("-H: {0}")]
+    #[error("in the list of hosts: {0}")]
     List(Mistake),
     #[error("{}:{line}: {mistake}", path.display())]
     Line { path: PathBuf, line: usize, mistake: Mistake },
@@ -172,6 +209,8 @@ pub enum Error {
     Relative(String),
     #[error("{0} names no host")]
     Empty(Origin),
+    #[error("all hosts of {0} are excluded")]
+    NoneLeft(Origin),
     #[error("{name} is not among the hosts that the job may use")]
     Outside { name: String, within: Origin, has: String },
 }
@@ -193,6 +232,8 @@ pub enum Mistake {
     Number(&'static str, String),
     #[error("{0:?} is none of slots=, max_slots=, user= and port=")]
     Attribute(String),
+    #[error("{0} follows a host's name; write {1} on one line")]
+    Extra(String, &'static str),
     #[error(
         "{0} is named again with another user or port; give each a name of its own in ssh_config"
     )]

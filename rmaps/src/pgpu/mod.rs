@@ -38,6 +38,20 @@ pub struct Gpu {
     pub(crate) near: RangeSet,
 }
 
+impl Gpu {
+    /// What gives a rank all of `gpus`, which are at least one and of one vendor.
+    pub(crate) fn joined(gpus: &[std::sync::Arc<Self>]) -> Self {
+        let mut joined = Self::clone(&gpus[0]);
+        let list = |words: &mut dyn Iterator<Item = String>| Vec::from_iter(words).join(",");
+        joined.variables[0].1 = list(&mut gpus.iter().map(|gpu| gpu.variables[0].1.clone()));
+        // HIP's variables count among the GPUs that the first one leaves visible.
+        for (_, value) in joined.variables[1..].iter_mut().filter(|(_, value)| value == "0") {
+            *value = list(&mut (0..gpus.len()).map(|index| index.to_string()));
+        }
+        joined
+    }
+}
+
 /// The head's order to look for GPUs.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Search {

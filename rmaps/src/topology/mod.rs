@@ -61,6 +61,8 @@ struct Thread {
     logical: u32,
     /// The kernel's number.
     os: u32,
+    /// Its core is of a slower kind than the machine's fastest.
+    is_efficient: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -118,6 +120,22 @@ impl Topology {
         topology
     }
 
+    pub(crate) fn has_both_kinds(&self) -> bool {
+        self.threads.iter().any(|it| it.is_efficient != self.threads[0].is_efficient)
+    }
+
+    /// Only the efficiency cores, or only the performance cores. `None` unless the node has both.
+    pub(crate) fn of_one_kind(&self, is_efficient: bool) -> Option<Self> {
+        let key = |kind, position| {
+            let holders = self.meeting(kind, &(position..position + 1));
+            (!holders.is_empty()).then_some(holders.start as u32)
+        };
+        let kept = (0..).zip(&self.threads).filter(|(_, it)| it.is_efficient == is_efficient);
+        let row = kept.map(|(position, &thread)| (GROUPS.map(|kind| key(kind, position)), thread));
+        let gpus = || self.gpus.iter().map(|gpu| Gpu::clone(gpu)).collect();
+        self.has_both_kinds().then(|| Self::new(&Vec::from_iter(row)).with_gpus(gpus()))
+    }
+
     pub fn objects(&self, kind: Object) -> &[Range<u32>] {
         &self.objects[kind as usize]
     }
@@ -159,7 +177,17 @@ impl Topology {
     }
 
     pub fn os_numbers(&self, cpus: &RangeSet) -> RangeSet {
-        cpus.iter().map(|position| self.threads[position as usize].os).collect()
+        cpus.iter().map(|position| self.os_number(position)).collect()
+    }
+
+    pub(crate) fn os_number(&self, position: u32) -> u32 {
+        self.threads[position as usize].os
+    }
+
+    /// The positions of those of the kernel's numbers that may be used. `None` if none may.
+    pub(crate) fn positions(&self, os_numbers: &RangeSet) -> Option<RangeSet> {
+        let meant = (0..).zip(&self.threads).filter(|(_, it)| os_numbers.contains(it.os));
+        Some(RangeSet::from_iter(meant.map(|(position, _)| position))).filter(|it| !it.is_empty())
     }
 
     pub(crate) fn position_of_os_number(&self, os: u32) -> Option<u32> {

@@ -1,6 +1,9 @@
 //! hwloc's synthetic descriptions, such as `pack:2 numa:1 l3:2 core:4 pu:2`.
+//!
+//! hwloc has no words for kinds of cores. Here, `pu:1(efficiency=8-15)` names the efficiency cores.
 
 use super::{GROUPS, Object, Thread, Topology};
+use crate::RangeSet;
 
 const MAX_THREADS: u32 = 1 << 16;
 
@@ -14,6 +17,8 @@ pub enum Mistake {
     TooLarge,
     #[error("indexes= must list a different number for each pu")]
     Indexes,
+    #[error("efficiency= must list numbers, as in 8-15")]
+    Efficiency,
 }
 
 impl Topology {
@@ -21,7 +26,7 @@ impl Topology {
         let description = description.to_ascii_lowercase();
         // How many objects of each kind the whole node has.
         let (mut counts, mut total) = ([None; GROUPS.len()], 1u32);
-        let (mut last, mut indexes) = (None, None);
+        let (mut last, mut indexes, mut efficient) = (None, None, None);
         for word in words(&description) {
             let (level, attributes) =
                 word.trim_matches(['[', ']', ')']).split_once('(').unwrap_or((word, ""));
@@ -51,7 +56,8 @@ impl Topology {
             if let Some(level) = GROUPS.iter().position(|&it| Some(it) == last) {
                 counts[level] = Some(total);
             }
-            indexes = attributes.split_whitespace().find_map(|it| it.strip_prefix("indexes="));
+            let attribute = |key| attributes.split_whitespace().find_map(|it| it.strip_prefix(key));
+            (indexes, efficient) = (attribute("indexes="), attribute("efficiency="));
         }
         if last != Some(Object::Thread) {
             return Err(Mistake::NoThreads);
@@ -64,12 +70,15 @@ impl Topology {
             None => (0..total).collect(),
         };
         if numbers.len() != total as usize
-            || crate::RangeSet::from_iter(numbers.clone()).iter().count() != numbers.len()
+            || RangeSet::from_iter(numbers.clone()).iter().count() != numbers.len()
         {
             return Err(Mistake::Indexes);
         }
+        let efficient = efficient.map_or(Some(RangeSet::default()), RangeSet::parse);
+        let efficient = efficient.ok_or(Mistake::Efficiency)?;
         let thread = |(logical, os)| {
-            (counts.map(|count| Some(logical / (total / count?))), Thread { logical, os })
+            let keys = counts.map(|count| Some(logical / (total / count?)));
+            (keys, Thread { logical, os, is_efficient: efficient.contains(os) })
         };
         Ok(Self::new(&Vec::from_iter((0..).zip(numbers).map(thread))))
     }

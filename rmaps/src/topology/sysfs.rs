@@ -77,9 +77,26 @@ impl Topology {
         let mut cpus: Vec<_> =
             online.iter().map(|os| (all.each_ref().map(|it| it.get(&os).copied()), os)).collect();
         cpus.sort_unstable();
-        let row = (0..).zip(cpus).map(|(logical, (keys, os))| (keys, Thread { logical, os }));
+        let efficient = efficiency_cores(online, text);
+        let thread = |logical, os| Thread { logical, os, is_efficient: efficient.contains(os) };
+        let row = (0..).zip(cpus).map(|(logical, (keys, os))| (keys, thread(logical, os)));
         Self::new(&Vec::from_iter(row.filter(|(_, thread)| allowed.contains(thread.os))))
     }
+}
+
+/// The CPUs that are of a slower kind than the others. `text` reads a file below `devices/system`.
+fn efficiency_cores(online: &RangeSet, text: impl Fn(String) -> Option<String>) -> RangeSet {
+    if cfg!(target_arch = "x86_64") {
+        // Intel's efficiency cores have performance counters of their own.
+        let list = text("../cpu_atom/cpus".into());
+        return list.and_then(|list| RangeSet::parse(&list)).unwrap_or_default();
+    }
+    let capacity = |cpu| text(format!("cpu/cpu{cpu}/cpu_capacity"))?.trim().parse::<u32>().ok();
+    let capacities = Vec::from_iter(online.iter().map_while(|cpu| Some((cpu, capacity(cpu)?))));
+    let fastest = capacities.iter().map(|&(_, capacity)| capacity).max().unwrap_or(0);
+    // Performance cores differ a little among themselves, by their clock rates.
+    let is_slow = |(_, capacity): &(u32, u32)| capacity * 4 < fastest * 3;
+    capacities.into_iter().filter(is_slow).map(|(cpu, _)| cpu).collect()
 }
 
 #[cfg(test)]
@@ -127,6 +144,17 @@ mod tests {
         assert_eq!(topology.count(Object::Package), 2);
         assert_eq!(topology.logical_numbers(&(0..3).into()).to_string(), "2-3,5");
         assert_eq!(topology.os_numbers(&(2..3).into()).to_string(), "6");
+    }
+
+    #[test]
+    fn efficiency_cores_are_told_apart() {
+        let text = |file: String| match file.as_str() {
+            "../cpu_atom/cpus" => Some("2-3\n".into()),
+            "cpu/cpu0/cpu_capacity" | "cpu/cpu1/cpu_capacity" => Some("1024\n".into()),
+            _ => Some("446\n".into()),
+        };
+        assert_eq!(efficiency_cores(&(0..4).into(), text), (2..4).into());
+        assert!(efficiency_cores(&(0..4).into(), |_| None).is_empty());
     }
 
     #[test]

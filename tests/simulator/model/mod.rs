@@ -91,7 +91,12 @@ impl World {
     ) -> Self {
         let mut meters = [Meter::default(), Meter::default()];
         let mut run = meters[0].measure(|| {
-            Run::new(command.split(' ').map(Into::into).collect(), environment.clone()).unwrap()
+            Run::new(
+                "prun".as_ref(),
+                command.split(' ').map(Into::into).collect(),
+                environment.clone(),
+            )
+            .unwrap()
         });
         let agenda = Agenda::new(rng, network.jitter);
         run.policy.began = agenda.now;

@@ -1,82 +1,19 @@
-//! The table of options.
+//! The options that prun has in every dialect: its own, and the usual ones of the other launchers.
 
-use std::ffi::{OsStr, OsString};
-
-use self::Effect::*;
-use super::values::{self, count, parsed, seconds};
-use super::{Options, help};
+use super::Effect::*;
+use super::{AGENT, BIND_TO, FORWARD, MAP_BY, Section, VARIABLE, rare, row};
+use crate::cli::dialect::Dialects;
+use crate::cli::values::{self, count, parsed, seconds};
+use crate::cli::{NodeCount, help, launcher};
 use crate::console::Pattern;
 
-pub struct Row {
-    /// Without dashes. The first is the one that prun's own texts use.
-    pub names: &'static [&'static str],
-    /// A word for each value.
-    pub values: &'static str,
-    pub help: &'static str,
-    pub effect: Effect,
-    /// The short `--help` shows it.
-    pub is_common: bool,
-}
-
-pub enum Effect {
-    Flag(fn(&mut Options)),
-    Text(fn(&mut Options, OsString)),
-    /// The error completes "OPTION must be".
-    Checked(fn(&mut Options, &OsStr) -> Result<(), String>),
-    /// Sets a parameter. `{}` stands for the option's value.
-    Parameter(&'static str, &'static str),
-    AnyParameter,
-    Answer(fn() -> String),
-    Nothing,
-    /// With what to do instead.
-    Refused(&'static str),
-}
-
-const fn rare(
-    names: &'static [&'static str],
-    values: &'static str,
-    help: &'static str,
-    effect: Effect,
-) -> Row {
-    Row { names, values, help, effect, is_common: false }
-}
-
-const fn row(
-    names: &'static [&'static str],
-    values: &'static str,
-    help: &'static str,
-    effect: Effect,
-) -> Row {
-    Row { is_common: true, ..rare(names, values, help, effect) }
-}
-
-const fn refused(names: &'static [&'static str], instead: &'static str) -> Row {
-    rare(names, "", instead, Refused(instead))
-}
-
-/// Two values that may also be written as one, joined by `=`.
-pub const VARIABLE: &str = "VARIABLE VALUE";
-
-const MAP_BY: &str = "rmaps_base_mapping_policy";
-const BIND_TO: &str = "rmaps_base_binding_policy";
-pub const FORWARD: &str = "pmdl_base_forward";
-
-/// The options of `prun-ctl dvm start`, and how the names of its parameters start.
-#[rustfmt::skip]
-pub const FOR_SETS: &[&str] = &[
-    "H", "hosts", "hostfile", "f", "default-hostfile", "use-hwthread-cpus", "mca", "prtemca", "tune",
-    "launcher", "launcher-exec", "launch-timeout", "quiet", "allow-run-as-root", "help", "help-all", "version",
-];
-pub const PARAMETERS_FOR_SETS: &[&str] =
-    &["prm", "ras", "plm", "oob", "pif", "pdl", "pfexec", "orte", "prte", "routed", "rml", "plog"];
-
-pub fn rows() -> impl Iterator<Item = &'static Row> {
-    SECTIONS.iter().flat_map(|(_, rows)| *rows)
+const fn section(title: &'static str, rows: &'static [super::Row]) -> Section {
+    Section { title, dialects: Dialects::ALL, rows }
 }
 
 #[rustfmt::skip]
-pub static SECTIONS: &[(&str, &[Row])] = &[
-    ("For each program", &[
+pub static SECTIONS: &[Section] = &[
+    section("For each program", &[
         row(&["n", "np", "c"], "N", "How many ranks to start [default: one for each slot]",
             Checked(|o, v| count(v).map(|it| o.program.ranks = it))),
         row(&["N", "npernode"], "N", "How many ranks to start on each host",
@@ -84,15 +21,17 @@ pub static SECTIONS: &[(&str, &[Row])] = &[
         rare(&["pernode"], "", "One rank on each host",
             Flag(|o| o.program.ranks_per_node = Some(1))),
         rare(&["ppn", "perhost"], "N", "Hydra's: hosts take N ranks in turn",
-            Checked(|o, v| count(v).map(|it| (o.program.ranks_per_node, o.program.hydra_count) = (it, true)))),
+            Checked(|o, v| count(v).map(|it| values::turns_of(o, it)))),
         row(&["H", "host"], "LIST", "Hosts and their slots, such as a:2,b or n[1-4]:8",
             Text(|o, v| o.program.hosts.push(v.display().to_string()))),
         rare(&["hosts", "hostlist"], "LIST", "Hydra's: hosts take their counts in turn",
-            Text(|o, v| (o.program.hosts, o.program.hydra_hosts) = (vec![v.display().to_string()], true))),
-        row(&["hostfile", "machinefile"], "FILE", "A file of hosts, in Open MPI's or Hydra's grammar",
-            Text(|o, v| o.program.hostfile = Some(v.into()))),
+            Text(values::hydra_hosts)),
+        row(&["hostfile"], "FILE", "A file of hosts, in Open MPI's or Hydra's grammar",
+            Text(|o, v| (o.program.hostfile, o.program.is_machinefile) = (Some(v.into()), false))),
+        rare(&["machinefile", "machine"], "FILE", "As --hostfile. Intel MPI uses the counts of this file only",
+            Text(|o, v| (o.program.hostfile, o.program.is_machinefile) = (Some(v.into()), true))),
         rare(&["f"], "FILE", "Hydra's: a file of hosts, which take their counts in turn [default: HYDRA_HOST_FILE]",
-            Text(|o, v| (o.program.hostfile, o.program.hydra_hosts) = (Some(v.into()), true))),
+            Text(values::hydra_hostfile)),
         row(&["x"], "VARIABLE", "Set a variable, or pass one on: A=1, A, or 'A*'",
             Text(|o, v| o.program.exports.push(v))),
         rare(&["env"], VARIABLE, "Set a variable",
@@ -106,7 +45,7 @@ pub static SECTIONS: &[(&str, &[Row])] = &[
         rare(&["pset"], "NAME", "Name the program's ranks as a process set, for MPI sessions",
             Text(|o, v| o.program.process_set = Some(v.display().to_string()))),
     ]),
-    ("Placement", &[
+    section("Placement", &[
         row(&["map-by", "mapby"], "HOW", "slot, node, package, numa, core, ppr:N:OBJECT, device=gpu, ...",
             Parameter(MAP_BY, "{}")),
         row(&["rank-by", "rankby"], "HOW", "slot, node, fill, span or an object",
@@ -121,6 +60,12 @@ pub static SECTIONS: &[(&str, &[Row])] = &[
             Parameter("rmaps_base_no_schedule_local", "true")),
         rare(&["cpus-per-proc", "cpus-per-rank"], "N", "Bind each rank to N cores",
             Parameter("rmaps_base_cpus_per_rank", "{}")),
+        rare(&["gpus-per-rank"], "N", "Give each rank N GPUs of its own",
+            Parameter("rmaps_base_gpus_per_rank", "{}")),
+        rare(&["core-kind"], "KIND", "Use only the performance or the efficiency cores, or all [default: auto]",
+            Parameter("rmaps_base_core_kind", "{}")),
+        rare(&["nnodes"], "N", "Use the first N hosts, and divide the ranks evenly among them",
+            Checked(|o, v| count(v).map(|it| o.nodes = it.map(NodeCount::Exactly)))),
         rare(&["cpu-set", "cpu-list"], "CORES", "Bind all ranks to these cores",
             Parameter("rmaps_base_cpu_list", "{}")),
         rare(&["use-hwthread-cpus"], "", "Count hardware threads, not cores",
@@ -152,9 +97,11 @@ pub static SECTIONS: &[(&str, &[Row])] = &[
         rare(&["display-map", "display-devel-map", "print-rank-map"], "", "--display map", Flag(|o| o.views.map = true)),
         rare(&["display-allocation"], "", "--display allocation", Flag(|o| o.views.allocation = true)),
     ]),
-    ("Input and output", &[
-        row(&["stdin"], "WHO", "Who reads standard input: a rank, all or none [default: 0]",
+    section("Input and output", &[
+        row(&["stdin"], "WHO", "Who reads standard input: ranks, all or none [default: 0]",
             Checked(values::readers)),
+        rare(&["s"], "[RANKS]", "Intel MPI's --stdin. Without ranks it is Open MPI's --preload-binary",
+            Optional(|word| values::parse_readers(word).is_some(), values::readers)),
         row(&["tag-output"], "", "Start each line with its job, rank and stream",
             Flag(|o| o.style.tag = Some(Pattern::of(Pattern::TAG)))),
         rare(&["prepend-rank", "l"], "", "Start each line with its rank",
@@ -166,21 +113,21 @@ pub static SECTIONS: &[(&str, &[Row])] = &[
         row(&["fold-output"], "", "Show a line that many ranks write once, with their numbers",
             Flag(|o| o.style.folds = true)),
         rare(&["output-ranks"], "RANKS", "Show only these ranks' output, as in 0,4-7",
-            Checked(|o, v| parsed(v, rmaps::RangeSet::parse, "ranks, as in 0,4-7").map(|it| o.style.ranks = Some(it)))),
+            Checked(values::output_ranks)),
         rare(&["merge-stderr-to-stdout"], "", "Send the ranks' errors where their output goes",
             Flag(|o| o.style.merges = true)),
         row(&["output-filename"], "DIR", "Copy output to DIR/1/rank.N/stdout and stderr",
             Checked(|o, v| values::directory(&mut o.style, v))),
         rare(&["outfile-pattern"], "PATTERN", "Send output to files with such names",
-            Checked(|o, v| Pattern::for_files(v).map(|it| (o.style.files[0], o.style.hides[0]) = (Some(it), true)))),
+            Checked(|o, v| values::file_pattern(o, v, 0))),
         rare(&["errfile-pattern"], "PATTERN", "Send errors to files with such names",
-            Checked(|o, v| Pattern::for_files(v).map(|it| (o.style.files[1], o.style.hides[1]) = (Some(it), true)))),
-        rare(&["output"], "LIST", "Any of tag, tag-detailed, tag-fullname, rank, timestamp, merge, fold, dir=DIR, file=NAME, nocopy",
+            Checked(|o, v| values::file_pattern(o, v, 1))),
+        rare(&["output"], "LIST", "Any of tag, tag-detailed, tag-fullname, rank, timestamp, merge, fold, xml, dir=DIR, file=NAME, nocopy",
             Checked(values::output)),
         rare(&["quiet", "q"], "", "Leave out prun's warnings",
             Flag(|o| o.style.is_quiet = true)),
     ]),
-    ("The whole job", &[
+    section("The whole job", &[
         row(&["mca", "gmca"], "NAME VALUE", "Set a parameter of prun or of the MPI library", AnyParameter),
         rare(&["prtemca"], "NAME VALUE", "Set a parameter of prun", AnyParameter),
         rare(&["pmixmca", "gpmixmca"], "NAME VALUE", "Set a parameter of the ranks' PMIx library", AnyParameter),
@@ -188,7 +135,7 @@ pub static SECTIONS: &[(&str, &[Row])] = &[
         rare(&["tune", "am"], "FILES", "Read parameters from these files",
             Text(|o, v| o.tune.extend(values::items(&v).map(Into::into)))),
         rare(&["app", "configfile"], "FILE", "Read the programs and their options from a file, one a line",
-            Text(|o, v| o.appfile = Some(v.into()))),
+            Nothing),
         rare(&["genv"], VARIABLE, "Set a variable for all programs",
             Text(|o, v| o.exports.push(v))),
         rare(&["genvnone", "envnone"], "", "Pass on only the variables that the MPI libraries read", Parameter(FORWARD, "selected")),
@@ -201,9 +148,9 @@ pub static SECTIONS: &[(&str, &[Row])] = &[
         rare(&["personality"], "MODEL", "Serve a model that waits to be asked for: torch or oshmem",
             Parameter("pmdl_base_personality", "{}")),
         rare(&["launcher", "bootstrap"], "NAME", "Hydra's: ssh, rsh, fork, slurm, pbs, lsf or sge",
-            Checked(values::launcher)),
+            Checked(launcher::choose)),
         rare(&["launcher-exec", "bootstrap-exec"], "PROGRAM", "Hydra's: the remote shell",
-            Parameter("plm_rsh_agent", "{}")),
+            Parameter(AGENT, "{}")),
         row(&["timeout"], "SECONDS", "End the job after this long [default: MPIEXEC_TIMEOUT]",
             Checked(|o, v| seconds(v).map(|it| o.timeout = Some(it)))),
         rare(&["stack-traces", "get-stack-traces"], "", "At the time-out, show each rank's stack", Flag(|o| o.wants_stacks = true)),
@@ -218,7 +165,7 @@ pub static SECTIONS: &[(&str, &[Row])] = &[
             Flag(|o| o.keep_going = true)),
         rare(&["with-ft"], "ulfm", "--keep-going, with Open MPI 5's fault tolerance turned on",
             Checked(values::fault_tolerance)),
-        rare(&["runtime-options", "rtos"], "LIST", "Any of donotlaunch, recoverable, continuous, error-nonzero-status=false, timeout=SECONDS",
+        rare(&["runtime-options", "rtos"], "LIST", "Open MPI 5's, such as donotlaunch, recoverable, timeout=SECONDS or exec-agent=PROGRAM",
             Checked(values::runtime)),
         row(&["instant-on"], "", "Start with no exchange of addresses", Parameter("pnet_base_instant_on", "true")),
         row(&["dvm"], "", "Run on the daemons of prun-ctl dvm start", Flag(|o| _ = o.set.get_or_insert(None))),
@@ -226,29 +173,17 @@ pub static SECTIONS: &[(&str, &[Row])] = &[
         rare(&["report-usage"], "", "At the end, show what the ranks used", Flag(|o| o.views.usage = true)),
         rare(&["report"], "FILE", "Write placement, timings, usage and outcome as JSON", Text(|o, v| o.report = Some(v.into()))),
         rare(&["timing"], "", "At the end, show where the time went", Flag(|o| o.views.timing = true)),
-        rare(&["verbose", "v"], "", "Show the hosts, the placement and the defaults that prun set",
-            Flag(|o| (o.views.allocation, o.views.map, o.views.defaults) = (true, true, true))),
+        rare(&["verbose", "v"], "", "Show the dialect, the hosts, the placement and the defaults that prun set",
+            Flag(values::verbose)),
         rare(&["allow-run-as-root", "hetero-nodes", "leave-session-attached", "ordered-output"], "", "Accepted, and not needed", Nothing),
-        row(&["help", "h"], "", "Show the common options", Answer(help::short)),
-        row(&["help-all"], "", "Show all options, with those of mpirun and Hydra", Answer(help::long)),
-        rare(&["help-markdown"], "", "Show them as the manual's page", Answer(help::markdown)),
-        rare(&["version", "V"], "", "Show the version", Answer(help::version)),
+        row(&["help", "h"], "", "Show the common options", Help(help::short)),
+        row(&["help-all"], "", "Show all options, with those of mpirun and Hydra", Help(help::long)),
+        rare(&["help-markdown"], "", "Show them as the manual's page", Help(help::markdown)),
+        rare(&["version", "V"], "", "Show the version", Version),
     ]),
-    ("Not served", &[
-        refused(&["xml", "xml-file"], "--tag-output tells the ranks' lines apart, and --output-filename their files"),
-        refused(&["launch-agent"], "prun is its own daemon, and copies itself to a host that lacks it"),
-        refused(&["xterm"], "start the terminal as the program, as in prun -n 2 xterm -e ./app"),
-        refused(&["debug", "debugger", "tv", "gdb"], "start the debugger as the program, as in prun -n 2 xterm -e gdb ./app"),
-        refused(&["preload-binary", "preload-files", "s"], "put the files on a shared file system, or copy them with sbcast or scp"),
-        refused(&["outfile", "errfile"], "redirect prun's own stream, or use -outfile-pattern and -errfile-pattern"),
-        refused(&["gpus-per-proc"], "--map-by device=gpu gives each rank a GPU"),
-        refused(&["slot-list"], "use --cpu-set, or a rankfile"),
-        refused(&["report-pid"], "prun-ctl ps lists the jobs and their process ids"),
-        refused(&["debug-daemons"], "--verbose and --timing show what prun does"),
-        refused(&["print-all-exitcodes"], "--report FILE has the status of each rank"),
-        refused(&["ntasks", "ntasks-per-node", "cpus-per-task", "nodelist", "w"], "that is srun's; prun has -n, -N, --cpus-per-rank and -H"),
-        refused(&["rmk"], "--mca prm chooses the scheduler"),
-        refused(&["iface"], "--mca oob_tcp_if_include chooses the interface for prun's own links"),
-        refused(&["membind"], "start numactl as the program, as in prun -n 2 numactl -l ./app"),
+    section("Not served", &[
+        rare(&["gdb", "tv"], "", "start the debugger as the program, as in prun -n 2 xterm -e gdb ./app", Refused),
+        rare(&["ntasks", "ntasks-per-node", "cpus-per-task", "nodelist", "w", "nodes"], "",
+            "that is srun's; prun has -n, -N, --cpus-per-rank, -H and --nnodes", Refused),
     ]),
 ];

@@ -1,0 +1,110 @@
+//! Hydra's and Intel MPI's options for binding ranks to CPUs, memory and GPUs.
+
+use std::ffi::OsStr;
+
+use pfexec::MemoryPolicy;
+use rmaps::{Domain, Pinning, RangeSet};
+
+use super::Options;
+use super::table::{BIND_TO, MAP_BY};
+use super::values::{Checked, parsed};
+
+/// The keys of Intel's `-binding`, and the variables that say the same.
+const KEYS: [(&str, &str); 5] = [
+    ("pin", "I_MPI_PIN"),
+    ("cell", "I_MPI_PIN_CELL"),
+    ("domain", "I_MPI_PIN_DOMAIN"),
+    ("order", "I_MPI_PIN_ORDER"),
+    ("map", "I_MPI_PIN_PROCESSOR_LIST"),
+];
+
+#[derive(Debug, Default)]
+pub struct Binding {
+    /// From the command line.
+    asked: Option<Pinning>,
+    /// From variables. It yields to any option and parameter.
+    pub(super) default: Option<Pinning>,
+    /// The value of `-bind-to`, which a later `-map-by` needs.
+    bind_to: String,
+    pub(super) map_by: Option<Domain>,
+    pub memory: Option<MemoryPolicy>,
+}
+
+impl Binding {
+    pub fn apply(&self, policy: &mut rmaps::Policy) {
+        let default = self.default.as_ref().filter(|_| policy.leaves_binding_open());
+        policy.pinning = self.asked.as_ref().or(default).cloned();
+    }
+}
+
+/// A value that Hydra does not have is taken as Open MPI's.
+pub fn bind_to(options: &mut Options, value: &OsStr) -> Checked {
+    let binding = &mut options.binding;
+    binding.bind_to = value.display().to_string();
+    binding.asked = Pinning::hydra(&binding.bind_to, binding.map_by);
+    if binding.asked.is_none() {
+        options.set(BIND_TO, value);
+    }
+    Ok(())
+}
+
+pub fn map_by(options: &mut Options, value: &OsStr) -> Checked {
+    let binding = &mut options.binding;
+    binding.map_by = value.to_str().and_then(Domain::parse);
+    binding.asked = Pinning::hydra(&binding.bind_to, binding.map_by).or(binding.asked.take());
+    if binding.map_by.is_none() {
+        options.set(MAP_BY, value);
+    }
+    Ok(())
+}
+
+pub fn binding(options: &mut Options, value: &OsStr) -> Checked {
+    let export = |item: &str| {
+        let (key, value) = item.trim().split_once('=')?;
+        let (_, variable) = KEYS.into_iter().find(|(known, _)| *known == key)?;
+        let is_order = key == "map" && value.chars().all(char::is_alphabetic);
+        Some(format!("{variable}={}{value}", if is_order { "allcores:map=" } else { "" }).into())
+    };
+    if !value.as_encoded_bytes().contains(&b'=') {
+        return bind_to(options, value);
+    }
+    let exports = |text: &str| text.split_terminator(';').map(export).collect::<Option<Vec<_>>>();
+    let expected = "a list of pin=, cell=, domain=, order= and map=, joined by semicolons";
+    parsed(value, exports, expected).map(|it| options.exports.extend(it))
+}
+
+pub fn cpu_bind(options: &mut Options, value: &OsStr) -> Checked {
+    match value.to_string_lossy().strip_prefix("list:") {
+        Some(sets) => {
+            let pinning = Pinning::listed(sets.split(':'));
+            options.binding.asked =
+                Some(pinning.ok_or("CPUs for each rank, as in list:0-5,7:20-30")?);
+        }
+        None => options.exports.push([OsStr::new("I_MPI_PIN_DOMAIN"), value].join(OsStr::new("="))),
+    }
+    Ok(())
+}
+
+pub fn memory(options: &mut Options, value: &OsStr) -> Checked {
+    let policy = |text: &str| {
+        let nodes = |list| RangeSet::parse(list).and_then(|it| MemoryPolicy::nodes(it.iter()));
+        Some(match text.split_once(':').unwrap_or((text, "")) {
+            // Linux does this unless it is told otherwise.
+            ("none" | "firsttouch" | "localalloc", "") => None,
+            ("bind", list) => Some(MemoryPolicy::Bind(nodes(list)?)),
+            ("interleave", list) => Some(MemoryPolicy::Interleave(nodes(list)?)),
+            _ => return None,
+        })
+    };
+    let expected = "none, firsttouch, bind:NODES or interleave:NODES";
+    parsed(value, policy, expected).map(|it| options.binding.memory = it)
+}
+
+pub fn gpus(options: &mut Options, value: &OsStr) -> Checked {
+    match value.to_str() {
+        Some("auto" | "AUTO") => {}
+        Some("0") => options.exports.push("CUDA_VISIBLE_DEVICES=".into()),
+        _ => options.set("rmaps_base_gpus_per_rank", value),
+    }
+    Ok(())
+}

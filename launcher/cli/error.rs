@@ -1,0 +1,46 @@
+//! What can be wrong with a command line.
+
+use std::io;
+use std::path::PathBuf;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    /// No mistake: the user asked for this text.
+    #[error("{0}")]
+    Answer(String),
+    #[error("there is no option {given}")]
+    Unknown { given: String, nearest: Option<String> },
+    #[error("prun does not serve {option}")]
+    Refused { option: String, instead: &'static str },
+    #[error("{option} needs {}", if values.is_empty() { "no value" } else { values })]
+    Values { option: String, values: &'static str },
+    #[error("{option} must be {expected}, not {value:?}")]
+    BadValue { option: String, value: String, expected: String },
+    #[error("{0} holds for the whole job, so it cannot differ between programs")]
+    JobWide(String),
+    #[error("{0} is for a job, and a persistent set would not pass it on")]
+    ForJobs(String),
+    /// With the last option and its values, one of which may have been meant as the program.
+    #[error("no program to run")]
+    NoProgram(Option<String>),
+    #[error("no program to run after ':'")]
+    NothingAfterColon,
+    #[error("an appfile names all the programs, so no other program or appfile can be given")]
+    BesideAppfile,
+    #[error("this file may hold options, but no program")]
+    ProgramAmongDefaults,
+    #[error("cannot read the appfile {}: {}", .0.display(), .1)]
+    Unreadable(PathBuf, io::Error),
+    #[error("{}:{}: {}", .0.display(), .1, .2)]
+    Line(PathBuf, usize, Box<Error>),
+    #[error(transparent)]
+    Parameter(#[from] mca::Error),
+}
+
+/// An option, variable or parameter without which the job runs.
+#[derive(Debug, thiserror::Error)]
+#[error("{what} has no effect")]
+pub struct Ignored {
+    pub what: String,
+    pub hint: String,
+}

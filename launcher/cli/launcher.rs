@@ -1,0 +1,145 @@
+//! Hydra's and Intel MPI's words for where hosts come from, and for how they are reached.
+
+use std::ffi::{OsStr, OsString};
+
+use mca::{Environment, Setting, Source, Value};
+
+use super::Options;
+use super::dialect::Dialect;
+use super::table::AGENT;
+use super::values::{Checked, parsed};
+
+/// Slurm 23.11 and later put this into Hydra's variables in every allocation. It is only for srun,
+/// which gets it from prun anyway.
+const FROM_SLURM: &str = "--external-launcher";
+
+/// These words depend on each other, so they become parameters when all have been read.
+#[derive(Debug, Default)]
+pub struct Launcher {
+    way: Option<(Way, Source)>,
+    pub(super) arguments: Option<Setting<OsString>>,
+    pub(super) forwards_x11: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Way {
+    Ssh,
+    Rsh,
+    /// All ranks run on this machine, whatever their hosts are called.
+    Fork,
+    /// With the name of its `plm` component.
+    Scheduler(&'static str),
+}
+
+impl Launcher {
+    pub fn forks(&self) -> bool {
+        matches!(self.way, Some((Way::Fork, _)))
+    }
+
+    pub(super) fn is_chosen(&self) -> bool {
+        self.way.is_some()
+    }
+}
+
+pub fn choose(options: &mut Options, value: &OsStr) -> Checked {
+    let way = match value.to_str().unwrap_or_default() {
+        // Intel MPI forks only the ranks that are on this machine anyway.
+        "fork" if options.dialect.rules() == Dialect::Intel => return Ok(()),
+        "fork" => Way::Fork,
+        "ssh" | "pdsh" => Way::Ssh,
+        "rsh" => Way::Rsh,
+        "slurm" | "srun" => Way::Scheduler("slurm"),
+        "pbs" | "pbsdsh" => Way::Scheduler("tm"),
+        "lsf" | "blaunch" => Way::Scheduler("lsf"),
+        "sge" | "qrsh" => Way::Scheduler("gridengine"),
+        _ => return Err("ssh, rsh, fork, slurm, pbs, lsf or sge".into()),
+    };
+    options.launcher.way = Some((way, options.source.clone()));
+    Ok(())
+}
+
+pub fn resolve(options: &mut Options, environment: &Environment) {
+    let way = options.launcher.way.clone();
+    let is_srun = match way {
+        Some((way, _)) => way == Way::Scheduler("slurm"),
+        None => environment.contains_key(OsStr::new("SLURM_JOB_NODELIST")),
+    };
+    let mut arguments = options.launcher.arguments.take();
+    if let Some(Setting { value, .. }) = &mut arguments {
+        *value = value.to_string_lossy().replace(FROM_SLURM, "").trim().into();
+    }
+    if options.launcher.forwards_x11 && !is_srun {
+        let source = Source::Option("-enable-x".into());
+        arguments.get_or_insert(Setting { value: OsString::new(), source }).value.push(" -X");
+    }
+    if let Some(arguments) = arguments.filter(|it| !it.value.is_empty()) {
+        options.set_from(if is_srun { "plm_slurm_args" } else { "plm_rsh_args" }, arguments);
+    }
+
+    let Some((way, source)) = way else { return };
+    let components = match way {
+        Way::Ssh | Way::Rsh => "ssh,rsh",
+        Way::Fork => "isolated",
+        // A site's module sets the variable on login nodes too, where there is no allocation.
+        Way::Scheduler(_) if !matches!(source, Source::Option(_)) => return,
+        Way::Scheduler(name) => name,
+    };
+    if way == Way::Rsh && !options.is_set(AGENT) {
+        options.set_from(AGENT, Setting { value: "rsh".into(), source: source.clone() });
+    }
+    options.set_from("plm", Setting { value: components.into(), source });
+}
+
+pub fn resource_manager(options: &mut Options, value: &OsStr) -> Checked {
+    let components = match value.to_str().unwrap_or_default() {
+        "user" => "local",
+        "slurm" => "slurm,local",
+        "pbs" => "pbs,local",
+        "lsf" => "lsf,local",
+        "sge" => "gridengine,local",
+        _ => {
+            return Err(
+                "user, slurm, pbs, lsf or sge (give another scheduler's hosts with -f)".into()
+            );
+        }
+    };
+    options.set("prm", components);
+    Ok(())
+}
+
+pub fn interface(options: &mut Options, name: &OsStr) {
+    options.set("pif_base_include", name);
+    let variable = [OsStr::new("MPIR_CVAR_NEMESIS_TCP_NETWORK_IFACE"), name];
+    options.exports.insert(0, variable.join(OsStr::new("=")));
+}
+
+/// To Intel MPI, 0 and -1 mean that there is no tree.
+pub fn fanout(options: &mut Options, value: &OsStr) -> Checked {
+    let width = parsed(value, |text| text.parse::<i32>().ok(), "a number")?;
+    options.set("plm_base_fanout", if width > 0 { width } else { i32::MAX }.to_string());
+    Ok(())
+}
+
+/// `MIN:MAX`, or 0 for any port.
+pub fn ports(options: &mut Options, value: &OsStr) -> Checked {
+    let range = |text: &str| {
+        let (low, high) = text.split_once([':', ',']).unwrap_or((text, text));
+        Some((low.trim().parse::<u16>().ok()?, high.trim().parse::<u16>().ok()?))
+            .filter(|(low, high)| low <= high)
+    };
+    let (low, high) = parsed(value, range, "ports, as in 10000:10100")?;
+    if low > 0 && cfg!(feature = "static-ports") {
+        options.set("pif_base_ports", format!("{low}-{high}"));
+    }
+    Ok(())
+}
+
+/// The remote shell. Intel MPI's variable also names srun, which is none.
+pub fn agent(options: &mut Options, value: &OsStr) -> Checked {
+    let words =
+        Vec::<OsString>::parse(value).filter(|words| !words.is_empty()).ok_or("a command")?;
+    if !std::path::Path::new(&words[0]).ends_with("srun") {
+        options.set(AGENT, value);
+    }
+    Ok(())
+}

@@ -1,0 +1,250 @@
+//! Sorting the words of a command line, and of its appfile, into options, values and commands.
+//!
+//! Nothing here depends on the dialect, since that is told from the result. Every option takes one
+//! dash or two, its first value may follow `=`, and with two dashes it may be cut short.
+
+use std::ffi::{OsStr, OsString};
+use std::iter::{self, Peekable};
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use super::Error;
+use super::table::{self, Effect, Row};
+
+#[derive(Default)]
+pub struct Line {
+    /// What stands between the colons of the command line.
+    pub parts: Vec<Part>,
+    pub appfile: Option<Appfile>,
+}
+
+pub struct Appfile {
+    path: PathBuf,
+    text: String,
+    /// It was given as `-configfile`, where a final backslash continues a line.
+    is_hydras: bool,
+    pub parts: Vec<Part>,
+}
+
+/// One program with its options.
+#[derive(Default)]
+pub struct Part {
+    pub options: Vec<Given>,
+    pub command: Vec<OsString>,
+    /// The file and line, for a part that is not on the command line.
+    pub place: Option<(PathBuf, usize)>,
+}
+
+/// One use of an option.
+pub struct Given {
+    /// As it was written.
+    pub option: String,
+    /// The whole name, without dashes.
+    pub name: &'static str,
+    /// The first row with that name. The dialect may have another.
+    pub row: &'static Row,
+    pub values: Vec<OsString>,
+    /// It has as many values as it needs.
+    pub is_complete: bool,
+}
+
+impl Line {
+    pub fn read(arguments: Vec<OsString>) -> Result<Self, Error> {
+        let parts = parts(arguments)?;
+        let Some(given) = parts.iter().flat_map(|part| &part.options).rfind(|it| it.is_appfile())
+        else {
+            return Ok(Self { parts, appfile: None });
+        };
+        if parts.len() > 1 || !parts[0].command.is_empty() {
+            return Err(Error::BesideAppfile);
+        }
+        let (path, is_hydras) = (PathBuf::from(&given.values[0]), given.name == "configfile");
+        let text =
+            mca::text::read(&path).map_err(|error| Error::Unreadable(path.clone(), error))?;
+        let mut appfile = Appfile { path, text, is_hydras, parts: Vec::new() };
+        appfile.split(false)?;
+        Ok(Self { parts, appfile: Some(appfile) })
+    }
+
+    pub fn options(&self) -> impl Iterator<Item = &Given> {
+        self.all_parts().flat_map(|part| &part.options)
+    }
+
+    pub fn all_parts(&self) -> impl Iterator<Item = &Part> {
+        self.parts.iter().chain(self.appfile.iter().flat_map(|it| &it.parts))
+    }
+
+    pub fn asks_for_version(&self) -> bool {
+        self.options().any(|given| matches!(given.row.effect, Effect::Version))
+    }
+
+    /// The values of `--mca` and its relatives.
+    pub fn parameters(&self) -> Result<Vec<mca::Entry>, mca::Error> {
+        self.options().filter_map(Given::parameter).collect()
+    }
+}
+
+impl Appfile {
+    /// A file of options that a launcher reads without being asked.
+    pub fn of_defaults(path: &Path) -> Result<Vec<Part>, Error> {
+        let text = mca::text::read(path).map_err(|error| Error::Unreadable(path.into(), error))?;
+        let mut file = Self { path: path.into(), text, is_hydras: true, parts: Vec::new() };
+        file.split(true).map(|()| file.parts)
+    }
+
+    /// Each line is a program. Quotes are ordinary characters, except to Intel MPI.
+    pub fn split(&mut self, has_quotes: bool) -> Result<(), Error> {
+        self.parts.clear();
+        let mut words = Vec::new();
+        for (number, line) in (1..).zip(self.text.lines().chain([""])) {
+            words.extend(words_of(line, has_quotes).map(OsString::from));
+            if words.pop_if(|last| self.is_hydras && last == "\\").is_some() {
+                continue;
+            }
+            // Lines are often cut from a command line, after the colon.
+            let is_literal = words.iter().any(|word| word == "--");
+            words.pop_if(|last| last == ":" && !is_literal);
+            if words.is_empty() {
+                continue;
+            }
+            let at_line = |error| Error::Line(self.path.clone(), number, Box::new(error));
+            for part in parts(std::mem::take(&mut words)).map_err(at_line)? {
+                if part.options.iter().any(Given::is_appfile) {
+                    return Err(at_line(Error::BesideAppfile));
+                }
+                self.parts.push(Part { place: Some((self.path.clone(), number)), ..part });
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Given {
+    fn is_appfile(&self) -> bool {
+        self.row.names[0] == "app" && self.is_complete
+    }
+
+    pub fn parameter(&self) -> Option<Result<mca::Entry, mca::Error>> {
+        let (Effect::AnyParameter, [name, value]) = (&self.row.effect, &self.values[..]) else {
+            return None;
+        };
+        let option = format!("--{}", self.row.names[0]);
+        Some(mca::Entry::from_option(&option, &name.to_string_lossy(), value))
+    }
+
+    fn read(
+        word: &OsStr,
+        rest: &mut Peekable<impl Iterator<Item = OsString>>,
+    ) -> Result<Self, Error> {
+        let (option, attached) = split(word);
+        let (name, row) = table::find(&option)?;
+        let mut values = Vec::from_iter(attached.map(OsStr::to_owned));
+        let wanted = match row.effect {
+            Effect::Help(text) => return Err(Error::Answer(text())),
+            Effect::Optional(is_value, _) => {
+                let is_next = |word: &OsString| word.to_str().is_some_and(is_value);
+                values.extend(rest.next_if(|word| attached.is_none() && is_next(word)));
+                values.len()
+            }
+            // Hydra takes both `-genv A 1` and `-genv A=1`.
+            _ if row.values == table::VARIABLE => {
+                let first = values.first().or(rest.peek());
+                if first.is_some_and(|it| it.as_bytes().contains(&b'=')) { 1 } else { 2 }
+            }
+            _ => row.values.split_whitespace().count(),
+        };
+        values.extend(rest.take(wanted.saturating_sub(values.len())));
+        Ok(Self { option, name, row, is_complete: values.len() == wanted, values })
+    }
+}
+
+fn parts(words: Vec<OsString>) -> Result<Vec<Part>, Error> {
+    let (mut words, mut parts) = (words.into_iter().peekable(), Vec::new());
+    loop {
+        let mut part = Part::default();
+        while let Some(word) = words.next_if(|it| it.as_bytes().starts_with(b"-") && it != "--") {
+            part.options.push(Given::read(&word, &mut words)?);
+        }
+        let is_literal = words.next_if_eq("--").is_some();
+        part.command.extend(iter::from_fn(|| words.next_if(|word| is_literal || word != ":")));
+        parts.push(part);
+        if words.next().is_none() {
+            return Ok(parts);
+        }
+    }
+}
+
+/// The words of a line in a file, up to its comment.
+fn words_of(line: &str, has_quotes: bool) -> impl Iterator<Item = String> {
+    let mut is_quoted = false;
+    let words = line.split(move |letter: char| {
+        is_quoted ^= has_quotes && letter == '"';
+        letter.is_whitespace() && !is_quoted
+    });
+    let words = words.filter(|word| !word.is_empty()).take_while(|word| !word.starts_with('#'));
+    words.map(move |word| if has_quotes { word.replace('"', "") } else { word.to_owned() })
+}
+
+/// `--np=2` and `-n2` as the option and its value.
+fn split(word: &OsStr) -> (String, Option<&OsStr>) {
+    let bytes = word.as_bytes();
+    let (option, value) = match (bytes, bytes.iter().position(|&byte| byte == b'=')) {
+        (_, Some(at)) => (&bytes[..at], Some(&bytes[at + 1..])),
+        (b"-v6", _) => (bytes, None),
+        ([b'-', _, digits @ ..], _) if digits.first().is_some_and(u8::is_ascii_digit) => {
+            (&bytes[..2], Some(digits))
+        }
+        _ => (bytes, None),
+    };
+    (String::from_utf8_lossy(option).into_owned(), value.map(OsStr::from_bytes))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Each part as its options, then `>` and its command.
+    fn sorted(line: &str) -> Vec<String> {
+        let text = |words: &[OsString]| words.join(OsStr::new(" ")).into_string().unwrap();
+        let option = |given: &Given| format!("{}({})", given.row.names[0], text(&given.values));
+        let part = |part: &Part| {
+            format!(
+                "{}> {}",
+                String::from_iter(part.options.iter().map(option)),
+                text(&part.command)
+            )
+        };
+        parts(line.split(' ').map(OsString::from).collect()).unwrap().iter().map(part).collect()
+    }
+
+    #[test]
+    fn a_count_has_many_spellings() {
+        for count in ["-n 2", "-np 2", "--np 2", "--n 2", "-c 2", "--np=2", "-np=2", "-n2"] {
+            assert_eq!(sorted(&format!("{count} a")), ["n(2)> a"], "{count}");
+        }
+    }
+
+    #[test]
+    fn options_end_at_the_program() {
+        assert_eq!(sorted("-mca x -n a -n 3 -- --mca"), ["mca(x -n)> a -n 3 -- --mca"]);
+    }
+
+    #[test]
+    fn a_colon_starts_a_program_unless_it_is_a_value_or_follows_two_dashes() {
+        assert_eq!(sorted("--mca x : a -- : -n 2 -- b : c"), ["mca(x :)> a --", "n(2)> b : c"]);
+    }
+
+    #[test]
+    fn an_optional_value_is_taken_only_if_it_fits() {
+        assert_eq!(
+            sorted("-s 2-4,6 -trace a : -trace x.so -s b"),
+            ["s(2-4,6)trace()> a", "trace(x.so)s()> b"]
+        );
+    }
+
+    #[test]
+    fn quotes_group_words_only_on_request() {
+        let line = "a \"b # c\"d # e";
+        assert!(words_of(line, true).eq(["a", "b # cd"]) && words_of(line, false).eq(["a", "\"b"]));
+    }
+}

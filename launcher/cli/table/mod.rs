@@ -1,0 +1,180 @@
+//! The tables of options. They drive parsing, `--help`, the man page and the completions.
+//!
+//! [`common`] has the options that mean the same in every dialect. The others have what only some
+//! launchers take, and what a name means where launchers disagree.
+
+mod common;
+mod hydra;
+mod intel;
+mod open_mpi;
+
+use std::ffi::{OsStr, OsString};
+
+use super::dialect::{Dialect, Dialects};
+use super::{Error, Options};
+
+pub struct Section {
+    pub title: &'static str,
+    /// The launchers that have these options.
+    pub dialects: Dialects,
+    pub rows: &'static [Row],
+}
+
+pub struct Row {
+    /// Without dashes. The first is the one that prun's own texts use.
+    pub names: &'static [&'static str],
+    /// A word for each value.
+    pub values: &'static str,
+    pub help: &'static str,
+    pub effect: Effect,
+    /// The short `--help` shows it.
+    pub is_common: bool,
+}
+
+/// The error completes the sentence "OPTION must be".
+pub type Setter = fn(&mut Options, &OsStr) -> Result<(), String>;
+
+pub enum Effect {
+    Flag(fn(&mut Options)),
+    Text(fn(&mut Options, OsString)),
+    Checked(Setter),
+    /// Takes the next word only if the first function knows it. Otherwise the value is empty.
+    Optional(fn(&str) -> bool, Setter),
+    /// Sets a parameter of prun. `{}` stands for the option's value.
+    Parameter(&'static str, &'static str),
+    /// Sets a variable for all ranks, in the same way.
+    Export(&'static str),
+    AnyParameter,
+    /// Prints a text and ends.
+    Help(fn() -> String),
+    Version,
+    /// Under prun it has nothing to change.
+    Nothing,
+    /// The job runs without it, after a warning with the row's help.
+    Ignored,
+    /// The job does not start. The row's help says what to do instead.
+    Refused,
+}
+
+const fn rare(
+    names: &'static [&'static str],
+    values: &'static str,
+    help: &'static str,
+    effect: Effect,
+) -> Row {
+    Row { names, values, help, effect, is_common: false }
+}
+
+const fn row(
+    names: &'static [&'static str],
+    values: &'static str,
+    help: &'static str,
+    effect: Effect,
+) -> Row {
+    Row { is_common: true, ..rare(names, values, help, effect) }
+}
+
+/// Two values that may also be written as one, joined by `=`.
+pub const VARIABLE: &str = "VARIABLE VALUE";
+
+pub const MAP_BY: &str = "rmaps_base_mapping_policy";
+pub const BIND_TO: &str = "rmaps_base_binding_policy";
+pub const FORWARD: &str = "pmdl_base_forward";
+pub const AGENT: &str = "plm_rsh_agent";
+
+/// The options of `prun-ctl dvm start`, and how the names of its parameters start.
+#[rustfmt::skip]
+pub const FOR_SETS: &[&str] = &[
+    "H", "hosts", "hostfile", "machinefile", "f", "default-hostfile", "use-hwthread-cpus", "mca", "prtemca", "tune",
+    "launcher", "launcher-exec", "launch-timeout", "quiet", "allow-run-as-root", "help", "help-all", "version",
+];
+pub const PARAMETERS_FOR_SETS: &[&str] =
+    &["prm", "ras", "plm", "oob", "pif", "pdl", "pfexec", "orte", "prte", "routed", "rml", "plog"];
+
+pub fn sections() -> impl Iterator<Item = &'static Section> {
+    [common::SECTIONS, open_mpi::SECTIONS, hydra::SECTIONS, intel::SECTIONS].into_iter().flatten()
+}
+
+/// Each row, with the launchers that have it. The common rows come first.
+pub fn rows() -> impl Iterator<Item = (Dialects, &'static Row)> {
+    sections().flat_map(|section| section.rows.iter().map(|row| (section.dialects, row)))
+}
+
+/// The whole name that `option` stands for, and the first row that has it.
+///
+/// A name that is cut short is looked up among the common options first. So an option that is added
+/// for another launcher never changes what a short form means.
+pub fn find(option: &str) -> Result<(&'static str, &'static Row), Error> {
+    let given = option.strip_prefix("--").unwrap_or(&option[1..]);
+    let names = || {
+        rows().flat_map(|(dialects, row)| row.names.iter().map(move |&name| (dialects, name, row)))
+    };
+    let only_match = |is_common: bool| {
+        let mut matches = names().filter(|(dialects, name, _)| {
+            (*dialects == Dialects::ALL) == is_common && name.starts_with(given)
+        });
+        matches.next().map(|first| matches.all(|it| std::ptr::eq(it.2, first.2)).then_some(first))
+    };
+    let shortened = || only_match(true).or_else(|| only_match(false))?;
+    let found = names().find(|&(_, name, _)| name == given);
+    if let Some((_, name, row)) = found.or_else(|| option.starts_with("--").then(shortened)?) {
+        return Ok((name, row));
+    }
+    let distance = |name: &&str| strsim::damerau_levenshtein(name, given);
+    let nearest = names().map(|(_, name, _)| name).min_by_key(distance);
+    let dashes = &option[..option.len() - given.len()];
+    Err(Error::Unknown {
+        given: option.to_owned(),
+        nearest: nearest
+            .filter(|it| distance(it) <= given.len() / 3)
+            .map(|it| format!("{dashes}{it}")),
+    })
+}
+
+/// The row for a whole name that belongs to `dialect`, if it has a row of its own.
+pub fn own_row(name: &str, dialect: Dialect) -> Option<&'static Row> {
+    let own = rows().filter(|(dialects, _)| *dialects != Dialects::ALL && dialects.has(dialect));
+    own.map(|(_, row)| row).find(|row| row.names.contains(&name))
+}
+
+/// The launchers that have an option of this whole name.
+pub fn dialects_of(name: &str) -> Dialects {
+    let having = rows().filter(|(_, row)| row.names.contains(&name));
+    having.fold(Dialects::NONE, |all, (dialects, _)| all.or(dialects))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_name_is_found_with_either_dash() {
+        for name in rows().flat_map(|(_, row)| row.names) {
+            for dashes in ["-", "--"] {
+                assert_eq!(find(&format!("{dashes}{name}")).unwrap().0, *name);
+            }
+        }
+    }
+
+    /// The words of a line are sorted into options and values before its dialect is known.
+    #[test]
+    fn rows_with_one_name_are_for_different_dialects_and_take_as_many_values() {
+        for (index, (dialects, row)) in rows().enumerate() {
+            let shares_name = |other: &Row| other.names.iter().any(|it| row.names.contains(it));
+            for (others, other) in rows().skip(index + 1).filter(|(_, it)| shares_name(it)) {
+                let is_override = dialects == Dialects::ALL && others != Dialects::ALL;
+                assert!(is_override || dialects.and(others) == Dialects::NONE, "{:?}", row.names);
+                let count = |row: &Row| row.values.split_whitespace().count();
+                assert_eq!(count(row), count(other), "{:?}", row.names);
+            }
+        }
+    }
+
+    #[test]
+    fn only_a_unique_start_stands_for_a_name() {
+        assert_eq!(find("--oversub").unwrap().0, "oversubscribe");
+        assert_eq!(find("--gr").unwrap().0, "grace");
+        assert_eq!(find("--gtoolf").unwrap().0, "gtoolfile");
+        assert!(find("--out").is_err() && find("-oversub").is_err());
+    }
+}

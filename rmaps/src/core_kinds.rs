@@ -1,0 +1,119 @@
+//! Placing a job on one kind of core, on CPUs that have performance and efficiency cores.
+//!
+//! A host is cut down to the cores of that kind, the job is placed there, and the positions are
+//! then translated back. A rank that would run unbound is bound to all cores of the kind.
+
+use std::collections::HashMap;
+use std::ffi::OsStr;
+use std::sync::Arc;
+
+use crate::placement::place_on_all_cores;
+use crate::words::Target;
+use crate::{
+    Binding, Bindings, Error, Mapping, NodeId, Object, Offer, Placement, RangeSet, Request,
+    Topology,
+};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum CoreKind {
+    /// The performance cores, on each host where the job fits on them.
+    Auto,
+    Performance,
+    Efficiency,
+    All,
+}
+
+impl mca::Value for CoreKind {
+    const EXPECTED: &'static str = "performance, efficiency, all or auto";
+
+    fn parse(text: &OsStr) -> Option<Self> {
+        Some(match text.to_str()? {
+            "auto" => Self::Auto,
+            "performance" => Self::Performance,
+            "efficiency" => Self::Efficiency,
+            "all" => Self::All,
+            _ => return None,
+        })
+    }
+}
+
+impl CoreKind {
+    /// The cores that were asked for, on a host that has both kinds.
+    pub fn cores_of(self, topology: &Topology) -> Option<Topology> {
+        match self {
+            Self::Performance | Self::Efficiency => topology.of_one_kind(self == Self::Efficiency),
+            Self::Auto | Self::All => None,
+        }
+    }
+}
+
+/// Places a job that may use any core, or only the kind that its policy names.
+pub(crate) fn place(request: &Request<'_>) -> Result<Placement, Error> {
+    let kind = request.policy.core_kind;
+    if kind == CoreKind::All || !request.hosts.iter().any(|it| it.topology.has_both_kinds()) {
+        return place_on_all_cores(request);
+    }
+    if kind != CoreKind::Auto {
+        return place_within(request, |_, topology| kind.cores_of(topology));
+    }
+    let mixed = place_on_all_cores(request)?;
+    if chooses_its_cpus(request) {
+        return Ok(mixed);
+    }
+    let cores_per_rank = |app: usize| {
+        request.apps[app].threads.max(request.policy.cpus_per_rank.unwrap_or(1)).max(1)
+    };
+    let mut needed = vec![0u32; request.hosts.len()];
+    for seat in mixed.layout.seats() {
+        let cores = &mut needed[mixed.hosts[seat.node.index()]];
+        *cores = cores.saturating_add(cores_per_rank(seat.app.index()));
+    }
+    let fast = place_within(request, |host, topology| {
+        let fits = |it: &Topology| needed[host] <= it.count(Object::Core);
+        topology.of_one_kind(false).filter(|it| fits(it) && request.hosts[host].occupants == 0)
+    });
+    // This default chooses cores. It must not move a rank to another host.
+    Ok(fast.ok().filter(|it| it.layout == mixed.layout && it.hosts == mixed.hosts).unwrap_or(mixed))
+}
+
+/// The user has named CPUs by number, or has asked for no binding.
+fn chooses_its_cpus(Request { policy, .. }: &Request<'_>) -> bool {
+    matches!(policy.mapping, Some(Mapping::Rankfile | Mapping::CpuList(_)))
+        || matches!(policy.target, Some(Target::Nothing | Target::Numbers(_)))
+        || policy.cpu_list.is_some()
+        || policy.pinning.is_some()
+}
+
+/// `part` gives the cores that a host offers, or `None` for all of them.
+fn place_within(
+    request: &Request<'_>,
+    part: impl Fn(usize, &Topology) -> Option<Topology>,
+) -> Result<Placement, Error> {
+    let translate = |cpus: &RangeSet, from: &Topology, to: &Topology| {
+        to.positions(&from.os_numbers(cpus)).unwrap_or_default()
+    };
+    let mut parts = HashMap::new();
+    let mut hosts = request.hosts.to_vec();
+    for (host, offer) in request.hosts.iter().enumerate() {
+        if let Some(part) = part(host, &offer.topology).map(Arc::new) {
+            let taken = translate(&offer.taken, &offer.topology, &part);
+            hosts[host] = Offer { topology: part.clone(), taken, ..offer.clone() };
+            parts.insert(host, part);
+        }
+    }
+    let mut placement = place_on_all_cores(&Request { hosts: &hosts, ..*request })?;
+    let nodes = (0..).map(NodeId).zip(&placement.hosts).map(|(node, host)| {
+        let bindings = placement.bindings.on(node).iter().cloned();
+        let Some(part) = parts.get(host) else { return bindings.collect() };
+        let whole = &request.hosts[*host].topology;
+        let widen = |Binding { mut cpus, gpu }| {
+            if cpus.is_empty() {
+                cpus = (0..part.count(Object::Thread)).into();
+            }
+            Binding { cpus: translate(&cpus, part, whole), gpu }
+        };
+        bindings.map(widen).collect()
+    });
+    placement.bindings = Bindings::new(nodes);
+    Ok(placement)
+}
