@@ -26,6 +26,7 @@ mod package;
 mod parameters;
 mod placement;
 mod pmix;
+mod released;
 mod schedulers;
 mod sensors;
 mod signals;
