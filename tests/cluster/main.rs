@@ -6,6 +6,7 @@ mod agents;
 mod applications;
 mod arguments;
 mod buffering;
+mod callers;
 mod cleanup;
 mod control;
 mod dialects;

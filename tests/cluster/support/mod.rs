@@ -50,7 +50,7 @@ pub fn cluster_with(options: &[&str], test: impl FnOnce()) {
         .args(["--default-signal", &format!("{ROOT}/tests/testbed")])
         .args(options)
         .arg(env::current_exe().unwrap())
-        .args(["--exact", thread::current().name().unwrap()])
+        .args(["--include-ignored", "--exact", thread::current().name().unwrap()])
         .env(INSIDE, "1")
         .env("PATH", format!("{own_directory}:/usr/sbin:/usr/bin:/sbin:/bin"))
         .env("LC_ALL", "C")
