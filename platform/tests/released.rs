@@ -11,7 +11,7 @@ fn features(output: &str) -> BTreeSet<&str> {
 }
 
 #[test]
-fn a_stored_platform_file_chooses_the_same_features() {
+fn a_stored_platform_file_chooses_the_released_features() {
     let recorded = |name: &str| fs::read_to_string(format!("{DIRECTORY}/{name}.out")).unwrap();
     // Features that were added since the release do not count.
     let everything = recorded("everything");
