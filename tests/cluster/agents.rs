@@ -57,6 +57,16 @@ fn options_that_detach_ssh_do_no_harm() {
 }
 
 #[test]
+fn ssh_takes_the_place_of_qrsh_on_request() {
+    cluster(|| {
+        write("pe", "n1 1 all.q UNDEFINED\n");
+        let launch = "SGE_ROOT=/absent ARC=lx JOB_ID=9 PE=mpi PE_HOSTFILE=pe HOME=$PWD prun";
+        sh(format!("{launch} hostname")).ended(125, &["qrsh"]);
+        assert_eq!(ok(format!("{launch} --mca plm_rsh_disable_qrsh 1 hostname")).stdout, "n1\n");
+    });
+}
+
+#[test]
 fn each_slip_in_an_agent_is_named() {
     cluster(|| {
         ok("cp $(which prun) .; mount -t tmpfs tmpfs /var/tmp; mv prun /var/tmp");

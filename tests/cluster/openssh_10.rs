@@ -52,7 +52,7 @@ fn conda_sshd_sees_no_failed_login_where_the_host_key_is_new() {
 }
 
 #[test]
-fn conda_sshd_sees_a_failure_that_prun_cannot_foresee_only_once() {
+fn conda_sshd_sees_no_failed_login_that_prun_can_foresee_and_any_other_once() {
     cluster(|| {
         start_sshd("n1", "");
         // The system's ssh has a key of which no configuration file tells.
@@ -60,10 +60,18 @@ fn conda_sshd_sees_a_failure_that_prun_cannot_foresee_only_once() {
             "mv ~/.ssh/id_ed25519 key; rm ~/.ssh/id_*; ssh-keygen -q -t ed25519 -N '' -f ~/.ssh/id_ed25519",
         );
         write("ssh", format!("#!/bin/sh\nexec {}/bin/ssh -i {WORK}/key \"$@\"\n", peer("openssh")));
+        ok("chmod +x ssh");
+        for (option, variable) in [
+            ("HostbasedAuthentication yes", ""),
+            ("PreferredAuthentications hostbased,publickey", ""),
+            ("GSSAPIAuthentication yes", "KRB5CCNAME=ticket"),
+        ] {
+            write("/root/.ssh/config", format!("Port 2222\n{option}\n"));
+            ok(format!("PATH=$PWD:$PATH {variable} prun -H n1 true"));
+            assert_eq!(failed_logins(), 0, "{option}");
+        }
         write("/root/.ssh/config", "Port 2222\n");
-        ok(
-            "chmod +x ssh; for run in 1 2 3 4 5 6; do PATH=$PWD:$PATH prun -H n1 true || exit; done",
-        );
+        ok("for run in 1 2 3 4 5 6; do PATH=$PWD:$PATH prun -H n1 true || exit; done");
         assert_eq!(failed_logins(), 1, "{}", ok("cat log"));
     });
 }

@@ -37,6 +37,7 @@ pub(crate) trait RemoteShell {
         false
     }
 
+    #[cfg_attr(not(feature = "plm-ssh"), allow(dead_code))]
     fn is_installed(&self) -> bool {
         true
     }
@@ -57,6 +58,7 @@ pub(crate) struct Request<'a> {
     pub command: &'a [String],
     pub children: &'a Children,
     /// The component that is tried after [`Kind::NeedsSystemSsh`].
+    #[cfg_attr(not(feature = "plm-ssh"), allow(dead_code))]
     pub fallback: Option<&'a dyn RemoteShell>,
 }
 
