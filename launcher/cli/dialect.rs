@@ -13,7 +13,7 @@ use std::ffi::OsStr;
 use std::fmt;
 use std::path::Path;
 
-use mca::{Component, Environment, Framework, Settings, Source};
+use mca::{Component, Entry, Environment, Framework, Setting, Settings, Source};
 use pmdl::linked::{Mpi, mpi_of};
 use rmaps::{IntelPinning, Pinning};
 
@@ -238,15 +238,24 @@ impl Choice {
         }
         let obeys_file =
             self.dialect == Dialect::Intel && is_machinefile && !options.is_round_robin;
+        let counts = match (self.dialect, is_machinefile, options.programs.len()) {
+            (Dialect::Intel, false, 1) => Counts::Cores,
+            (Dialect::Intel, false, _) => Counts::TurnsOrCores,
+            _ => Counts::Turns,
+        };
         for program in &mut options.programs {
             program.hostfile = program.hostfile.take().or_else(|| hostfile.clone());
             program.ranks_per_node =
                 program.ranks_per_node.or(ranks_per_node).filter(|_| !obeys_file);
-            program.counts = match self.dialect {
-                Dialect::Intel if !is_machinefile => Counts::Cores,
-                _ => Counts::Turns,
-            };
+            program.counts = counts;
         }
+    }
+
+    /// Under Hydra and Intel MPI ranks write to pipes, and nobody flushes their lines for them.
+    pub(super) fn default_parameters(&self) -> Vec<Entry> {
+        let off = Setting { value: "false".into(), source: Source::Default };
+        let entry = Entry::derived("pmdl_base_flush_lines", off);
+        Vec::from_iter((self.rules() != Dialect::OpenMpi).then_some(entry))
     }
 
     /// Sets the defaults for what the user has left open.

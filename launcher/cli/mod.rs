@@ -96,7 +96,7 @@ fn interpret(
     settings.set_options(std::mem::take(&mut options.parameters))?;
     settings.tune(&options.tune)?;
     parameters::apply(&mut options, &settings)?;
-    settings.add_weak(std::mem::take(&mut options.derived));
+    settings.add_weak([choice.default_parameters(), std::mem::take(&mut options.derived)].concat());
     variables::use_hostfile(&mut options, &settings)?;
     choice.interpret_hosts(&mut options);
     Ok(Parsed { options, settings, installed })

@@ -121,6 +121,8 @@ pub enum Counts {
     Limits,
     /// Hosts take their count of ranks in turn, again and again. A bare name counts as 1.
     Turns,
+    /// The same, but a bare name counts as the host's cores.
+    TurnsOrCores,
     /// Counts are not used: hosts take one rank for each core in turn.
     Cores,
 }

@@ -2,7 +2,6 @@
 
 use std::io;
 
-use daemon::driver::OPENING_DELAY;
 use daemon::link;
 use tokio::sync::oneshot;
 use tokio::task::spawn_local;
@@ -11,7 +10,6 @@ use super::{Events, Work};
 use crate::control::socket::{self, Address};
 
 pub async fn serve(address: Address, events: Events) -> io::Result<()> {
-    tokio::time::sleep(OPENING_DELAY).await;
     let listener = address.listen()?;
     loop {
         let (mut stream, events) = (socket::accept(&listener).await, events.clone());

@@ -83,7 +83,10 @@ impl Sources<'_> {
 
 /// The slots of a name without a count.
 fn bare_slots(program: &Program, is_one: bool) -> Slots {
-    if is_one || program.counts == Counts::Turns { Slots::Stated(1) } else { Slots::PerCore }
+    match (program.counts, is_one) {
+        (Counts::Turns, _) | (Counts::Limits, true) => Slots::Stated(1),
+        _ => Slots::PerCore,
+    }
 }
 
 /// Replaces Open MPI's `+e:N` by N hosts that nobody has named yet, and `+e` by all of those.

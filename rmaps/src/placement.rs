@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::board::{Board, Spot};
 use crate::pgpu::Gpu;
+use crate::policy::Defaults;
 use crate::rules::Rules;
 use crate::{
     AppId, Demand, Error, Layout, MAX_RANKS, Mapping, NodeId, Object, Offer, Pinning, Policy,
@@ -79,6 +80,14 @@ pub fn place(request: &Request<'_>) -> Result<Placement, Error> {
             let wrapping = |demand: &Demand| Demand { wraps: true, ..demand.clone() };
             let apps = Vec::from_iter(request.apps.iter().map(wrapping));
             core_kinds::place(&Request { policy: &policy, hosts: &hosts, apps: &apps, ..*request })
+        }
+        // As in Open MPI 4, `--oversubscribe` also lets ranks share the CPUs that they are bound to.
+        Err(TooFewCpus { .. })
+            if request.policy.oversubscribe == Some(true)
+                && request.policy.defaults == Defaults::Safe =>
+        {
+            let policy = Policy { overload: true, ..request.policy.clone() };
+            core_kinds::place(&Request { policy: &policy, ..*request })
         }
         result => result,
     }

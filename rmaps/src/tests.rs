@@ -91,7 +91,8 @@ proptest! {
             prop_assert!(sets.len() as u32 <= limit);
             let cpus: Vec<_> = sets.iter().flat_map(|it| it.iter()).collect();
             prop_assert!(cpus.iter().all(|&cpu| cpu < offer.topology.count(Object::Thread)));
-            if ["core", "hwthread"].contains(&binding) {
+            // With prun's own defaults, `--oversubscribe` allows ranks to share.
+            if ["core", "hwthread"].contains(&binding) && !(oversubscribe && defaults == "safe") {
                 prop_assert!(sets.iter().all(|it| !it.is_empty()));
                 prop_assert_eq!(HashSet::<_>::from_iter(&cpus).len(), cpus.len(), "two ranks share a CPU");
             }

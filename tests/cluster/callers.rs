@@ -27,10 +27,9 @@ fn set_up(library: Library) -> String {
             "env OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1 mpirun.openmpi".into(),
         ),
         // Horovod 0.28 looks for the word "MPICH", which the version text of Debian's Hydra lacks.
-        Library::Mpich4 => (
-            "PRUN_MCA_schizo_base_dialect=hydra".into(),
-            format!("'{}/bin/mpirun'", peer("mpich5")),
-        ),
+        Library::Mpich4 => {
+            ("PRUN_MCA_dialect=hydra".into(), format!("'{}/bin/mpirun'", peer("mpich5")))
+        }
         _ => (format!("I_MPI_ROOT='{intel}'"), format!("'{intel}/bin/mpiexec.hydra'")),
     };
     if env::var_os("REAL_MPIRUN").is_some() {

@@ -1,258 +1,283 @@
-//! Command lines as they were written for Open MPI 4, Open MPI 5 and Hydra.
+//! Telling whose command line it is, and following that launcher where they disagree.
 
 use crate::support::*;
 
-/// Each of `spellings` as it is, and with one dash for two.
-fn dialects(spellings: &str) -> impl Iterator<Item = String> {
-    spellings.split(" | ").flat_map(|it| [it.to_owned(), format!(" {it}").replace(" --", " -")])
+/// Makes links to prun under the names of other launchers, in `bin`.
+fn make_links() {
+    ok(
+        "mkdir bin; for name in mpirun mpiexec.hydra mpirun.mpich orterun; do ln -s $(command -v prun) bin/$name; done",
+    );
+}
+
+/// The dialect and its reasons, as `--verbose` gives them. `launcher` may start with variables.
+fn dialect(launcher: &str, arguments: &str) -> String {
+    let ran = sh(format!("{launcher} --verbose --dry-run {arguments}"));
+    let line = ran.stderr.lines().find_map(|line| line.strip_prefix("prun: dialect: "));
+    line.unwrap_or_else(|| panic!("{ran}")).to_owned()
+}
+
+/// Each rank's host in a dry run, where every host has 2 cores.
+fn hosts(launcher: &str, arguments: &str) -> String {
+    let placed = json(format!("{launcher} --dry-run --json --topology 'core:2 pu:1' {arguments}"));
+    let ranks = placed["ranks"].as_array().unwrap().iter();
+    Vec::from_iter(ranks.map(|rank| rank["host"].as_str().unwrap()))
+        .join(" ")
+        .replace("localhost", "head")
 }
 
 #[test]
-fn every_spelling_places_alike() {
+fn each_kind_of_evidence_beats_the_weaker_ones() {
     cluster(|| {
-        write("two", "a slots=2\nb slots=2");
-        write("hydra", "a:2\nb");
-        write("ranks", "rank 0=b slot=1:*\nrank 1=a slot=0");
-        write("apps", "-n 1 app\n-n 2 app");
-        for (shared, spellings, expected) in [
-            ("-H a:3", "-n 2 | --np 2 | --n 2 | -c 2 | --np=2", "a a"),
+        make_links();
+        Library::Mpich4.build("tests/programs/hello.c");
+        let intel = "I_MPI_ROOT=/opt/intel bin/mpirun";
+        for (launcher, arguments, expected) in [
+            ("bin/mpirun", "true", "Open MPI, by default"),
+            (intel, "true", "Intel MPI, because of the variable I_MPI_ROOT"),
+            (intel, "./hello", "Hydra, because of the MPI library of ./hello"),
+            (intel, "env A=1 hello", "Hydra, because of the MPI library of hello"),
+            (intel, "-x A=1 ./hello", "Open MPI, because of the option -x"),
+            (intel, "-l true", "Intel MPI, because of the option -l and the variable I_MPI_ROOT"),
             (
-                "--hostfile two",
-                "-N 1 | --npernode 1 | --pernode | --ppn 1 | --perhost 1 | --map-by ppr:1:node",
-                "a b",
+                "bin/mpirun",
+                "-l -grr 1 ./hello",
+                "Intel MPI, because of the option -l and the option -grr",
+            ),
+            ("bin/mpirun", "-l -x A=1 true", "Open MPI, by default"),
+            ("bin/orterun", "-l ./hello", "Open MPI, because of the name orterun"),
+            (
+                "I_MPI_ROOT=/opt/intel bin/mpirun.mpich",
+                "true",
+                "Hydra, because of the name mpirun.mpich",
             ),
             (
-                "-H a:2",
-                "--npersocket 1 | --npersockets 1 | --ppr 1:socket | --bysocket",
-                "a0-3 a4-7",
+                "bin/orterun",
+                "--mca dialect intel true",
+                "Intel MPI, because of the parameter dialect in --mca",
             ),
+            ("I_MPI_ROOT=/opt/intel prun", "./hello", "Open MPI, by default"),
             (
-                "",
-                "-H a:2,b | --host a:2,b | --host a,a --host b | --hosts a:2,b | --hostlist a:2,b | -f hydra",
-                "a a b",
+                "prun",
+                "-l true",
+                "Hydra, because of the option -l; a job that fits is placed by prun's own rules",
             ),
-            ("", "--hostfile two | --machinefile two | --default-hostfile two", "a a b b"),
-            (
-                "-n 5 --bind-to none",
-                "--hosts a:2,b | -f hydra | -H a:4,b:4 --rankmap '(vector,(0,1,2),(1,1,1))'",
-                "a a b a a",
-            ),
-            ("-n 5 --ppn 2", "--hosts a,b | -f hydra | -H a:3,b:3", "a a b b a"),
-            ("--hosts a:2,b -n 1 app : -n 3", "--bind-to none", "a a b a"),
-            (
-                "--hostfile two",
-                "--map-by node | --mapby NODE | --map-by=node | --bynode | --rr | --rank-by node | --rankby node",
-                "a b a b",
-            ),
-            (
-                "--hostfile two",
-                "--byslot | --bind-to none --map-by slot | --bind-to-none | --bindto none",
-                "a a b b",
-            ),
-            ("-H a:2", "--bind-to core | --bind-to-core | --bycore | --map-by core", "a0-1 a2-3"),
-            ("-H a:2", "--bind-to socket | --bind-to-socket | --bind-to numa", "a0-3 a4-7"),
-            (
-                "-H a:2",
-                "--cpus-per-proc 2 | --cpus-per-rank 2 | --map-by slot:pe=2 | --bind-to core:2",
-                "a0-3 a4-7",
-            ),
-            (
-                "-H a:2",
-                "--cpu-set 1,3 | --cpu-list 1,3 | --map-by pe-list=1,3 | --bind-to user:2+3+6+7",
-                "a2-3,6-7 a2-3,6-7",
-            ),
-            ("-H a:2", "--bind-to user:5,1", "a5 a1"),
-            (
-                "-H a:2",
-                "--use-hwthread-cpus --cpus-per-proc 1 | --map-by hwthread | --bind-to hwthread",
-                "a0 a1",
-            ),
-            (
-                "-H a -n 2",
-                "--oversubscribe | --map-by :OVERSUBSCRIBE | --mca rmaps_base_oversubscribe 1",
-                "a a",
-            ),
-            (
-                "-n 5",
-                "--nooversubscribe | --map-by slot:NOOVERSUBSCRIBE",
-                "5 ranks do not fit in 4 slots",
-            ),
-            ("-H head,a", "--nolocal | --skip-launch-node | --map-by :NOLOCAL", "a"),
-            ("", "--rankfile ranks | -rf ranks | --map-by rankfile:file=ranks", "b4-7 a0-1"),
-            ("-H b,a,b", "--map-by seq | --mca rmaps seq", "b a b"),
-            ("-H a", "--allow-run-as-root | --do-not-launch | --noprefix | --", "a"),
+            ("prun", "-iface lo true", "Hydra, because of the option -iface"),
         ] {
-            for options in dialects(spellings).filter(|it| it != " -") {
-                assert_eq!(placed(&format!("{shared} {options} app")), expected, "{options}");
-            }
-        }
-        for options in dialects("--app apps | --configfile apps") {
-            assert_eq!(placed(&format!("-H a:2,b {options}")), "a a b");
+            assert_eq!(dialect(launcher, arguments), expected, "{launcher} {arguments}");
         }
     });
 }
 
 #[test]
-fn every_spelling_runs_alike() {
+fn conda_each_mpi_library_is_recognised() {
     cluster(|| {
-        write("tune", "--mca c 3");
-        ok("mkdir -p sub/bin; printf '#!/bin/sh\\necho found' >sub/bin/sh; chmod +x sub/bin/sh");
-        ok("printf '#!/bin/sh\\ntouch used; exec ssh \"$@\"' >shell; chmod +x shell");
-        for (spellings, script, expected) in [
-            (
-                "-x A=1 | --env A 1 | --env A=1 | --genv A 1 | --genv A=1 | --mca mca_base_env_list A=1",
-                "echo $A$B",
-                "1b",
-            ),
-            ("--genvnone | --envnone", "echo $A$B.", "."),
-            ("--genvlist B | --envlist B", "echo $A$B", "b"),
-            ("--genvall | --envall", "echo $A$B", "ab"),
-            ("--wdir sub | --wd sub", "echo ${PWD##*/}", "sub"),
-            ("--path sub/bin | --prefix sub", "", "found"),
-            ("--prefix sub --noprefix", "echo plain", "plain"),
-            (
-                "--mca c 3 | --gmca c 3 | --omca c 3 | --gomca c 3 | --tune tune | --am tune",
-                "echo $OMPI_MCA_c",
-                "3",
-            ),
-            ("--pmixmca c 3 | --gpmixmca c 3", "echo $PMIX_MCA_c", "3"),
-            ("--personality torch", "echo $WORLD_SIZE", "1"),
-            (
-                "--launcher ssh | --bootstrap ssh | --launch-timeout 99 --grace 1 --stdin none",
-                "hostname",
-                "n1",
-            ),
-            (
-                "--launcher-exec ./shell | --bootstrap-exec ./shell | --prtemca plm_ssh_agent ./shell",
-                "rm used && hostname",
-                "n1",
-            ),
-            ("-q -x UNSET | --quiet -x UNSET", "echo quiet", "quiet"),
+        make_links();
+        for (library, expected) in [
+            (Library::OpenMpi5, "Open MPI"),
+            (Library::Mpich5, "Hydra"),
+            (Library::Intel, "Intel MPI"),
         ] {
-            for options in dialects(spellings) {
+            library.build("tests/programs/hello.c");
+            let expected = format!("{expected}, because of the MPI library of ./hello");
+            assert_eq!(dialect("bin/mpirun", "./hello"), expected);
+        }
+    });
+}
+
+#[test]
+fn the_version_names_one_launcher_in_the_words_that_callers_look_for() {
+    cluster(|| {
+        make_links();
+        let words = ["open mpi", "openrte", "hydra", "mpich", "intel(r) mpi"];
+        for (command, expected) in [
+            ("prun --version", &[][..]),
+            ("bin/mpirun --version", &words[..2]),
+            ("bin/mpiexec.hydra -info", &words[2..4]),
+            ("PRUN_MCA_dialect=hydra bin/mpirun --version", &words[2..4]),
+            ("I_MPI_ROOT=/opt/intel bin/mpirun -V", &words[4..]),
+        ] {
+            let text = ok(command).stdout.to_lowercase();
+            assert!(text.starts_with("prun 0."), "{text}");
+            assert_eq!(Vec::from_iter(words.into_iter().filter(|it| text.contains(it))), expected);
+        }
+    });
+}
+
+#[test]
+fn hosts_and_counts_mean_what_they_do_to_each_launcher() {
+    cluster(|| {
+        write("bare", "a\nb");
+        write("counts", "a:3\nb:1");
+        write("repeats", "a\nb\na");
+        for (arguments, open_mpi, hydra, intel) in [
+            ("-machinefile bare -n 4", "a a b b", "a b a b", "a b a b"),
+            ("-hostfile bare -n 4", "a a b b", "a b a b", "a a b b"),
+            ("-hostfile counts", "a a a b", "a a a b", "a a b b"),
+            ("-machinefile counts -ppn 1 -n 3", "a b a", "a b a", "a a a"),
+            ("-machinefile repeats", "a a b b", "a b a", "a b a"),
+            ("-host a,b", "a b", "a b", "a a b b"),
+            ("", "head head", "head", "head head"),
+        ] {
+            for (name, expected) in [("ompi", open_mpi), ("hydra", hydra), ("intel", intel)] {
+                let launcher = format!("PRUN_MCA_dialect={name} prun");
                 assert_eq!(
-                    ok(format!("A=a B=b prun -H n1 {options} sh -c '{script}'")).stdout.trim(),
+                    hosts(&launcher, &format!("{arguments} app")),
                     expected,
-                    "{options}"
+                    "{name} {arguments}"
                 );
             }
         }
+        let hydra = "PRUN_MCA_dialect=hydra prun";
+        assert_eq!(hosts(hydra, "-N 3 -machine a,b app"), "a b a");
+        assert_eq!(hosts(hydra, "-n 1 app : -machines a,b -ppn 2 -n 2 app"), "a a b");
+        assert_eq!(hosts("prun", "-order-nodes ascending -machinelist a:3,b:1 app"), "b a a a");
+        assert_eq!(hosts("prun", "-order-nodes descending -hosts b:1,a:3 app"), "a a a b");
+        assert_eq!(hosts("prun", "-hosts-group 'n[08-09]' -grr 1 app"), "n08 n09");
+        assert_eq!(hosts("PRUN_MCA_dialect=intel prun", "-file counts -rr -n 3 app"), "a b a");
+    });
+}
+
+#[test]
+fn called_as_prun_hydras_options_only_decide_about_a_job_that_does_not_fit() {
+    cluster(|| {
+        write("two", "a:2\nb:2");
+        write("bare", "a\nb");
+        assert_eq!(hosts("prun", "-l -machinefile bare -n 4 app"), "a a b b");
+        assert_eq!(hosts("prun", "-l -machinefile two -n 7 app"), "a a b b a a b");
+        assert_eq!(hosts("prun", "-l -bind-to core -n 3 app"), "head head head");
+        sh("prun --dry-run -machinefile two -n 7 app").ended(2, &["do not fit"]);
+        sh("prun --dry-run -l -machinefile two -n 7 --nooversubscribe app")
+            .ended(2, &["do not fit"]);
         assert_eq!(
-            ok("prun -genv A 1 -n 1 printenv A : -n 1 -env A 2 printenv A").sorted(),
-            ["1", "2"]
+            placed("-hosts head -bind-to core -map-by core:2 -n 3 app"),
+            "head0-1 head4-5 head2-3"
         );
 
-        let outlive = "-n 1 sh -c 'echo $$ >pid; exit 3' : -n 1 sh -c 'until [ -s pid ] && ! kill -0 $(cat pid) 2>&-; do :; done; sleep 0.1; echo on'";
-        let spellings = "--keep-going | --enable-recovery | --continuous | --disable-auto-cleanup \
-            | --runtime-options error-nonzero-status=false | --rtos recoverable";
-        for options in dialects(spellings) {
-            assert_eq!(
-                sh(format!("rm -f pid; prun {options} {outlive}")).ended(3, &["rank 0"]).stdout,
-                "on\n"
-            );
-        }
-        for command in ["prun --timeout 0.1", "prun -timeout 0.1", "MPIEXEC_TIMEOUT=0.1 prun"] {
-            sh(format!("{command} -n 1 sleep 999")).ended(124, &["0.1 s"]);
-        }
-        for options in dialects(
-            "--display-map | --display-devel-map | --print-rank-map | --display map | --verbose | -v",
-        ) {
-            assert!(sh(format!("prun -H n1 {options} true")).stdout.contains("n1: rank 0\n"));
-        }
-        assert_eq!(ok("prun -H n1 --display-allocation true").stdout, "n1: slots=1, from -H\n");
-        sh("prun -H n1 --report-bindings --bind-to core true")
-            .ended(0, &["[n1] Rank 0 bound to package[0][core:L0]"]);
+        let ran = sh("I_MPI_PERHOST=2 prun --dry-run --topology pu:2 -hosts a,b -n 2 app");
+        let ran =
+            ran.ended(0, &["the variable I_MPI_PERHOST has no effect", "--mca dialect intel"]);
+        assert!(ran.stdout.contains("a,b: 1 rank each"), "{ran}");
     });
 }
 
 #[test]
-fn what_is_not_served_is_refused_by_name() {
-    cluster(|| {
-        let spellings = "--xml | --xml-file | --launch-agent | --xterm | --debug | --debugger | --tv | --gdb \
-            | --preload-binary | --preload-files | -s | --iface | --membind \
-            | --ntasks | --ntasks-per-node | --cpus-per-task | --nodelist | -w";
-        for option in dialects(spellings) {
-            sh(format!("prun {option} true"))
-                .ended(2, &[&format!("does not serve {}\n  hint: ", option.trim())]);
+fn hydras_fork_runs_an_allocation_on_this_machine() {
+    cluster_with(&["-n", "2", "--slurm"], || {
+        for command in ["prun -launcher fork", "env HYDRA_LAUNCHER=fork prun --mca dialect hydra"] {
+            let ran = ok(format!("salloc -Q -N2 --ntasks-per-node=3 {command} hostname"));
+            assert_eq!(ran.stdout, "head\n".repeat(6));
         }
+        assert_eq!(ok("salloc -Q -N2 prun -rmk user -n 1 hostname").stdout, "head\n");
+        assert_eq!(ok("salloc -Q -N2 -n2 prun -rmk slurm -ppn 1 hostname").sorted(), ["n1", "n2"]);
     });
 }
 
 #[test]
-fn help_is_short_and_every_option_is_documented_and_tested() {
+fn the_variables_of_hydra_and_intel_mpi_steer_the_launch() {
     cluster(|| {
-        for option in dialects("--help | -h") {
-            let help = ok(format!("prun {option}")).stdout;
-            assert!(
-                help.lines().count() <= 48 && help.lines().nth(2) == Some("Examples:"),
-                "{help}"
-            );
-        }
-        assert_eq!(ok("prun -V").stdout, ok("prun --version").stdout);
-        assert_eq!(ok("prun --help-markdown").stdout, include_str!("../../docs/options.md"));
-        let tests = ok(format!("cat {ROOT}/tests/cluster/*.rs")).stdout.replace("--", "-");
-        let all = ok("prun --help-all").stdout;
-        let labels = all
-            .lines()
-            .filter(|line| line.starts_with("  -"))
-            .filter_map(|line| line.trim().split("  ").next());
-        for name in
-            labels.flat_map(|label| label.split([' ', ','])).filter(|word| word.starts_with('-'))
-        {
-            let name = name.replace("--", "-");
-            assert!(
-                [" ", "\""].iter().any(|end| tests.contains(&format!("{name}{end}"))),
-                "{name} has no test"
-            );
-        }
-    });
-}
-
-#[test]
-fn cmake_finds_prun_as_mpiexec_and_ctest_runs_through_it() {
-    cluster(|| {
-        write(
-            "CMakeLists.txt",
-            format!(
-                "cmake_minimum_required(VERSION 3.20)\nproject(ring C)\nfind_package(MPI REQUIRED)\nenable_testing()
-                add_executable(ring {ROOT}/examples/ring.c)\ntarget_link_libraries(ring MPI::MPI_C)
-                add_test(NAME ring COMMAND ${{MPIEXEC_EXECUTABLE}} ${{MPIEXEC_NUMPROC_FLAG}} 3 ${{MPIEXEC_PREFLAGS}} $<TARGET_FILE:ring>)"
-            ),
-        );
-        ok("mkdir bin; ln -s $(command -v prun) bin/mpiexec; ln -s $(command -v prun) bin/mpirun");
-        let ran = ok(
-            "PATH=$PWD/bin:$PATH; cmake -B build -DMPI_C_COMPILER=mpicc.mpich && cmake --build build && ctest --test-dir build -V",
-        );
-        assert!(
-            ran.stdout.contains(&format!("{WORK}/bin/mpiexec"))
-                && ran.stdout.contains("ring ok: ranks=3"),
-            "{ran}"
-        );
+        make_links();
+        write("hosts", "n1:2\nn2:2");
+        ok("printf '#!/bin/sh\\necho \"$*\" >used; exec ssh \"$@\"' >shell; chmod +x shell");
+        let intel = |variables: &str| format!("I_MPI_ROOT=/opt/intel {variables} bin/mpirun");
+        let launcher = intel("I_MPI_HYDRA_HOST_FILE=hosts I_MPI_PERHOST=3");
+        assert_eq!(hosts(&launcher, "-n 4 app"), "n1 n1 n1 n2");
+        assert_eq!(hosts(&launcher, "-ppn 1 -n 3 app"), "n1 n2 n1");
         assert_eq!(
-            ok("bin/mpirun -np 2 -host n1,n2 build/ring").stdout,
-            "ring ok: ranks=2 nodes=2\n"
+            hosts(&intel("I_MPI_HYDRA_HOSTS_GROUP='n[1-2]'"), "-genv I_MPI_PERHOST 1 app"),
+            "n1 n2"
         );
+
+        // Slurm 23.11 sets that first word in every allocation.
+        for variables in [
+            "I_MPI_HYDRA_BOOTSTRAP=ssh I_MPI_HYDRA_BOOTSTRAP_EXEC=./shell I_MPI_HYDRA_BOOTSTRAP_EXEC_EXTRA_ARGS",
+            "HYDRA_LAUNCHER_EXEC=./shell HYDRA_LAUNCHER_EXTRA_ARGS",
+        ] {
+            let ran = ok(format!(
+                "{variables}='--external-launcher -p 22' prun -H n1 hostname; cat used; rm used"
+            ));
+            assert!(ran.stdout.starts_with("n1\n-p 22 n1 "), "{ran}");
+        }
+        assert_eq!(
+            ok("I_MPI_HYDRA_BOOTSTRAP=slurm I_MPI_HYDRA_RMK=slurm prun -H n1 hostname").stdout,
+            "n1\n"
+        );
+        assert_eq!(ok("A=1 HYDRA_ENV=none bin/mpiexec.hydra sh -c 'echo $A.'").stdout, ".\n");
+        sh(intel("I_MPI_JOB_TIMEOUT=0.1") + " -n 1 sleep 999").ended(124, &["0.1 s"]);
+
+        let cpus = |launcher: &str, options: &str| {
+            let command = format!(
+                "{launcher} --dry-run --json --topology 'pack:2 core:2 pu:1' {options} -n 2 app"
+            );
+            Vec::from_iter(
+                json(command)["ranks"].as_array().unwrap().iter().map(|it| it["cpus"].to_string()),
+            )
+            .join(" ")
+        };
+        assert_eq!(
+            cpus("HYDRA_BINDING=core HYDRA_MAPPING=socket bin/mpiexec.hydra", ""),
+            "[0] [2]"
+        );
+        assert_eq!(cpus("I_MPI_PIN_PROCESSOR_LIST=3,1 prun", ""), "[3] [1]");
+        assert_eq!(cpus("I_MPI_PIN_PROCESSOR_LIST=3,1 prun", "--bind-to core"), "[0] [1]");
+        assert_eq!(cpus("I_MPI_PIN_PROCESSOR_LIST=3,1 bin/orterun", ""), "null null");
+        write("bound", "head:2 binding=user:2,0");
+        assert_eq!(cpus("prun", "-f bound"), "[2] [0]");
+
+        for (variable, words) in [
+            ("I_MPI_PIN_DOMAIN=banana", "I_MPI_PIN_DOMAIN has no effect"),
+            ("I_MPI_PIN_PROCESSOR_LIST=9999", "some ranks run unbound"),
+            ("I_MPI_BIND_NUMA=0", "hint: use -membind"),
+            ("I_MPI_JOB_TIMEOUT=soon", "it must be seconds"),
+        ] {
+            assert_eq!(sh(intel(variable) + " -n 1 echo ran").ended(0, &[words]).stdout, "ran\n");
+        }
     });
 }
 
 #[test]
-fn placement_options_are_the_whole_jobs_and_some_have_parameters() {
+fn files_of_options_are_read_in_each_launchers_way() {
     cluster(|| {
-        assert_eq!(placed("--map-by node --map-by :OVERSUBSCRIBE -H a,b -n 3 app"), "a b a");
-        assert_eq!(placed("--host a,b -ppn 2 -n 4 --bind-to none app"), "a a b b");
-        assert!(placed("--bind-to core app : --bind-to none app").contains("cannot differ"));
-        write("site", "rmaps_base_mapping_policy = node\nbtl = self");
-        assert_eq!(placed("--mca mca_base_param_files site -H a:2,b:2 -n 2 app"), "a b");
-        ok("prun-info --all --tune site | grep 'OMPI_MCA_btl = .self., from site:2'");
-        ok("prun --hetero-nodes --leave-session-attached -ordered-output -n 1 true");
-        for option in dialects(
-            "--outfile | --errfile | --gpus-per-proc | --slot-list | --report-pid | --debug-daemons | --print-all-exitcodes | --rmk",
-        ) {
-            sh(format!("prun {option} 1 true")).ended(2, &["does not serve", "hint: "]);
+        make_links();
+        let intel = "I_MPI_ROOT=/opt/intel bin/mpirun";
+        write("quoted", "-genv A \"x y\"\n-n 1 sh -c \"echo $A\"");
+        assert_eq!(ok(format!("{intel} -configfile quoted")).stdout, "x y\n");
+        write("continued", "-n 1 \\\n echo \"a  b\"");
+        assert_eq!(ok("bin/mpiexec.hydra -configfile continued").stdout, "\"a b\"\n");
+
+        write("mpiexec.conf", "-genv A 1");
+        assert_eq!(ok(format!("{intel} -n 1 printenv A")).stdout, "1\n");
+        sh(format!("{intel} -noconf -n 1 printenv A")).ended(1, &[]);
+        assert_eq!(ok("HYDRA_CONFIG_FILE=mpiexec.conf bin/mpiexec.hydra printenv A").stdout, "1\n");
+        sh("HYDRA_CONFIG_FILE=continued bin/mpiexec.hydra true")
+            .ended(2, &["continued:2: this file may hold options"]);
+    });
+}
+
+#[test]
+fn open_mpis_parameters_do_what_their_options_do() {
+    cluster(|| {
+        write("bare", "a\nb");
+        for (parameters, arguments, expected) in [
+            ("orte_set_default_slots 3", "-hostfile bare", "a a a b b b"),
+            ("prte_set_default_slots sockets", "-hostfile bare", "a b"),
+            ("rmaps_base_bynode 1", "-hostfile bare", "a b a b"),
+            ("rmaps_base_bynode 1", "-hostfile bare --map-by slot", "a a b b"),
+            ("rmaps_ppr_n_pernode 1", "-hostfile bare", "a b"),
+            ("prte_default_dash_host a:2,b", "", "a a b"),
+            ("orte_max_vm_size 1", "-hostfile bare", "a a"),
+            ("plm_base_verbose 10 --mca plm_rsh_assume_same_shell 0", "-H a", "a"),
+        ] {
+            assert_eq!(hosts("prun", &format!("--mca {parameters} {arguments} app")), expected);
         }
-        let ran = sh(
-            "prun --mca orte_abort_on_non_zero_status 0 --mca orte_tag_output 1 -n 1 false : -n 1 sh -c 'sleep 1; echo a'",
-        );
-        assert_eq!(ran.ended(1, &[]).stdout, "[1,1]<stdout>: a\n");
+        write("variables", "-x A=1");
+        for parameters in [
+            "mca_base_envar_file_prefix variables",
+            "mca_base_env_list B=2+A=1 --mca mca_base_env_list_delimiter +",
+            "orte_fork_agent 'env A=1'",
+        ] {
+            assert_eq!(ok(format!("prun -n 1 --mca {parameters} printenv A")).stdout, "1\n");
+        }
+        sh("prun -n 1 --map-by dist:span --mca rmaps_dist_device mlx5_0 true")
+            .ended(0, &["mapped by slot"]);
     });
 }

@@ -7,11 +7,18 @@ fn each_mistake_is_explained_once() {
     cluster(|| {
         write("hosts", "n1 slots=4\nn2 slots=4\nn3:2\n");
         write("broken", "n1\n# fine so far\nn2 slots=four\n");
+        write("counted", "n1 4\n");
         let commands = [
             "prun",
             "prun -n 1 true :",
             "prun --tag-ouptut true",
-            "prun -xml true",
+            "prun -xterm 0 true",
+            "prun -genv A ./app",
+            "prun -x ./app argument",
+            "prun -n 1 echo a : b",
+            "prun -ppm 2 true",
+            "prun -f counted true",
+            "prun -hosts ./hosts true",
             "prun -n x true",
             "prun 4 true",
             "prun -n 1 A=1 true",

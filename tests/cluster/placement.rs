@@ -62,7 +62,7 @@ fn where_open_mpi_5_is_wrong_prun_does_what_was_meant() {
                 "6 ranks are more than the 5 that max_slots and slots=0 allow",
             ),
             ("--hostfile colons", "a0-1 a2-3 b0-1"),
-            ("--hostfile caret", r#"caret:2: "^b" is not a host name"#),
+            ("--hostfile caret", "a0-1 a2-3 a4-5 a6-7"),
             ("--hostfile colons -H c", "c is not among the hosts that the job may use"),
             ("--hostfile colons -H b:2", "b0-1"),
             ("-H a:2 -n 2 --cpu-set 2-3", "a4-7 a4-7"),

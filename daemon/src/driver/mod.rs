@@ -24,7 +24,6 @@ use tokio::task::spawn_local;
 
 use self::clients::Clients;
 use self::job::Job;
-pub use self::tools::OPENING_DELAY;
 use self::tunnels::Tunnels;
 use crate::iof::output::Outlet;
 use crate::mailbox::{Inbox, Mailbox};

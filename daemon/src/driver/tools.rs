@@ -13,7 +13,7 @@ use tokio::task::spawn_local;
 use super::Driver;
 
 /// A job that is over by then does not pay for being open to inspection.
-pub const OPENING_DELAY: Duration = Duration::from_millis(20);
+const OPENING_DELAY: Duration = Duration::from_millis(20);
 
 impl Driver {
     /// The URI by which a tool reaches this node's server.

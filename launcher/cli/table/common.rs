@@ -171,7 +171,7 @@ pub static SECTIONS: &[Section] = &[
         row(&["dvm"], "", "Run on the daemons of prun-ctl dvm start", Flag(|o| _ = o.set.get_or_insert(None))),
         rare(&["dvm-name"], "NAME", "--dvm, on the set of this name", Text(|o, v| o.set = Some(Some(v.display().to_string())))),
         rare(&["report-usage"], "", "At the end, show what the ranks used", Flag(|o| o.views.usage = true)),
-        rare(&["report"], "FILE", "Write placement, timings, usage and outcome as JSON", Text(|o, v| o.report = Some(v.into()))),
+        rare(&["report"], "FILE", "Write placement, timings, usage and outcome as JSON, to - for stdout", Text(|o, v| o.report = Some(v.into()))),
         rare(&["timing"], "", "At the end, show where the time went", Flag(|o| o.views.timing = true)),
         rare(&["verbose", "v"], "", "Show the dialect, the hosts, the placement and the defaults that prun set",
             Flag(values::verbose)),

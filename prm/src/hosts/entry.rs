@@ -151,16 +151,16 @@ pub(crate) mod tests {
     fn what_a_shell_or_ssh_could_misread_is_refused() {
         assert_eq!(
             parse("-oProxyCommand"),
-            r#"in the list of hosts: "-oProxyCommand" starts with -, so ssh would take it for an option"#
+            r#"cannot use the list of hosts: "-oProxyCommand" starts with -, so ssh would take it for an option"#
         );
         assert_eq!(
             parse("-l@a"),
-            r#"in the list of hosts: "-l" starts with -, so ssh would take it for an option"#
+            r#"cannot use the list of hosts: "-l" starts with -, so ssh would take it for an option"#
         );
-        assert_eq!(parse("a;b"), r#"in the list of hosts: "a;b" is not a host name"#);
+        assert_eq!(parse("a;b"), r#"cannot use the list of hosts: "a;b" is not a host name"#);
         assert_eq!(
             parse("a:x"),
-            r#"in the list of hosts: the count of slots must be a whole number, not "x""#
+            r#"cannot use the list of hosts: the count of slots must be a whole number, not "x""#
         );
         assert_eq!(parse(","), "-H names no host");
     }

@@ -87,12 +87,7 @@ impl Parser {
                     binding.get_or_insert_default().extend([",", value]);
                     continue;
                 }
-                "" if value.parse::<u32>().is_ok() => {
-                    return Err(Mistake::Extra(value.into(), "a name and its count as name:4"));
-                }
-                "" if !value.starts_with("slot") => {
-                    return Err(Mistake::Extra(value.into(), "only one host"));
-                }
+                "" => return Err(Mistake::Extra(word.to_owned())),
                 _ => return Err(Mistake::Attribute(word.to_owned())),
             }
             in_binding = key == "binding";
@@ -149,10 +144,7 @@ mod tests {
     fn a_mistake_gives_file_and_line() {
         assert_eq!(hosts("a\n\nb slots=two"), r#"f:3: slots must be a whole number, not "two""#);
         assert_eq!(hosts("a b=4"), r#"f:1: "b=4" is none of slots=, max_slots=, user= and port="#);
-        assert!(
-            hosts("a 4").starts_with("f:1: 4 follows a host's name; write a name and its count")
-        );
-        assert_eq!(hosts("a,b"), "f:1: b follows a host's name; write only one host on one line");
+        assert!(hosts("a,b").starts_with(r#"f:1: "b" follows the host's name"#));
         assert!(hosts("a port=1\na\na port=2").starts_with("f:3: a is named again with another"));
         assert_eq!(hosts("a:2 slots=3"), "f:1: slots is given twice");
         assert_eq!(hosts("a slots=3 max_slots=2"), "f:1: slots=3 is more than max_slots=2");

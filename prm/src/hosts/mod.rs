@@ -197,7 +197,7 @@ fn this_host() -> String {
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
-    #[error("in the list of hosts: {0}")]
+    #[error("cannot use the list of hosts: {0}")]
     List(Mistake),
     #[error("{}:{line}: {mistake}", path.display())]
     Line { path: PathBuf, line: usize, mistake: Mistake },
@@ -232,8 +232,8 @@ pub enum Mistake {
     Number(&'static str, String),
     #[error("{0:?} is none of slots=, max_slots=, user= and port=")]
     Attribute(String),
-    #[error("{0} follows a host's name; write {1} on one line")]
-    Extra(String, &'static str),
+    #[error("{0:?} follows the host's name, and is not of the form slots=4")]
+    Extra(String),
     #[error(
         "{0} is named again with another user or port; give each a name of its own in ssh_config"
     )]

@@ -53,8 +53,8 @@ impl HydraPinning {
         let is_shared = threads_per_rank < threads.len();
         let skipped = if is_shared { rank / domains * threads_per_rank } else { 0 };
         let start = threads[skipped % threads.len()];
-        let is_usable = |it: &Range<u32>| !is_shared || threads.iter().any(|cpu| it.contains(cpu));
-        let usable = Vec::from_iter(bound.iter().cloned().filter(is_usable));
+        let is_usable = |it: &&Range<u32>| !is_shared || threads.iter().any(|cpu| it.contains(cpu));
+        let usable = Vec::from_iter(bound.iter().filter(is_usable).cloned());
         let first = usable.iter().position(|object| object.contains(&start))?;
         Some(neighbours(&usable, first, bind_count).collect())
     }

@@ -106,7 +106,9 @@ impl IntelPinning {
     /// `socket`, `omp`, `4:compact`, or masks as in `[3,c]`.
     fn with_domain(&self, text: &str, threads: Option<usize>) -> Option<Pinning> {
         if let Some(masks) = text.strip_prefix('[').and_then(|rest| rest.strip_suffix(']')) {
-            return masks.split(',').map(mask).collect::<Option<_>>().map(Pinning::Listed);
+            let mut domains: Vec<_> = masks.split(',').map(mask).collect::<Option<_>>()?;
+            domains.sort_by_key(|domain| domain.iter().next());
+            return Some(Pinning::Listed(domains));
         }
         // Intel MPI 2021 takes a layout after the size, and binds in the same way for all three.
         let size = match text.split_once(':') {
