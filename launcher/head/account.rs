@@ -2,19 +2,20 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use daemon::pstat::Machine;
 use pfexec::{Exit, Usage};
 use pnet::Device;
 use pnet::pif::Interface;
+use protocol::Machine;
 use rmaps::Rank;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
-use super::{Action, Failure, Head, Placed, Printout};
+use super::failure::Failure;
+use super::plan::Placed;
 
 /// In the order in which a run usually passes them. The names are also those in JSON.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Milestone {
     Up,
@@ -26,13 +27,13 @@ pub enum Milestone {
     End,
 }
 
-/// Ranks are those of the first job.
-#[derive(Debug, Default)]
+/// It covers the ranks of the job on the command line, and not those of spawned jobs.
+#[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Account {
     pub status: u8,
     pub failures: Vec<Failure>,
     pub placed: Option<Arc<Placed>>,
-    /// Since prun started.
+    /// Counted from the start of prun.
     pub times: BTreeMap<Milestone, Duration>,
     pub exits: BTreeMap<Rank, Exit>,
     pub usage: BTreeMap<Rank, Usage>,
@@ -41,37 +42,17 @@ pub struct Account {
     pub wire_up_messages: u64,
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, Deserialize)]
 pub struct HostAccount {
     pub host: String,
-    #[serde(flatten)]
     pub machine: Machine,
     pub interfaces: Vec<Interface>,
     pub devices: Vec<Device>,
 }
 
-impl Head {
-    pub(super) fn mark(&mut self, milestone: Milestone, now: Instant) {
-        self.account.times.entry(milestone).or_insert(now - self.policy.began);
-    }
-
-    pub(super) fn render_account(&mut self, now: Instant) {
-        self.mark(Milestone::End, now);
-        let (status, failures) = (self.outcome.status(), self.outcome.failures.clone());
-        let account = Arc::new(Account { status, failures, ..std::mem::take(&mut self.account) });
-        if self.spec.views.usage && !account.usage.is_empty() {
-            self.printer.notify(Printout::Usage(account.clone()), &mut self.actions);
-        }
-        if self.spec.views.statuses && !account.exits.is_empty() {
-            self.printer.notify(Printout::Statuses(account.clone()), &mut self.actions);
-        }
-        if self.spec.views.xml {
-            self.printer.notify(Printout::EndOfXml, &mut self.actions);
-        }
-        if self.spec.views.timing {
-            self.printer.notify(Printout::Timing(account.clone()), &mut self.actions);
-        }
-        self.awaits_report = true;
-        self.actions.push_back(Action::Report(account));
+impl Account {
+    /// Keeps the first time at which the run reached `milestone`.
+    pub(super) fn mark(&mut self, milestone: Milestone, age: Duration) {
+        self.times.entry(milestone).or_insert(age);
     }
 }

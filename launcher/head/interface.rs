@@ -1,83 +1,146 @@
-//! What the head hears from its driver, and what it asks of it.
+//! The events that the head handles, and the actions that it asks its driver to take.
 
 use std::io;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use bytes::Bytes;
-use daemon::plan::Plan;
-use daemon::protocol::{DaemonId, Down, Output, Problem, Stream, Up, Warning};
 use pfexec::Signal;
-use pmix::{Channel, Spawn};
+use pmix::{Channel, LogEntry, Spawn, Ticket};
 use prm::hosts::Host;
 use prm::plm::LinkError;
+use protocol::{DaemonId, Down, Output, Plan, Problem, RunId, Stream, Up, Warning};
+use rmaps::{JobId, Proc, RangeSet};
+use serde::{Deserialize, Serialize};
 
-use super::{Account, Asker, Failure, Placed, Record};
-use crate::control::{Overview, Request};
-use crate::display::View;
-use crate::dvm::Member;
+use super::account::Account;
+use super::control::{Overview, Request};
+use super::failure::Failure;
+use super::plan::Placed;
+use crate::request::{RunRequest, View};
 
 #[derive(Debug)]
 pub enum Event {
     Node(DaemonId, Up),
     /// The host is the launcher's own machine, so no daemon was started.
     IsLocal(DaemonId),
-    /// The host refused for this reason, and is being tried again.
+    /// The login to the host has failed, and is being tried again.
     Refused(DaemonId, LinkError),
-    /// The link has closed, or could not be made, with these last words.
+    /// The link to the daemon has closed, or could not be made.
     Closed(DaemonId, LinkError),
-    /// No daemon can be started, no file for the output made, or no input read.
-    Hopeless(Problem),
-    Signal(Signal),
-    /// The allocation is about to end, and ranks asked for this signal then.
-    Alarm(Signal),
-    /// The oldest [`Action::Print`] to this stream is done.
-    Printed(Stream, io::Result<()>),
-    Input(Option<Bytes>),
-    /// The time that the allocation has left, if the scheduler tells.
-    Clock(Option<Duration>),
-    /// With the hosts that each of its programs names.
-    Spawn(Asker, Spawn, Result<Vec<Vec<Host>>, prm::hosts::Error>),
-    /// From `prun-ctl`. [`Action::Answer`] has the same number.
-    Control(u64, Request),
-    Reported(io::Result<()>),
-    /// The report is to go to standard output, after that of the ranks.
-    PrintReport(Arc<Account>),
+    /// A `prun --dvm` has connected.
+    Submit {
+        run: RunId,
+        /// No other run on these hosts has this name.
+        name: String,
+        request: RunRequest,
+        began: Instant,
+    },
+    Client(RunId, ClientEvent),
+    /// A `prun --dvm` has exited, or was killed.
+    ClientGone(RunId),
+    /// End the DVM's jobs, and then the DVM.
+    StopDvm,
     Timeout,
 }
 
 #[derive(Debug)]
 pub enum Action {
-    /// Start daemons.
+    /// Start a daemon on each of these hosts.
     Connect(Vec<(DaemonId, Host)>),
-    /// Give up on a daemon. No event need follow.
+    /// Close the link to a daemon. No event has to follow.
     Disconnect(DaemonId),
     Send(DaemonId, Down),
     Broadcast(Down),
-    /// How many hosts are still to answer.
+    /// How many hosts have not answered yet.
     Progress(usize),
-    /// Make the files for this job's output.
+    /// The daemons of the DVM are up, so it can accept jobs.
+    OpenDvm,
+    Client(RunId, ClientAction),
+}
+
+/// From the process of a prun command to its run.
+#[derive(Debug, Serialize, Deserialize)]
+pub enum ClientEvent {
+    /// Something failed that the run cannot do without.
+    Failed(Problem),
+    Signal(Signal),
+    /// The allocation is about to end, and `--signal` asks for this signal then.
+    Alarm(Signal),
+    /// The scheduler has sent this signal to the ranks on all other nodes.
+    Warned(Signal),
+    /// The output files of the job exist, or this is why they do not.
+    Opened(JobId, Result<(), String>),
+    /// The oldest printout or output on this stream has been written.
+    Printed(Stream, Result<(), WriteError>),
+    /// A piece of standard input, or `None` at its end.
+    Input(Option<Bytes>),
+    /// The time that the allocation has left, if the scheduler tells.
+    TimeLeft(Option<Duration>),
+    /// A request to spawn, with the hosts that each of its programs names.
+    Spawn(Asker, Spawn, Result<Vec<Vec<Host>>, String>),
+    /// A request of `prun-ctl`. [`ClientAction::Answer`] has the same number.
+    Control(u64, Request),
+    Reported(Result<(), String>),
+    /// The report must go to standard output, after the ranks' output.
+    PrintReport(Arc<Account>),
+}
+
+/// From a run to the process of its prun command.
+#[derive(Debug, Serialize, Deserialize)]
+pub enum ClientAction {
+    /// Make the job's output files, and answer with [`ClientEvent::Opened`].
     Open(Arc<Plan>),
-    /// Its ranks are about to start. Only now does an earlier run's output go.
+    /// Ranks are about to start, so remove what an earlier run left in their output files.
     EmptyFiles,
+    /// The job has no more output.
+    Forget(JobId),
+    /// Answer with [`ClientEvent::Printed`].
+    Output(Output),
+    /// Answer with [`ClientEvent::Printed`].
     Print(Printout),
-    /// Answer with one [`Event::Input`].
+    /// Answer with one [`ClientEvent::Input`].
     ReadInput,
-    /// Answer with one [`Event::Clock`].
-    ReadClock,
-    /// Answer with one [`Event::Spawn`].
+    /// Answer with [`ClientEvent::TimeLeft`].
+    ReadTimeLeft,
+    /// Read the hostfiles that the request names, and answer with [`ClientEvent::Spawn`].
     ReadHosts(Asker, Spawn),
+    /// Write the address for PMIx tools where `--report-uri` says.
+    AnnounceTools(String),
     Answer(u64, Overview),
     Log(Record),
-    /// Answer with [`Event::Reported`] or [`Event::PrintReport`].
+    /// Answer with [`ClientEvent::Reported`] or [`ClientEvent::PrintReport`].
     Report(Arc<Account>),
-    /// The daemons of a persistent set are up.
-    Host(Vec<(DaemonId, Member)>),
     Exit(u8),
 }
 
-#[derive(Debug)]
+/// A rank or a tool that waits for an answer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Asker {
+    pub daemon: DaemonId,
+    pub ticket: Ticket,
+    pub proc: Proc,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum WriteError {
+    ReaderGone,
+    Other(String),
+}
+
+impl From<io::Error> for WriteError {
+    fn from(error: io::Error) -> Self {
+        match error.kind() {
+            io::ErrorKind::BrokenPipe | io::ErrorKind::ConnectionReset => Self::ReaderGone,
+            _ => Self::Other(error.to_string()),
+        }
+    }
+}
+
+/// Something for the user to read.
+#[derive(Debug, Serialize, Deserialize)]
 pub enum Printout {
+    /// The client makes this from [`ClientAction::Output`] and the plan that it has already.
     Output(Output, Arc<Plan>),
     Warning(Warning, Vec<String>),
     Failure(Failure),
@@ -102,4 +165,16 @@ impl Printout {
             _ => Stream::Stderr,
         }
     }
+}
+
+/// One entry of the log, and the ranks that it comes from.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Record {
+    pub entry: LogEntry,
+    /// The text is prun's own, and not that of the ranks.
+    pub is_alert: bool,
+    pub job: JobId,
+    pub ranks: RangeSet,
+    /// How often the entry was repeated. It is 0 in the first record of an entry.
+    pub repeats: u64,
 }

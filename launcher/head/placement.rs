@@ -1,240 +1,274 @@
-//! From a job's spec and the nodes that answered to its plan.
+//! Finding a place for a request among what the pool has free.
+//!
+//! `rmaps` decides where the ranks go. This file tells it what is free, and works out which slots,
+//! cores, GPUs and memory the result takes.
 
-use std::collections::{BTreeMap, HashMap};
-use std::ops::Range;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
-use daemon::plan::{Plan, Stdin};
-use daemon::protocol::DaemonId;
-use prm::Origin;
-use rmaps::{
-    Claim, Demand, JobId, NodeId, NodeRanks, Offer, Placement, RangeSet, Rank, Request, Topology,
-};
+use protocol::{DaemonId, RunId};
+use rmaps::pgpu::Gpu;
+use rmaps::{Binding, Bindings, Claim, Demand, NodeId, NodeRanks, Offer, Placement, Topology};
 
-use super::job::Job;
-use super::roster::Roster;
-use super::{Cause, LOCAL};
-use crate::spec::{Demands, JobSpec, ListedHost, Readers};
+use super::cluster::{LOCAL, Node, Nodes};
+use super::failure::{Cause, NodeSlots};
+use super::pool::{Grant, Pool, Share, Vacancy};
+use crate::request::{Demands, JobRequest, ListedHost};
 
-/// The slots of one node, and who said so.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Room {
-    pub host: String,
-    pub slots: u32,
-    pub origin: Origin,
-    pub topology: Arc<Topology>,
-}
-
-/// A plan, with what it takes to show it.
+/// A place for a job.
 #[derive(Debug)]
-pub struct Placed {
-    pub plan: Arc<Plan>,
-    /// All nodes, with or without ranks.
-    pub rooms: Vec<Room>,
-    pub room_of_node: Vec<usize>,
-    /// The hosts on which ranks run unbound, because they ask for CPUs that are not there.
-    pub lacking_cpus: Vec<String>,
+pub struct Fit {
+    pub placement: Placement,
+    /// The slots of every node that the job could use.
+    pub slots: Vec<NodeSlots>,
+    pub node_ranks: NodeRanks,
+    pub grant: Grant,
 }
 
 #[derive(Debug)]
-pub struct Node {
-    pub daemon: DaemonId,
-    pub listed: ListedHost,
-    pub topology: Arc<Topology>,
-    /// The ranks of other jobs, their CPUs and their node ranks.
-    occupants: u32,
-    pub taken: Vec<Range<u32>>,
-    node_ranks: Vec<Range<u32>>,
+pub enum Refusal {
+    /// The job would not fit even if no other job ran.
+    Never(Cause),
+    /// It may fit once other jobs have ended.
+    NotNow(Cause),
 }
 
-impl Node {
-    pub fn new(daemon: DaemonId, listed: &ListedHost, topology: Arc<Topology>) -> Self {
-        Self {
-            daemon,
-            listed: listed.clone(),
-            topology,
-            occupants: 0,
-            taken: Vec::new(),
-            node_ranks: Vec::new(),
-        }
-    }
-
-    pub fn slots(&self, policy: &rmaps::Policy) -> u32 {
-        let host = &self.listed.host;
-        let natural =
-            || policy.default_slots(&self.topology).min(host.max_slots.unwrap_or(u32::MAX));
-        host.slots.stated().unwrap_or_else(natural)
-    }
-}
-
-/// Refuses a job that stated slots cannot hold, before any host is bothered.
-pub(super) fn foresee(spec: &JobSpec, roster: &Roster, topology: &Arc<Topology>) -> Option<Cause> {
+/// Refuses a job that the stated slots cannot hold, before any host is contacted.
+pub fn check_stated_slots(
+    request: &JobRequest,
+    hosts: &[ListedHost],
+    topology: &Arc<Topology>,
+) -> Result<(), Cause> {
     // Only a plain count is sure to fail in the same way once aliases have been merged.
-    let [Demand { ranks: Some(ranks), ranks_per_node: None, .. }] = spec.demands.apps[..] else {
-        return None;
+    let [Demand { ranks: Some(ranks), ranks_per_node: None, .. }] = request.demands.apps[..] else {
+        return Ok(());
     };
-    let slots =
-        roster.hosts.iter().map(|it| it.host.slots.stated().map(u64::from)).sum::<Option<u64>>()?;
-    if u64::from(ranks) <= slots || spec.reserved.is_some() {
-        return None;
+    let slots: Option<u64> = hosts.iter().map(|it| it.host.slots.stated().map(u64::from)).sum();
+    if slots.is_none_or(|slots| u64::from(ranks) <= slots) {
+        return Ok(());
     }
-    let node = |(daemon, listed)| Node::new(DaemonId(daemon), listed, topology.clone());
-    let nodes: Vec<_> = (1..).zip(&roster.hosts).map(node).collect();
-    place(spec, &nodes, &spec.demands)
-        .err()
-        .filter(|cause| matches!(cause, Cause::Placement(rmaps::Error::TooFewSlots { .. }, _)))
+    let node = |(id, listed): (u32, &ListedHost)| Node {
+        daemon: DaemonId(id),
+        listed: listed.clone(),
+        topology: topology.clone(),
+    };
+    let nodes =
+        Nodes { all: (1..).zip(hosts).map(node).collect(), of_host: (0..hosts.len()).collect() };
+    let unlimited = |_| Vacancy { free_memory: u64::MAX, ..Vacancy::default() };
+    match Attempt::new(request, &nodes, false, unlimited).place() {
+        Err(cause @ Cause::Placement(rmaps::Error::TooFewSlots { .. }, _)) => Err(cause),
+        _ => Ok(()),
+    }
 }
 
-/// The distinct nodes, and which of them each listed host is.
-pub(super) fn nodes(roster: &Roster) -> (Vec<Node>, Vec<usize>) {
-    let (mut nodes, mut by_daemon, mut node_of_host) =
-        (Vec::<Node>::new(), HashMap::new(), Vec::new());
-    for (index, listed) in roster.hosts.iter().enumerate() {
-        let (daemon, topology) = roster.node(index).expect("placement waits for every host");
-        let node = *by_daemon.entry(daemon).or_insert(nodes.len());
-        match nodes.get_mut(node) {
-            Some(known) => known.listed.host.absorb(&listed.host),
-            None => nodes.push(Node::new(daemon, listed, topology)),
+/// Where the job would go if no other job ran.
+pub fn fit_alone(request: &JobRequest, nodes: &Nodes, pool: &Pool) -> Result<Fit, Cause> {
+    let attempt = Attempt::new(request, nodes, pool.is_shared, |daemon| pool.when_idle(daemon));
+    Ok(attempt.take(attempt.place()?))
+}
+
+/// Where the job can go now.
+pub fn fit(request: &JobRequest, run: RunId, nodes: &Nodes, pool: &Pool) -> Result<Fit, Refusal> {
+    let attempt = Attempt::new(request, nodes, pool.is_shared, |daemon| pool.vacancy(daemon, run));
+    if !pool.is_shared {
+        return Ok(attempt.take(attempt.place().map_err(Refusal::NotNow)?));
+    }
+    // A job with no stated size must not shrink to the slots that happen to be free.
+    let size = fit_alone(request, nodes, pool).map_err(Refusal::Never)?.placement.layout.size();
+    let placement = attempt.place().map_err(Refusal::NotNow)?;
+    match placement.layout.size() == size && attempt.leaves_others_alone(&placement) {
+        true => Ok(attempt.take(placement)),
+        false => Err(Refusal::NotNow(Cause::BadSpawn("other jobs hold the DVM's slots".into()))),
+    }
+}
+
+/// One request against one state of the pool.
+struct Attempt<'a> {
+    request: &'a JobRequest,
+    nodes: &'a Nodes,
+    is_dvm: bool,
+    /// In the order of the nodes.
+    vacancies: Vec<Vacancy>,
+    offers: Vec<Offer>,
+}
+
+impl<'a> Attempt<'a> {
+    fn new(
+        request: &'a JobRequest,
+        nodes: &'a Nodes,
+        is_dvm: bool,
+        vacancy: impl Fn(DaemonId) -> Vacancy,
+    ) -> Self {
+        let vacancies = Vec::from_iter(nodes.all.iter().map(|node| vacancy(node.daemon)));
+        let offer = |(node, vacancy): (&Node, &Vacancy)| {
+            let (listed, slots) = (&node.listed, node.slots(&request.placement));
+            let usable = vacancy.free_slots.len() as u32 + vacancy.own_slots;
+            let is_busy = |gpu: &Gpu| vacancy.busy_gpus.iter().any(|it| it == gpu.name());
+            Offer {
+                topology: match vacancy.busy_gpus.is_empty() {
+                    true => node.topology.clone(),
+                    false => node.topology.without_gpus(is_busy).into(),
+                },
+                slots: if is_dvm { slots.min(usable) } else { slots },
+                max_slots: listed.host.max_slots,
+                is_elastic: listed.is_elastic,
+                is_launchers: node.daemon == LOCAL,
+                occupants: vacancy.own_ranks.max(vacancy.own_slots),
+                taken: vacancy.busy_cpus.clone(),
+                pinning: listed.pinning.clone(),
+            }
+        };
+        let offers = nodes.all.iter().zip(&vacancies).map(offer).collect();
+        Self { request, nodes, is_dvm, vacancies, offers }
+    }
+
+    /// Memory limits the ranks of a node only if the job does not fit otherwise.
+    fn place(&self) -> Result<Placement, Cause> {
+        let placement = self.place_on(&self.offers).map_err(|error| {
+            let slots = error.hosts().iter().map(|&node| self.slots_of(node)).collect();
+            Cause::Placement(error, slots)
+        })?;
+        let Some(each) = self.request.demands.memory_per_rank else { return Ok(placement) };
+        let room = |node: usize| (self.vacancies[node].free_memory / each).min(u32::MAX.into()) as u32;
+        let fits = |placement: &Placement| {
+            used_nodes(placement).all(|(node, bindings)| bindings.len() as u32 <= room(node))
+        };
+        if fits(&placement) {
+            return Ok(placement);
         }
-        node_of_host.push(node);
+        let limited = |(node, offer): (usize, &Offer)| {
+            let most = room(node).saturating_add(offer.occupants);
+            let max_slots = Some(offer.max_slots.map_or(most, |it| it.min(most)));
+            Offer { slots: offer.slots.min(most), max_slots, ..offer.clone() }
+        };
+        let offers = Vec::from_iter(self.offers.iter().enumerate().map(limited));
+        self.place_on(&offers).ok().filter(fits).ok_or_else(|| Cause::TooLittleMemory {
+            ranks: placement.layout.size(),
+            each,
+            room: (0..offers.len()).map(|node| u64::from(room(node))).sum(),
+        })
     }
-    (nodes, node_of_host)
+
+    fn place_on(&self, offers: &[Offer]) -> Result<Placement, rmaps::Error> {
+        let mut demands = merge_aliases(&self.request.demands, &self.nodes.of_host);
+        if self.is_dvm {
+            for claim in demands.apps.iter_mut().flat_map(|app| &mut app.hosts) {
+                claim.slots = claim.slots.map(|slots| slots.min(offers[claim.host].slots));
+            }
+        }
+        rmaps::place(&rmaps::Request {
+            policy: &self.request.placement,
+            hosts: offers,
+            apps: &demands.apps,
+            list: &demands.list,
+            list_wraps: demands.list_wraps,
+        })
+    }
+
+    fn slots_of(&self, node: usize) -> NodeSlots {
+        let (listed, offer) = (&self.nodes.all[node].listed, &self.offers[node]);
+        NodeSlots {
+            host: listed.host.name.clone(),
+            slots: offer.slots,
+            origin: listed.origin.clone(),
+            topology: offer.topology.clone(),
+        }
+    }
+
+    /// In a DVM, a run may oversubscribe only nodes that it has to itself. Its ranks are never bound
+    /// to the cores of another job.
+    fn leaves_others_alone(&self, placement: &Placement) -> bool {
+        used_nodes(placement).all(|(node, bindings)| {
+            let Vacancy { slots, free_slots, busy_cpus, is_shared, .. } = &self.vacancies[node];
+            let mut cpus = bindings.iter().flat_map(|binding| binding.cpus.ranges());
+            let overlaps = !self.request.placement.leaves_binding_open()
+                && cpus.any(|cpus| busy_cpus.meets(&cpus));
+            *slots > 0 && !overlaps && (bindings.len() <= free_slots.len() || !is_shared)
+        })
+    }
+
+    /// Works out what the placement takes from each node.
+    fn take(&self, mut placement: Placement) -> Fit {
+        let mut slots = Vec::from_iter((0..self.offers.len()).map(|node| self.slots_of(node)));
+        let (mut grant, mut node_ranks) = (Grant::new(), NodeRanks::default());
+        let mut rebound = Vec::new();
+        for (id, (node, bindings)) in (0..).map(NodeId).zip(used_nodes(&placement)) {
+            let (vacancy, ranks) = (&self.vacancies[node], bindings.len() as u32);
+            let (numbers, bindings) = if self.is_dvm {
+                rebound.push(bindings.to_vec());
+                let numbers = self.choose_slots(node, &mut rebound[id.index()]);
+                slots[node].slots = numbers.len() as u32;
+                (numbers, &rebound[id.index()][..])
+            } else {
+                (Vec::new(), bindings)
+            };
+            node_ranks.choose(id, ranks, &vacancy.node_ranks);
+            let first = node_ranks.first(id) as u32;
+            let topology = &self.nodes.all[node].topology;
+            let of_slots = numbers.iter().map(|&slot| topology.share(slot, vacancy.slots));
+            let gpus = bindings.iter().flat_map(|it| &it.gpu).flat_map(|it| it.name().split(','));
+            let memory = self.request.demands.memory_per_rank.unwrap_or(0);
+            let share = Share {
+                ranks,
+                slots: numbers.iter().copied().collect(),
+                cpus: bindings.iter().flat_map(|it| it.cpus.ranges()).chain(of_slots).collect(),
+                gpus: gpus.map(str::to_owned).collect(),
+                memory: memory * u64::from(ranks),
+                node_ranks: first..first + ranks,
+            };
+            grant.push((self.nodes.all[node].daemon, share));
+        }
+        if self.is_dvm {
+            placement.bindings = Bindings::new(rebound.into_iter());
+        }
+        Fit { placement, slots, node_ranks, grant }
+    }
+
+    /// Chooses the job's slots on a node of a DVM. Each slot has an equal part of the node's cores.
+    /// Unless the job asked for a binding, each rank is bound to the cores of its slot.
+    fn choose_slots(&self, node: usize, bindings: &mut [Binding]) -> Vec<u32> {
+        let (topology, vacancy) = (&self.nodes.all[node].topology, &self.vacancies[node]);
+        let cores_of = |slot: &u32| topology.share(*slot, vacancy.slots);
+        let mut slots = vacancy.free_slots.clone();
+        if self.request.placement.leaves_binding_open() {
+            slots.truncate(bindings.len());
+            let threads = self.request.demands.apps.iter().map(|app| app.threads as usize).max();
+            let can_bind = slots.len() == bindings.len() && threads <= Some(cores_of(&0).len());
+            for (index, binding) in bindings.iter_mut().enumerate() {
+                binding.cpus = if can_bind { cores_of(&slots[index]) } else { 0..0 }.into();
+            }
+        } else {
+            let is_bound_to = |slot: &u32| bindings.iter().any(|it| it.cpus.meets(&cores_of(slot)));
+            slots.sort_by_key(|slot| !is_bound_to(slot));
+            // With more slots than cores, several slots have the same core. The job needs only one of them.
+            let cores = HashSet::<_>::from_iter(slots.iter().filter(|it| is_bound_to(it)).map(cores_of));
+            slots.truncate(bindings.len().max(cores.len()));
+        }
+        slots
+    }
 }
 
-pub(super) fn plan(
-    job: JobId,
-    run: &str,
-    spec: &JobSpec,
-    origin: Option<pmix::Origin>,
-    roster: &Roster,
-    others: &BTreeMap<JobId, Job>,
-) -> Result<Placed, Cause> {
-    let (mut nodes, node_of_host) = nodes(roster);
-    let by_daemon = HashMap::<_, usize>::from_iter(nodes.iter().map(|node| node.daemon).zip(0..));
-    for (Job { plan, .. }, (&node, &ranks)) in
-        others.values().flat_map(|job| job.living.iter().map(move |it| (job, it)))
-    {
-        let host: &mut Node = &mut nodes[by_daemon[&plan.daemons[node.index()]]];
-        host.occupants += ranks;
-        let (bindings, first) = (plan.bindings.on(node), plan.node_ranks.first(node));
-        host.taken.extend(bindings.iter().flat_map(|binding| binding.cpus.ranges()));
-        host.node_ranks.push(first as u32..(first + bindings.len()) as u32);
-    }
-    let (Placement { layout, bindings, hosts: used, lacking_cpus }, rooms) =
-        place(spec, &nodes, &on_nodes(&spec.demands, &node_of_host))?;
-
-    let mut node_ranks = NodeRanks::default();
-    for (node, &host) in (0..).map(NodeId).zip(&used) {
-        node_ranks.choose(node, bindings.on(node).len() as u32, &nodes[host].node_ranks);
-    }
-
-    // `localhost` would mislead the ranks on other nodes.
-    let name = |&node: &usize| {
-        if nodes[node].daemon == LOCAL { roster.name(LOCAL) } else { &nodes[node].listed.host.name }
-    };
-    let hosts = used.iter().map(name).map(str::to_owned).collect();
-    let daemons: Arc<[_]> = used.iter().map(|&node| nodes[node].daemon).collect();
-    let readers = match &spec.stdin {
-        Readers::None => RangeSet::default(),
-        Readers::Some(ranks) => ranks.clone(),
-        Readers::All => (0..layout.size()).into(),
-    };
-    if let Some(beyond) = readers.ranges().find(|ranks| ranks.end > layout.size()) {
-        let rank = Rank(beyond.start.max(layout.size()));
-        return Err(Cause::NoSuchReader { rank, size: layout.size() });
-    }
-    let is_local = |rank| layout.seat(rank).is_some_and(|it| daemons[it.node.index()] == LOCAL);
-    let stdin = match Vec::from_iter(readers.iter().take(2).map(Rank))[..] {
-        [only] if is_local(only) => Stdin::Direct(only),
-        _ => Stdin::Forwarded(readers),
-    };
-    // Ranks may connect to those of other jobs, so all of the run's nodes count.
-    let interfaces = Vec::from_iter(nodes.iter().map(|node| roster.networks(node.daemon).0));
-    let networks = pnet::Networks::survey(&interfaces, &spec.common.pnet);
-    let namespace = format!("{run}@{job}");
-    let slots = rooms.iter().fold(0, |sum: u32, room| sum.saturating_add(room.slots));
-    let universe = spec.demands.universe.unwrap_or(slots.max(layout.size()));
-    let plan = Plan {
-        job,
-        universe,
-        networks,
-        origin,
-        namespace,
-        layout: layout.into(),
-        bindings,
-        node_ranks,
-        daemons,
-        hosts,
-        apps: spec.apps.clone(),
-        stdin,
-        common: spec.common.clone(),
-    };
-    let lacking_cpus = lacking_cpus.iter().map(name).map(str::to_owned).collect();
-    Ok(Placed { plan: plan.into(), rooms, room_of_node: used, lacking_cpus })
+/// The position of each node that has ranks, with their bindings.
+fn used_nodes(placement: &Placement) -> impl Iterator<Item = (usize, &[Binding])> {
+    (0..).map(NodeId).zip(&placement.hosts).map(|(id, &node)| (node, placement.bindings.on(id)))
 }
 
-/// The same demands, once the names of one node have been merged.
-fn on_nodes(demands: &Demands, node_of_host: &[usize]) -> Demands {
+/// The same demands, about nodes in place of host names.
+fn merge_aliases(demands: &Demands, node_of_host: &[usize]) -> Demands {
     let merge = |demand: &Demand| {
-        let (mut hosts, mut places) = (Vec::<Claim>::new(), HashMap::new());
+        let (mut claims, mut positions) = (Vec::<Claim>::new(), HashMap::new());
         for &Claim { host, slots } in &demand.hosts {
             let host = node_of_host[host];
-            let place = *places.entry(host).or_insert(hosts.len());
-            match hosts.get_mut(place) {
+            let position = *positions.entry(host).or_insert(claims.len());
+            match claims.get_mut(position) {
                 Some(known) => {
                     known.slots = known.slots.zip(slots).map(|(a, b)| a.saturating_add(b))
                 }
-                None => hosts.push(Claim { host, slots }),
+                None => claims.push(Claim { host, slots }),
             }
         }
-        Demand { hosts, ..*demand }
+        Demand { hosts: claims, ..*demand }
     };
     let list = demands.list.iter().map(|it| it.with_host(node_of_host[it.host])).collect();
     Demands { apps: demands.apps.iter().map(merge).collect(), list, ..*demands }
-}
-
-pub fn place(
-    spec: &JobSpec,
-    nodes: &[Node],
-    demands: &Demands,
-) -> Result<(Placement, Vec<Room>), Cause> {
-    let describe = |node: &Node| {
-        let Node { daemon, listed, topology, occupants, taken, .. } = node;
-        let ListedHost { host, origin, is_elastic, pinning } = listed;
-        let slots = node.slots(&spec.placement);
-        let offer = Offer {
-            topology: topology.clone(),
-            slots,
-            max_slots: host.max_slots,
-            is_elastic: *is_elastic,
-            is_launchers: *daemon == LOCAL,
-            occupants: *occupants,
-            taken: taken.iter().cloned().collect(),
-            pinning: pinning.clone(),
-        };
-        (
-            offer,
-            Room {
-                host: host.name.clone(),
-                slots,
-                origin: origin.clone(),
-                topology: topology.clone(),
-            },
-        )
-    };
-    let (hosts, rooms): (Vec<_>, Vec<_>) = nodes.iter().map(describe).unzip();
-    let request = Request {
-        policy: &spec.placement,
-        hosts: &hosts,
-        apps: &demands.apps,
-        list: &demands.list,
-        list_wraps: demands.list_wraps,
-    };
-    match spec.reserved.clone().map_or_else(|| rmaps::place(&request), Ok) {
-        Ok(placement) => Ok((placement, rooms)),
-        Err(error) => {
-            let rooms = error.hosts().iter().map(|&host| rooms[host].clone()).collect();
-            Err(Cause::Placement(error, rooms))
-        }
-    }
 }

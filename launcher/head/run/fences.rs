@@ -2,25 +2,26 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
 
-use daemon::protocol::DaemonId;
+use protocol::DaemonId;
 use pmix::{Fence, Parcel, Release};
 use rmaps::{JobId, Proc, Rank};
 
-use super::job::Job;
+use super::job::{Job, Phase};
 
 #[derive(Debug)]
 struct Rounds {
     participants: BTreeSet<DaemonId>,
-    /// Who has come to each occurrence of the fence, and with what. Oldest first.
+    /// For each occurrence of the fence, the daemons that have entered it and their data. Oldest first.
     open: VecDeque<BTreeMap<DaemonId, Option<Parcel>>>,
 }
 
 pub(super) enum Entered {
-    Early,
-    /// The fence is complete.
-    Last(Release, BTreeSet<DaemonId>),
+    /// The fence waits for other nodes.
+    Incomplete,
+    /// All of these daemons have entered it.
+    Complete(Release, BTreeSet<DaemonId>),
     /// The fence needs this rank, which has ended.
-    InVain(Proc),
+    Impossible(Proc),
 }
 
 #[derive(Debug, Default)]
@@ -37,14 +38,14 @@ impl Fences {
         parcel: Option<Parcel>,
         jobs: &BTreeMap<JobId, Job>,
     ) -> Entered {
-        let member = |(id, ranks)| Some((jobs.get(id).filter(|job| !job.is_forgotten)?, ranks));
+        let member = |(id, ranks)| Some((jobs.get(id).filter(|job| job.phase() != Phase::Draining)?, ranks));
         let members: Option<Vec<(&Job, &rmaps::RangeSet)>> =
             fence.members.iter().map(|(id, ranks)| member((id, ranks))).collect();
-        // The node is about to hear that such a fence has failed.
-        let is_doomed = |members: &Vec<(&Job, &rmaps::RangeSet)>| {
+        // A fence with a failed rank is ignored. The node is about to hear of that rank.
+        let has_failed_rank = |members: &Vec<(&Job, &rmaps::RangeSet)>| {
             members.iter().any(|(job, ranks)| job.lost.iter().any(|it| ranks.contains(it.0)))
         };
-        let Some(members) = members.filter(|it| !is_doomed(it)) else { return Entered::Early };
+        let Some(members) = members.filter(|it| !has_failed_rank(it)) else { return Entered::Incomplete };
 
         let rounds = self.all.entry(fence.clone()).or_insert_with(|| {
             let daemons = members.iter().flat_map(|(job, ranks)| {
@@ -70,18 +71,18 @@ impl Fences {
                 rounds.open.pop_front().into_iter().flatten().unzip();
             self.all.retain(|_, rounds| !rounds.open.is_empty());
             self.released += 1;
-            return Entered::Last(
+            return Entered::Complete(
                 Release { serial: self.released, parcels: parcels.into_iter().flatten().collect() },
                 daemons,
             );
         }
-        // Only a round's first node need look: `needs` sees to ranks that end later.
+        // This check is needed only once for each round. [`Self::needs`] covers ranks that end later.
         let gone = members.iter().filter(|_| is_first).find_map(|(job, ranks)| {
             let is_missed =
                 |&&rank: &&Rank| ranks.contains(rank.0) && job.daemon_with(rank) != Some(daemon);
             job.ended.iter().find(is_missed).map(|&rank| Proc { job: job.plan.job, rank })
         });
-        gone.map_or(Entered::Early, Entered::InVain)
+        gone.map_or(Entered::Incomplete, Entered::Impossible)
     }
 
     /// Takes a node out of its oldest round, and tells whether it was in one.
@@ -93,14 +94,14 @@ impl Fences {
         was_in
     }
 
-    /// Whether other nodes wait for this rank, which is on that of `daemon`.
+    /// Whether other nodes wait for this rank. `daemon` is that of the rank's node.
     pub fn needs(&self, proc: Proc, daemon: DaemonId) -> bool {
         let lacks =
             |rounds: &Rounds| rounds.open.back().is_some_and(|round| !round.contains_key(&daemon));
         self.all.iter().any(|(fence, rounds)| fence.includes(proc) && lacks(rounds))
     }
 
-    pub fn abandon(&mut self, doomed: impl Fn(&Fence) -> bool) {
-        self.all.retain(|fence, _| !doomed(fence));
+    pub fn abandon(&mut self, is_unwanted: impl Fn(&Fence) -> bool) {
+        self.all.retain(|fence, _| !is_unwanted(fence));
     }
 }

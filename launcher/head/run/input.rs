@@ -1,19 +1,20 @@
-//! Standard input on its way to ranks that cannot have the file itself.
+//! Forwarding standard input to the ranks of a job, at the pace of the slowest node.
 
 use std::collections::BTreeMap;
 
 use bytes::Bytes;
-use daemon::plan::{Plan, Stdin};
-use daemon::protocol::{DaemonId, Down};
+use protocol::{DaemonId, Plan, RunDown, Stdin};
+use rmaps::JobId;
 
-use super::{Action, Actions};
+use super::outbox::Outbox;
+use crate::head::interface::ClientAction;
 
-/// How many pieces a node may be behind.
+/// How many pieces of input a node may be behind.
 const WINDOW: u32 = 8;
 
 #[derive(Debug, Default)]
-pub(super) struct Input {
-    /// The daemons that still have readers, each with the pieces that it has not passed on.
+pub struct Input {
+    /// The daemons that still have readers, each with the number of pieces that it has not passed on.
     behind: BTreeMap<DaemonId, u32>,
     /// How many of them are a whole window behind.
     full: usize,
@@ -21,42 +22,43 @@ pub(super) struct Input {
 }
 
 impl Input {
-    pub fn start(&mut self, plan: &Plan, actions: &mut Actions) {
+    pub fn start(&mut self, plan: &Plan, out: &mut Outbox) {
         if let Stdin::Forwarded(readers) = &plan.stdin
             && !readers.is_empty()
         {
             let nodes = plan.layout.runs().filter(|(_, ranks)| readers.meets(ranks));
             self.behind.extend(nodes.map(|(node, _)| (plan.daemons[node.index()], 0)));
         }
-        self.ask(actions);
+        self.read_more(out);
     }
 
-    pub fn read(&mut self, piece: Option<Bytes>, actions: &mut Actions) {
+    pub fn forward(&mut self, job: JobId, piece: &Option<Bytes>, out: &mut Outbox) {
         self.is_reading = false;
         for (&daemon, behind) in &mut self.behind {
             *behind += 1;
             self.full += usize::from(*behind == WINDOW);
-            actions.push_back(Action::Send(daemon, Down::Input(piece.clone())));
+            out.send(daemon, RunDown::Input(job, piece.clone()));
         }
         if piece.is_none() {
             self.behind.clear();
         }
-        self.ask(actions);
+        self.read_more(out);
     }
 
-    pub fn fed(&mut self, daemon: DaemonId, wanted: bool, actions: &mut Actions) {
+    /// The daemon has passed on one piece. It may want no more.
+    pub fn passed_on(&mut self, daemon: DaemonId, wants_more: bool, out: &mut Outbox) {
         let Some(behind) = self.behind.remove(&daemon) else { return };
         self.full -= usize::from(behind == WINDOW);
-        if wanted {
+        if wants_more {
             self.behind.insert(daemon, behind.saturating_sub(1));
         }
-        self.ask(actions);
+        self.read_more(out);
     }
 
-    fn ask(&mut self, actions: &mut Actions) {
+    fn read_more(&mut self, out: &mut Outbox) {
         if !self.is_reading && !self.behind.is_empty() && self.full == 0 {
             self.is_reading = true;
-            actions.push_back(Action::ReadInput);
+            out.tell_client(ClientAction::ReadInput);
         }
     }
 }

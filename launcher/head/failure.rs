@@ -1,25 +1,40 @@
 //! Why a run failed. The first cause sets the exit status.
 
 use std::collections::BTreeSet;
-use std::io;
+use std::sync::Arc;
 use std::time::Duration;
 
-use daemon::protocol::{Problem, Stream};
-use daemon::psensor::Trip;
 use pfexec::{Exit, Signal};
+use prm::Origin;
 use prm::plm::{Kind, LinkError};
-use rmaps::{JobId, Proc, Rank};
+use protocol::{Problem, Stream, Trip};
+use rmaps::{JobId, Proc, Rank, Topology};
+use serde::{Deserialize, Serialize};
 
-use super::Room;
-use crate::control::HostState;
+use super::control::HostState;
 use crate::status;
 
-/// More distinct causes than this would bury the first.
+/// The most causes that are reported at one time. More would hide the first.
 const MAX_CAUSES: usize = 4;
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+/// The slots of one node, and who stated them.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct NodeSlots {
+    pub host: String,
+    pub slots: u32,
+    pub origin: Origin,
+    pub topology: Arc<Topology>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Cause {
-    Placement(rmaps::Error, Vec<Room>),
+    Placement(rmaps::Error, Vec<NodeSlots>),
+    /// The nodes have memory for only `room` ranks of `each` bytes.
+    TooLittleMemory {
+        ranks: u32,
+        each: u64,
+        room: u64,
+    },
     NoSuchReader {
         rank: Rank,
         size: u32,
@@ -35,7 +50,7 @@ pub enum Cause {
     Unfinalized,
     /// Others wait for the rank, which has ended.
     Awaited,
-    /// Its PMIx library speaks this, which is not served.
+    /// The rank's PMIx library asked for this protocol, which prun does not serve.
     TurnedAway(String),
     Unreachable(Reason),
     Silent {
@@ -43,34 +58,32 @@ pub enum Cause {
         refusal: Option<Reason>,
     },
     Lost(Reason),
-    /// The rank still ran when this grace was over.
+    /// The rank still ran at the end of this grace period.
     KilledAfterGrace(Duration),
     /// The host has not reported its ranks' end this long after SIGKILL.
     Unkillable(Duration),
     DaemonSignalled(Signal),
     Interrupted(Signal),
-    TimedOut(Duration),
-    /// That happened while the job waited for a persistent set's slots.
+    TimedOut {
+        limit: Duration,
+        /// The limit is that of `--run-timeout`.
+        is_run_time: bool,
+        /// How long the job waited for slots, if it had to.
+        queued: Option<Duration>,
+    },
+    /// The limit of `--timeout` ran out while the job waited for slots.
     NeverStarted(Duration),
-    SetLost(String),
+    QueueFull,
+    DvmLost(String),
     Unwritable(Stream, String),
     Unreported(String),
     Tripped(Trip),
 }
 
 impl Cause {
-    pub(super) fn unwritable(stream: Stream, error: &io::Error) -> Self {
-        match error.kind() {
-            io::ErrorKind::BrokenPipe | io::ErrorKind::ConnectionReset => {
-                Self::Interrupted(Signal::PIPE)
-            }
-            _ => Self::Unwritable(stream, error.to_string()),
-        }
-    }
-
     pub(crate) fn status(&self) -> u8 {
         match self {
-            Self::Placement(..) | Self::NoSuchReader { .. } | Self::BadSpawn(_) => status::USAGE,
+            Self::Placement(..) | Self::TooLittleMemory { .. } | Self::NoSuchReader { .. } | Self::BadSpawn(_) => status::USAGE,
             Self::Problem(
                 Problem::Directory(..) | Problem::OpenFiles { .. } | Problem::OutputFile(_),
             ) => status::USAGE,
@@ -79,7 +92,7 @@ impl Cause {
             ) => status::NOT_FOUND,
             Self::Problem(Problem::NotExecutable(..)) => status::NOT_EXECUTABLE,
             Self::Ended(exit) => exit.status(),
-            Self::TimedOut(_)
+            Self::TimedOut { .. }
             | Self::NeverStarted(_)
             | Self::Tripped(Trip::Silent(_) | Trip::Stale(..)) => status::TIMED_OUT,
             Self::Tripped(Trip::TooLarge(_) | Trip::OutOfMemory) => Signal::KILL.status(),
@@ -94,22 +107,23 @@ impl Cause {
                 | Problem::Resources(_)
                 | Problem::Surroundings(_)
                 | Problem::Endpoints(_)
-                | Problem::NoSet(_),
+                | Problem::NoDvm(_),
             )
             | Self::Unreported(_)
             | Self::Unreachable(_)
             | Self::Silent { .. }
             | Self::Lost(_)
             | Self::Unkillable(_)
-            | Self::SetLost(_)
+            | Self::QueueFull
+| Self::DvmLost(_)
             | Self::Unwritable(..) => status::SYSTEM,
         }
     }
 }
 
-/// Another program's words about a host, with the host's name cut out. So hosts that fail alike
-/// share one cause.
-#[derive(Clone, Debug, PartialEq, Eq)]
+/// Another program's message about a host, with the host's name cut out. That way, hosts that fail
+/// alike have an equal cause.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Reason {
     pub kind: Kind,
     pieces: Vec<String>,
@@ -138,22 +152,25 @@ impl Reason {
 }
 
 /// A cause, and all the places that share it.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Failure {
     pub cause: Cause,
+    /// The job of the ranks, or the job that could not be spawned.
     pub job: Option<JobId>,
     pub ranks: BTreeSet<Rank>,
     pub hosts: BTreeSet<String>,
     /// The hosts that could only be reached through a lost one.
     pub cut_off: BTreeSet<String>,
     /// At a time-out, what each rank was doing.
-    pub scene: Vec<HostState>,
+    pub states: Vec<HostState>,
 }
 
+/// All failures of a run, in order.
 #[derive(Debug, Default)]
 pub(super) struct Outcome {
     pub failures: Vec<Failure>,
-    explained: usize,
+    /// How many of them the user has been told of.
+    reported: usize,
 }
 
 impl Failure {
@@ -164,7 +181,7 @@ impl Failure {
             ranks: BTreeSet::new(),
             hosts: BTreeSet::new(),
             cut_off: BTreeSet::new(),
-            scene: Vec::new(),
+            states: Vec::new(),
         }
     }
 }
@@ -172,18 +189,18 @@ impl Failure {
 impl Outcome {
     pub fn record(&mut self, cause: Cause, proc: Option<Proc>, host: Option<&str>) {
         if matches!(&cause, Cause::Lost(reason) if reason.kind == Kind::RelayLost)
-            && let Some(of_relay) = self.failures[self.explained..].iter_mut().rfind(
+            && let Some(of_relay) = self.failures[self.reported..].iter_mut().rfind(
                 |it| matches!(&it.cause, Cause::Lost(reason) if reason.kind != Kind::RelayLost),
             )
         {
             return of_relay.cut_off.extend(host.map(str::to_owned));
         }
         let job = proc.map(|proc| proc.job);
-        let mut untold = self.failures[self.explained..].iter();
-        let index = untold
+        let mut unreported = self.failures[self.reported..].iter();
+        let index = unreported
             .position(|known| known.cause == cause && known.job == job)
-            .map_or(self.failures.len(), |it| it + self.explained);
-        if index == self.failures.len() && index < self.explained + MAX_CAUSES {
+            .map_or(self.failures.len(), |it| it + self.reported);
+        if index == self.failures.len() && index < self.reported + MAX_CAUSES {
             self.failures.push(Failure { job, ..Failure::of(cause) });
         }
         if let Some(failure) = self.failures.get_mut(index) {
@@ -192,11 +209,11 @@ impl Outcome {
         }
     }
 
-    pub fn describe_timeout(&mut self, scene: Vec<HostState>) {
+    pub fn describe_timeout(&mut self, states: Vec<HostState>) {
         if let Some(failure) =
-            self.failures.iter_mut().find(|it| matches!(it.cause, Cause::TimedOut(_)))
+            self.failures.iter_mut().find(|it| matches!(it.cause, Cause::TimedOut { .. }))
         {
-            failure.scene = scene;
+            failure.states = states;
         }
     }
 
@@ -204,8 +221,8 @@ impl Outcome {
         self.failures.iter().any(|known| known.cause == *cause)
     }
 
-    pub fn has_news(&self) -> bool {
-        self.explained < self.failures.len()
+    pub fn has_unreported(&self) -> bool {
+        self.reported < self.failures.len()
     }
 
     pub fn is_success(&self) -> bool {
@@ -216,9 +233,9 @@ impl Outcome {
         self.failures.first().map_or(0, |first| first.cause.status())
     }
 
-    /// What the user does not know already, and has not been told yet.
-    pub fn take_explanations(&mut self) -> Vec<Failure> {
-        let new = &self.failures[std::mem::replace(&mut self.explained, self.failures.len())..];
+    /// The failures that have not been reported yet. A signal that the user sent needs no message.
+    pub fn take_unreported(&mut self) -> Vec<Failure> {
+        let new = &self.failures[std::mem::replace(&mut self.reported, self.failures.len())..];
         new.iter()
             .filter(|failure| !matches!(failure.cause, Cause::Interrupted(_)))
             .cloned()

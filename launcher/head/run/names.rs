@@ -6,7 +6,7 @@ use bytes::Bytes;
 use pmix::{Answer, Lifetime, Published, Status};
 use rmaps::{JobId, Proc};
 
-use super::service::Asker;
+use crate::head::interface::Asker;
 
 #[derive(Debug)]
 pub(super) struct Entry {
@@ -38,7 +38,7 @@ impl Names {
             .position(|entry| !entry.is_for_own_job || entry.owner.job == reader)
     }
 
-    /// Values that go when they are read queue up under one key, as Open MPI's do.
+    /// One key can have several values if each is removed when it is read. Open MPI relies on that.
     pub fn publish(&mut self, entries: Vec<Entry>) -> Status {
         let clashes = |it: &Entry| {
             it.lifetime != Lifetime::FirstRead
@@ -103,11 +103,11 @@ impl Names {
         });
     }
 
-    fn remove(&mut self, doomed: impl Fn(&Entry) -> bool) -> usize {
+    fn remove(&mut self, is_unwanted: impl Fn(&Entry) -> bool) -> usize {
         let removed = self
             .entries
             .values_mut()
-            .map(|entries| entries.extract_if(.., |it| doomed(it)).count())
+            .map(|entries| entries.extract_if(.., |it| is_unwanted(it)).count())
             .sum();
         self.entries.retain(|_, entries| !entries.is_empty());
         removed

@@ -1,0 +1,240 @@
+//! The listed hosts: the state of the link to each, and which of them are the same node.
+
+use std::collections::{HashMap, HashSet};
+use std::net::IpAddr;
+use std::sync::Arc;
+
+use pnet::pif::Interface;
+use prm::hosts::Host;
+use protocol::{CheckIn, DaemonId, System};
+use rmaps::Topology;
+
+use crate::request::{ClusterConfig, ListedHost};
+
+/// The launcher's own node. The listed hosts have the ids after it, in their order.
+pub const LOCAL: DaemonId = DaemonId(0);
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Link {
+    #[default]
+    None,
+    Joining,
+    Up,
+    /// The daemon has sent its last message.
+    Closing,
+}
+
+#[derive(Debug, Default)]
+struct Member {
+    link: Link,
+    /// The daemon that serves this host. It may have been started under another of the node's names.
+    server: Option<DaemonId>,
+    topology: Option<Arc<Topology>>,
+    memory: u64,
+    interfaces: Vec<Interface>,
+}
+
+/// One machine, with the slots of all the names under which it was listed.
+#[derive(Debug)]
+pub struct Node {
+    pub daemon: DaemonId,
+    pub listed: ListedHost,
+    pub topology: Arc<Topology>,
+}
+
+impl Node {
+    pub fn slots(&self, policy: &rmaps::Policy) -> u32 {
+        let host = &self.listed.host;
+        let default =
+            || policy.default_slots(&self.topology).min(host.max_slots.unwrap_or(u32::MAX));
+        host.slots.stated().unwrap_or_else(default)
+    }
+}
+
+/// The distinct nodes behind a list of hosts.
+#[derive(Debug, Default)]
+pub struct Nodes {
+    pub all: Vec<Node>,
+    /// For each host of the list, its position in `all`.
+    pub of_host: Vec<usize>,
+}
+
+#[derive(Debug)]
+pub struct Cluster {
+    pub config: ClusterConfig,
+    /// By [`DaemonId`].
+    members: Vec<Member>,
+    /// How many members have each kind of [`Link`], so that no event has to look at them all.
+    counts: [usize; 4],
+    identities: HashMap<(System, Vec<IpAddr>), DaemonId>,
+    /// Nodes with equal hardware share one topology, to save memory.
+    topologies: HashSet<Arc<Topology>>,
+    local_name: String,
+}
+
+impl Cluster {
+    pub fn new(config: ClusterConfig) -> Self {
+        let size = config.hosts.len() + 1;
+        let mut cluster = Self {
+            config,
+            members: (0..size).map(|_| Member::default()).collect(),
+            counts: [size, 0, 0, 0],
+            identities: HashMap::new(),
+            topologies: HashSet::new(),
+            local_name: String::new(),
+        };
+        cluster.set_link(LOCAL, Link::Up);
+        cluster
+    }
+
+    /// The id of each listed host, in order.
+    pub fn listed(&self) -> impl Iterator<Item = DaemonId> + use<> {
+        (1..self.members.len() as u32).map(DaemonId)
+    }
+
+    /// The ids of the listed hosts with these names. `None` if one was not listed.
+    pub fn find(&self, hosts: &[ListedHost]) -> Option<Vec<DaemonId>> {
+        let ids = HashMap::<_, _>::from_iter(self.listed().map(|id| (self.name(id), id)));
+        hosts.iter().map(|listed| ids.get(listed.host.name.as_str()).copied()).collect()
+    }
+
+    /// Tells whether the daemon is the first on its node.
+    pub fn check_in(&mut self, daemon: DaemonId, check_in: CheckIn) -> bool {
+        let first = match daemon == LOCAL && self.config.own_daemon {
+            true => daemon,
+            false => *self.identities.entry(check_in.identity()).or_insert(daemon),
+        };
+        let CheckIn { system, topology, interfaces, memory } = check_in;
+        let topology = self.config.assumed.clone().unwrap_or(topology);
+        let topology = self.topologies.get(&topology).cloned().unwrap_or(topology);
+        self.topologies.insert(topology.clone());
+        self.set_link(daemon, Link::Up);
+        self.members[daemon.index()] =
+            Member { link: Link::Up, server: Some(first), topology: Some(topology), memory, interfaces };
+        if daemon == LOCAL {
+            self.local_name = system.hostname;
+        }
+        first == daemon
+    }
+
+    /// Returns the hosts that need a daemon, as far as their names tell.
+    pub fn connect(&mut self) -> Vec<(DaemonId, Host)> {
+        let mut remote = Vec::new();
+        for (daemon, ListedHost { host, .. }) in self.listed().zip(&*self.config.hosts.clone()) {
+            let is_local = [self.local_name.as_str(), "localhost"].contains(&host.name.as_str());
+            if is_local && host.port.is_none() && !self.config.own_daemon {
+                self.serve_locally(daemon);
+            } else if let Some(topology) = self.config.assumed.clone() {
+                let member = &mut self.members[daemon.index()];
+                (member.server, member.topology) = (Some(daemon), Some(topology));
+                member.memory = u64::MAX;
+            } else {
+                remote.push((daemon, host.clone()));
+                self.set_link(daemon, Link::Joining);
+            }
+        }
+        remote
+    }
+
+    pub fn serve_locally(&mut self, daemon: DaemonId) {
+        self.members[daemon.index()].server = Some(LOCAL);
+        self.set_link(daemon, Link::None);
+    }
+
+    /// Returns the link's former state.
+    pub fn set_link(&mut self, daemon: DaemonId, link: Link) -> Link {
+        let before = std::mem::replace(&mut self.members[daemon.index()].link, link);
+        self.counts[before as usize] -= 1;
+        self.counts[link as usize] += 1;
+        before
+    }
+
+    /// Merges `hosts`, which have these `ids`, into nodes. All must have checked in.
+    pub fn nodes(&self, hosts: &[ListedHost], ids: &[DaemonId]) -> Nodes {
+        let (mut nodes, mut positions) = (Nodes::default(), HashMap::new());
+        for (listed, &id) in hosts.iter().zip(ids) {
+            let daemon = self.server(id).expect("the host has checked in");
+            let position = *positions.entry(daemon).or_insert(nodes.all.len());
+            match nodes.all.get_mut(position) {
+                Some(known) => known.listed.host.absorb(&listed.host),
+                None => nodes.all.push(Node {
+                    daemon,
+                    listed: listed.clone(),
+                    topology: self.topology(daemon).expect("the host has checked in").clone(),
+                }),
+            }
+            nodes.of_host.push(position);
+        }
+        nodes
+    }
+
+    /// The daemon that serves a listed host, once that is known.
+    pub fn server(&self, host: DaemonId) -> Option<DaemonId> {
+        self.members[host.index()].server
+    }
+
+    pub fn topology(&self, daemon: DaemonId) -> Option<&Arc<Topology>> {
+        self.members[daemon.index()].topology.as_ref()
+    }
+
+    pub fn memory(&self, daemon: DaemonId) -> u64 {
+        self.members[daemon.index()].memory
+    }
+
+    pub fn interfaces(&self, daemon: DaemonId) -> &[Interface] {
+        &self.members[daemon.index()].interfaces
+    }
+
+    /// The name under which the daemon was started, or this machine's own name.
+    pub fn name(&self, daemon: DaemonId) -> &str {
+        let listed = daemon.index().checked_sub(1).map(|index| &self.config.hosts[index].host);
+        listed.map_or(&self.local_name, |host| &host.name)
+    }
+
+    /// Whether `name` is a name or an address of the daemon's node, as seen from the node of `asker`.
+    pub fn is_known_as(&self, daemon: DaemonId, name: &str, asker: DaemonId) -> bool {
+        let has_address = |interface: &Interface| {
+            name.parse() == Ok(interface.address)
+                && (daemon == asker || !interface.address.is_loopback())
+        };
+        match name {
+            "localhost" => daemon == asker,
+            _ => self.name(daemon) == name || self.interfaces(daemon).iter().any(has_address),
+        }
+    }
+
+    pub fn link(&self, daemon: DaemonId) -> Link {
+        self.members[daemon.index()].link
+    }
+
+    pub fn is_linked(&self, daemon: DaemonId) -> bool {
+        self.link(daemon) != Link::None
+    }
+
+    /// Whether a listed host still has a daemon.
+    pub fn is_up(&self, host: DaemonId) -> bool {
+        self.server(host).is_some_and(|daemon| self.is_linked(daemon))
+    }
+
+    pub fn linked(&self) -> impl Iterator<Item = DaemonId> {
+        [LOCAL].into_iter().chain(self.listed()).filter(|&daemon| self.is_linked(daemon))
+    }
+
+    pub fn joining(&self) -> impl Iterator<Item = DaemonId> {
+        self.listed().filter(|&daemon| self.link(daemon) == Link::Joining)
+    }
+
+    pub fn count(&self, link: Link) -> usize {
+        self.counts[link as usize]
+    }
+
+    /// Every host has checked in or failed.
+    pub fn is_complete(&self) -> bool {
+        self.server(LOCAL).is_some() && self.count(Link::Joining) == 0
+    }
+
+    /// No link is left.
+    pub fn is_closed(&self) -> bool {
+        self.count(Link::None) == self.members.len()
+    }
+}

@@ -1,0 +1,84 @@
+//! What `prun-ctl` can ask a head, and the answers.
+
+use std::time::Duration;
+
+use pfexec::Signal;
+use prm::hosts::Host;
+use protocol::{NodeState, RankState};
+use rmaps::JobId;
+use serde::{Deserialize, Serialize};
+
+/// A request about one run. The answer is always an [`Overview`].
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Request {
+    Inspect { wants_stacks: bool },
+    Signal(Signal),
+}
+
+/// How long a run waits for its nodes to tell what their ranks are doing.
+pub fn inspection_timeout(wants_stacks: bool) -> Duration {
+    Duration::from_secs(if wants_stacks { 30 } else { 3 })
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Overview {
+    pub command: String,
+    pub state: RunState,
+    pub age: Duration,
+    /// Spawned jobs are included.
+    pub jobs: Vec<JobView>,
+    pub hosts: Vec<HostState>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum RunState {
+    Starting,
+    /// It waits for slots of the DVM with this name.
+    Queued(String),
+    Running,
+    Stopped,
+    Ending,
+}
+
+impl std::fmt::Display for RunState {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::Starting => f.write_str("starting"),
+            // Scripts read these words in the JSON of `prun-ctl ps`.
+            Self::Queued(dvm) => write!(f, "waiting for slots of the set {dvm}"),
+            Self::Running => f.write_str("running"),
+            Self::Stopped => f.write_str("stopped"),
+            Self::Ending => f.write_str("ending"),
+        }
+    }
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct JobView {
+    pub id: JobId,
+    pub namespace: String,
+    pub size: u32,
+    pub command: String,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct HostState {
+    pub host: String,
+    /// `None` if the host did not answer in time.
+    pub state: Option<NodeState>,
+}
+
+impl HostState {
+    pub fn ranks(&self) -> impl Iterator<Item = (&str, &RankState)> {
+        self.state.iter().flat_map(|it| &it.ranks).map(|rank| (self.host.as_str(), rank))
+    }
+}
+
+/// What a DVM has, and how busy it is.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct DvmState {
+    /// The hosts that it still has, each with its slots.
+    pub hosts: Vec<Host>,
+    pub running: usize,
+    pub waiting: usize,
+}

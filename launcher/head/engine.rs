@@ -1,0 +1,397 @@
+//! The head itself. It passes events to the cluster and to the runs, and serves the queue from the pool.
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::time::{Duration, Instant};
+
+use pfexec::Signal;
+use prm::hosts::{Host, Slots};
+use prm::plm::LinkError;
+use protocol::{CheckIn, DaemonId, Down, RunId, Up, Window};
+
+use super::account::Milestone;
+use super::cluster::{Cluster, LOCAL, Link};
+use super::control::DvmState;
+use super::failure::{Cause, Failure, Reason};
+use super::interface::{Action, ClientEvent, Event, Printout};
+use super::placement;
+use super::pool::Pool;
+use super::queue::Queue;
+use super::run::{Audience, Effect, Hosts, Outbox, Run};
+use super::startup::Startup;
+use crate::request::{ClusterConfig, RunRequest};
+
+/// The run of the command that started the daemons. They exit when it ends.
+pub const OWNER: RunId = RunId(0);
+
+/// How long a DVM that is told to stop waits for its jobs. That is more than their default grace period.
+const STOP_TIMEOUT: Duration = Duration::from_secs(15);
+/// How long the links may stay open after every daemon has sent its last message.
+const CLOSE_TIMEOUT: Duration = Duration::from_secs(1);
+
+#[derive(Debug)]
+enum Phase {
+    Starting(Startup),
+    Serving,
+    /// A DVM waits for its jobs to end.
+    Stopping { deadline: Instant },
+    /// The daemons have been told to exit.
+    Closing { deadline: Option<Instant> },
+}
+
+#[derive(Debug)]
+struct RunEntry {
+    run: Run,
+    /// Its time in [`Head::timers`].
+    timer: Option<Instant>,
+}
+
+#[derive(Debug)]
+pub struct Head {
+    phase: Phase,
+    cluster: Cluster,
+    pool: Pool,
+    queue: Queue,
+    runs: BTreeMap<RunId, RunEntry>,
+    timers: BTreeSet<(Instant, RunId)>,
+    /// The runs that have had an event, and have not advanced since.
+    changed: BTreeSet<RunId>,
+    /// The daemons of a DVM that were asked to end. Each exits once its jobs are gone.
+    leaving: BTreeSet<DaemonId>,
+    window: Window,
+    actions: VecDeque<Action>,
+}
+
+impl Head {
+    /// `request` is that of the [`OWNER`]. The work starts with the check-in of the [`LOCAL`] node.
+    pub fn new(name: String, config: ClusterConfig, request: RunRequest, began: Instant) -> Self {
+        let size = config.hosts.len();
+        let mut head = Self {
+            phase: Phase::Starting(Startup::default()),
+            pool: Pool::new(config.is_dvm),
+            cluster: Cluster::new(config),
+            queue: Queue::default(),
+            runs: BTreeMap::new(),
+            timers: BTreeSet::new(),
+            changed: BTreeSet::new(),
+            leaving: BTreeSet::new(),
+            window: Window::shared_by(size),
+            actions: VecDeque::new(),
+        };
+        let hosts = Hosts::new(request.hosts, head.cluster.listed().collect());
+        let out = Outbox::new(OWNER, Audience::Cluster(size), head.window);
+        head.add_run(OWNER, Run::new(name, (request.job, request.policy), hosts, out, began));
+        head
+    }
+
+    pub fn poll_action(&mut self) -> Option<Action> {
+        self.actions.pop_front()
+    }
+
+    /// When to deliver [`Event::Timeout`], if nothing comes before.
+    pub fn poll_timeout(&self) -> Option<Instant> {
+        let of_phase = match self.phase {
+            Phase::Starting(ref startup) => {
+                startup.poll_timeout().and_then(|due| self.runs[&OWNER].run.clock().instant_of(due))
+            }
+            Phase::Serving => None,
+            Phase::Stopping { deadline } => Some(deadline),
+            Phase::Closing { deadline } => deadline,
+        };
+        let of_runs = self.timers.first().map(|&(due, _)| due);
+        [of_phase, of_runs, self.queue.poll_timeout()].into_iter().flatten().min()
+    }
+
+    /// It must not be called before [`Action::OpenDvm`].
+    pub fn dvm_state(&self) -> DvmState {
+        let nodes = self.runs[&OWNER].run.nodes(&self.cluster).all.into_iter();
+        let hosts = nodes.filter_map(|node| {
+            let slots = self.pool.slots(node.daemon);
+            (slots > 0).then_some(Host { slots: Slots::Stated(slots), ..node.listed.host })
+        });
+        let (running, waiting) = (self.pool.holders().len(), self.queue.waiting_runs());
+        DvmState { hosts: hosts.collect(), running, waiting }
+    }
+
+    pub fn handle(&mut self, event: Event, now: Instant) {
+        match event {
+            Event::Node(daemon, message) if self.cluster.is_linked(daemon) => {
+                self.handle_node(daemon, message, now)
+            }
+            Event::Node(..) | Event::Timeout => {}
+            Event::IsLocal(daemon) => self.cluster.serve_locally(daemon),
+            Event::Refused(daemon, error) => self.handle_refusal(daemon, &error, now),
+            Event::Closed(daemon, error) => self.handle_closed(daemon, Some(&error), now),
+            Event::Submit { run, name, request, began } => self.submit(run, name, request, began, now),
+            Event::Client(id, event) => {
+                // A run that was stopped may have been resumed.
+                if matches!(event, ClientEvent::Signal(_) | ClientEvent::Control(..)) {
+                    self.queue.wake();
+                }
+                self.with_run(id, |run, cluster| run.handle_client(event, cluster, now));
+            }
+            Event::ClientGone(id) => self.with_run(id, |run, _| run.lose_client(now)),
+            Event::StopDvm => self.stop_dvm(now),
+        }
+        while let Some(&(_, id)) = self.timers.first().filter(|(due, _)| *due <= now) {
+            self.timers.pop_first();
+            self.runs.entry(id).and_modify(|entry| entry.timer = None);
+            self.changed.insert(id);
+        }
+        self.advance(now);
+    }
+
+    fn add_run(&mut self, id: RunId, run: Run) {
+        self.runs.insert(id, RunEntry { run, timer: None });
+        self.changed.insert(id);
+    }
+
+    fn with_run(&mut self, id: RunId, act: impl FnOnce(&mut Run, &Cluster)) {
+        if let Some(entry) = self.runs.get_mut(&id) {
+            act(&mut entry.run, &self.cluster);
+            self.changed.insert(id);
+        }
+    }
+
+    fn with_each_run(&mut self, mut act: impl FnMut(&mut Run, &Cluster)) {
+        self.runs.values_mut().for_each(|entry| act(&mut entry.run, &self.cluster));
+        self.changed.extend(self.runs.keys());
+    }
+
+    /// The time on the clock of the run that starts the daemons.
+    fn elapsed(&self, now: Instant) -> Duration {
+        self.runs[&OWNER].run.clock().elapsed(now)
+    }
+
+    fn submit(&mut self, id: RunId, name: String, request: RunRequest, began: Instant, now: Instant) {
+        let ids = self.cluster.find(&request.hosts).filter(|_| matches!(self.phase, Phase::Serving));
+        let hosts = Hosts::new(request.hosts, ids.clone().unwrap_or_default());
+        // The launcher's node always takes part, because tools connect to it.
+        let out = Outbox::new(id, Audience::Some([LOCAL].into()), self.window);
+        let mut run = Run::new(name, (request.job, request.policy), hosts, out, began);
+        run.mark(Milestone::Up, now);
+        match ids {
+            Some(_) => run.begin(&self.cluster, now),
+            None => run.fail(Cause::DvmLost("it is being stopped".into()), now),
+        }
+        self.add_run(id, run);
+    }
+
+    fn stop_dvm(&mut self, now: Instant) {
+        if let Phase::Serving = self.phase {
+            self.phase = Phase::Stopping { deadline: now + STOP_TIMEOUT };
+            for id in Vec::from_iter(self.runs.keys().copied().filter(|&id| id != OWNER)) {
+                self.with_run(id, |run, _| run.handle_signal(Signal::TERM, now));
+            }
+        }
+    }
+
+    fn handle_node(&mut self, daemon: DaemonId, message: Up, now: Instant) {
+        match message {
+            Up::CheckIn(check_in) => self.handle_check_in(daemon, check_in, now),
+            Up::Run(id, message) => {
+                self.with_run(id, |run, cluster| run.handle_node(daemon, message, cluster, now))
+            }
+            Up::Signalled(signal) => {
+                if self.pool.is_shared && !matches!(self.phase, Phase::Starting(_)) {
+                    self.remove_from_pool(daemon);
+                    self.leaving.insert(daemon);
+                }
+                self.with_each_run(|run, cluster| run.handle_daemon_signal(daemon, signal, cluster, now));
+            }
+            Up::Warned(signal) => self.with_each_run(|run, _| run.handle_warning(signal, now)),
+            Up::Closing => _ = self.cluster.set_link(daemon, Link::Closing),
+        }
+    }
+
+    fn handle_check_in(&mut self, daemon: DaemonId, check_in: CheckIn, now: Instant) {
+        self.actions.push_back(Action::Send(daemon, Down::Welcome(daemon, self.window)));
+        if !self.cluster.check_in(daemon, check_in) {
+            // Its node has a daemon already, under another name.
+            self.actions.push_back(Action::Send(daemon, Down::Shutdown));
+        }
+        let elapsed = self.elapsed(now);
+        if let (LOCAL, Phase::Starting(startup), Some(RunEntry { run, .. }), Some(topology)) =
+            (daemon, &mut self.phase, self.runs.get_mut(&OWNER), self.cluster.topology(LOCAL))
+        {
+            run.mark(Milestone::Up, now);
+            let hosts = &self.cluster.config.hosts;
+            if let Err(cause) = placement::check_stated_slots(run.request(), hosts, topology) {
+                self.changed.insert(OWNER);
+                return run.fail(cause, now);
+            }
+            startup.begin(&self.cluster, elapsed);
+            let remote = self.cluster.connect();
+            self.actions.extend((!remote.is_empty()).then_some(Action::Connect(remote)));
+        }
+        self.actions.push_back(Action::Progress(self.cluster.count(Link::Joining)));
+    }
+
+    fn handle_refusal(&mut self, daemon: DaemonId, error: &LinkError, now: Instant) {
+        let elapsed = self.elapsed(now);
+        if let Phase::Starting(startup) = &mut self.phase
+            && !startup.login_failed(daemon, error, &self.cluster, elapsed)
+        {
+            self.actions.push_back(Action::Disconnect(daemon));
+            self.handle_closed(daemon, Some(error), now);
+        }
+    }
+
+    /// There is no `error` if the head has closed the link itself.
+    fn handle_closed(&mut self, daemon: DaemonId, error: Option<&LinkError>, now: Instant) {
+        let (link, elapsed) = (self.cluster.set_link(daemon, Link::None), self.elapsed(now));
+        if let (Link::Joining, Phase::Starting(startup), Some(error)) = (link, &mut self.phase, error) {
+            startup.host_failed(elapsed);
+            let host = self.cluster.name(daemon).to_owned();
+            self.with_run(OWNER, |run, _| run.record(Cause::Unreachable(Reason::new(error, &host)), &host));
+        }
+        self.remove_from_pool(daemon);
+        let error = error.filter(|_| link == Link::Up);
+        self.with_each_run(|run, cluster| run.lose_daemon(daemon, error, cluster, now));
+        let is_dvm = self.pool.is_shared && matches!(self.phase, Phase::Serving);
+        if is_dvm && !self.cluster.listed().any(|host| self.cluster.is_up(host)) {
+            self.stop_dvm(now);
+        }
+    }
+
+    fn remove_from_pool(&mut self, daemon: DaemonId) {
+        self.pool.remove_node(daemon);
+        self.queue.wake();
+    }
+
+    fn disconnect(&mut self, daemons: Vec<DaemonId>, now: Instant) {
+        for daemon in daemons {
+            self.actions.push_back(Action::Disconnect(daemon));
+            self.handle_closed(daemon, None, now);
+        }
+    }
+
+    /// Takes each step whose condition now holds, until no run has anything left to do.
+    fn advance(&mut self, now: Instant) {
+        loop {
+            while let Some(id) = self.changed.pop_first() {
+                self.advance_run(id, now);
+            }
+            self.advance_phase(now);
+            self.queue.serve(now, |entry, may_wait| {
+                self.changed.insert(entry.run);
+                let run = &mut self.runs.get_mut(&entry.run).expect("ended runs leave the queue").run;
+                run.attempt((entry, may_wait), &self.cluster, &mut self.pool, now)
+            });
+            if self.changed.is_empty() {
+                return;
+            }
+        }
+    }
+
+    fn advance_run(&mut self, id: RunId, now: Instant) {
+        let Some(entry) = self.runs.get_mut(&id) else { return };
+        entry.run.advance(&self.cluster, now);
+        while let Some(effect) = self.runs.get_mut(&id).and_then(|entry| entry.run.poll_effect()) {
+            self.apply(id, effect, now);
+        }
+        let Some(entry) = self.runs.get_mut(&id) else { return };
+        let timer = entry.run.poll_timeout();
+        if timer != entry.timer {
+            if let Some(old) = std::mem::replace(&mut entry.timer, timer) {
+                self.timers.remove(&(old, id));
+            }
+            self.timers.extend(timer.map(|due| (due, id)));
+        }
+        if entry.run.can_be_dropped() {
+            self.runs.remove(&id);
+        }
+    }
+
+    fn apply(&mut self, id: RunId, effect: Effect, now: Instant) {
+        let Some(RunEntry { run, .. }) = self.runs.get_mut(&id) else { return };
+        match effect {
+            Effect::Act(action) => self.actions.push_back(action),
+            Effect::Enqueue(entry) => {
+                if run.screen(&entry, &self.cluster, &mut self.pool, now)
+                    && let Err(entry) = self.queue.push(entry, now)
+                {
+                    run.refuse(entry.spawner, vec![Failure::of(Cause::QueueFull)], now);
+                }
+                self.changed.insert(id);
+            }
+            Effect::Withdraw => run.withdrawn(self.queue.withdraw(id)),
+            Effect::RankEnded(job, daemon) => {
+                self.pool.rank_ended(id, job, daemon);
+                if !self.pool.is_shared {
+                    self.queue.wake();
+                }
+            }
+            Effect::Release(job) => {
+                self.pool.release(id, job);
+                self.queue.wake();
+            }
+            Effect::GiveUp(daemon) if id == OWNER => self.disconnect(vec![daemon], now),
+            // One job's trouble does not take a node from the DVM.
+            Effect::GiveUp(_) => {}
+            Effect::Shutdown => {
+                self.phase = Phase::Closing { deadline: None };
+                self.actions.push_back(Action::Progress(0));
+                self.disconnect(self.cluster.joining().collect(), now);
+                self.actions.push_back(Action::Broadcast(Down::Shutdown));
+            }
+        }
+    }
+
+    fn advance_phase(&mut self, now: Instant) {
+        for daemon in self.leaving.extract_if(.., |&daemon| self.pool.is_idle(daemon)) {
+            self.actions.push_back(Action::Send(daemon, Down::Shutdown));
+        }
+        match &mut self.phase {
+            Phase::Starting(_) => self.advance_startup(now),
+            Phase::Stopping { deadline } if *deadline <= now || self.runs.len() == 1 => {
+                self.with_run(OWNER, |run, _| run.end(now))
+            }
+            Phase::Closing { deadline } if self.cluster.count(Link::Up) == 0 => {
+                if self.cluster.is_closed() {
+                    *deadline = None;
+                } else if *deadline.get_or_insert(now + CLOSE_TIMEOUT) <= now {
+                    self.disconnect(self.cluster.linked().collect(), now);
+                }
+            }
+            _ => {}
+        }
+    }
+
+    fn advance_startup(&mut self, now: Instant) {
+        let elapsed = self.elapsed(now);
+        let (Phase::Starting(startup), Some(RunEntry { run: owner, .. })) =
+            (&mut self.phase, self.runs.get_mut(&OWNER))
+        else {
+            return;
+        };
+        for (warning, hosts) in startup.take_warnings(&self.cluster, elapsed) {
+            owner.print(Printout::Warning(warning, hosts));
+            self.changed.insert(OWNER);
+        }
+        if !self.cluster.is_complete() && !startup.is_overdue(elapsed) {
+            return;
+        }
+        self.changed.insert(OWNER);
+        // After another host's failure the deadline is short, so it proves nothing about the others.
+        if !owner.has_failed() {
+            for daemon in self.cluster.joining() {
+                owner.record(startup.silence(daemon, &self.cluster), self.cluster.name(daemon));
+            }
+        }
+        if owner.has_failed() {
+            return owner.end(now);
+        }
+        self.phase = Phase::Serving;
+        self.actions.push_back(Action::Progress(0));
+        for node in owner.nodes(&self.cluster).all {
+            let slots = node.slots(&owner.request().placement);
+            self.pool.add_node(node.daemon, slots, self.cluster.memory(node.daemon));
+        }
+        if self.pool.is_shared {
+            owner.host_dvm();
+            self.actions.push_back(Action::OpenDvm);
+        } else {
+            owner.begin(&self.cluster, now);
+        }
+    }
+}

@@ -1,0 +1,89 @@
+//! Making the plan that the nodes get for a job that has been placed.
+
+use std::sync::Arc;
+
+use protocol::{DaemonId, Plan, Stdin};
+use rmaps::{JobId, Layout, Placement, RangeSet, Rank};
+use serde::{Deserialize, Serialize};
+
+use super::cluster::{Cluster, LOCAL, Nodes};
+use super::failure::{Cause, NodeSlots};
+use super::placement::Fit;
+use super::pool::Grant;
+use super::queue::Entry;
+use crate::request::Readers;
+
+/// A plan, with what it takes to show it to the user.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Placed {
+    pub plan: Arc<Plan>,
+    /// In a plain launch, nodes that have no ranks are included.
+    pub slots: Vec<NodeSlots>,
+    /// For each node of the plan, its position in `slots`.
+    pub positions: Vec<usize>,
+    /// The hosts on which ranks run unbound, because they ask for CPUs that are not there.
+    pub lacking_cpus: Vec<String>,
+}
+
+/// `nodes` are all that the job could have used. `run_name` is unique on them.
+pub fn make(
+    Entry { request, spawner, .. }: &Entry,
+    (run_name, job): (&str, JobId),
+    Fit { placement, mut slots, node_ranks, grant }: Fit,
+    nodes: &Nodes,
+    cluster: &Cluster,
+) -> Result<(Placed, Grant), Cause> {
+    let Placement { layout, bindings, hosts: mut positions, lacking_cpus } = placement;
+    // `localhost` would mislead the ranks on other nodes.
+    let name = |&node: &usize| match &nodes.all[node] {
+        node if node.daemon == LOCAL => cluster.name(LOCAL).to_owned(),
+        node => node.listed.host.name.clone(),
+    };
+    let hosts = positions.iter().map(name).collect();
+    let daemons: Arc<[_]> = positions.iter().map(|&node| nodes.all[node].daemon).collect();
+    // Ranks may connect to those of the run's other jobs, so all of its nodes count.
+    let interfaces = Vec::from_iter(nodes.all.iter().map(|node| cluster.interfaces(node.daemon)));
+    let in_dvm = cluster.config.is_dvm;
+    if in_dvm {
+        // A job in a DVM sees only its own slots.
+        slots = positions.iter().map(|&node| slots[node].clone()).collect();
+        positions = (0..slots.len()).collect();
+    }
+    let all_slots = slots.iter().fold(0, |sum: u32, node| sum.saturating_add(node.slots));
+    let plan = Plan {
+        job,
+        namespace: format!("{run_name}@{job}"),
+        universe: request.demands.universe.unwrap_or(all_slots.max(layout.size())),
+        networks: pnet::Networks::survey(&interfaces, &request.common.pnet),
+        stdin: stdin(&request.stdin, &layout, &daemons)?,
+        layout: layout.into(),
+        bindings,
+        node_ranks,
+        daemons,
+        hosts,
+        origin: request.parent.clone(),
+        apps: request.apps.clone(),
+        common: request.common.clone(),
+        is_spawned: spawner.is_some(),
+        in_dvm,
+    };
+    let lacking_cpus = lacking_cpus.iter().map(name).collect();
+    Ok((Placed { plan: plan.into(), slots, positions, lacking_cpus }, grant))
+}
+
+fn stdin(readers: &Readers, layout: &Layout, daemons: &[DaemonId]) -> Result<Stdin, Cause> {
+    let size = layout.size();
+    let readers = match readers {
+        Readers::None => RangeSet::default(),
+        Readers::Some(ranks) => ranks.clone(),
+        Readers::All => (0..size).into(),
+    };
+    if let Some(beyond) = readers.ranges().find(|ranks| ranks.end > size) {
+        return Err(Cause::NoSuchReader { rank: Rank(beyond.start.max(size)), size });
+    }
+    let is_local = |rank| layout.seat(rank).is_some_and(|it| daemons[it.node.index()] == LOCAL);
+    Ok(match Vec::from_iter(readers.iter().take(2).map(Rank))[..] {
+        [only] if is_local(only) => Stdin::Direct(only),
+        _ => Stdin::Forwarded(readers),
+    })
+}

@@ -1,0 +1,172 @@
+//! All that a run sends: messages to its nodes, printouts to its client, and requests to the head.
+//!
+//! A node gets the credit for its output back only when the client has written it. That bounds
+//! the output that is on its way.
+
+use std::collections::{BTreeSet, VecDeque};
+
+use pmix::{Answer, Order};
+use protocol::{DaemonId, Down, Output, RunDown, RunId, Stream, Window};
+use rmaps::JobId;
+
+use crate::head::interface::{Action, Asker, ClientAction, Printout};
+use crate::head::queue::Entry;
+
+/// What a run needs the head to do.
+#[derive(Debug)]
+pub enum Effect {
+    Act(Action),
+    Enqueue(Entry),
+    /// Remove the run's entries from the queue.
+    Withdraw,
+    RankEnded(JobId, DaemonId),
+    /// Return the job's grant to the pool.
+    Release(JobId),
+    /// The run no longer waits for this daemon.
+    GiveUp(DaemonId),
+    /// The run that started the daemons has ended, so they must exit.
+    Shutdown,
+}
+
+/// The daemons that take part in a run.
+#[derive(Debug)]
+pub enum Audience {
+    /// All daemons, which are about this many. They exit when the run ends.
+    Cluster(usize),
+    /// These daemons of a DVM.
+    Some(BTreeSet<DaemonId>),
+}
+
+/// A message for a daemon, which is sent once a printout has been written.
+pub type Receipt = (DaemonId, RunDown);
+
+#[derive(Debug, Default)]
+struct PrintQueue {
+    /// One entry for each printout that has not been written yet.
+    pending: VecDeque<Option<Receipt>>,
+    /// Nobody reads this stream any more.
+    discards: bool,
+}
+
+#[derive(Debug)]
+pub struct Outbox {
+    pub run: RunId,
+    pub audience: Audience,
+    pub has_client: bool,
+    window: Window,
+    /// By [`Stream`].
+    streams: [PrintQueue; 2],
+    effects: VecDeque<Effect>,
+}
+
+impl Outbox {
+    pub fn new(run: RunId, audience: Audience, window: Window) -> Self {
+        Self { run, audience, has_client: true, window, streams: Default::default(), effects: VecDeque::new() }
+    }
+
+    pub fn poll(&mut self) -> Option<Effect> {
+        self.effects.pop_front()
+    }
+
+    pub fn request(&mut self, effect: Effect) {
+        self.effects.push_back(effect);
+    }
+
+    pub fn tell_client(&mut self, action: ClientAction) {
+        if self.has_client {
+ self.request(Effect::Act(Action::Client(self.run, action)));
+}
+    }
+
+    /// Adds a daemon to the audience, and tells whether it is new there.
+    pub fn include(&mut self, daemon: DaemonId) -> bool {
+        match &mut self.audience {
+Audience::Cluster(_) => false,
+Audience::Some(daemons) => daemons.insert(daemon),
+}
+    }
+
+    pub fn send(&mut self, daemon: DaemonId, message: RunDown) {
+        self.request(Effect::Act(Action::Send(daemon, Down::Run(self.run, message))));
+    }
+
+    pub fn send_all(&mut self, message: RunDown) {
+        let message = Down::Run(self.run, message);
+        match &self.audience {
+            Audience::Cluster(_) => self.effects.push_back(Effect::Act(Action::Broadcast(message))),
+            Audience::Some(daemons) => self.effects.extend(
+                daemons.iter().map(|&daemon| Effect::Act(Action::Send(daemon, message.clone()))),
+            ),
+        }
+    }
+
+    /// Other daemons must be able to ignore the message. It is broadcast if it is for most of the
+    /// cluster, because a broadcast crosses each link only once.
+    pub fn send_among(&mut self, daemons: &BTreeSet<DaemonId>, message: RunDown) {
+        match self.audience {
+            Audience::Cluster(size) if daemons.len() * 2 > size => self.send_all(message),
+            _ => daemons.iter().for_each(|&daemon| self.send(daemon, message.clone())),
+        }
+    }
+
+    /// Sends an order to the PMIx servers of all of the run's nodes.
+    pub fn order_all(&mut self, order: Order) {
+        self.send_all(RunDown::Server(order));
+    }
+
+    pub fn answer(&mut self, asker: Asker, answer: Answer) {
+        self.send(asker.daemon, RunDown::Server(Order::Answer(asker.ticket, answer)));
+    }
+
+    pub fn print_output(&mut self, daemon: DaemonId, output: Output) {
+        let credit = RunDown::Credit(output.stream, self.window.cost(output.bytes.len()));
+        self.write(output.stream, ClientAction::Output(output), Some((daemon, credit)));
+    }
+
+    pub fn print(&mut self, printout: Printout) {
+        self.print_with_receipt(printout, None);
+    }
+
+    pub fn print_with_receipt(&mut self, printout: Printout, receipt: Option<Receipt>) {
+        self.write(printout.stream(), ClientAction::Print(printout), receipt);
+    }
+
+    fn write(&mut self, stream: Stream, action: ClientAction, receipt: Option<Receipt>) {
+        let queue = &mut self.streams[stream as usize];
+        queue.pending.push_back(receipt);
+        if queue.discards { self.printed(stream) } else { self.tell_client(action) }
+    }
+
+    pub fn printed(&mut self, stream: Stream) {
+        if let Some(Some((daemon, message))) = self.streams[stream as usize].pending.pop_front() {
+            self.send(daemon, message);
+        }
+    }
+
+    /// Drops all that is printed to the stream, now and later.
+    pub fn discard(&mut self, stream: Stream) {
+        self.streams[stream as usize].discards = true;
+        while self.is_printing(stream) {
+            self.printed(stream);
+        }
+    }
+
+    /// Discards the streams that have unwritten printouts, and tells whether there were any.
+    pub fn discard_stalled(&mut self) -> bool {
+        let was_printing = !self.has_printed_all();
+        for stream in [Stream::Stdout, Stream::Stderr] {
+            if self.is_printing(stream) {
+                self.discard(stream);
+            }
+        }
+        was_printing
+    }
+
+    fn is_printing(&self, stream: Stream) -> bool {
+        !self.streams[stream as usize].pending.is_empty()
+    }
+
+    pub fn has_printed_all(&self) -> bool {
+        !self.is_printing(Stream::Stdout) && !self.is_printing(Stream::Stderr)
+    }
+}

@@ -1,0 +1,155 @@
+//! What the head is asked to do, checked and typed. Nothing after this looks at options or parameters.
+//!
+//! A [`RunRequest`] is one prun command. Every job of it, also one that a rank or a tool spawns,
+//! is a [`JobRequest`].
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use prm::Origin;
+use prm::hosts::Host;
+use protocol::{App, Common, Stream};
+use rmaps::pgpu::Search;
+use rmaps::{Assignment, Demand, Pinning, RangeSet, Topology};
+use serde::{Deserialize, Serialize};
+
+/// The hosts that get a daemon, and how the head treats them.
+#[derive(Clone, Debug)]
+pub struct ClusterConfig {
+    pub hosts: Arc<[ListedHost]>,
+    /// The daemons stay up, and run the jobs of `prun --dvm`.
+    pub is_dvm: bool,
+    /// The launcher's own node gets a daemon like any other.
+    pub own_daemon: bool,
+    /// Every host is assumed to have this topology, and none is contacted.
+    pub assumed: Option<Arc<Topology>>,
+    pub launch_timeout: Duration,
+    /// Somebody watches in a terminal, and has given no `--launch-timeout`.
+    pub is_interactive: bool,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ListedHost {
+    pub host: Host,
+    pub origin: Origin,
+    /// Its slots are a default, and not a limit.
+    pub is_elastic: bool,
+    /// From its `binding=` in a hostfile.
+    pub pinning: Option<Pinning>,
+}
+
+/// One prun command.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct RunRequest {
+    /// The hosts that its jobs may use.
+    pub hosts: Arc<[ListedHost]>,
+    /// The job on the command line. Spawned jobs inherit from it.
+    pub job: Arc<JobRequest>,
+    pub policy: Policy,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct JobRequest {
+    pub apps: Vec<App>,
+    pub demands: Demands,
+    pub placement: rmaps::Policy,
+    /// How to find GPUs, if the placement needs them.
+    pub gpus: Option<Search>,
+    pub stdin: Readers,
+    pub common: Common,
+    /// The rank that spawned the job.
+    pub parent: Option<pmix::Origin>,
+}
+
+/// What a job's programs need. Hosts are positions in [`RunRequest::hosts`].
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Demands {
+    pub apps: Vec<Demand>,
+    /// The place of each rank, if the user listed them.
+    pub list: Vec<Assignment<usize>>,
+    pub list_wraps: bool,
+    /// The size of the MPI universe, if the user gave one.
+    pub universe: Option<u32>,
+    /// In bytes.
+    pub memory_per_rank: Option<u64>,
+}
+
+/// The ranks that get standard input.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Readers {
+    None,
+    Some(RangeSet),
+    All,
+}
+
+/// The rules that hold for all jobs of a run.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Policy {
+    /// Counted from the start of prun.
+    pub timeout: Option<Duration>,
+    /// Counted from the start of the ranks.
+    pub run_timeout: Option<Duration>,
+    /// How long the nodes may take to prepare a job.
+    pub launch_timeout: Duration,
+    pub grace: Duration,
+    pub keep_going: bool,
+    /// A time-out shows the ranks' stacks.
+    pub wants_stacks: bool,
+    /// The user wants the address at which PMIx tools reach the run.
+    pub wants_tool_address: bool,
+    /// The channels of `PMIx_Log` that are written somewhere.
+    pub log_channels: Vec<pmix::Channel>,
+    pub allocation: Option<Allocation>,
+    pub views: Views,
+}
+
+/// The scheduler's allocation in which prun was started.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Allocation {
+    pub id: Option<String>,
+    pub hosts: Vec<String>,
+}
+
+/// What the user asked to see.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub struct Views {
+    pub allocation: bool,
+    pub map: bool,
+    pub bindings: bool,
+    pub json: bool,
+    pub dry_run: bool,
+    pub defaults: bool,
+    pub timing: bool,
+    pub usage: bool,
+    pub statuses: bool,
+    /// Output is an XML document, which needs a closing tag.
+    pub xml: bool,
+}
+
+/// One way to show a placement.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum View {
+    Allocation,
+    Map,
+    Bindings,
+    Json,
+}
+
+impl Views {
+    pub fn of_placement(self) -> impl Iterator<Item = View> {
+        let wanted = [
+            (View::Allocation, self.allocation && !self.json),
+            (View::Map, (self.map || (self.dry_run && !self.bindings)) && !self.json),
+            (View::Bindings, self.bindings),
+            (View::Json, self.json),
+        ];
+        wanted.into_iter().filter(|&(_, is_wanted)| is_wanted).map(|(view, _)| view)
+    }
+}
+
+impl View {
+    /// The same stream as under mpirun.
+    pub fn stream(self) -> Stream {
+        if self == Self::Bindings { Stream::Stderr } else { Stream::Stdout }
+    }
+}
