@@ -1,0 +1,35 @@
+//! A node's first message: what it is, and what it has.
+
+use std::net::IpAddr;
+use std::sync::Arc;
+
+use pnet::pif::Interface;
+use rmaps::Topology;
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct CheckIn {
+    pub system: System,
+    pub topology: Arc<Topology>,
+    pub interfaces: Vec<Interface>,
+    /// The node's memory, in bytes.
+    pub memory: u64,
+}
+
+/// A running system. Containers share a boot id, and clones of a virtual machine share it all.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct System {
+    pub hostname: String,
+    pub boot: Option<String>,
+    pub network_namespace: Option<u64>,
+}
+
+impl CheckIn {
+    /// Equal for two daemons only if they are on one node.
+    pub fn identity(&self) -> (System, Vec<IpAddr>) {
+        // These appear on their own, a moment after a link comes up.
+        let lasts =
+            |address: &IpAddr| !matches!(address, IpAddr::V6(v6) if v6.is_unicast_link_local());
+        (self.system.clone(), self.interfaces.iter().map(|it| it.address).filter(lasts).collect())
+    }
+}

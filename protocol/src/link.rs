@@ -1,0 +1,150 @@
+//! Messages on a byte stream: each is a length of 32 bits, then the message in postcard.
+
+use std::io::{self, Read, Write};
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
+use tokio::sync::mpsc::UnboundedReceiver;
+
+/// The largest messages are fences that collect data from every rank.
+const MAX_MESSAGE_MIB: u32 = 1024;
+/// Messages that are waiting go out in one write, up to about this size.
+const BATCH: usize = 64 << 10;
+/// Room for this much is made on a frame's word: the longest line of output, and some.
+const TRUSTED_LENGTH: usize = 2 << 20;
+const PREFIX: usize = size_of::<u32>();
+
+static MESSAGES: AtomicU64 = AtomicU64::new(0);
+static BYTES: AtomicU64 = AtomicU64::new(0);
+
+/// How many messages and bytes this process's links have carried, in both directions.
+pub fn traffic() -> (u64, u64) {
+    (MESSAGES.load(Relaxed), BYTES.load(Relaxed))
+}
+
+fn count(messages: u64, bytes: usize) {
+    MESSAGES.fetch_add(messages, Relaxed);
+    BYTES.fetch_add(bytes as u64, Relaxed);
+}
+
+pub fn frame(message: &impl Serialize) -> io::Result<Vec<u8>> {
+    let mut frame = Vec::new();
+    encode(message, &mut frame).map(|()| frame)
+}
+
+/// Appends one frame.
+fn encode(message: &impl Serialize, out: &mut Vec<u8>) -> io::Result<()> {
+    let start = out.len();
+    out.extend_from_slice(&[0; PREFIX]);
+    postcard::to_io(message, &mut *out).map_err(io::Error::other)?;
+    let length = checked((out.len() - start - PREFIX) as u64)? as u32;
+    out[start..start + PREFIX].copy_from_slice(&length.to_be_bytes());
+    Ok(())
+}
+
+/// The message in one whole frame.
+pub fn decode<T: DeserializeOwned>(frame: &[u8]) -> io::Result<T> {
+    postcard::from_bytes(frame.get(PREFIX..).unwrap_or_default()).map_err(io::Error::other)
+}
+
+fn checked(length: u64) -> io::Result<u64> {
+    match length <= u64::from(MAX_MESSAGE_MIB) << 20 {
+        true => Ok(length),
+        false => {
+            Err(io::Error::other(format!("a message is past the cap of {MAX_MESSAGE_MIB} MiB")))
+        }
+    }
+}
+
+/// `None` once the stream has ended. Past a point, memory follows the bytes that come and not the
+/// length that was announced.
+pub async fn receive_one<T: DeserializeOwned>(
+    reader: &mut (impl AsyncRead + Unpin),
+) -> io::Result<Option<T>> {
+    let Ok(length) = reader.read_u32().await else { return Ok(None) };
+    let length = checked(length.into())?;
+    let mut frame = Vec::with_capacity(PREFIX + (length as usize).min(TRUSTED_LENGTH));
+    frame.resize(PREFIX, 0);
+    let is_whole =
+        AsyncReadExt::take(reader, length).read_to_end(&mut frame).await? == length as usize;
+    count(1, frame.len());
+    is_whole.then(|| decode(&frame)).transpose()
+}
+
+/// Delivers messages until the stream ends.
+pub async fn receive<T: DeserializeOwned>(
+    mut reader: impl AsyncRead + Unpin,
+    mut deliver: impl FnMut(T),
+) -> io::Result<()> {
+    while let Some(message) = receive_one(&mut reader).await? {
+        deliver(message);
+    }
+    Ok(())
+}
+
+pub async fn send_one(
+    writer: &mut (impl AsyncWrite + Unpin),
+    message: &impl Serialize,
+) -> io::Result<()> {
+    writer.write_all(&frame(message)?).await
+}
+
+/// Sends messages until there can be no more, then ends the stream.
+pub async fn send<T: Serialize>(
+    mut writer: impl AsyncWrite + Unpin,
+    mut messages: UnboundedReceiver<T>,
+) -> io::Result<()> {
+    while let Some(first) = messages.recv().await {
+        let (mut batch, mut batched) = (frame(&first)?, 1);
+        while batch.len() < BATCH
+            && let Ok(next) = messages.try_recv()
+        {
+            encode(&next, &mut batch)?;
+            batched += 1;
+        }
+        count(batched, batch.len());
+        writer.write_all(&batch).await?;
+        writer.flush().await?;
+    }
+    writer.shutdown().await
+}
+
+/// For programs with no runtime.
+pub fn send_blocking(writer: &mut impl Write, message: &impl Serialize) -> io::Result<()> {
+    writer.write_all(&frame(message)?)
+}
+
+pub fn receive_blocking<T: DeserializeOwned>(reader: &mut impl Read) -> io::Result<T> {
+    let mut prefix = [0; PREFIX];
+    reader.read_exact(&mut prefix)?;
+    let mut frame = Vec::from(prefix);
+    reader.take(checked(u32::from_be_bytes(prefix).into())?).read_to_end(&mut frame)?;
+    decode(&frame)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    async fn received(stream: &[u8]) -> io::Result<Vec<String>> {
+        let mut messages = Vec::new();
+        receive(stream, |message| messages.push(message)).await.map(|()| messages)
+    }
+
+    #[tokio::test]
+    async fn a_message_that_was_cut_short_is_not_delivered() {
+        let mut stream = Vec::new();
+        encode(&"one", &mut stream).unwrap();
+        encode(&"two", &mut stream).unwrap();
+        assert_eq!(received(&stream).await.unwrap(), ["one", "two"]);
+        assert_eq!(received(&stream[..stream.len() - 1]).await.unwrap(), ["one"]);
+    }
+
+    #[tokio::test]
+    async fn a_length_past_the_cap_is_refused_at_once() {
+        let error = received(b"Welcome to the cluster").await.unwrap_err();
+        assert_eq!(error.to_string(), "a message is past the cap of 1024 MiB");
+    }
+}

@@ -1,0 +1,180 @@
+//! The messages between the head and a node.
+
+use std::collections::BTreeSet;
+use std::fmt;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use pfexec::{Exit, Signal, Usage};
+use pmix::Stage;
+use pnet::{Endpoints, Inventory};
+use rmaps::pgpu::{Gpu, Search};
+use rmaps::{DaemonId, JobId, Proc, RangeSet};
+use serde::{Deserialize, Serialize};
+
+use crate::check_in::CheckIn;
+use crate::plan::Plan;
+use crate::problem::{Problem, Warning};
+use crate::sensors::Trip;
+use crate::state::NodeState;
+
+/// One prun command. Job ids count from 1 within each run. A head never uses an id twice.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct RunId(pub u32);
+
+impl fmt::Display for RunId {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(formatter)
+    }
+}
+
+/// From the head to a node.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Down {
+    /// The node's id, and the window that each run has for its output.
+    Welcome(DaemonId, Window),
+    /// The first message with a new id opens that run on the node.
+    Run(RunId, RunDown),
+    /// Finish all steps of all runs, answer [`Up::Closing`], and exit.
+    Shutdown,
+}
+
+/// From the head to one run on a node.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum RunDown {
+    FindGpus(Search),
+    /// Get the job ready, but start nothing: another node may find that it cannot. A node without
+    /// ranks of the job only tells its server, and does not answer.
+    Prepare(Arc<Plan>),
+    Start(JobId, Arc<WireUp>),
+    /// Signal all ranks of the job's step. It is ignored where the job has no step.
+    Signal(JobId, Signal),
+    SignalSome(JobId, RangeSet, Signal),
+    /// A piece of standard input, or its end.
+    Input(JobId, Option<Bytes>),
+    /// The job's ranks have ended or never started. Deliver the step's last output, kill what is left
+    /// of it, and answer [`RunUp::Finished`], even if there is no such step.
+    Finish(JobId),
+    /// Describe this run's ranks in [`RunUp::Inspected`], under the same number.
+    Inspect {
+        serial: u64,
+        wants_stacks: bool,
+    },
+    Server(pmix::Order),
+    /// Output of this cost has been written.
+    Credit(Stream, u32),
+    /// Write the file by which PMIx tools find the run. It is for the launcher's node.
+    AdmitTools,
+    /// Answer with [`RunUp::ToolAddress`].
+    AskToolAddress,
+    /// Finish all steps of the run, remove its files, and answer [`RunUp::Closed`].
+    Close,
+}
+
+/// From a node to the head.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Up {
+    CheckIn(CheckIn),
+    Run(RunId, RunUp),
+    /// Somebody asked the daemon itself to end.
+    Signalled(Signal),
+    /// The scheduler has sent this to all that it started on the node, ranks included.
+    Warned(Signal),
+    /// The node's last message.
+    Closing,
+}
+
+/// From one run on a node to the head.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum RunUp {
+    Gpus(Vec<Gpu>),
+    Prepared(JobId, Result<Box<Readiness>, Problem>),
+    NotStarted(Proc, Problem),
+    Exited(Proc, Exit, Stage),
+    /// These ranks have exited with 0, having finalized or never initialized.
+    ExitedCleanly(JobId, RangeSet, Stage),
+    Used(Proc, Usage),
+    Tripped {
+        proc: Proc,
+        trip: Trip,
+        /// Whether the rank counts as failed.
+        is_fatal: bool,
+    },
+    Inspected(u64, Box<NodeState>),
+    /// What was set for the ranks' libraries, as `NAME=VALUE`.
+    Defaults(Vec<String>),
+    /// Something that the node noticed while the job runs.
+    Warning(Warning),
+    Server(pmix::Report),
+    Output(Output),
+    /// A piece of input has been passed on. Once all readers have gone, no more is `wanted`.
+    Fed {
+        job: JobId,
+        wanted: bool,
+    },
+    /// The URI by which a tool reaches the run's server, or why there is none.
+    ToolAddress(Result<String, String>),
+    /// The step's parent process died, for this reason. Its ranks are killed and get no `Exited`.
+    StepLost(JobId, String),
+    /// The step's last message.
+    Finished(JobId),
+    /// The run's last message.
+    Closed,
+}
+
+/// What a node has to say once it is ready for a job.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Readiness {
+    pub warnings: Vec<Warning>,
+    /// A free port, from the node of rank 0, if the job's model wants one.
+    pub meeting_port: Option<u16>,
+    pub endpoints: Option<Endpoints>,
+    pub inventory: Inventory,
+}
+
+/// What nodes found while they got ready, and all must know.
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct WireUp {
+    pub meeting_port: Option<u16>,
+    pub endpoints: Option<Arc<Endpoints>>,
+    /// Those that any node has.
+    pub fabrics: BTreeSet<String>,
+    pub has_hardware: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Stream {
+    Stdout,
+    Stderr,
+}
+
+impl Stream {
+    pub fn name(self) -> &'static str {
+        if self == Self::Stdout { "stdout" } else { "stderr" }
+    }
+}
+
+/// Whole lines of one rank, or a line that could not wait for its end.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Output {
+    pub proc: Proc,
+    pub pid: u32,
+    pub stream: Stream,
+    pub bytes: Bytes,
+}
+
+/// How much output of one stream a node may have on its way.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Window(pub u32);
+
+impl Window {
+    /// Keeps the head's memory flat in the number of nodes, for as long as each still gets a useful share.
+    pub fn shared_by(nodes: usize) -> Self {
+        Self(((1 << 20) / nodes).clamp(16 << 10, 512 << 10) as u32)
+    }
+
+    /// A piece also costs its bookkeeping. One that exceeds the window travels alone.
+    pub fn cost(self, length: usize) -> u32 {
+        (length + 128).min(self.0 as usize) as u32
+    }
+}

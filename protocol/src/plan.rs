@@ -1,0 +1,164 @@
+//! A job as the head hands it to all nodes. Each derives its own ranks from it.
+
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use pfexec::stdio::TerminalSize;
+use rmaps::{Bindings, DaemonId, JobId, Layout, NodeId, NodeRanks, RangeSet, Rank};
+use serde::{Deserialize, Serialize};
+
+use crate::sensors::SensorConfig;
+
+pub type Variables = Vec<(OsString, OsString)>;
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Plan {
+    pub job: JobId,
+    /// The job's name in PMIx and PMI. Libraries derive names of shared memory from it.
+    pub namespace: String,
+    pub layout: Arc<Layout>,
+    pub bindings: Bindings,
+    pub node_ranks: NodeRanks,
+    /// For each node, its daemon and its name.
+    pub daemons: Arc<[DaemonId]>,
+    pub hosts: Arc<[String]>,
+    /// How many ranks the run has room for.
+    pub universe: u32,
+    pub networks: pnet::Networks,
+    pub origin: Option<pmix::Origin>,
+    /// A rank or a tool asked for the job.
+    pub is_spawned: bool,
+    /// The job's daemons serve other runs too.
+    pub in_dvm: bool,
+    pub apps: Vec<App>,
+    pub stdin: Stdin,
+    pub common: Common,
+}
+
+/// What all of a job's programs have in common, wherever they are placed.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Common {
+    /// The launcher's variables that hold on any host.
+    pub environment: Variables,
+    pub umask: u32,
+    pub limits: pfexec::Limits,
+    pub memory: Option<pfexec::MemoryPolicy>,
+    /// A rank is started under the first of these that is meant for it.
+    pub wrappers: Vec<Wrapper>,
+    /// Each rank sees its program's name with `-RANK` after it.
+    pub numbers_names: bool,
+    /// Ranks write to terminals of this size, or else to pipes.
+    pub terminal: Option<TerminalSize>,
+    /// A rank's standard error is its standard output.
+    pub merges_streams: bool,
+    pub models: pmdl::Models,
+    pub pmix: pmix::Config,
+    pub pnet: pnet::Config,
+    pub sensors: SensorConfig,
+    /// The head wants to know what each rank has used, and which defaults were set.
+    pub reports_usage: bool,
+    pub reports_defaults: bool,
+}
+
+/// A command that stands before the program, such as a profiler.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Wrapper {
+    pub command: Vec<OsString>,
+    /// `None` is all.
+    pub ranks: Option<RangeSet>,
+    /// Of those ranks, only the first on each node is wrapped.
+    pub is_once_per_node: bool,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct App {
+    /// Never empty in a plan.
+    pub command: Vec<OsString>,
+    /// Where to look for the program before `PATH`.
+    pub search: Option<OsString>,
+    pub directory: Directory,
+    /// From `-x` and `--mca`.
+    pub variables: Variables,
+    /// The inherited variables that the program does not get. A final `*` matches any ending.
+    pub removed: Vec<OsString>,
+    pub process_set: Option<String>,
+}
+
+/// An absolute path. It is no `PathBuf`, which serde takes only if it is UTF-8.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Directory {
+    /// The launcher's own. Where it is missing, ranks start at home.
+    Inherited(OsString),
+    Required(OsString),
+    /// The run's private directory on each node.
+    Session,
+}
+
+impl Directory {
+    pub fn path(&self) -> &Path {
+        match self {
+            Self::Inherited(path) | Self::Required(path) => path.as_ref(),
+            Self::Session => Path::new("/"),
+        }
+    }
+}
+
+/// Who reads the launcher's standard input, and how.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Stdin {
+    /// The only reader is on the launcher's machine, and gets the file itself.
+    Direct(Rank),
+    /// Each of these ranks gets a copy. There may be none.
+    Forwarded(RangeSet),
+}
+
+impl Stdin {
+    pub fn is_forwarded_to(&self, rank: Rank) -> bool {
+        matches!(self, Self::Forwarded(readers) if readers.contains(rank.0))
+    }
+}
+
+impl Plan {
+    pub fn node_of(&self, daemon: DaemonId) -> Option<NodeId> {
+        self.daemons.iter().position(|&it| it == daemon).map(|node| NodeId(node as u32))
+    }
+
+    pub fn host_with(&self, rank: Rank) -> Option<&str> {
+        Some(&self.hosts[self.layout.seat(rank)?.node.index()])
+    }
+
+    /// A name by which all of the job's nodes know that of rank 0.
+    pub fn leader(&self) -> &str {
+        self.host_with(Rank(0)).filter(|_| self.hosts.len() > 1).unwrap_or("localhost")
+    }
+
+    /// The job for the server of a daemon, as far as the plan alone tells.
+    pub fn job_info(&self, daemon: DaemonId) -> pmix::JobInfo {
+        let app = |app: &App| pmix::App {
+            command: app.command.clone(),
+            directory: app.directory.path().into(),
+            process_set: app.process_set.clone(),
+        };
+        pmix::JobInfo {
+            id: self.job,
+            config: self.common.pmix.clone(),
+            namespace: self.namespace.clone(),
+            layout: self.layout.clone(),
+            node_ranks: self.node_ranks.clone(),
+            universe: self.universe,
+            hosts: self.hosts.clone(),
+            daemons: self.daemons.clone(),
+            apps: self.apps.iter().map(app).collect(),
+            origin: self.origin.clone(),
+            here: (daemon, self.node_of(daemon)),
+            session: PathBuf::new(),
+            localities: Vec::new(),
+            own_hostname: None,
+            endpoints: None,
+            is_tuned: self.common.models.is_tuned,
+            is_crowded: false,
+            sensors: self.common.sensors.selected.clone(),
+        }
+    }
+}
