@@ -41,6 +41,7 @@ pub fn main() -> ! {
         Some((mode, [options])) if mode == prm::plm::LISTEN_ARGUMENT => {
             daemon_mode::listen(options)
         }
+        Some((mode, _)) if mode == pfexec::STEP_ARGUMENT => pfexec::serve_as_step_process(),
         Some((mode, _)) if mode == rmaps::hwloc::ARGUMENT => {
             std::process::exit(rmaps::hwloc::print_xml().is_err().into())
         }

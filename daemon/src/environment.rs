@@ -6,20 +6,16 @@ use mca::Environment;
 use pmdl::{Context, Place, Scope, Variables};
 use rmaps::Seat;
 
-use crate::plan::{App, Common, Plan};
+use protocol::{App, Common, Plan};
 
 /// What the user's and the host's variables make of one program's environment. From weakest to
 /// strongest: the launcher's, those of `own` that the scheduler set for this daemon or that describe
 /// this host, then `-x` and `--mca`.
-pub fn inherited(
-    common: &Common,
-    app: &App,
-    own: impl Iterator<Item = (OsString, OsString)>,
-) -> Environment {
-    let own = Environment::from_iter(own);
+pub fn inherited(common: &Common, app: &App, own: &Environment) -> Environment {
     let mut variables = Environment::from_iter(common.environment.iter().cloned());
-    prm::apply_step_changes(&mut variables, &own, |name| pmdl::scope(name) == Scope::Job);
-    variables.extend(own.into_iter().filter(|(name, _)| pmdl::scope(name) == Scope::Host));
+    prm::apply_step_changes(&mut variables, own, |name| pmdl::scope(name) == Scope::Job);
+    let of_host = own.iter().filter(|(name, _)| pmdl::scope(name) == Scope::Host);
+    variables.extend(of_host.map(|(name, value)| (name.clone(), value.clone())));
     let is_removed = |name: &OsStr| {
         app.removed
             .iter()

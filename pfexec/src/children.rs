@@ -1,11 +1,12 @@
-//! The worker's children: ranks, and helpers such as `ssh`.
+//! The children of the worker or of a step process: ranks, step processes, and helpers such as `ssh`.
 
 use std::cell::RefCell;
 use std::collections::{HashMap, HashSet};
-use std::ffi::{CString, OsStr, OsString};
+use std::ffi::{OsStr, OsString};
 use std::os::fd::{AsFd, BorrowedFd, RawFd};
 use std::path::Path;
 use std::rc::Rc;
+use std::sync::Arc;
 use std::time::Instant;
 use std::{env, io};
 
@@ -14,10 +15,11 @@ use tokio::io::AsyncReadExt;
 use tokio::net::unix::pipe;
 use tokio::sync::oneshot;
 
-use crate::affinity::CpuMask;
 use crate::grace::Grace;
 use crate::inheritance::Inheritance;
-use crate::{Exit, Program, Signal, StartError, Usage, locate, stdio, tree};
+use crate::spawn::{Program, locate};
+use crate::status::{Exit, Signal, Usage};
+use crate::{stdio, tree};
 
 /// A running child.
 #[derive(Debug)]
@@ -47,6 +49,7 @@ pub struct Helper {
 enum Role {
     Rank,
     Helper,
+    StepProcess,
 }
 
 /// A shared handle on the children that have not been reaped. Only they are signalled, so a
@@ -56,7 +59,10 @@ pub struct Children {
     running: Rc<RefCell<Running>>,
     /// Set once ranks have been asked to end, until they are killed.
     grace: Rc<RefCell<Option<Grace>>>,
-    inheritance: Rc<Inheritance>,
+    /// Set while another thread starts ranks. It holds the exits of unknown children, since a rank
+    /// may end before that thread has told its pid.
+    early_exits: Rc<RefCell<Option<EarlyExits>>>,
+    pub(crate) inheritance: Arc<Inheritance>,
 }
 
 #[derive(Debug)]
@@ -68,15 +74,16 @@ struct Entry {
 }
 
 /// A child that is killed when this is dropped.
-struct Doomed<'a>(&'a Children, Child);
+struct KillOnDrop<'a>(&'a Children, Child);
 
-impl Drop for Doomed<'_> {
+impl Drop for KillOnDrop<'_> {
     fn drop(&mut self) {
         self.0.signal_group(self.1.pid(), Signal::KILL);
     }
 }
 
 type Running = HashMap<Pid, Entry>;
+type EarlyExits = HashMap<Pid, (Exit, Usage)>;
 
 /// Reports the exits that were held back, except for the `busy` process groups.
 fn release(running: &mut Running, busy: &HashSet<Pid>) {
@@ -87,21 +94,12 @@ fn release(running: &mut Running, busy: &HashSet<Pid>) {
 
 impl Children {
     pub(crate) fn new(inheritance: Inheritance) -> Self {
-        Self { running: Rc::default(), grace: Rc::default(), inheritance: Rc::new(inheritance) }
-    }
-
-    /// Starts a rank with `variables` added, and each descriptor under the number beside it.
-    /// It is bound to `cpus`, if there are any.
-    pub fn start_rank(
-        &self,
-        program: &Program,
-        variables: &[CString],
-        descriptors: &[(BorrowedFd<'_>, RawFd)],
-        cpus: &[u32],
-    ) -> Result<Child, StartError> {
-        let mask = (!cpus.is_empty()).then(|| CpuMask::of(cpus));
-        let pid = program.spawn(variables, descriptors, mask.as_ref(), &self.inheritance)?;
-        Ok(self.adopt(pid, Role::Rank))
+        Self {
+            running: Rc::default(),
+            grace: Rc::default(),
+            early_exits: Rc::default(),
+            inheritance: Arc::new(inheritance),
+        }
     }
 
     /// Starts a command from our own `PATH`, in our own directory, with the variables that `keep` lets by.
@@ -126,16 +124,38 @@ impl Children {
         let (stdout, output) = stdio::pipe_from_child()?;
         let (stderr, errors) = stdio::pipe_from_child()?;
         let descriptors = [(input.as_fd(), 0), (output.as_fd(), 1), (errors.as_fd(), 2)];
+        Ok(Helper {
+            stdin: pipe::Sender::from_owned_fd_unchecked(stdin)?,
+            stdout: pipe::Receiver::from_owned_fd_unchecked(stdout)?,
+            stderr: pipe::Receiver::from_owned_fd_unchecked(stderr)?,
+            child: self.start(&program, &descriptors, Role::Helper)?,
+        })
+    }
+
+    pub(crate) fn start_step_process(
+        &self,
+        program: &Program,
+        descriptors: &[(BorrowedFd<'_>, RawFd)],
+    ) -> io::Result<Child> {
+        self.start(program, descriptors, Role::StepProcess)
+    }
+
+    fn start(
+        &self,
+        program: &Program,
+        descriptors: &[(BorrowedFd<'_>, RawFd)],
+        role: Role,
+    ) -> io::Result<Child> {
         let pid =
-            program.spawn(&[], &descriptors, None, &self.inheritance).map_err(io::Error::other)?;
-        Ok(Helper { child: self.adopt(pid, Role::Helper), stdin, stdout, stderr })
+            program.spawn(&[], descriptors, None, &self.inheritance).map_err(io::Error::other)?;
+        Ok(self.adopt(pid, role))
     }
 
     /// Runs a helper for its answer. If it has none, its complaint is the error. A caller that gives up ends it.
     pub async fn ask(&self, command: &[OsString], keep: fn(&OsStr) -> bool) -> io::Result<String> {
         const MAX_ANSWER: u64 = 16 << 20;
         let Helper { child, stdout, stderr, .. } = self.start_helper(command, keep)?;
-        let _doomed = Doomed(self, child);
+        let _killer = KillOnDrop(self, child);
         let read = async |stream: pipe::Receiver| {
             let mut bytes = Vec::new();
             stream.take(MAX_ANSWER).read_to_end(&mut bytes).await?;
@@ -147,6 +167,22 @@ impl Children {
             }
             (answer, _) => Ok(answer),
         }
+    }
+
+    /// Says whether another thread is starting ranks, which [`Self::adopt_rank`] will be told of.
+    pub(crate) fn expect_ranks(&self, are_expected: bool) {
+        self.early_exits.replace(are_expected.then(EarlyExits::new));
+    }
+
+    pub(crate) fn adopt_rank(&self, pid: Pid) -> Child {
+        let exit = self.early_exits.borrow_mut().as_mut().and_then(|exits| exits.remove(&pid));
+        // If the pid is a child's now, the exit was that of an earlier process with the same pid.
+        let Some(exit) = exit.filter(|_| !tree::is_child(pid)) else {
+            return self.adopt(pid, Role::Rank);
+        };
+        let (sender, receiver) = oneshot::channel();
+        _ = sender.send(exit);
+        Child(receiver, pid)
     }
 
     fn adopt(&self, pid: Pid, role: Role) -> Child {
@@ -163,7 +199,12 @@ impl Children {
                 Some(entry) if entry.role == Role::Rank && grace.is_some() => {
                     entry.exit = Some((exit, usage))
                 }
-                _ => _ = running.remove(&pid).map(|entry| entry.waiter.send((exit, usage))),
+                Some(_) => _ = running.remove(&pid).map(|entry| entry.waiter.send((exit, usage))),
+                None => {
+                    if let Some(exits) = &mut *self.early_exits.borrow_mut() {
+                        exits.insert(pid, (exit, usage));
+                    }
+                }
             }
         }
         if let Some(grace) = &*grace {
@@ -173,8 +214,9 @@ impl Children {
         }
     }
 
-    pub fn count_ranks(&self) -> usize {
-        self.pids(Role::Rank).len()
+    /// The children that are no ranks. Signals for the ranks reach neither them nor their descendants.
+    fn spared(&self) -> Vec<Pid> {
+        [self.pids(Role::Helper), self.pids(Role::StepProcess)].concat()
     }
 
     fn pids(&self, wanted: Role) -> Vec<Pid> {
@@ -191,7 +233,7 @@ impl Children {
     }
 
     /// Signals each rank's process group. TSTP stops, and CONT resumes, all that ranks started.
-    pub fn signal_ranks(&self, signal: Signal) {
+    pub(crate) fn signal_ranks(&self, signal: Signal) {
         let ranks = self.pids(Role::Rank);
         if signal.asks_to_end() {
             let earlier = self.grace.take();
@@ -207,23 +249,31 @@ impl Children {
             }
         }
         if signal == Signal::KILL {
-            self.grace.take();
-            release(&mut self.running.borrow_mut(), &HashSet::new());
+            self.end_grace();
         }
         if matches!(signal, Signal::TSTP | Signal::CONT | Signal::KILL) {
-            for pid in tree::descendants(&self.pids(Role::Helper)) {
+            for pid in tree::descendants(&self.spared()) {
                 _ = sent.send(pid);
             }
         }
     }
 
-    /// Kills the ranks and all that they started, and waits until they are gone.
-    pub async fn sweep(&self) {
-        let start = Instant::now();
-        while tree::kill_descendants(&self.pids(Role::Helper)) && start.elapsed() < tree::PATIENCE {
+    /// Kills the ranks and all that they started. Returns whether they were gone by the deadline.
+    pub(crate) async fn sweep(&self, deadline: Instant) -> bool {
+        self.end_grace();
+        while tree::kill_descendants(&self.spared()) {
+            if Instant::now() >= deadline {
+                return false;
+            }
             tokio::time::sleep(tree::PAUSE).await;
             self.reap();
         }
+        true
+    }
+
+    fn end_grace(&self) {
+        self.grace.take();
+        release(&mut self.running.borrow_mut(), &HashSet::new());
     }
 
     pub(crate) fn has_helpers(&self) -> bool {
@@ -231,7 +281,7 @@ impl Children {
         !self.pids(Role::Helper).is_empty()
     }
 
-    /// [`Self::sweep`], for when the runtime has gone.
+    /// Kills all but the helpers, and waits until they are gone. It needs no runtime.
     pub(crate) fn sweep_blocking(&self) {
         self.reap();
         tree::end(&self.pids(Role::Helper));

@@ -10,7 +10,8 @@ use nix::libc::{SIGINT, SIGQUIT, SIGTERM};
 use nix::sys::signal::killpg;
 use nix::unistd::Pid;
 
-use crate::{Signal, tree};
+use crate::status::Signal;
+use crate::tree;
 
 /// Positions for [`tree::with_stat`]. The mask of caught signals follows that of ignored ones.
 const THREADS: usize = 17;

@@ -3,6 +3,9 @@
 //! On every host prun first [`split`]s into a guard and a worker. The worker starts ranks and
 //! helpers as its [`Children`]. Both processes adopt orphans and watch each other, so whichever
 //! outlives the other ends the process tree and removes the [`Session`].
+//!
+//! A [`Step`] holds the ranks of one job on one node. They are the worker's own children, or else
+//! those of a step process from the [`StepPool`].
 
 #![allow(unsafe_code)]
 
@@ -12,22 +15,33 @@ mod children;
 mod grace;
 mod guard;
 mod inheritance;
+mod launch;
 mod limits;
 mod memory;
 mod session;
 mod spawn;
 mod status;
 pub mod stdio;
+mod step;
+mod step_pool;
+mod step_process;
+mod step_socket;
+mod threads;
 mod tree;
 
 pub use children::{Child, Children, Helper};
 pub use guard::{GuardLost, Signals, Worker, ignore_signals_for_ranks, split};
 pub use inheritance::{detach, open_file_room};
+pub use launch::{Launch, RankSpec, StartFailure};
 pub use limits::Limits;
 pub use memory::MemoryPolicy;
 pub use session::{Leftover, Places, Session, SessionError};
 pub use spawn::{Program, StartError, locate, variable};
 pub use status::{Exit, Signal, Usage};
+pub use step::{Step, StepCommand, StepReport};
+pub use step_pool::StepPool;
+pub use step_process::{STEP_ARGUMENT, serve_as_step_process};
+pub use threads::{reserve_descriptors, run_blocking};
 pub use tree::process_group;
 
 pub static FRAMEWORK: mca::Framework<()> =

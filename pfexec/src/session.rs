@@ -123,6 +123,11 @@ impl Session {
         Self { path, unwritten: Arc::default() }
     }
 
+    /// A session inside this one, which is removed with it at the latest. The caller makes its directory.
+    pub fn inner(&self, number: u32) -> Self {
+        Self::at(self.path.join(format!("{PREFIX}{number}")))
+    }
+
     pub fn path(&self) -> &Path {
         &self.path
     }
@@ -148,7 +153,7 @@ impl Session {
     }
 
     /// Removes what it can: by now there is nobody to tell of a failure.
-    pub(crate) fn remove(&self) {
+    pub fn remove(&self) {
         if let Ok(unwritten) = self.unwritten.lock() {
             remove_listed(&unwritten, &|_| true);
         }

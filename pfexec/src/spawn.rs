@@ -17,17 +17,20 @@ use nix::libc;
 use nix::sched::{CloneFlags, clone};
 use nix::sys::prctl::set_pdeathsig;
 use nix::sys::signal::Signal::SIGKILL;
+use nix::sys::stat::{Mode, umask};
 use nix::unistd::{AccessFlags, Pid, access, chdir, setpgid};
+use serde::{Deserialize, Serialize};
 
 use crate::affinity::CpuMask;
 use crate::inheritance::Inheritance;
-use crate::{Limits, MemoryPolicy};
+use crate::limits::Limits;
+use crate::memory::MemoryPolicy;
 
 const CHILD_STACK: usize = 16 << 10;
 /// What `execvp` searches when there is no `PATH`.
 const DEFAULT_PATH: &str = "/bin:/usr/bin";
 
-/// The step at which a start failed. Only the last is the program's own fault.
+/// The point at which a start failed. Only the last is the program's own fault.
 #[derive(Debug, thiserror::Error)]
 pub enum StartError {
     #[error(transparent)]
@@ -49,7 +52,7 @@ impl From<Errno> for StartError {
 }
 
 /// A program that is ready to be started many times.
-#[derive(Debug)]
+#[derive(Debug, Serialize, Deserialize)]
 pub struct Program {
     path: CString,
     arguments: Vec<CString>,
@@ -57,6 +60,9 @@ pub struct Program {
     directory: CString,
     limits: Limits,
     memory: Option<MemoryPolicy>,
+    umask: Option<u32>,
+    /// The process that made this value. Its descendants may attach a debugger to the program.
+    tracer: u32,
 }
 
 impl Program {
@@ -77,6 +83,8 @@ impl Program {
             directory: text(directory.as_os_str())?,
             limits: Limits::default(),
             memory: None,
+            umask: None,
+            tracer: std::process::id(),
         })
     }
 
@@ -88,8 +96,13 @@ impl Program {
         Self { memory, ..self }
     }
 
+    pub fn with_umask(self, umask: u32) -> Self {
+        Self { umask: Some(umask), ..self }
+    }
+
     /// Starts the program as the leader of a new process group. Each descriptor is copied to the
-    /// number beside it. The calling thread must outlive the child.
+    /// number beside it. The calling thread must outlive the child, and sleeps until the child has
+    /// entered its directory and executed.
     pub(crate) fn spawn(
         &self,
         more_environment: &[CString],
@@ -119,13 +132,16 @@ impl Program {
             set_pdeathsig(SIGKILL)?;
             // Under Yama, this lets the debugger that we start for a stack trace attach.
             // SAFETY: this request takes a number.
-            unsafe { libc::prctl(libc::PR_SET_PTRACER, libc::c_long::from(libc::getppid())) };
+            unsafe { libc::prctl(libc::PR_SET_PTRACER, libc::c_ulong::from(self.tracer)) };
             for &(source, target, _) in &descriptors {
                 // SAFETY: the child has its own table of descriptors, so no owner is disturbed.
                 Errno::result(unsafe { libc::dup2(source, target) })?;
             }
-            chdir(self.directory.as_c_str()).map_err(StartError::Directory)?;
             inheritance.restore()?;
+            chdir(self.directory.as_c_str()).map_err(StartError::Directory)?;
+            if let Some(mask) = self.umask {
+                umask(Mode::from_bits_truncate(mask));
+            }
             self.limits.raise()?;
             if let Some(cpus) = cpus {
                 cpus.bind().map_err(StartError::Binding)?;
@@ -187,7 +203,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_failure_names_its_step() {
+    fn a_failure_names_its_cause() {
         let failure = |path: &str, directory: &str, cpus| {
             let program = Program::new(path.as_ref(), &["x"], env::vars_os(), directory.as_ref());
             program.unwrap().spawn(&[], &[], cpus, &Inheritance::take_over().unwrap()).unwrap_err()

@@ -38,18 +38,21 @@ impl TerminalSize {
     }
 }
 
-pub fn pipe_to_child() -> io::Result<(Sender, OwnedFd)> {
+/// Our end and the child's.
+pub(crate) type Ends = (OwnedFd, OwnedFd);
+
+pub(crate) fn pipe_to_child() -> io::Result<Ends> {
     let (theirs, ours) = io::pipe()?;
-    Ok((Sender::from_owned_fd_unchecked(nonblocking(ours.into())?)?, theirs.into()))
+    Ok((nonblocking(ours.into())?, theirs.into()))
 }
 
-pub fn pipe_from_child() -> io::Result<(Receiver, OwnedFd)> {
+pub(crate) fn pipe_from_child() -> io::Result<Ends> {
     let (ours, theirs) = io::pipe()?;
-    Ok((Receiver::from_owned_fd_unchecked(nonblocking(ours.into())?)?, theirs.into()))
+    Ok((nonblocking(ours.into())?, theirs.into()))
 }
 
 /// A pseudo-terminal that passes bytes unchanged. Reading it ends with EIO, not end-of-file.
-pub fn terminal_from_child(size: TerminalSize) -> io::Result<(Receiver, OwnedFd)> {
+pub(crate) fn terminal_from_child(size: TerminalSize) -> io::Result<Ends> {
     let flags = OFlag::O_RDWR | OFlag::O_NOCTTY | OFlag::O_CLOEXEC;
     let ours = posix_openpt(flags | OFlag::O_NONBLOCK)?;
     grantpt(&ours)?;
@@ -62,7 +65,7 @@ pub fn terminal_from_child(size: TerminalSize) -> io::Result<(Receiver, OwnedFd)
         libc::winsize { ws_row: size.rows, ws_col: size.columns, ws_xpixel: 0, ws_ypixel: 0 };
     // SAFETY: this request reads one `winsize`.
     Errno::result(unsafe { libc::ioctl(theirs.as_raw_fd(), libc::TIOCSWINSZ, &raw const size) })?;
-    Ok((Receiver::from_owned_fd_unchecked(ours.into())?, theirs))
+    Ok((ours.into(), theirs))
 }
 
 /// Our own standard input and output, for a daemon whose parent made them for it alone.

@@ -11,11 +11,14 @@ use nix::sys::signal::{Signal::SIGKILL, kill};
 use nix::sys::wait::{Id, WaitPidFlag, waitid};
 use nix::unistd::{Pid, getpgid};
 
-use crate::{Exit, Signal, Usage};
+use crate::status::{Exit, Signal, Usage};
 
 /// How long to wait for killed processes. One that hangs in the kernel may never go.
-pub(crate) const PATIENCE: Duration = Duration::from_secs(10);
+pub(crate) const KILL_TIMEOUT: Duration = Duration::from_secs(10);
 pub(crate) const PAUSE: Duration = Duration::from_millis(2);
+/// With these flags `waitid` neither waits nor reaps.
+const PEEK: WaitPidFlag =
+    WaitPidFlag::WEXITED.union(WaitPidFlag::WNOHANG).union(WaitPidFlag::WNOWAIT);
 
 /// Collects one child that has ended, if there is one.
 pub(crate) fn reap() -> Option<(Pid, Exit, Usage)> {
@@ -33,10 +36,14 @@ pub(crate) fn reap() -> Option<(Pid, Exit, Usage)> {
     (pid > 0).then_some((Pid::from_raw(pid), exit, used.into()))
 }
 
+/// Whether this is a child of ours that has not been reaped.
+pub(crate) fn is_child(pid: Pid) -> bool {
+    waitid(Id::Pid(pid), PEEK) != Err(Errno::ECHILD)
+}
+
 /// All descendants, parents first, without those that are `spared` or below one that is.
 pub(crate) fn descendants(spared: &[Pid]) -> Vec<Pid> {
-    let peek = WaitPidFlag::WEXITED | WaitPidFlag::WNOHANG | WaitPidFlag::WNOWAIT;
-    if waitid(Id::All, peek) == Err(Errno::ECHILD) {
+    if waitid(Id::All, PEEK) == Err(Errno::ECHILD) {
         return Vec::new();
     }
     let mut children = children_by_parent();
@@ -96,7 +103,7 @@ pub(crate) fn kill_descendants(spared: &[Pid]) -> bool {
 /// Kills and reaps until nothing is left. It takes rounds, since a process may fork meanwhile.
 pub(crate) fn end(spared: &[Pid]) {
     let start = Instant::now();
-    while kill_descendants(spared) && start.elapsed() < PATIENCE {
+    while kill_descendants(spared) && start.elapsed() < KILL_TIMEOUT {
         std::thread::sleep(PAUSE);
         while reap().is_some() {}
     }

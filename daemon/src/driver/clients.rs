@@ -1,4 +1,4 @@
-//! The sockets through which ranks reach the server.
+//! The sockets through which ranks reach their run's server.
 
 use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
@@ -12,10 +12,9 @@ use pmix::{Client, psec};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpSocket};
 use tokio::sync::mpsc::{self, UnboundedSender};
-use tokio::task::spawn_local;
+use tokio::task::{AbortHandle, spawn_local};
 
-use super::Events;
-use crate::node::Event;
+use crate::node::{RunEvent, RunEvents};
 
 /// All ranks connect at once. The kernel lowers this to its own limit.
 const BACKLOG: u32 = 65_535;
@@ -27,12 +26,13 @@ const READ_SIZE: usize = 1024;
 pub struct Clients {
     replies: Rc<RefCell<HashMap<Client, UnboundedSender<Bytes>>>>,
     address: Rc<Cell<Option<SocketAddrV4>>>,
-    events: Events,
+    listener: Rc<Cell<Option<AbortHandle>>>,
+    events: RunEvents,
 }
 
 impl Clients {
-    pub fn new(events: Events) -> Self {
-        Self { replies: Rc::default(), address: Rc::default(), events }
+    pub fn new(events: RunEvents) -> Self {
+        Self { replies: Rc::default(), address: Rc::default(), listener: Rc::default(), events }
     }
 
     /// The address for PMIx clients. The first call starts to listen.
@@ -46,9 +46,17 @@ impl Clients {
         let listener = socket.listen(BACKLOG)?;
         // A kernel that cannot even name this socket's owner would have us turn every rank away.
         psec::is_own_user(address, SocketAddrV4::new(Ipv4Addr::UNSPECIFIED, 0))?;
-        spawn_local(self.clone().accept(listener, address));
+        self.listener.set(Some(spawn_local(self.clone().accept(listener, address)).abort_handle()));
         self.address.set(Some(address));
         Ok(address)
+    }
+
+    /// Stops listening, and closes all connections.
+    pub fn close(&self) {
+        if let Some(listener) = self.listener.take() {
+            listener.abort();
+        }
+        self.replies.borrow_mut().clear();
     }
 
     async fn accept(self, listener: TcpListener, address: SocketAddrV4) {
@@ -59,7 +67,7 @@ impl Clients {
             };
             if psec::is_own_user(peer, address).unwrap_or(false) && stream.set_nodelay(true).is_ok()
             {
-                self.events.push(Event::Connected(client));
+                self.events.push(RunEvent::Connected(client));
                 let this = self.clone();
                 spawn_local(async move { this.serve(client, stream).await });
             }
@@ -81,7 +89,7 @@ impl Clients {
                     None => break,
                 },
                 read = stream.read_buf(&mut input) => match read {
-                    Ok(1..) => self.events.push(Event::Received(client, input.split().freeze())),
+                    Ok(1..) => self.events.push(RunEvent::Received(client, input.split().freeze())),
                     _ => break,
                 },
             }
@@ -97,6 +105,6 @@ impl Clients {
 
     pub fn drop(&self, client: Client) {
         self.replies.borrow_mut().remove(&client);
-        self.events.push(Event::Disconnected(client));
+        self.events.push(RunEvent::Disconnected(client));
     }
 }

@@ -3,15 +3,14 @@
 //! Such a program cannot find the server. It runs as a world of one rank, and reports no error.
 //! Only a running process proves this, so a program that ends within milliseconds may go unnoticed.
 
+use std::fs;
 use std::time::Duration;
-use std::{fs, thread};
 
 use rmaps::Proc;
-use tokio::sync::oneshot;
-use tokio::time::sleep;
+use tokio::sync::watch::Receiver;
+use tokio::time::timeout;
 
-use super::Events;
-use crate::node::Event;
+use crate::node::{StepEvent, StepEvents};
 
 /// The pause before each look grows by half, from the first value to the last.
 const FIRST_PAUSE: Duration = Duration::from_millis(8);
@@ -19,23 +18,22 @@ const LAST_PAUSE: Duration = Duration::from_secs(60);
 /// A library finds its server through one of these.
 const VARIABLES: [&str; 3] = ["PMIX_NAMESPACE=", "PMI_FD=", "PMI_PORT="];
 
-/// Looks at the process group of one rank now and then, for its first few minutes.
-pub(super) async fn watch(proc: Proc, pid: u32, events: Events) {
+/// Looks at the process group of one rank now and then, for its first few minutes or until its step
+/// is `swept`.
+pub(super) async fn watch(proc: Proc, pid: u32, events: StepEvents, mut swept: Receiver<bool>) {
     let mut pause = FIRST_PAUSE;
-    while pause < LAST_PAUSE {
-        sleep(pause).await;
+    while pause < LAST_PAUSE && timeout(pause, swept.changed()).await.is_err() {
         pause += pause / 2;
-        // Reading these files blocks while their process waits for a hung file system.
-        let (sender, answer) = oneshot::channel();
-        _ = thread::Builder::new().spawn(move || {
+        // Reading these files blocks while their process waits for a stalled file system.
+        let answer = pfexec::run_blocking(move || {
             let group = pfexec::process_group(pid);
-            sender.send((!group.is_empty()).then(|| group.into_iter().any(is_isolated)))
+            (!group.is_empty()).then(|| group.into_iter().any(is_isolated))
         });
         match answer.await {
-            Ok(Some(true)) => return events.push(Event::Isolated(proc)),
-            Ok(Some(false)) => {}
-            // The rank has ended, or no thread could be started.
-            Ok(None) | Err(_) => return,
+            Some(true) => return events.push(StepEvent::Isolated(proc)),
+            Some(false) => {}
+            // The rank has ended.
+            None => return,
         }
     }
 }

@@ -1,8 +1,9 @@
 //! Getting a job ready on this node: all that can fail before a rank has started.
 
-use std::ffi::OsStr;
-use std::net::{Ipv4Addr, TcpListener};
+use std::ffi::{OsStr, OsString};
+use std::net::{Ipv4Addr, SocketAddrV4, TcpListener};
 use std::path::{Path, PathBuf};
+use std::rc::Rc;
 use std::sync::Arc;
 use std::{env, fs, io};
 
@@ -10,60 +11,122 @@ use mca::Environment;
 use nix::errno::Errno;
 use nix::unistd::{AccessFlags, access};
 use pfexec::Session;
+use pmdl::Variables;
 use pmdl::linked::Libraries;
 use pmix::{JobInfo, Locality};
-use rmaps::{Binding, JobId, NodeId, Object, Rank, Seat};
+use protocol::{App, CheckIn, Directory, OsError, Plan, Problem, Readiness, Warning, Wrapper};
+use rmaps::{Binding, NodeId, Object, Proc, Rank, Seat};
 
-use super::Driver;
-use super::job::{Job, Located};
+use super::context::{NodeContext, RunContext};
 use crate::environment;
-use crate::node::Event;
-use crate::plan::{App, Directory, Plan, Wrapper};
-use crate::protocol::{OsError, Problem, Readiness, Warning};
 
 /// Two pipes, a PMI socket and a PMIx connection.
 const FILES_PER_RANK: u64 = 4;
 /// For the child's ends while a rank starts, the listener, and files that we read.
 const SPARE_FILES: u64 = 16;
 
-impl Driver {
-    pub(super) fn prepare(&mut self, plan: Arc<Plan>, node: NodeId) {
-        let id = plan.job;
+/// A step that is ready to start.
+pub(super) struct Prepared {
+    pub plan: Arc<Plan>,
+    pub node: NodeId,
+    pub programs: Vec<Located>,
+    /// By local rank: the position of the rank's program, and where the rank is placed.
+    pub ranks: Vec<(usize, Seat)>,
+    /// Variables for all ranks here.
+    pub facts: Variables,
+    pub is_crowded: bool,
+    pub is_bound: bool,
+    /// By local rank, under instant-on.
+    pub listeners: Vec<TcpListener>,
+}
+
+impl Prepared {
+    pub fn proc(&self, local_rank: usize) -> Proc {
+        Proc { job: self.plan.job, rank: self.ranks[local_rank].1.rank }
+    }
+
+    pub fn program(&self, local_rank: usize) -> &Located {
+        &self.programs[self.ranks[local_rank].0]
+    }
+}
+
+/// A program that runs here.
+pub(super) struct Located {
+    pub path: PathBuf,
+    /// With its wrapper, if it has one.
+    pub command: Vec<OsString>,
+    pub libraries: Libraries,
+    pub directory: PathBuf,
+    pub variables: Environment,
+    pub seats: Vec<Seat>,
+}
+
+/// Until this is dropped, other steps leave room for the descriptors that one step will open.
+pub(super) struct PromisedFiles(Rc<NodeContext>, u64);
+
+impl Drop for PromisedFiles {
+    fn drop(&mut self) {
+        self.0.promised_files.update(|it| it - self.1);
+    }
+}
+
+type Outcome = Result<(Prepared, JobInfo, Readiness), Problem>;
+
+/// Prepares a step on another thread, since any of its files may be on a stalled file system.
+pub(super) fn begin(
+    run: &RunContext,
+    plan: Arc<Plan>,
+    node: NodeId,
+) -> (PromisedFiles, impl Future<Output = Outcome> + use<>) {
+    let seats: Vec<Seat> = plan.layout.seats_on(node).collect();
+    let readers = seats.iter().filter(|seat| plan.stdin.is_forwarded_to(seat.rank)).count();
+    let files = seats.len() as u64 * FILES_PER_RANK + readers as u64;
+    run.node.promised_files.update(|it| it + files);
+    let has_room = check_open_files(seats.len(), run.node.promised_files.get());
+    let mut host_environment = run.host_environment();
+    if run.launcher.is_none() {
+        prm::forget_task(&mut host_environment);
+    }
+    let inputs = Inputs {
+        check_in: run.node.check_in.clone(),
+        session: run.session().clone(),
+        address: run.clients.listen(),
+        host_environment,
+        other_ranks: run.node.ranks.get(),
+    };
+    let outcome =
+        has_room.map(|()| pfexec::run_blocking(move || inputs.prepare(plan, node, seats)));
+    (PromisedFiles(run.node.clone(), files), async { outcome?.await })
+}
+
+/// Open MPI names its files there after ranks alone, so a spawned job needs a place of its own.
+pub(super) fn job_directory(session: &Session, plan: &Plan) -> PathBuf {
+    match plan.is_spawned {
+        true => session.path().join(format!("job.{}", plan.job)),
+        false => session.path().into(),
+    }
+}
+
+/// What the thread needs to know about the node and the run.
+struct Inputs {
+    check_in: Arc<CheckIn>,
+    session: Session,
+    /// Where the run's PMIx server listens.
+    address: io::Result<SocketAddrV4>,
+    host_environment: Environment,
+    /// How many ranks the node runs already.
+    other_ranks: usize,
+}
+
+impl Inputs {
+    fn prepare(self, plan: Arc<Plan>, node: NodeId, seats: Vec<Seat>) -> Outcome {
         let mut readiness = Readiness::default();
-        let result = self.resolve(plan, node, &mut readiness).map(|(job, info)| {
-            self.prepared.insert(id, job);
-            (Box::new(info), Box::new(readiness))
-        });
-        self.events.push(Event::Prepared(id, result));
-    }
-
-    /// Open MPI names its files there after ranks alone, so a spawned job needs a place of its own.
-    pub(super) fn session_of(&self, job: JobId) -> PathBuf {
-        if job == JobId::FIRST {
-            self.session.path().into()
-        } else {
-            self.session.path().join(format!("job.{job}"))
-        }
-    }
-
-    pub(super) fn forget(&mut self, job: JobId) {
-        self.prepared.remove(&job);
-        if job != JobId::FIRST {
-            _ = fs::remove_dir_all(self.session_of(job));
-        }
-    }
-
-    fn resolve(
-        &self,
-        plan: Arc<Plan>,
-        node: NodeId,
-        Readiness { warnings, meeting_port, endpoints, inventory }: &mut Readiness,
-    ) -> Result<(Job, JobInfo), Problem> {
-        let seats: Vec<Seat> = plan.layout.seats_on(node).collect();
-        let readers = seats.iter().filter(|seat| plan.stdin.is_forwarded_to(seat.rank)).count();
-        check_open_files(seats.len(), readers)?;
+        let Readiness { warnings, meeting_port, endpoints, inventory } = &mut readiness;
         let (topology, bindings) = (&self.check_in.topology, plan.bindings.on(node));
         let mut info = plan.job_info(plan.daemons[node.index()]);
+        // This comes before the user's paths. If one of them stalls, the run may be closed meanwhile.
+        info.session = job_directory(&self.session, &plan);
+        fs::create_dir_all(&info.session).map_err(|error| unwritable(&info.session, &error))?;
         for first in seats.chunk_by(|a, b| a.app == b.app).map(|seats| seats[0].app.index()) {
             info.apps[first].directory =
                 directory(&plan.apps[first].directory, &self.session, warnings)?;
@@ -75,16 +138,12 @@ impl Driver {
             })
         };
         info.localities = bindings.iter().map(locality).collect();
-        info.session = self.session_of(plan.job);
-        fs::create_dir_all(&info.session).map_err(|error| unwritable(&info.session, &error))?;
-        let address = self
-            .clients
-            .listen()
-            .map_err(|error| warnings.push(Warning::NoPmix(error.to_string())));
+        let address =
+            self.address.map_err(|error| warnings.push(Warning::NoPmix(error.to_string())));
         let mut facts = info.shared_variables(address.ok());
         facts.push((Session::VARIABLE, self.session.path().into()));
         let is_bound = bindings.iter().all(|it| !it.cpus.is_empty());
-        let is_crowded = seats.len() + self.children.count_ranks()
+        let is_crowded = seats.len() + self.other_ranks
             > topology.objects(if is_bound { Object::Thread } else { Object::Core }).len();
         info.is_crowded = is_crowded;
         info.own_hostname = Some(self.check_in.system.hostname.clone());
@@ -95,11 +154,7 @@ impl Driver {
                 &plan.apps[seats[0].app.index()],
                 info.apps[seats[0].app.index()].directory.clone(),
             );
-            let mut own = env::vars_os().collect();
-            if self.stdin.is_none() {
-                prm::forget_task(&mut own);
-            }
-            let mut variables = environment::inherited(&plan.common, app, own.into_iter());
+            let mut variables = environment::inherited(&plan.common, app, &self.host_environment);
             pmix::correct_selections(&mut variables);
             variables.insert("PWD".into(), directory.clone().into());
             if seats[0].rank == Rank(0) && plan.common.models.meeting_port().is_some() {
@@ -142,11 +197,17 @@ impl Driver {
                 .map_err(Problem::Endpoints)?;
             (listeners, *endpoints) = (sockets, Some(table));
         }
-        Ok((Job { plan, node, programs, facts, is_crowded, is_bound, listeners }, info))
+        let by_program = programs.iter().enumerate();
+        let ranks = by_program
+            .flat_map(|(index, it)| it.seats.iter().map(move |&seat| (index, seat)))
+            .collect();
+        let prepared =
+            Prepared { plan, node, programs, ranks, facts, is_crowded, is_bound, listeners };
+        Ok((prepared, info, readiness))
     }
 }
 
-/// Cuts a node's ranks into runs that have the same command, each with its wrapper.
+/// Cuts a node's ranks into groups that have the same command, each with its wrapper.
 fn groups<'a>(plan: &'a Plan, seats: &'a [Seat]) -> Vec<(&'a [Seat], Option<&'a Wrapper>)> {
     let is_among = |wrapper: &Wrapper, seat: &Seat| {
         wrapper.ranks.as_ref().is_none_or(|ranks| ranks.contains(seat.rank.0))
@@ -161,7 +222,7 @@ fn groups<'a>(plan: &'a Plan, seats: &'a [Seat]) -> Vec<(&'a [Seat], Option<&'a 
         a.app == b.app && wrapper_of(a) == wrapper_of(b) && !plan.common.numbers_names
     };
     let with_wrapper =
-        |run: &'a [Seat]| (run, wrapper_of(&run[0]).map(|it| &plan.common.wrappers[it]));
+        |group: &'a [Seat]| (group, wrapper_of(&group[0]).map(|it| &plan.common.wrappers[it]));
     seats.chunk_by(are_alike).map(with_wrapper).collect()
 }
 
@@ -173,13 +234,15 @@ fn free_port() -> Option<u16> {
     Some(TcpListener::bind((Ipv4Addr::UNSPECIFIED, 0)).ok()?.local_addr().ok()?.port())
 }
 
-fn check_open_files(ranks: usize, readers: usize) -> Result<(), Problem> {
+/// `promised` counts the descriptors of all steps that have not started, this one included.
+fn check_open_files(ranks: usize, promised: u64) -> Result<(), Problem> {
     let (open, limit) = pfexec::open_file_room();
-    let needed = open + SPARE_FILES + ranks as u64 * FILES_PER_RANK + readers as u64;
+    let needed = open + SPARE_FILES + promised;
     if needed > limit {
         let who = if ranks == 1 { "prun and 1 rank".into() } else { format!("{ranks} ranks") };
         Err(Problem::OpenFiles { who, needed, limit })
     } else {
+        pfexec::reserve_descriptors(needed - 1);
         Ok(())
     }
 }

@@ -1,22 +1,25 @@
 //! From the head to the ranks that read standard input.
 
 use bytes::Bytes;
+use protocol::RunUp;
 use tokio::io::AsyncWriteExt;
 use tokio::net::unix::pipe::Sender;
 use tokio::sync::mpsc::UnboundedReceiver;
 
-use crate::driver::Events;
-use crate::node::Event;
-use crate::protocol::Up;
+use crate::node::StepEvents;
 
 /// Gives each piece to every reader that is left, at the pace of the slowest.
-pub async fn feed(mut readers: Vec<Sender>, mut pieces: UnboundedReceiver<Bytes>, events: Events) {
+pub async fn feed(
+    mut readers: Vec<Sender>,
+    mut pieces: UnboundedReceiver<Bytes>,
+    events: StepEvents,
+) {
     while let Some(piece) = pieces.recv().await {
         for mut reader in std::mem::take(&mut readers) {
             if reader.write_all(&piece).await.is_ok() {
                 readers.push(reader);
             }
         }
-        events.push(Event::Report(Up::Fed { wanted: !readers.is_empty() }));
+        events.report(RunUp::Fed { job: events.1, wanted: !readers.is_empty() });
     }
 }

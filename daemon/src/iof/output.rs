@@ -5,73 +5,60 @@ use std::io;
 use std::rc::Rc;
 use std::time::Duration;
 
+use protocol::{Output, RunUp, Stream, Window};
 use rmaps::Proc;
 use tokio::net::unix::pipe::Receiver;
 use tokio::sync::{Semaphore, watch};
 use tokio::time::sleep;
 
 use super::lines::Lines;
-use crate::driver::Events;
-use crate::node::Event;
-use crate::protocol::{Output, Stream, Up, Window};
+use crate::node::{StepEvent, StepEvents};
 
 /// An unfinished line is let out after this long, so that prompts show.
 const SILENCE: Duration = Duration::from_millis(200);
 /// What a pipe holds.
 const READ_SIZE: usize = 64 << 10;
 
-/// How a rank's output shows that it lives.
+/// What the heartbeat sensor needs to know about a rank's output.
 #[derive(Debug, Default)]
-pub struct Signs {
+pub struct OutputActivity {
     pub reads: Cell<u64>,
     /// How many of its streams wait for a slow reader, which is not the rank's fault.
-    pub held_up: Cell<u8>,
+    pub blocked: Cell<u8>,
 }
 
-/// What the streams of all ranks on a node share.
-pub struct Outlet {
-    window: Cell<Window>,
-    /// Fair, so that a rank that writes without end does not starve the others.
-    credit: [Semaphore; 2],
-    swept: watch::Sender<bool>,
-    events: Events,
+/// How much more output the ranks of one run may send to the head.
+pub struct Credit {
+    window: Window,
+    /// One for each stream. They are fair, so a rank that writes without end does not starve the others.
+    available: [Semaphore; 2],
 }
 
-impl Outlet {
-    pub fn new(events: Events) -> Rc<Self> {
-        let credit = [Semaphore::new(0), Semaphore::new(0)];
-        Rc::new(Self {
-            window: Cell::new(Window(0)),
-            credit,
-            swept: watch::Sender::new(false),
-            events,
-        })
+impl Credit {
+    pub fn new(window: Window) -> Self {
+        Self { window, available: [(); 2].map(|()| Semaphore::new(window.0 as usize)) }
     }
 
-    pub fn open(&self, window: Window) {
-        self.window.set(window);
-        self.credit.iter().for_each(|credit| credit.add_permits(window.0 as usize));
+    pub fn add(&self, stream: Stream, cost: u32) {
+        self.available[stream as usize].add_permits(cost as usize);
     }
+}
 
-    pub fn credit(&self, stream: Stream, cost: u32) {
-        self.credit[stream as usize].add_permits(cost as usize);
-    }
+/// One stream of one rank.
+pub struct Forwarder {
+    pub proc: Proc,
+    pub pid: u32,
+    pub stream: Stream,
+    pub credit: Rc<Credit>,
+    pub activity: Rc<OutputActivity>,
+    pub events: StepEvents,
+}
 
-    /// From now on an empty pipe counts as closed: whoever still holds it is not ours to wait for.
-    pub fn close_when_empty(&self) {
-        self.swept.send_replace(true);
-    }
-
-    pub async fn forward(
-        self: Rc<Self>,
-        pipe: Receiver,
-        proc: Proc,
-        pid: u32,
-        stream: Stream,
-        signs: Rc<Signs>,
-    ) {
-        let (mut lines, mut swept) = (Lines::default(), self.swept.subscribe());
-        let mut open = true;
+impl Forwarder {
+    /// Once the step is `swept`, an empty pipe counts as closed: whoever still holds it is not ours to
+    /// wait for.
+    pub async fn run(self, pipe: Receiver, mut swept: watch::Receiver<bool>) {
+        let (mut lines, mut open) = (Lines::default(), true);
         while open {
             let readable = tokio::select! {
                 biased;
@@ -81,7 +68,7 @@ impl Outlet {
             };
             let bytes = match read(&pipe, readable, &mut lines) {
                 Ok(bytes) => {
-                    signs.reads.update(|it| it + 1);
+                    self.activity.reads.update(|it| it + 1);
                     bytes
                 }
                 Err(error) if error.kind() == io::ErrorKind::WouldBlock && readable => continue,
@@ -90,23 +77,35 @@ impl Outlet {
                     lines.flush()
                 }
             };
-            signs.held_up.update(|it| it + 1);
-            if !bytes.is_empty()
-                && let Ok(credit) = self.credit[stream as usize]
-                    .acquire_many(self.window.get().cost(bytes.len()))
-                    .await
-            {
-                credit.forget();
-                self.events.push(Event::Report(Up::Output(Output {
+            if !bytes.is_empty() {
+                self.take_credit(bytes.len()).await;
+                let Self { proc, pid, stream, .. } = self;
+                self.events.report(RunUp::Output(Output {
                     proc,
                     pid,
                     stream,
                     bytes: bytes.into(),
-                })));
+                }));
             }
-            signs.held_up.update(|it| it - 1);
         }
-        self.events.push(Event::StreamClosed(proc.job));
+        self.events.push(StepEvent::StreamClosed);
+    }
+
+    async fn take_credit(&self, length: usize) {
+        let available = &self.credit.available[self.stream as usize];
+        let cost = self.credit.window.cost(length);
+        let is_blocked = available.available_permits() < cost as usize;
+        if is_blocked {
+            self.activity.blocked.update(|it| it + 1);
+            self.events.push(StepEvent::StreamBlocked);
+        }
+        if let Ok(permit) = available.acquire_many(cost).await {
+            permit.forget();
+        }
+        if is_blocked {
+            self.activity.blocked.update(|it| it - 1);
+            self.events.push(StepEvent::StreamResumed);
+        }
     }
 }
 

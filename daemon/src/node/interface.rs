@@ -6,92 +6,164 @@ use std::sync::Arc;
 use bytes::Bytes;
 use pfexec::{Exit, Leftover, Signal};
 use pmix::{Activity, Cleanup, Client, Fence, JobInfo, TopologyXml, Watch};
+use protocol::{Down, Plan, Problem, Readiness, RunId, RunUp, Stream, Up, Window, WireUp};
 use rmaps::pgpu::Search;
 use rmaps::{JobId, NodeId, Proc, RangeSet};
 
-use crate::plan::Plan;
-use crate::protocol::{Down, Problem, Readiness, Stream, Up, Window, Wiring};
+use crate::mailbox::Mailbox;
 
 #[derive(Debug)]
 pub enum Event {
     Head(Down),
     HeadLost,
-    Prepared(JobId, Result<(Box<JobInfo>, Box<Readiness>), Problem>),
-    /// A rank runs. An [`Event::StreamClosed`] follows for each of its two streams.
-    Started(JobId),
-    Exited(Proc, Exit),
-    StreamClosed(JobId),
-    Topology(Option<TopologyXml>),
-    Connected(Client),
-    Received(Client, Bytes),
-    Disconnected(Client),
-    Swept,
-    /// A process of the rank has loaded MPI, and lacks the variables that lead to the server.
-    Isolated(Proc),
-    /// A sensor on the rank has tripped, and raises the event with this code.
-    Alert(Proc, i32),
-    /// Something that only the head cares about. It keeps its place among the other events.
+    /// It is ignored if the run has been closed.
+    Run(RunId, RunEvent),
+    /// A message for the head that belongs to no run. It keeps its place among the other events.
     Report(Up),
     Timeout,
 }
 
 #[derive(Debug)]
+pub enum RunEvent {
+    /// It is ignored if the step has finished.
+    Step(JobId, StepEvent),
+    Topology(Option<TopologyXml>),
+    Connected(Client),
+    Received(Client, Bytes),
+    Disconnected(Client),
+    /// A message for the head. It keeps its place among the other events.
+    Report(RunUp),
+    /// The answer to [`RunAction::Close`].
+    Closed,
+}
+
+#[derive(Debug)]
+pub enum StepEvent {
+    Prepared(Result<(Box<JobInfo>, Box<Readiness>), Problem>),
+    /// A rank runs. A [`Self::StreamClosed`] follows for each of its two streams.
+    Started,
+    NotStarted(Proc, Problem),
+    Exited(Proc, Exit),
+    StreamClosed,
+    /// A stream has output but no credit. [`Self::StreamResumed`] follows.
+    StreamBlocked,
+    StreamResumed,
+    /// A process of the rank has loaded MPI, and lacks the variables that lead to the server.
+    Isolated(Proc),
+    /// A sensor on the rank has tripped, and raises the event with this code.
+    Alert(Proc, i32),
+    /// The parent of the step's ranks has died, for this reason.
+    Lost(String),
+    /// The answer to [`StepAction::Sweep`].
+    Swept,
+    /// A message for the head. It keeps its place among the other events.
+    Report(RunUp),
+}
+
+#[derive(Debug)]
 pub enum Action {
     Send(Up),
-    OpenWindow(Window),
-    Credit(Stream, u32),
-    /// Answer with [`Up::Gpus`].
-    FindGpus(Search),
-    /// Answer with [`Event::Prepared`].
+    /// A new run, with the window for its output. It comes before the run's other actions.
+    Open(RunId, Window),
+    Run(RunId, RunAction),
+    Exit,
+}
+
+#[derive(Debug)]
+pub enum RunAction {
+    /// Make a step, and answer with [`StepEvent::Prepared`].
     Prepare(Arc<Plan>, NodeId),
-    /// Free what was prepared for the job.
-    Forget(JobId),
-    /// Answer with [`Event::Topology`].
+    Step(JobId, StepAction),
+    Credit(Stream, u32),
+    /// Answer with [`RunUp::Gpus`].
+    FindGpus(Search),
+    /// Answer with [`RunEvent::Topology`].
     DescribeTopology,
-    /// Start the job's ranks, if it has any here.
-    Start(JobId, Arc<Wiring>),
-    Signal(Signal),
-    SignalSome(JobId, RangeSet, Signal),
-    /// Answer with [`Up::Inspected`].
+    /// Answer with [`RunUp::Inspected`].
     Inspect {
         serial: u64,
         wants_stacks: bool,
         ranks: Vec<(Proc, Activity)>,
         fences: Vec<Fence>,
     },
+    Reply(Client, Bytes),
+    Drop(Client),
+    /// Make it before the replies that follow are sent.
+    MakeDirectory(PathBuf),
+    Register(Leftover, PathBuf),
+    AdmitTools,
+    /// Answer with [`RunUp::ToolAddress`].
+    FindToolAddress,
+    /// The run's last action, after all of its steps were swept. Remove its files, close its sockets,
+    /// and answer with [`RunEvent::Closed`].
+    Close,
+}
+
+/// It is ignored if there is no such step, or if the step was told to sweep.
+#[derive(Debug)]
+pub enum StepAction {
+    Start(Arc<WireUp>),
+    Signal(Signal),
+    SignalSome(RangeSet, Signal),
+    Feed(Option<Bytes>),
     Watch(Proc, Watch),
     Unwatch(Proc, Option<Bytes>),
     Heartbeat(Proc),
-    Tunnel(u64, Option<Bytes>),
-    Feed(Option<Bytes>),
-    Reply(Client, Bytes),
-    Drop(Client),
-    MakeDirectory(PathBuf),
-    Register(Leftover, PathBuf),
-    /// Kill all that ranks started, close their streams once empty, and answer [`Event::Swept`].
+    /// Kill the ranks and all that they started, close their streams once empty, free the step, and
+    /// answer with [`StepEvent::Swept`].
     Sweep,
-    Exit,
 }
 
-impl From<pmix::Action> for Action {
-    fn from(action: pmix::Action) -> Self {
+impl Action {
+    pub(super) fn of_server(run: RunId, action: pmix::Action) -> Self {
         use pmix::Action as Server;
-        match action {
-            Server::Reply(client, bytes) => Self::Reply(client, bytes),
-            Server::Drop(client) => Self::Drop(client),
-            Server::MakeDirectory(path) => Self::MakeDirectory(path),
-            Server::Register(Cleanup::File, path) => Self::Register(Leftover::File, path),
+        let action = match action {
+            Server::Report(report) => return Self::Send(Up::Run(run, RunUp::Server(report))),
+            Server::Reply(client, bytes) => RunAction::Reply(client, bytes),
+            Server::Drop(client) => RunAction::Drop(client),
+            Server::MakeDirectory(path) => RunAction::MakeDirectory(path),
+            Server::Register(Cleanup::File, path) => RunAction::Register(Leftover::File, path),
             Server::Register(Cleanup::Directory { recursive: false }, path) => {
-                Action::Register(Leftover::Directory, path)
+                RunAction::Register(Leftover::Directory, path)
             }
             Server::Register(Cleanup::Directory { recursive: true }, path) => {
-                Action::Register(Leftover::Tree, path)
+                RunAction::Register(Leftover::Tree, path)
             }
-            Server::Watch(proc, watch) => Self::Watch(proc, watch),
-            Server::Unwatch(proc, id) => Self::Unwatch(proc, id),
-            Server::Heartbeat(proc) => Self::Heartbeat(proc),
-            Server::DescribeTopology => Self::DescribeTopology,
-            Server::Report(report) => Self::Send(Up::Server(report)),
-        }
+            Server::Watch(proc, watch) => RunAction::Step(proc.job, StepAction::Watch(proc, watch)),
+            Server::Unwatch(proc, id) => RunAction::Step(proc.job, StepAction::Unwatch(proc, id)),
+            Server::Heartbeat(proc) => RunAction::Step(proc.job, StepAction::Heartbeat(proc)),
+            Server::DescribeTopology => RunAction::DescribeTopology,
+        };
+        Self::Run(run, action)
+    }
+}
+
+pub type Events = Mailbox<Event>;
+
+/// The way into the node's queue for the tasks of one run.
+#[derive(Clone, Debug)]
+pub(crate) struct RunEvents(pub Events, pub RunId);
+
+impl RunEvents {
+    pub fn push(&self, event: RunEvent) {
+        self.0.push(Event::Run(self.1, event));
+    }
+
+    pub fn report(&self, message: RunUp) {
+        self.push(RunEvent::Report(message));
+    }
+}
+
+/// The way into the node's queue for the tasks of one step.
+#[derive(Clone, Debug)]
+pub(crate) struct StepEvents(pub RunEvents, pub JobId);
+
+impl StepEvents {
+    pub fn push(&self, event: StepEvent) {
+        self.0.push(RunEvent::Step(self.1, event));
+    }
+
+    pub fn report(&self, message: RunUp) {
+        self.push(StepEvent::Report(message));
     }
 }

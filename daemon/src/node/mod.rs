@@ -1,50 +1,41 @@
-//! The node's state machine: between the head above, and the ranks and their server below.
+//! The node's state machine: between the head above, and the ranks and their servers below.
+//!
+//! A node holds one `Run` for each prun command that uses it, and a run holds one `Step` for each of
+//! its jobs that has ranks here.
 
-mod finishers;
+mod clean_exits;
 mod interface;
+mod run;
+mod step;
 
-use std::collections::{BTreeMap, VecDeque};
-use std::time::{Duration, Instant};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::time::Instant;
 
-use pmix::{Activity, Client, Server};
-use rmaps::JobId;
+use protocol::{CheckIn, DaemonId, Down, RunDown, RunId, RunUp, Up, Window};
 
-use self::finishers::Finishers;
-pub use self::interface::{Action, Event};
-use crate::protocol::{CheckIn, DaemonId, Down, Up, Warning};
+pub use self::interface::{Action, Event, Events, RunAction, RunEvent, StepAction, StepEvent};
+pub(crate) use self::interface::{RunEvents, StepEvents};
+use self::run::Run;
 
-/// How long the children that ranks left behind may go on writing, as `tee` does. Time spent
-/// waiting for the head's reader does not count, so the bytes for each stream are capped too.
-const DRAIN: Duration = Duration::from_millis(250);
-const DRAIN_BYTES: usize = 2 << 20;
-/// How long a connection may stay anonymous. A real client on a crowded node can be slow.
-const HELLO_PATIENCE: Duration = Duration::from_secs(60);
+/// How many closed runs are remembered, so that a late message does not open one again.
+const REMEMBERED_RUNS: usize = 4096;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Phase {
     Serving,
-    Draining {
-        until: Instant,
-        bytes: usize,
-    },
-    Sweeping,
-    /// Only output is left, for as long as the head's reader takes.
-    Flushing,
+    ShuttingDown,
     Done,
 }
 
 #[derive(Debug)]
 pub struct Node {
     phase: Phase,
-    id: Option<DaemonId>,
-    server: Server,
-    open_streams: BTreeMap<JobId, usize>,
-    finishers: Finishers,
-    /// Pieces of output that the head has not written yet, and since when there have been any.
-    unwritten: usize,
-    waiting_since: Option<Instant>,
-    /// Connections, each with the time by which it must have said hello.
-    newcomers: VecDeque<(Instant, Client)>,
+    welcome: Option<(DaemonId, Window)>,
+    /// Each run, with its entry in `timers`.
+    runs: BTreeMap<RunId, (Box<Run>, Option<Instant>)>,
+    timers: BTreeSet<(Instant, RunId)>,
+    /// The runs that were closed last, oldest first.
+    closed: VecDeque<RunId>,
     actions: VecDeque<Action>,
 }
 
@@ -52,13 +43,10 @@ impl Node {
     pub fn new(check_in: CheckIn) -> Self {
         Self {
             phase: Phase::Serving,
-            id: None,
-            server: Server::default(),
-            open_streams: BTreeMap::new(),
-            finishers: Finishers::default(),
-            unwritten: 0,
-            waiting_since: None,
-            newcomers: VecDeque::new(),
+            welcome: None,
+            runs: BTreeMap::new(),
+            timers: BTreeSet::new(),
+            closed: VecDeque::new(),
             actions: [Action::Send(Up::CheckIn(check_in))].into(),
         }
     }
@@ -69,183 +57,74 @@ impl Node {
 
     /// When to deliver [`Event::Timeout`], if nothing comes before.
     pub fn poll_timeout(&self) -> Option<Instant> {
-        match self.phase {
-            Phase::Serving => self
-                .newcomers
-                .front()
-                .map(|&(deadline, _)| deadline)
-                .into_iter()
-                .chain(self.server.poll_timeout())
-                .chain(self.finishers.due)
-                .min(),
-            Phase::Draining { until, .. } if self.unwritten == 0 => Some(until),
-            _ => None,
-        }
+        self.timers.first().map(|&(due, _)| due).filter(|_| self.phase != Phase::Done)
     }
 
     pub fn handle(&mut self, event: Event, now: Instant) {
         match event {
-            Event::Head(message) => self.handle_head(message, now),
-            Event::HeadLost => self.enter(Phase::Done, Action::Exit),
-            Event::Prepared(job, result) => {
-                let result = result.map(|(info, readiness)| {
-                    self.server.add_job(*info);
-                    readiness
-                });
-                self.send(Up::Prepared(job, result));
-            }
-            Event::Started(job) => {
-                *self.open_streams.entry(job).or_default() += 2;
-                self.finishers.count_start();
-            }
-            Event::Exited(proc, exit) => {
-                // The exit goes first: it may be why others now wait in vain.
-                let stage = self.server.handle_exit(proc);
-                self.actions
-                    .extend(self.finishers.count_end(proc, exit, stage, now).map(Action::Send));
-            }
-            Event::StreamClosed(job) => match self.open_streams.get_mut(&job) {
-                Some(count @ 2..) => *count -= 1,
-                _ => {
-                    self.open_streams.remove(&job);
-                    self.actions
-                        .extend((job != JobId::FIRST).then_some(Action::Send(Up::Drained(job))));
-                }
-            },
-            Event::Topology(xml) => self.server.handle_topology(xml),
-            Event::Connected(client) => self.newcomers.push_back((now + HELLO_PATIENCE, client)),
-            Event::Received(client, bytes) => self.server.handle_bytes(client, &bytes, now),
-            Event::Disconnected(client) => self.server.handle_disconnect(client),
-            Event::Swept if self.phase == Phase::Sweeping => self.phase = Phase::Flushing,
-            Event::Swept => {}
-            Event::Isolated(proc) => {
-                // A rank that has connected may run what it likes beside its MPI program.
-                let (living, _) = self.server.activities();
-                if living.iter().all(|&it| it.0 != proc || it.1 == Activity::Unconnected) {
-                    self.send(Up::Warning(Warning::Isolated));
+            _ if self.phase == Phase::Done => return,
+            Event::Head(Down::Welcome(id, window)) => self.welcome = Some((id, window)),
+            Event::Head(Down::Run(id, message)) => self.handle_head(id, message, now),
+            Event::Head(Down::Shutdown) => {
+                self.phase = Phase::ShuttingDown;
+                for id in Vec::from_iter(self.runs.keys().copied()) {
+                    self.update(id, now, |run| run.close(now));
                 }
             }
-            Event::Alert(proc, code) => self.server.alert(proc, code),
-            Event::Report(message) => {
-                if let Up::Output(output) = &message {
-                    self.count_output(output.bytes.len(), now);
-                }
-                self.send(message);
-            }
-            Event::Timeout => self.drop_silent_newcomers(now),
+            Event::HeadLost => return self.exit(),
+            Event::Run(id, event) => self.update(id, now, |run| run.handle(event, now)),
+            Event::Report(message) => self.actions.push_back(Action::Send(message)),
+            Event::Timeout => {}
         }
-        if self.finishers.due.is_some_and(|due| due <= now) {
-            self.actions.extend(self.finishers.take().map(Action::Send));
+        let due = self.timers.iter().take_while(|&&(due, _)| due <= now).map(|&(_, id)| id);
+        for id in Vec::from_iter(due) {
+            self.update(id, now, |_| ());
         }
-        self.server.handle_timeout(now);
-        while let Some(action) = self.server.poll_action() {
-            self.actions.push_back(action.into());
+        if self.phase == Phase::ShuttingDown && self.runs.is_empty() {
+            self.actions.push_back(Action::Send(Up::Closing));
+            self.exit();
         }
-        self.advance(now);
     }
 
-    fn handle_head(&mut self, message: Down, now: Instant) {
-        let action = match message {
-            Down::Welcome(id, window) => {
-                self.id = Some(id);
-                Action::OpenWindow(window)
-            }
-            Down::Prepare(plan) => match self.id.map(|id| (id, plan.node_of(id))) {
-                Some((_, Some(node))) => Action::Prepare(plan, node),
-                // Our ranks may connect to it, or ask about it.
-                Some((id, None)) => return self.server.add_job(plan.job_info(id)),
-                None => return,
-            },
-            Down::FindGpus(search) => Action::FindGpus(search),
-            Down::Start(job, wiring) => {
-                self.server.set_endpoints(job, wiring.endpoints.clone());
-                Action::Start(job, wiring)
-            }
-            Down::SignalSome(job, ranks, signal) => Action::SignalSome(job, ranks, signal),
-            Down::Inspect { serial, wants_stacks } => {
-                let (ranks, fences) = self.server.activities();
-                Action::Inspect { serial, wants_stacks, ranks, fences }
-            }
-            Down::Tunnel(id, bytes) => Action::Tunnel(id, bytes),
-            Down::Signal(signal) => {
-                if signal.asks_to_end() {
-                    self.server.handle_ending();
-                }
-                Action::Signal(signal)
-            }
-            Down::Input(piece) => Action::Feed(piece),
-            Down::Credit(stream, cost) => {
-                self.count_credit(now);
-                Action::Credit(stream, cost)
-            }
-            Down::Server(order) => {
-                if let pmix::Order::Forget(job) = order {
-                    self.actions.push_back(Action::Forget(job));
-                }
-                return self.server.handle_order(order);
-            }
-            Down::Finish if self.phase != Phase::Serving => return,
-            Down::Finish => {
-                self.waiting_since = self.waiting_since.and(Some(now));
-                return self.phase = Phase::Draining {
-                    until: now + DRAIN,
-                    bytes: DRAIN_BYTES * self.open_streams.values().sum::<usize>(),
+    fn handle_head(&mut self, id: RunId, message: RunDown, now: Instant) {
+        if !self.runs.contains_key(&id) {
+            let can_open = self.phase == Phase::Serving && !self.closed.contains(&id);
+            let Some((daemon, window)) = self.welcome.filter(|_| can_open) else {
+                let answer = match message {
+                    RunDown::Finish(job) => RunUp::Finished(job),
+                    RunDown::Close => RunUp::Closed,
+                    _ => return,
                 };
-            }
-        };
-        self.actions.push_back(action);
+                return self.actions.push_back(Action::Send(Up::Run(id, answer)));
+            };
+            self.runs.insert(id, (Box::new(Run::new(id, daemon)), None));
+            self.actions.push_back(Action::Open(id, window));
+        }
+        self.update(id, now, |run| run.handle_head(message, now));
     }
 
-    fn count_output(&mut self, length: usize, now: Instant) {
-        self.unwritten += 1;
-        self.waiting_since.get_or_insert(now);
-        if let Phase::Draining { bytes, .. } = &mut self.phase {
-            *bytes = bytes.saturating_sub(length);
+    /// Lets `change` act on a run, if that is open, and then collects its actions and its timer.
+    fn update(&mut self, id: RunId, now: Instant, change: impl FnOnce(&mut Run)) {
+        let Some((run, timer)) = self.runs.get_mut(&id) else { return };
+        change(run);
+        run.advance(now);
+        self.actions.extend(std::mem::take(&mut run.actions));
+        let due = run.poll_timeout().filter(|_| !run.is_closed());
+        if let Some(old) = std::mem::replace(timer, due) {
+            self.timers.remove(&(old, id));
+        }
+        self.timers.extend(due.map(|due| (due, id)));
+        if run.is_closed() {
+            self.runs.remove(&id);
+            if self.closed.len() == REMEMBERED_RUNS {
+                self.closed.pop_front();
+            }
+            self.closed.push_back(id);
         }
     }
 
-    fn count_credit(&mut self, now: Instant) {
-        self.unwritten -= 1;
-        let waited = self.waiting_since.take_if(|_| self.unwritten == 0).map(|since| now - since);
-        if let (Phase::Draining { until, .. }, Some(waited)) = (&mut self.phase, waited) {
-            *until += waited;
-        }
-    }
-
-    fn drop_silent_newcomers(&mut self, now: Instant) {
-        while let Some(&(_, client)) =
-            self.newcomers.front().filter(|(deadline, _)| *deadline <= now)
-        {
-            self.newcomers.pop_front();
-            if !self.server.knows(client) {
-                self.actions.push_back(Action::Drop(client));
-            }
-        }
-    }
-
-    fn advance(&mut self, now: Instant) {
-        match self.phase {
-            Phase::Draining { until, bytes }
-                if self.open_streams.is_empty()
-                    || bytes == 0
-                    || (self.unwritten == 0 && until <= now) =>
-            {
-                self.enter(Phase::Sweeping, Action::Sweep)
-            }
-            Phase::Flushing if self.open_streams.is_empty() => {
-                self.send(Up::Farewell);
-                self.enter(Phase::Done, Action::Exit);
-            }
-            _ => {}
-        }
-    }
-
-    fn enter(&mut self, phase: Phase, action: Action) {
-        self.phase = phase;
-        self.actions.push_back(action);
-    }
-
-    fn send(&mut self, message: Up) {
-        self.actions.push_back(Action::Send(message));
+    fn exit(&mut self) {
+        self.phase = Phase::Done;
+        self.actions.push_back(Action::Exit);
     }
 }

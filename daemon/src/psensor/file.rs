@@ -1,30 +1,31 @@
-//! A file that must keep changing.
+//! A file that must keep changing. One on a stalled file system counts as unchanged.
 
-use std::cell::LazyCell;
 use std::ffi::{OsStr, OsString};
 use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use mca::{Component, Param};
 use pmix::Monitor;
+use protocol::Trip;
 use rmaps::Rank;
 
-use super::{Sensor, Stillness, Subject, Trip, Wish};
+use super::sensor::{IdleTimer, Measurement, ReadSettings, Reading, Sensor, Subject};
 use crate::pstat::Processes;
 
-pub(super) static COMPONENT: Component<Wish> =
-    Component::<Wish>::new("file", "A file's size and times", |settings| {
+pub(super) static COMPONENT: Component<ReadSettings> =
+    Component::<ReadSettings>::new("file", "A file's size and times", |settings| {
         let signs = [
             settings.get(&SIZE)?.value,
             settings.get(&WRITING)?.value,
             settings.get(&READING)?.value,
         ];
-        let patience = settings.get(&TIMEOUT)?.value;
-        Ok(settings.get(&PATH)?.value.filter(|_| !patience.is_zero()).map(|path| Monitor::File {
+        let timeout = settings.get(&TIMEOUT)?.value;
+        Ok(settings.get(&PATH)?.value.filter(|_| !timeout.is_zero()).map(|path| Monitor::File {
             path,
-            patience,
+            patience: timeout,
             signs,
         }))
     })
@@ -57,8 +58,11 @@ pub(super) struct File {
     /// As it was given, so that all ranks share one message.
     name: String,
     path: PathBuf,
-    signs: [bool; 3],
-    marks: Stillness<Vec<(i64, i64)>>,
+    /// Whether its size, its time of writing and its time of reading count as changes.
+    counts: [bool; 3],
+    /// Those of the three that count. A missing file has none.
+    attributes: Reading<Vec<(i64, i64)>>,
+    timer: IdleTimer<Vec<(i64, i64)>>,
 }
 
 impl File {
@@ -66,8 +70,8 @@ impl File {
         pattern: &OsStr,
         rank: Rank,
         directory: &Path,
-        patience: Duration,
-        signs: [bool; 3],
+        timeout: Duration,
+        counts: [bool; 3],
     ) -> Self {
         let own = pattern
             .to_str()
@@ -75,24 +79,31 @@ impl File {
         Self {
             name: pattern.display().to_string(),
             path: directory.join(own),
-            signs,
-            marks: Stillness::new(patience),
+            counts,
+            attributes: Reading::default(),
+            timer: IdleTimer::new(timeout),
         }
     }
 }
 
 impl Sensor for File {
-    fn check(&mut self, _: &Subject, _: &LazyCell<Processes>) -> Option<Trip> {
-        let all = fs::metadata(&self.path).map(|it| {
-            [(it.size() as i64, 0), (it.mtime(), it.mtime_nsec()), (it.atime(), it.atime_nsec())]
-        });
-        let marks = all
-            .into_iter()
-            .flatten()
-            .zip(self.signs)
-            .filter_map(|(mark, counts)| counts.then_some(mark));
-        self.marks
-            .is_too_long(marks.collect())
-            .then(|| Trip::Stale(self.name.clone(), self.marks.patience))
+    fn measure(&self, _: &Subject, _: &Arc<OnceLock<Processes>>) -> Option<Measurement> {
+        let (path, counts) = (self.path.clone(), self.counts);
+        Some(self.attributes.update(move || {
+            let all = fs::metadata(path).map(|it| {
+                [
+                    (it.size() as i64, 0),
+                    (it.mtime(), it.mtime_nsec()),
+                    (it.atime(), it.atime_nsec()),
+                ]
+            });
+            let all = all.into_iter().flatten().zip(counts);
+            all.filter_map(|(value, counts)| counts.then_some(value)).collect()
+        }))
+    }
+
+    fn check(&mut self, _: &Subject) -> Option<Trip> {
+        let has_expired = self.timer.has_expired(self.attributes.get());
+        has_expired.then(|| Trip::Stale(self.name.clone(), self.timer.timeout))
     }
 }

@@ -1,18 +1,18 @@
 //! A rank that must keep giving signs of life.
 
-use std::cell::LazyCell;
 use std::time::Duration;
 
 use mca::{Component, Param};
 use pmix::Monitor;
+use protocol::Trip;
 
-use super::{Sensor, Stillness, Subject, Trip, Wish};
-use crate::pstat::Processes;
+use super::sensor::{IdleTimer, ReadSettings, Sensor, Subject};
 
-pub(super) static COMPONENT: Component<Wish> =
-    Component::<Wish>::new("heartbeat", "PMIx heartbeats, or output", |settings| {
-        let patience = settings.get(&TIMEOUT)?.value;
-        Ok((!patience.is_zero()).then_some(Monitor::Heartbeat { patience, counts_output: true }))
+pub(super) static COMPONENT: Component<ReadSettings> =
+    Component::<ReadSettings>::new("heartbeat", "PMIx heartbeats, or output", |settings| {
+        let timeout = settings.get(&TIMEOUT)?.value;
+        Ok((!timeout.is_zero())
+            .then_some(Monitor::Heartbeat { patience: timeout, counts_output: true }))
     })
     .with(&[&TIMEOUT.declaration]);
 
@@ -23,23 +23,24 @@ static TIMEOUT: Param<Duration> = Param::new(
 );
 
 pub(super) struct Heartbeat {
-    signs: Stillness<u64>,
+    timer: IdleTimer<u64>,
     counts_output: bool,
+    /// Counts the checks at which the rank waited for a slow reader.
     excused: u64,
 }
 
 impl Heartbeat {
-    pub fn new(patience: Duration, counts_output: bool) -> Self {
-        Self { signs: Stillness::new(patience), counts_output, excused: 0 }
+    pub fn new(timeout: Duration, counts_output: bool) -> Self {
+        Self { timer: IdleTimer::new(timeout), counts_output, excused: 0 }
     }
 }
 
 impl Sensor for Heartbeat {
-    fn check(&mut self, rank: &Subject, _: &LazyCell<Processes>) -> Option<Trip> {
-        self.excused += u64::from(rank.output.held_up.get());
-        let signs = rank.beats
+    fn check(&mut self, rank: &Subject) -> Option<Trip> {
+        self.excused += u64::from(rank.output.blocked.get());
+        let count = rank.beats
             + self.excused
             + if self.counts_output { rank.output.reads.get() } else { 0 };
-        self.signs.is_too_long(signs).then_some(Trip::Silent(self.signs.patience))
+        self.timer.has_expired(Some(count)).then_some(Trip::Silent(self.timer.timeout))
     }
 }

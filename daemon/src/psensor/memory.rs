@@ -1,15 +1,16 @@
 //! A limit on the resident memory of a rank with its children.
 
-use std::cell::LazyCell;
+use std::sync::{Arc, OnceLock};
 
 use mca::{Component, Param};
 use pmix::Monitor;
+use protocol::Trip;
 
-use super::{Sensor, Subject, Trip, Wish};
+use super::sensor::{Measurement, ReadSettings, Reading, Sensor, Subject};
 use crate::pstat::Processes;
 
-pub(super) static COMPONENT: Component<Wish> =
-    Component::<Wish>::new("memory", "A limit for each rank", |settings| {
+pub(super) static COMPONENT: Component<ReadSettings> =
+    Component::<ReadSettings>::new("memory", "A limit for each rank", |settings| {
         Ok(Some(settings.get(&LIMIT)?.value).filter(|&limit| limit > 0).map(Monitor::Memory))
     })
     .with(&[&LIMIT.declaration]);
@@ -20,12 +21,28 @@ static LIMIT: Param<u64> = Param::new(
     "The most resident bytes of a rank with its children, as in 2g, or 0 for any",
 );
 
-pub(super) struct Limit(pub u64);
+pub(super) struct Limit {
+    bytes: u64,
+    is_exceeded: Reading<bool>,
+}
+
+impl Limit {
+    pub fn new(bytes: u64) -> Self {
+        Self { bytes, is_exceeded: Reading::default() }
+    }
+}
 
 impl Sensor for Limit {
-    fn check(&mut self, rank: &Subject, processes: &LazyCell<Processes>) -> Option<Trip> {
-        // The first is cheap, and counts what forked processes share once for each.
-        (processes.memory(rank.pid) > self.0 && processes.own_memory(rank.pid) > self.0)
-            .then_some(Trip::TooLarge(self.0))
+    fn measure(&self, rank: &Subject, processes: &Arc<OnceLock<Processes>>) -> Option<Measurement> {
+        let (pid, limit, processes) = (rank.pid, self.bytes, processes.clone());
+        Some(self.is_exceeded.update(move || {
+            let processes = processes.get_or_init(Processes::sample);
+            // The first is cheap, but counts a page once for each process that shares it.
+            processes.memory(pid) > limit && processes.own_memory(pid) > limit
+        }))
+    }
+
+    fn check(&mut self, _: &Subject) -> Option<Trip> {
+        self.is_exceeded.get()?.then_some(Trip::TooLarge(self.bytes))
     }
 }

@@ -1,33 +1,26 @@
 //! Telling the kernel's kills for lack of memory from other uses of SIGKILL.
 //!
 //! The kernel tells unprivileged processes only how many there have been on the node. So a rank is
-//! taken for the victim if that count has grown since the node's first rank started.
+//! taken for the victim if that count has grown since its step started.
 
+use std::cell::Cell;
 use std::fs;
 
 #[derive(Debug, Default)]
 pub struct OomKills {
-    explained: Option<u64>,
+    /// The kernel's count, up to the last kill that has explained a death.
+    explained: Cell<u64>,
 }
 
 impl OomKills {
-    /// Only the first call counts.
-    pub fn start_counting(&mut self) {
-        self.explained = self.explained.or_else(count);
-    }
-
-    /// Each kill explains one death.
-    pub fn claim(&mut self) -> bool {
-        let unclaimed = self.explained.as_mut().filter(|explained| count() > Some(**explained));
-        unclaimed.map(|explained| *explained += 1).is_some()
+    /// Each kill explains one death, in any step. `before` is the [`count`] at the start of the step.
+    pub fn claim(&self, before: Option<u64>) -> bool {
+        let next = before.map(|before| before.max(self.explained.get()) + 1);
+        next.filter(|&next| count() >= Some(next)).map(|next| self.explained.set(next)).is_some()
     }
 }
 
-fn count() -> Option<u64> {
-    fs::read_to_string("/proc/vmstat")
-        .ok()?
-        .lines()
-        .find_map(|line| line.strip_prefix("oom_kill "))?
-        .parse()
-        .ok()
+pub fn count() -> Option<u64> {
+    let text = fs::read_to_string("/proc/vmstat").ok()?;
+    text.lines().find_map(|line| line.strip_prefix("oom_kill "))?.parse().ok()
 }

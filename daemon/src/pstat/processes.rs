@@ -20,11 +20,12 @@ impl Processes {
             .into_iter()
             .flatten()
             .filter_map(|it| it.ok()?.stat().ok());
-        let stats = HashMap::from_iter(all.map(|stat| (stat.pid, stat)));
+        let stats = HashMap::<_, _>::from_iter(all.map(|stat| (stat.pid, stat)));
         let mut children = HashMap::<_, Vec<_>>::new();
         for stat in stats.values() {
-            // An orphan comes to us, and is still in its rank's process group.
-            let is_orphan = stat.ppid as u32 == std::process::id() && stat.pgrp != stat.pid;
+            // An orphan goes to its rank's parent, and is still in the rank's process group.
+            let leader = stats.get(&stat.pgrp).filter(|leader| leader.pid != stat.pid);
+            let is_orphan = leader.is_some_and(|leader| leader.ppid == stat.ppid);
             children
                 .entry(if is_orphan { stat.pgrp } else { stat.ppid })
                 .or_default()

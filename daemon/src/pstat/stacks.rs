@@ -12,8 +12,8 @@ const DEBUGGERS: [&[&str]; 2] = [
     &["eu-stack", "-1", "-s", "-p"],
     &["gdb", "-nx", "-batch", "-ex", "set print frame-arguments none", "-ex", "bt 64", "-p"],
 ];
-/// For all of a node's ranks together.
-pub const PATIENCE: Duration = Duration::from_secs(20);
+/// The time for the stacks of all of a run's ranks on the node.
+pub const TRACE_TIMEOUT: Duration = Duration::from_secs(20);
 const MAX_FRAMES: usize = 64;
 
 pub async fn trace(

@@ -8,13 +8,12 @@ use pfexec::Children;
 use prm::hosts::Host;
 use prm::plm::shell::{Channel, LastWords, Shells, Started};
 use prm::plm::{Kind, LinkError};
+use protocol::{Ascending, DaemonId, Descending, Down, News, Order, Up, link};
 use tokio::sync::mpsc::{self, UnboundedReceiver, UnboundedSender};
 use tokio::task::{JoinHandle, spawn_local};
 
+use super::listen::{self, ListenOptions};
 use super::pulse::{Limit, Watchdog};
-use super::{Ascending, Descending, ListenOptions, News, Order, listen};
-use crate::link;
-use crate::protocol::{DaemonId, Down, Up};
 
 /// Hands on what came over the link to a child. It must reach [`Branches::hear`], in order.
 type Deliver = Rc<dyn Fn(DaemonId, Ascending)>;

@@ -10,6 +10,7 @@ use nix::sys::socket::{setsockopt, sockopt::Ipv6V6Only};
 use pnet::LinkPolicy;
 use pnet::pif::Interface;
 use prm::plm::shell::Channel;
+use protocol::{DaemonId, link};
 use ring::rand::{SecureRandom, SystemRandom};
 use serde::{Deserialize, Serialize};
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
@@ -17,8 +18,6 @@ use tokio::task::{JoinHandle, JoinSet, spawn_local};
 use tokio::time::{sleep, timeout};
 
 use super::noise::{self, Key, Side};
-use crate::link;
-use crate::protocol::DaemonId;
 
 const BACKLOG: u32 = 65_535;
 /// How long a connection may take to prove itself, on either side.

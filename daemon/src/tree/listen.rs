@@ -11,13 +11,13 @@ use pnet::LinkPolicy;
 use pnet::pif::Interface;
 use prm::plm::shell::Channel;
 use prm::plm::{Kind, LISTENING, LinkError};
+use protocol::DaemonId;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use tokio::sync::mpsc;
 use tokio::time::timeout;
 
 use super::door::{Answer, Caller, Door};
-use crate::protocol::DaemonId;
 
 /// While it waits, the daemon prints an empty line this often. That fails once the parent has gone.
 const CHECK_INTERVAL: Duration = Duration::from_millis(500);

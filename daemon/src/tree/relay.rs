@@ -7,17 +7,18 @@ use std::time::Duration;
 use pfexec::{Children, Signal, Signals, Worker};
 use prm::plm::shell::{Channel, Shells};
 use prm::plm::{Launcher, Way, starter};
+use protocol::{Ascending, CheckIn, DaemonId, Descending, News, Order, Up, link};
 use tokio::sync::mpsc::{self, UnboundedSender};
 use tokio::task::spawn_local;
 
+use super::branches::Branches;
 use super::door::{Answer, Call, Caller, Door};
+use super::listen;
 use super::pulse::Watchdog;
-use super::{Ascending, Branches, Descending, News, Order, Ticket, listen};
-use crate::driver::{Driver, Events};
-use crate::link;
+use super::ticket::Ticket;
+use crate::driver::Driver;
 use crate::mailbox::{Inbox, Mailbox};
-use crate::node::Event;
-use crate::protocol::{CheckIn, DaemonId, Up};
+use crate::node::{Event, Events};
 
 /// How long to wait for the first pulse, which tells the real limit.
 const FIRST_LIMIT: Duration = Duration::from_secs(60);
@@ -52,7 +53,7 @@ impl Relay {
     /// Serves until the node and all below it are done. Returns early if the parent or the guard is
     /// lost, since there is then only cleaning up to do.
     pub async fn serve(worker: &Worker, mut signals: Signals, uplink: Uplink) -> io::Result<()> {
-        let check_in = CheckIn::gather(pnet::pif::interfaces());
+        let check_in = crate::check_in::check_in(pnet::pif::interfaces());
         let (work, inbox) = Mailbox::new();
         let is_tcp = !matches!(uplink, Uplink::Given(_));
         let Channel { reader, writer, .. } = tokio::select! {
@@ -62,7 +63,7 @@ impl Relay {
 
         let (node, events) = Mailbox::new();
         let (up, outgoing) = mpsc::unbounded_channel();
-        let driver = Driver::new(worker, check_in, None, node.clone());
+        let driver = Driver::new(worker, check_in, node.clone());
         let (node_up, done, below) = (up.clone(), work.clone(), work.clone());
         spawn_local(async move {
             driver

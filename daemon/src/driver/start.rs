@@ -1,0 +1,143 @@
+//! Turning a prepared step into what starts its ranks, with what all nodes found.
+
+use std::collections::BTreeSet;
+use std::ffi::OsStr;
+use std::os::fd::{OwnedFd, RawFd};
+use std::{fs, io};
+
+use pfexec::{Launch, Program, RankSpec};
+use protocol::{Problem, RunUp, Stdin, WireUp};
+use rmaps::Binding;
+
+use super::context::RunContext;
+use super::prepare::{Located, Prepared, job_directory, unwritable};
+use crate::environment;
+use crate::node::StepEvents;
+
+/// Where a rank finds its listening socket, under instant-on.
+const LISTENING_DESCRIPTOR: RawFd = pmix::PMI_DESCRIPTOR + 1;
+
+pub(super) async fn launch(
+    run: &RunContext,
+    job: &mut Prepared,
+    wire_up: &WireUp,
+    events: &StepEvents,
+) -> Result<Launch, Problem> {
+    if let Some(endpoints) = wire_up.endpoints.clone() {
+        let path = job_directory(run.session(), &job.plan).join("endpoints");
+        job.facts.extend([
+            ("PRUN_ENDPOINTS", path.clone().into()),
+            ("PRUN_LISTEN_FD", LISTENING_DESCRIPTOR.to_string().into()),
+        ]);
+        let write = move || {
+            fs::write(&path, endpoints.to_string()).map_err(|error| unwritable(&path, &error))
+        };
+        pfexec::run_blocking(write).await?;
+    }
+    let programs = programs(run, job, wire_up, events)?;
+    let (ranks, files) = ranks(run, job).map_err(|error| Problem::Resources(error.to_string()))?;
+    Ok(Launch {
+        programs,
+        ranks,
+        files,
+        terminal: job.plan.common.terminal,
+        merges_streams: job.plan.common.merges_streams,
+        socket_number: pmix::PMI_DESCRIPTOR,
+    })
+}
+
+/// What differs from rank to rank, and the open files that some ranks are given.
+fn ranks(run: &RunContext, job: &mut Prepared) -> io::Result<(Vec<RankSpec>, Vec<OwnedFd>)> {
+    let (plan, mut listeners) = (&job.plan, job.listeners.drain(..));
+    let (mut ranks, mut files) = (Vec::new(), Vec::new());
+    for (local_rank, &(program, seat)) in job.ranks.iter().enumerate() {
+        let Binding { cpus, gpu } = &plan.bindings.on(seat.node)[local_rank];
+        let of_gpu = gpu
+            .iter()
+            .flat_map(|gpu| &gpu.variables)
+            .map(|(name, value)| pfexec::variable(name.as_ref(), value.as_ref()));
+        let own = environment::own(plan, seat, local_rank);
+        let variables = own.map(|(name, value)| pfexec::variable(name, &value)).chain(of_gpu);
+        let mut file_numbers = Vec::new();
+        if let Some(launcher) = &run.launcher
+            && plan.stdin == Stdin::Direct(seat.rank)
+        {
+            files.push(launcher.stdin.try_clone()?);
+            file_numbers.push(0);
+        }
+        if let Some(listener) = listeners.next() {
+            files.push(listener.into());
+            file_numbers.push(LISTENING_DESCRIPTOR);
+        }
+        ranks.push(RankSpec {
+            program,
+            variables: variables.collect::<Result<_, _>>()?,
+            cpus: run.node.check_in.topology.os_numbers(cpus).iter().collect(),
+            has_input_pipe: plan.stdin.is_forwarded_to(seat.rank),
+            file_numbers,
+        });
+    }
+    Ok((ranks, files))
+}
+
+fn programs(
+    run: &RunContext,
+    job: &mut Prepared,
+    wire_up: &WireUp,
+    events: &StepEvents,
+) -> Result<Vec<Program>, Problem> {
+    let (plan, common) = (&job.plan, &job.plan.common);
+    let mut defaults = common.pnet.provide(&wire_up.fabrics);
+    defaults.extend(
+        common
+            .models
+            .meeting_port()
+            .zip(wire_up.meeting_port)
+            .map(|(name, port)| (name, port.to_string().into())),
+    );
+    let misleading = Vec::from_iter(plan.networks.misleading(&run.node.check_in.interfaces));
+    let bindings = plan.bindings.on(job.node);
+
+    let (mut programs, mut applied) = (Vec::new(), BTreeSet::new());
+    for Located { path, command, libraries, directory, variables, seats } in &mut job.programs {
+        let context = pmdl::Context {
+            layout: &plan.layout,
+            universe: plan.universe,
+            host: &plan.hosts[job.node.index()],
+            leader: plan.leader(),
+            local_size: bindings.len(),
+            crowded: job.is_crowded,
+            is_bound: job.is_bound,
+            has_hardware: wire_up.has_hardware,
+            misleading: &misleading,
+            is_instant_on: common.pnet.is_instant_on,
+            is_tuned: common.models.is_tuned,
+            flushes_lines: common.models.flushes_lines && common.terminal.is_none(),
+            libraries,
+            command: &plan.apps[seats[0].app.index()].command,
+            directory: directory.as_os_str(),
+        };
+        applied.extend(environment::add_shared(variables, common, &context, &job.facts, &defaults));
+        // Each rank gets its own of these.
+        let of_gpu = bindings
+            .iter()
+            .flat_map(|it| &it.gpu)
+            .take(1)
+            .flat_map(|gpu| &gpu.variables)
+            .map(|(name, _)| OsStr::new(name));
+        for name in of_gpu.chain(environment::own(plan, seats[0], 0).map(|(name, _)| name)) {
+            variables.remove(name);
+        }
+        let program = Program::new(path, command, &*variables, directory).map(|it| {
+            it.with_limits(common.limits.clone())
+                .with_memory(common.memory.clone())
+                .with_umask(common.umask)
+        });
+        programs.push(program.map_err(|error| Problem::Surroundings(error.to_string()))?);
+    }
+    if common.reports_defaults {
+        let settings = applied.iter().map(|(name, value)| format!("{name}={}", value.display()));
+        events.report(RunUp::Defaults(settings.collect()));
+    }
+    Ok(programs)
+}

@@ -1,0 +1,341 @@
+//! The life of one step: a task that prepares it, starts its ranks, follows them, and sweeps.
+
+use std::collections::HashMap;
+use std::fs;
+use std::os::fd::OwnedFd;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use pfexec::{Exit, Signal, StartFailure, StepCommand, StepReport, Usage};
+use pmix::Report;
+use protocol::{Plan, Problem, RunUp, Stream, Trip, WireUp};
+use rmaps::{NodeId, Proc, RangeSet};
+use tokio::net::unix::pipe;
+use tokio::sync::mpsc::{self, UnboundedReceiver, UnboundedSender};
+use tokio::sync::{oneshot, watch};
+use tokio::task::spawn_local;
+
+use super::context::RunContext;
+use super::prepare::{self, Prepared};
+use super::rank::{self, Channels};
+use super::{isolated, start};
+use crate::iof::input;
+use crate::iof::output::{Forwarder, OutputActivity};
+use crate::node::{StepAction, StepEvent, StepEvents};
+use crate::psensor::{MAX_SENSORS, Sensors};
+
+enum Command {
+    Start(Arc<WireUp>),
+    Signal(Signal),
+    SignalSome(RangeSet, Signal),
+}
+
+/// A handle on the step's task. When it is dropped, the task sweeps.
+pub(super) struct Step {
+    commands: UnboundedSender<Command>,
+    input: Option<UnboundedSender<Bytes>>,
+    pub sensors: Sensors,
+    events: StepEvents,
+    _alive: oneshot::Receiver<()>,
+}
+
+impl Step {
+    pub fn prepare(run: Rc<RunContext>, plan: Arc<Plan>, node: NodeId) -> Self {
+        if plan.in_dvm {
+            run.make_own_session();
+        }
+        let events = StepEvents(run.events.clone(), plan.job);
+        let (commands, received) = mpsc::unbounded_channel();
+        let (input, pieces) = mpsc::unbounded_channel();
+        let (handle, _alive) = oneshot::channel();
+        let sensors = Sensors::new(events.clone());
+        let task = Task {
+            run,
+            plan,
+            events: events.clone(),
+            sensors: sensors.clone(),
+            handle,
+            is_swept: watch::Sender::new(false),
+            input: Some((Vec::new(), pieces)),
+            unstarted: 0,
+            unended: 0,
+            ends: HashMap::new(),
+            oom_kills_before: None,
+        };
+        spawn_local(task.run(node, received));
+        Self { commands, input: Some(input), sensors, events, _alive }
+    }
+
+    pub fn act(&mut self, action: StepAction) {
+        match action {
+            StepAction::Start(wire_up) => _ = self.commands.send(Command::Start(wire_up)),
+            StepAction::Signal(signal) => {
+                if signal == Signal::CONT {
+                    self.sensors.resume_all()
+                } else if signal == Signal::TSTP || signal.asks_to_end() {
+                    self.sensors.pause_all()
+                }
+                _ = self.commands.send(Command::Signal(signal));
+            }
+            StepAction::SignalSome(ranks, signal) => {
+                if [Signal::STOP, Signal::CONT].contains(&signal) {
+                    self.sensors.set_stopped(&ranks, signal == Signal::STOP);
+                }
+                _ = self.commands.send(Command::SignalSome(ranks, signal));
+            }
+            StepAction::Feed(Some(piece)) => _ = self.input.as_ref().map(|it| it.send(piece)),
+            StepAction::Feed(None) => self.input = None,
+            StepAction::Watch(proc, _) if self.sensors.is_full(proc) => {
+                let refused = Report::Refused(format!("more than {MAX_SENSORS} sensors"));
+                self.events.report(RunUp::Server(refused));
+            }
+            StepAction::Watch(proc, watch) => self.sensors.watch(proc, watch, true),
+            StepAction::Unwatch(proc, id) => self.sensors.unwatch(proc, id),
+            StepAction::Heartbeat(proc) => self.sensors.count_beat(proc),
+            StepAction::Sweep => self.sensors.remove_all(),
+        }
+    }
+}
+
+/// Ranks are named by their local rank here.
+struct Task {
+    run: Rc<RunContext>,
+    plan: Arc<Plan>,
+    events: StepEvents,
+    sensors: Sensors,
+    /// It is closed when the step's handle is dropped.
+    handle: oneshot::Sender<()>,
+    is_swept: watch::Sender<bool>,
+    /// The ranks that read standard input, and its pieces. Those wait until all ranks have started.
+    input: Option<(Vec<pipe::Sender>, UnboundedReceiver<Bytes>)>,
+    unstarted: usize,
+    /// This step's share of the node's count of ranks.
+    unended: usize,
+    /// For each rank that runs, the way to the task that serves it.
+    ends: HashMap<usize, oneshot::Sender<Vec<StepEvent>>>,
+    /// The kernel's count of kills for lack of memory, when the step started.
+    oom_kills_before: Option<u64>,
+}
+
+impl Task {
+    async fn run(mut self, node: NodeId, mut commands: UnboundedReceiver<Command>) {
+        if let Some((prepared, wire_up)) = self.wait_for_start(node, &mut commands).await {
+            self.run_ranks(prepared, &wire_up, &mut commands).await;
+        }
+        self.count_ends(self.unended);
+        self.sensors.remove_all();
+        self.ends.clear();
+        while commands.recv().await.is_some() {}
+        if self.plan.is_spawned {
+            let directory = prepare::job_directory(self.run.session(), &self.plan);
+            self.run.files.push(move || _ = fs::remove_dir_all(directory));
+        }
+        self.is_swept.send_replace(true);
+        self.events.push(StepEvent::Swept);
+    }
+
+    /// `None` if the preparation fails, or if the step is told to sweep first.
+    async fn wait_for_start(
+        &self,
+        node: NodeId,
+        commands: &mut UnboundedReceiver<Command>,
+    ) -> Option<(Prepared, Arc<WireUp>)> {
+        let (_promise, preparation) = prepare::begin(&self.run, self.plan.clone(), node);
+        if self.needs_step_process() {
+            self.run.node.step_pool.start_ahead();
+        }
+        let result = tokio::select! {
+            result = preparation => result,
+            () = async { while commands.recv().await.is_some() {} } => return None,
+        };
+        let mut prepared = None;
+        self.events.push(StepEvent::Prepared(result.map(|(ours, info, readiness)| {
+            prepared = Some(ours);
+            (Box::new(info), Box::new(readiness))
+        })));
+        let prepared = prepared?;
+        loop {
+            if let Command::Start(wire_up) = commands.recv().await? {
+                return Some((prepared, wire_up));
+            }
+        }
+    }
+
+    /// The first job of a plain launch does without, which makes it start faster.
+    fn needs_step_process(&self) -> bool {
+        self.plan.is_spawned || self.plan.in_dvm
+    }
+
+    /// Returns when nothing of the step is left.
+    async fn run_ranks(
+        &mut self,
+        mut prepared: Prepared,
+        wire_up: &WireUp,
+        commands: &mut UnboundedReceiver<Command>,
+    ) {
+        let node = self.run.node.clone();
+        (self.unstarted, self.unended) = (prepared.ranks.len(), prepared.ranks.len());
+        node.ranks.update(|it| it + self.unended);
+        // Signals wait until the ranks start.
+        let launch = tokio::select! {
+            biased;
+            launch = start::launch(&self.run, &mut prepared, wire_up, &self.events) => launch,
+            () = self.handle.closed() => return,
+        };
+        let started = launch.and_then(|launch| {
+            let parent = match self.needs_step_process() {
+                true => node.step_pool.take().map_err(|it| Problem::Resources(it.to_string()))?,
+                false => pfexec::Step::direct(&node.children),
+            };
+            parent.send(StepCommand::Start(Box::new(launch)));
+            Ok(parent)
+        });
+        let mut parent = match started {
+            Ok(parent) => parent,
+            Err(problem) => return self.fail_from(0, &prepared, &problem),
+        };
+        // The ranks start first, and do not wait for what follows.
+        tokio::task::yield_now().await;
+        self.oom_kills_before = crate::pstat::oom::count();
+        if self.plan.in_dvm {
+            node.step_pool.start_ahead();
+        }
+
+        let mut is_sweeping = false;
+        loop {
+            let report = tokio::select! {
+                report = parent.next() => report,
+                command = commands.recv(), if !is_sweeping => {
+                    is_sweeping = command.is_none();
+                    if let Some(command) = translate(command, &prepared) {
+                        parent.send(command);
+                    }
+                    continue;
+                }
+            };
+            match report {
+                StepReport::Started { rank, pid, files } => {
+                    self.follow(rank, pid, files, &prepared);
+                    self.count_starts(1);
+                }
+                StepReport::NotStarted(rank, failure) => {
+                    self.fail_from(rank, &prepared, &problem_of(failure, rank, &prepared))
+                }
+                StepReport::Exited(rank, exit, usage) => self.end(rank, exit, usage, &prepared),
+                StepReport::Swept { is_empty: true } if self.needs_step_process() => {
+                    return node.step_pool.put_back(parent);
+                }
+                StepReport::Swept { .. } => return,
+                StepReport::Lost(reason) => return self.events.push(StepEvent::Lost(reason)),
+            }
+        }
+    }
+
+    /// Forwards the rank's output, serves its PMI socket, and puts the sensors on it.
+    fn follow(&mut self, rank: usize, pid: u32, files: Vec<OwnedFd>, prepared: &Prepared) {
+        let (proc, program) = (prepared.proc(rank), prepared.program(rank));
+        let Channels { streams, socket, input } = match Channels::new(files) {
+            Ok(channels) => channels,
+            Err(error) => {
+                let problem = Problem::Resources(error.to_string());
+                return self.events.push(StepEvent::NotStarted(proc, problem));
+            }
+        };
+        self.input.iter_mut().zip(input).for_each(|((readers, _), pipe)| readers.push(pipe));
+        let (activity, sensors) = (Rc::new(OutputActivity::default()), &self.plan.common.sensors);
+        self.sensors.add_rank(proc, pid, &program.directory, sensors, activity.clone());
+        self.events.push(StepEvent::Started);
+        for (pipe, stream) in streams.into_iter().zip([Stream::Stdout, Stream::Stderr]) {
+            let forwarder = Forwarder {
+                proc,
+                pid,
+                stream,
+                credit: self.run.credit.clone(),
+                activity: activity.clone(),
+                events: self.events.clone(),
+            };
+            spawn_local(forwarder.run(pipe, self.is_swept.subscribe()));
+        }
+        let (sender, end) = oneshot::channel();
+        self.ends.insert(rank, sender);
+        spawn_local(rank::serve(proc, socket, end, self.run.clients.clone(), self.events.clone()));
+        // One rank stands for all of its program. Without a wrapper, no variable can get lost.
+        if proc.rank == program.seats[0].rank
+            && self.plan.layout.size() > 1
+            && !program.libraries.has_mpi()
+        {
+            spawn_local(isolated::watch(proc, pid, self.events.clone(), self.is_swept.subscribe()));
+        }
+    }
+
+    /// Neither this rank nor any later one starts.
+    fn fail_from(&mut self, first: usize, prepared: &Prepared, problem: &Problem) {
+        let ranks = first..prepared.ranks.len();
+        self.count_starts(ranks.len());
+        self.count_ends(ranks.len());
+        for rank in ranks {
+            self.events.push(StepEvent::NotStarted(prepared.proc(rank), problem.clone()));
+        }
+    }
+
+    fn end(&mut self, rank: usize, exit: Exit, usage: Usage, prepared: &Prepared) {
+        let proc: Proc = prepared.proc(rank);
+        self.count_ends(1);
+        self.sensors.remove_rank(proc);
+        let mut events = Vec::new();
+        if self.plan.common.reports_usage {
+            events.push(StepEvent::Report(RunUp::Used(proc, usage)));
+        }
+        // A wrapper script exits with the status of its child.
+        let was_killed = exit.status() == Signal::KILL.status();
+        if was_killed && self.run.node.oom_kills.claim(self.oom_kills_before) {
+            let trip = Trip::OutOfMemory;
+            events.push(StepEvent::Report(RunUp::Tripped { proc, trip, is_fatal: true }));
+        }
+        events.push(StepEvent::Exited(proc, exit));
+        match self.ends.remove(&rank) {
+            Some(task) => _ = task.send(events),
+            None => events.into_iter().for_each(|event| self.events.push(event)),
+        }
+    }
+
+    fn count_starts(&mut self, count: usize) {
+        self.unstarted -= count;
+        if let Some((readers, pieces)) = self.input.take_if(|_| self.unstarted == 0)
+            && !readers.is_empty()
+        {
+            spawn_local(input::feed(readers, pieces, self.events.clone()));
+        }
+    }
+
+    fn count_ends(&mut self, count: usize) {
+        self.unended -= count;
+        self.run.node.ranks.update(|it| it - count);
+    }
+}
+
+/// The end of the commands means that the step is to sweep.
+fn translate(command: Option<Command>, prepared: &Prepared) -> Option<StepCommand> {
+    match command {
+        Some(Command::Start(_)) => None,
+        Some(Command::Signal(signal)) => Some(StepCommand::Signal(signal)),
+        Some(Command::SignalSome(ranks, signal)) => {
+            let meant =
+                (0..prepared.ranks.len()).filter(|&it| ranks.contains(prepared.proc(it).rank.0));
+            Some(StepCommand::SignalSome(meant.collect(), signal))
+        }
+        None => Some(StepCommand::Sweep),
+    }
+}
+
+fn problem_of(failure: StartFailure, rank: usize, prepared: &Prepared) -> Problem {
+    let program = prepared.program(rank).command[0].display().to_string();
+    match failure {
+        // The program itself was found when the job was prepared.
+        StartFailure::Exec(nix::libc::ENOENT) => Problem::NoInterpreter(program),
+        StartFailure::Exec(errno) => Problem::NotExecutable(program, protocol::OsError(errno)),
+        StartFailure::Resources(reason) => Problem::Resources(reason),
+        StartFailure::Surroundings(reason) => Problem::Surroundings(reason),
+    }
+}

@@ -1,0 +1,131 @@
+//! One job's part on this node, from its preparation until its last output has gone to the head.
+
+use std::time::{Duration, Instant};
+
+use pfexec::Exit;
+use pmix::Stage;
+use protocol::{Plan, RunUp};
+use rmaps::{JobId, NodeId, Proc};
+
+use super::clean_exits::CleanExits;
+
+/// How long the children that ranks left behind may go on writing, as `tee` does. Time spent
+/// waiting for the head's reader does not count, so the bytes for each stream are capped too.
+const DRAIN_TIMEOUT: Duration = Duration::from_millis(250);
+const DRAIN_BYTES: usize = 2 << 20;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Phase {
+    Active,
+    Draining {
+        until: Instant,
+        bytes: usize,
+    },
+    Sweeping,
+    /// Only output is left, for as long as the head's reader takes.
+    Flushing,
+}
+
+#[derive(Debug)]
+pub struct Step {
+    job: JobId,
+    pub phase: Phase,
+    /// Whether the head waits for [`RunUp::Finished`].
+    pub owes_answer: bool,
+    /// The ranks' parent has died. No exit is reported after that.
+    pub is_lost: bool,
+    pub open_streams: usize,
+    /// How many streams wait for credit, and since when any has.
+    blocked: Option<(usize, Instant)>,
+    /// The ranks that run or are still to start.
+    remaining: usize,
+    is_spawned: bool,
+    clean_exits: CleanExits,
+}
+
+impl Step {
+    pub fn new(plan: &Plan, node: NodeId) -> Self {
+        Self {
+            job: plan.job,
+            phase: Phase::Active,
+            owes_answer: false,
+            is_lost: false,
+            open_streams: 0,
+            blocked: None,
+            remaining: plan.layout.seats_on(node).count(),
+            is_spawned: plan.is_spawned,
+            clean_exits: CleanExits::default(),
+        }
+    }
+
+    pub fn poll_timeout(&self) -> Option<Instant> {
+        match self.phase {
+            Phase::Draining { until, .. } if self.blocked.is_none() => Some(until),
+            _ => self.clean_exits.due,
+        }
+    }
+
+    /// Returns the report, unless the exit is clean and can wait for others.
+    pub fn add_exit(
+        &mut self,
+        proc: Proc,
+        exit: Exit,
+        stage: Stage,
+        now: Instant,
+    ) -> Option<RunUp> {
+        self.count_end();
+        if exit != Exit::Code(0) || stage == Stage::Initialized {
+            return Some(RunUp::Exited(proc, exit, stage));
+        }
+        self.clean_exits.add(proc.rank, stage, now);
+        None
+    }
+
+    pub fn count_end(&mut self) {
+        self.remaining = self.remaining.saturating_sub(1);
+    }
+
+    /// The reports of clean exits that should wait no longer.
+    pub fn due_exits(&mut self, now: Instant) -> impl Iterator<Item = RunUp> + use<> {
+        let is_over = self.remaining == 0 || self.is_lost || self.phase != Phase::Active;
+        // The parent of a spawned job may be waiting for its slots.
+        let is_urgent = is_over || self.is_spawned;
+        let is_due = self.clean_exits.due.is_some_and(|due| is_urgent || due <= now);
+        is_due.then(|| self.clean_exits.take(self.job)).into_iter().flatten()
+    }
+
+    pub fn count_output(&mut self, length: usize) {
+        if let Phase::Draining { bytes, .. } = &mut self.phase {
+            *bytes = bytes.saturating_sub(length);
+        }
+    }
+
+    pub fn block_stream(&mut self, now: Instant) {
+        self.blocked.get_or_insert((0, now)).0 += 1;
+    }
+
+    pub fn resume_stream(&mut self, now: Instant) {
+        match (self.blocked.take(), &mut self.phase) {
+            (Some((count @ 2.., since)), _) => self.blocked = Some((count - 1, since)),
+            (Some((_, since)), Phase::Draining { until, .. }) => *until += now - since,
+            _ => {}
+        }
+    }
+
+    pub fn finish(&mut self, now: Instant) {
+        if self.phase == Phase::Active {
+            self.blocked = self.blocked.map(|(count, _)| (count, now));
+            let bytes = DRAIN_BYTES * self.open_streams;
+            self.phase = Phase::Draining { until: now + DRAIN_TIMEOUT, bytes };
+        }
+    }
+
+    pub fn is_drained(&self, now: Instant) -> bool {
+        let Phase::Draining { until, bytes } = self.phase else { return false };
+        self.open_streams == 0 || bytes == 0 || (self.blocked.is_none() && until <= now)
+    }
+
+    pub fn is_finished(&self) -> bool {
+        self.phase == Phase::Flushing && self.open_streams == 0
+    }
+}

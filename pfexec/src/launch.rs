@@ -1,0 +1,115 @@
+//! Starting the ranks of one step, each with its pipes and its socket. This blocks while a file system stalls.
+
+use std::ffi::CString;
+use std::fs::File;
+use std::io;
+use std::os::fd::{AsFd, OwnedFd, RawFd};
+use std::os::unix::net::UnixStream;
+
+use nix::errno::Errno;
+use nix::unistd::Pid;
+use serde::{Deserialize, Serialize};
+use tokio::sync::mpsc::UnboundedSender;
+
+use crate::affinity::CpuMask;
+use crate::inheritance::Inheritance;
+use crate::spawn::{Program, StartError};
+use crate::stdio::{self, TerminalSize};
+
+/// All that is needed to start a step's ranks.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Launch {
+    pub programs: Vec<Program>,
+    pub ranks: Vec<RankSpec>,
+    /// Ranks write to terminals of this size, or else to pipes.
+    pub terminal: Option<TerminalSize>,
+    /// A rank's standard error is its standard output.
+    pub merges_streams: bool,
+    /// The descriptor under which each rank finds its socket.
+    pub socket_number: RawFd,
+    /// The files for [`RankSpec::file_numbers`], in the order of the ranks.
+    #[serde(skip)]
+    pub files: Vec<OwnedFd>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct RankSpec {
+    /// A position in [`Launch::programs`].
+    pub program: usize,
+    /// Added to the program's environment.
+    pub variables: Vec<CString>,
+    /// The rank is bound to these, if there are any.
+    pub cpus: Vec<u32>,
+    /// Standard input is a pipe from us. Otherwise it is `/dev/null`, or one of the given files.
+    pub has_input_pipe: bool,
+    /// The rank gets the next of [`Launch::files`] under each of these numbers.
+    pub file_numbers: Vec<RawFd>,
+}
+
+/// Why a rank did not start.
+#[derive(Debug, Serialize, Deserialize)]
+pub enum StartFailure {
+    /// The program cannot be executed, with the `errno`.
+    Exec(i32),
+    /// There are no more processes, descriptors or memory.
+    Resources(String),
+    /// Its directory, CPUs or memory policy cannot be used.
+    Surroundings(String),
+}
+
+impl From<StartError> for StartFailure {
+    fn from(error: StartError) -> Self {
+        match error {
+            StartError::Exec(Errno::EAGAIN | Errno::ENOMEM | Errno::EMFILE | Errno::ENFILE)
+            | StartError::Resources(_) => Self::Resources(error.to_string()),
+            StartError::Exec(errno) => Self::Exec(errno as i32),
+            StartError::Directory(_) | StartError::Binding(_) | StartError::Memory(_) => {
+                Self::Surroundings(error.to_string())
+            }
+        }
+    }
+}
+
+/// A rank's pid, and our ends of its output, its errors, its socket and perhaps its input.
+pub(crate) type StartResult = Result<(Pid, Vec<OwnedFd>), StartError>;
+
+impl Launch {
+    /// Starts the ranks in order. It stops at the first failure, or once `results` is closed.
+    pub(crate) fn run(mut self, inheritance: &Inheritance, results: &UnboundedSender<StartResult>) {
+        let mut files = std::mem::take(&mut self.files).into_iter();
+        for rank in self.ranks.iter().take_while(|_| !results.is_closed()) {
+            let given = Vec::from_iter(files.by_ref().take(rank.file_numbers.len()));
+            let result = self.start(rank, &given, inheritance);
+            let has_failed = result.is_err();
+            if results.send(result).is_err() || has_failed {
+                return;
+            }
+        }
+    }
+
+    fn start(&self, rank: &RankSpec, given: &[OwnedFd], inheritance: &Inheritance) -> StartResult {
+        let (input, stdin) = match rank.has_input_pipe {
+            true => stdio::pipe_to_child().map(|(ours, theirs)| (Some(ours), theirs))?,
+            false => (None, File::open("/dev/null")?.into()),
+        };
+        // A system has only a few thousand terminals. A pipe is better than no job.
+        let terminal = self.terminal.and_then(|size| stdio::terminal_from_child(size).ok());
+        let (output, stdout) = terminal.map_or_else(stdio::pipe_from_child, io::Result::Ok)?;
+        let (errors, stderr) = stdio::pipe_from_child()?;
+        let (socket, theirs) = UnixStream::pair()?;
+        socket.set_nonblocking(true)?;
+
+        let mut descriptors = vec![
+            (stdin.as_fd(), 0),
+            (stdout.as_fd(), 1),
+            (if self.merges_streams { &stdout } else { &stderr }.as_fd(), 2),
+            (theirs.as_fd(), self.socket_number),
+        ];
+        // These come last, so one of them can replace standard input.
+        descriptors.extend(given.iter().map(AsFd::as_fd).zip(rank.file_numbers.iter().copied()));
+        let mask = (!rank.cpus.is_empty()).then(|| CpuMask::of(&rank.cpus));
+        let program = &self.programs[rank.program];
+        let pid = program.spawn(&rank.variables, &descriptors, mask.as_ref(), inheritance)?;
+        Ok((pid, [output, errors, socket.into()].into_iter().chain(input).collect()))
+    }
+}
