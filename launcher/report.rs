@@ -82,7 +82,7 @@ impl Report {
 pub fn write(account: &Account, advice: Advice, out: &mut impl Write) -> io::Result<()> {
     let messages =
         Vec::from_iter(account.failures.iter().map(|it| Message::failure(it, advice).to_string()));
-    let (count, bytes) = daemon::link::traffic();
+    let (count, bytes) = protocol::link::traffic();
     let document = Document {
         version: VERSION,
         outcome: json!({ "status": account.status, "messages": messages }),

@@ -7,9 +7,9 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use daemon::plan::Wrapper;
 use mca::{Entry, Environment, Setting, Source};
 use pfexec::Signal;
+use protocol::Wrapper;
 use rmaps::Topology;
 
 use super::binding::Binding;

@@ -2,8 +2,8 @@
 
 use std::ffi::{OsStr, OsString};
 
-use daemon::plan::Wrapper;
 use mca::Value;
+use protocol::Wrapper;
 use rmaps::RangeSet;
 
 use super::Options;

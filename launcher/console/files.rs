@@ -9,8 +9,7 @@ use std::os::unix::ffi::OsStringExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use daemon::plan::Plan;
-use daemon::protocol::{Output, Stream};
+use protocol::{Output, Plan, Stream};
 use rmaps::Seat;
 
 use super::Style;

@@ -13,9 +13,8 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::mpsc::Receiver;
 
-use daemon::plan::Plan;
-use daemon::protocol::Stream;
 use nix::sys::stat::fstat;
+use protocol::{Plan, Stream};
 use rmaps::RangeSet;
 
 pub use self::files::replace;

@@ -3,8 +3,7 @@
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 
-use daemon::plan::Plan;
-use daemon::protocol::Stream;
+use protocol::{Plan, Stream};
 use rmaps::Rank;
 
 /// The last two are not known when a rank's files are made.

@@ -3,8 +3,7 @@
 use std::fmt::Display;
 use std::io::{self, Write};
 
-use daemon::plan::Plan;
-use daemon::protocol::{Output, Stream};
+use protocol::{Output, Plan, Stream};
 use rmaps::Proc;
 
 use super::fold::Line;

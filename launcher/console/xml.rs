@@ -5,7 +5,7 @@ use std::io::{self, BufWriter, Write};
 use std::os::fd::AsFd;
 use std::path::Path;
 
-use daemon::protocol::Output;
+use protocol::Output;
 
 use super::replace;
 use super::stdio::Blocking;

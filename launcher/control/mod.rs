@@ -4,8 +4,8 @@ pub(crate) mod socket;
 
 use std::time::Duration;
 
-use daemon::pstat::{NodeState, RankState};
 use pfexec::Signal;
+use protocol::{NodeState, RankState};
 use rmaps::JobId;
 use serde::{Deserialize, Serialize};
 

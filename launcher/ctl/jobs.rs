@@ -3,8 +3,8 @@
 use std::time::Duration;
 use std::{fs, io};
 
-use daemon::link;
 use nix::unistd::Pid;
+use protocol::link;
 
 use super::Outcome;
 use crate::control::socket::{Address, Kind};

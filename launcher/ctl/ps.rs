@@ -1,8 +1,8 @@
 //! Jobs and their ranks, as tables and as JSON.
 
-use daemon::pstat::RankState;
 use indicatif::HumanBytes;
 use pmix::Activity;
+use protocol::RankState;
 use rmaps::JobId;
 use serde_json::{Value, json};
 

@@ -7,10 +7,10 @@ use std::thread;
 use std::time::Duration;
 
 use console::{Key, Term, style, truncate_str};
-use daemon::pstat::RankState;
 use indicatif::HumanBytes;
 use nix::sys::signal::{SigSet, Signal, raise};
 use nix::sys::termios::{SetArg, tcgetattr, tcsetattr};
+use protocol::RankState;
 use rmaps::Proc;
 
 use super::{Outcome, jobs, ps};

@@ -5,8 +5,8 @@ mod picture;
 
 use std::io::{self, IsTerminal, Write};
 
-use daemon::protocol::Stream;
 use prm::hosts::fold;
+use protocol::Stream;
 use rmaps::{Binding, NodeId, Object, Seat, Topology};
 use serde::Serialize;
 

@@ -2,7 +2,7 @@
 
 use std::io;
 
-use daemon::link;
+use protocol::link;
 use tokio::sync::oneshot;
 use tokio::task::spawn_local;
 

@@ -9,14 +9,14 @@ use std::rc::Rc;
 
 use daemon::mailbox::Mailbox;
 use daemon::node;
-use daemon::protocol::{CheckIn, DaemonId, Down, Problem, Up};
 use daemon::tree::door::{Answer, Call, Caller, Door};
-use daemon::tree::{Ascending, Branches, News, Order, Ticket};
+use daemon::tree::{Branches, Ticket};
 use pfexec::{Children, Session, Worker};
 use pnet::pif::Interface;
 use prm::hosts::Host;
 use prm::plm::starter::{self, Starter};
 use prm::plm::{Kind, LinkError, Way};
+use protocol::{Ascending, CheckIn, DaemonId, Down, News, Order, Problem, Up};
 use tokio::task::spawn_local;
 
 use super::shape::Shape;

@@ -15,10 +15,10 @@ use std::ops::ControlFlow::{self, Break, Continue};
 use std::time::Instant;
 
 use daemon::mailbox::{Inbox, Mailbox};
-use daemon::protocol::{DaemonId, Problem, Up};
 use nix::libc::{LOG_ERR, LOG_WARNING};
 use pfexec::Signal;
 use prm::hosts::{self, Host, Slots};
+use protocol::{DaemonId, Problem, Up};
 use tokio::sync::oneshot;
 
 use self::links::{Links, Notice};
@@ -176,7 +176,7 @@ impl Driver {
         match dvm::listen(&charter.name, &address, move |id, call| events.push(Work::Set(id, call)))
         {
             Ok(()) => self.set = Some(dvm::Server::new(charter, members)),
-            Err(error) => self.tell(Event::Hopeless(Problem::NoSet(error.to_string()))),
+            Err(error) => self.tell(Event::Hopeless(Problem::NoDvm(error.to_string()))),
         }
     }
 

@@ -2,7 +2,7 @@
 
 use std::collections::{HashMap, VecDeque};
 
-use daemon::protocol::DaemonId;
+use protocol::DaemonId;
 
 use crate::head::LOCAL;
 

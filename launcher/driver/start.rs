@@ -4,8 +4,8 @@ use std::os::fd::AsFd;
 use std::{io, process};
 
 use daemon::mailbox::{Inbox, Mailbox};
-use daemon::protocol::Problem;
 use pfexec::{Signal, Signals, Worker};
+use protocol::Problem;
 use tokio::task::spawn_local;
 
 use super::links::Links;

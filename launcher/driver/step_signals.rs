@@ -1,8 +1,8 @@
 //! Signals that a scheduler sends to its job's steps, for a launch that has no daemon to get them.
 
-use daemon::protocol::Up;
 use pfexec::{Signal, Worker};
 use prm::plm::Way;
+use protocol::Up;
 
 use super::{Events, Work};
 use crate::head::{Event, LOCAL};

@@ -4,11 +4,11 @@ use std::io;
 use std::os::unix::net::UnixStream;
 use std::time::Duration;
 
-use daemon::link;
 use prm::hosts::{Host, Slots};
 use prm::plm::GREETING;
 use prm::plm::shell::Channel;
 use prm::{Allocation, Origin};
+use protocol::link;
 use tokio::io::{AsyncReadExt, BufReader};
 
 use super::{Description, Error, Opening, Reply, Request};

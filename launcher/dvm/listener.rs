@@ -3,8 +3,8 @@
 use std::io::{self, Write};
 
 use bytes::{Bytes, BytesMut};
-use daemon::link;
 use nix::unistd::Pid;
+use protocol::link;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::UnixStream;
 use tokio::sync::mpsc::{self, UnboundedSender};

@@ -4,10 +4,9 @@ use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
-use daemon::link;
-use daemon::protocol::{DaemonId, Down};
 use nix::sys::signal::{Signal::SIGTERM, kill};
 use nix::unistd::Pid;
+use protocol::{DaemonId, Down, link};
 use tokio::sync::mpsc::UnboundedSender;
 
 use super::slots::Slots;

@@ -2,8 +2,8 @@
 
 use std::collections::{HashMap, HashSet};
 
-use daemon::protocol::DaemonId;
 use prm::hosts::Slots;
+use protocol::DaemonId;
 use rmaps::{Binding, Bindings, NodeId, Placement, RangeSet};
 
 use super::Member;

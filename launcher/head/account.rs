@@ -4,10 +4,10 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use daemon::pstat::Machine;
 use pfexec::{Exit, Usage};
 use pnet::Device;
 use pnet::pif::Interface;
+use protocol::Machine;
 use rmaps::Rank;
 use serde::Serialize;
 

@@ -2,10 +2,9 @@
 
 use std::time::{Duration, Instant};
 
-use daemon::protocol::{DaemonId, Down, Problem};
-use daemon::psensor::Trip;
 use pfexec::{Exit, Signal};
 use pmix::{Fate, Order, Stage};
+use protocol::{DaemonId, Down, Problem, Trip};
 use rmaps::{JobId, Proc};
 
 use super::job::Job;

@@ -2,8 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
 
-use daemon::protocol::DaemonId;
 use pmix::{Fence, Parcel, Release};
+use protocol::DaemonId;
 use rmaps::{JobId, Proc, Rank};
 
 use super::job::Job;

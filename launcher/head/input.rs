@@ -3,8 +3,7 @@
 use std::collections::BTreeMap;
 
 use bytes::Bytes;
-use daemon::plan::{Plan, Stdin};
-use daemon::protocol::{DaemonId, Down};
+use protocol::{DaemonId, Down, Plan, Stdin};
 
 use super::{Action, Actions};
 

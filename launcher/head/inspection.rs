@@ -4,9 +4,8 @@ use std::collections::BTreeMap;
 use std::ffi::OsStr;
 use std::time::Instant;
 
-use daemon::protocol::{DaemonId, Down};
-use daemon::pstat::NodeState;
 use pfexec::Signal;
+use protocol::{DaemonId, Down, NodeState};
 
 use super::queries::Inquiry;
 use super::{Action, Head, HostAccount, Phase};
@@ -127,7 +126,7 @@ impl Head {
     }
 
     fn overview(&self, hosts: Vec<HostState>, now: Instant) -> Overview {
-        let command = |apps: &[daemon::plan::App]| {
+        let command = |apps: &[protocol::App]| {
             Vec::from_iter(
                 apps.iter().map(|app| app.command.join(OsStr::new(" ")).display().to_string()),
             )

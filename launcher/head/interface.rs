@@ -5,12 +5,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use daemon::plan::Plan;
-use daemon::protocol::{DaemonId, Down, Output, Problem, Stream, Up, Warning};
 use pfexec::Signal;
 use pmix::{Channel, Spawn};
 use prm::hosts::Host;
 use prm::plm::LinkError;
+use protocol::{DaemonId, Down, Output, Plan, Problem, Stream, Up, Warning};
 
 use super::{Account, Asker, Failure, Placed, Record};
 use crate::control::{Overview, Request};

@@ -3,10 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
-use daemon::plan::Plan;
-use daemon::protocol::{DaemonId, Readiness, Warning, Wiring};
 use pmix::Stage;
 use pnet::Endpoints;
+use protocol::{DaemonId, Plan, Readiness, Warning, WireUp};
 use rmaps::{NodeId, Rank};
 
 use super::roster::Roster;
@@ -79,9 +78,9 @@ impl Job {
     }
 
     /// Hardware on the nodes of the run's other jobs counts too, since their ranks may connect.
-    pub fn wiring(&mut self, roster: &Roster) -> Wiring {
+    pub fn wiring(&mut self, roster: &Roster) -> WireUp {
         let endpoints = std::mem::take(&mut self.endpoints);
-        Wiring {
+        WireUp {
             meeting_port: self.meeting_port,
             endpoints: (!endpoints.is_empty()).then(|| Endpoints::join(endpoints).into()),
             fabrics: roster

@@ -4,9 +4,9 @@ use std::collections::{BTreeSet, HashMap};
 use std::fmt::Display;
 use std::time::{Duration, Instant};
 
-use daemon::protocol::Down;
 use nix::libc::LOG_WARNING;
 use pmix::{Answer, Channel, LogEntry, Order, Status};
+use protocol::Down;
 use rmaps::{JobId, Proc, RangeSet};
 
 use super::service::Asker;

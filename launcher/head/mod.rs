@@ -31,8 +31,8 @@ mod spawn;
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::time::Instant;
 
-use daemon::protocol::{DaemonId, Down};
 use pfexec::Signal;
+use protocol::{DaemonId, Down};
 use rmaps::{JobId, Proc};
 
 pub use self::account::{Account, HostAccount, Milestone};

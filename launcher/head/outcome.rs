@@ -4,10 +4,9 @@ use std::collections::BTreeSet;
 use std::io;
 use std::time::Duration;
 
-use daemon::protocol::{Problem, Stream};
-use daemon::psensor::Trip;
 use pfexec::{Exit, Signal};
 use prm::plm::{Kind, LinkError};
+use protocol::{Problem, Stream, Trip};
 use rmaps::{JobId, Proc, Rank};
 
 use super::Room;
@@ -94,7 +93,7 @@ impl Cause {
                 | Problem::Resources(_)
                 | Problem::Surroundings(_)
                 | Problem::Endpoints(_)
-                | Problem::NoSet(_),
+                | Problem::NoDvm(_),
             )
             | Self::Unreported(_)
             | Self::Unreachable(_)

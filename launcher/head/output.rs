@@ -3,8 +3,7 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-use daemon::plan::Plan;
-use daemon::protocol::{DaemonId, Down, Output, Stream, Window};
+use protocol::{DaemonId, Down, Output, Plan, Stream, Window};
 
 use super::{Action, Actions, Printout};
 

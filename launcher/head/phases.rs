@@ -3,9 +3,8 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use daemon::plan::Plan;
-use daemon::protocol::{Down, Warning};
 use pfexec::Signal;
+use protocol::{Down, Plan, Warning};
 use rmaps::{JobId, Proc};
 
 use super::inspection::Purpose;

@@ -4,9 +4,8 @@ use std::collections::{BTreeMap, HashMap};
 use std::ops::Range;
 use std::sync::Arc;
 
-use daemon::plan::{Plan, Stdin};
-use daemon::protocol::DaemonId;
 use prm::Origin;
+use protocol::{DaemonId, Plan, Stdin};
 use rmaps::{
     Claim, Demand, JobId, NodeId, NodeRanks, Offer, Placement, RangeSet, Rank, Request, Topology,
 };

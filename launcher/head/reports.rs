@@ -2,9 +2,9 @@
 
 use std::time::{Duration, Instant};
 
-use daemon::protocol::{CheckIn, DaemonId, Down, Up};
 use pfexec::{Exit, Signal};
 use prm::plm::LinkError;
+use protocol::{CheckIn, DaemonId, Down, Up};
 use rmaps::{JobId, Proc, Rank};
 
 use super::roster::Link;

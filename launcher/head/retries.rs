@@ -2,8 +2,8 @@
 
 use std::time::{Duration, Instant};
 
-use daemon::protocol::{DaemonId, Warning};
 use prm::plm::{Kind, LinkError};
+use protocol::{DaemonId, Warning};
 
 use super::{Action, Head, Printout, Reason};
 use crate::message::folded;

@@ -4,11 +4,11 @@ use std::collections::{HashMap, HashSet};
 use std::net::IpAddr;
 use std::sync::Arc;
 
-use daemon::protocol::{CheckIn, DaemonId, System};
 use pnet::Inventory;
 use pnet::pif::Interface;
 use prm::hosts::Host;
 use prm::plm::LinkError;
+use protocol::{CheckIn, DaemonId, System};
 use rmaps::Topology;
 use rmaps::pgpu::Gpu;
 

@@ -3,9 +3,9 @@
 use std::collections::BTreeSet;
 use std::time::Instant;
 
-use daemon::protocol::{DaemonId, Down, Warning};
 use pfexec::Signal;
 use pmix::{Answer, Order, Published, Question, Report, Status, Ticket};
+use protocol::{DaemonId, Down, Warning};
 use rmaps::Proc;
 
 use super::fences::Entered;

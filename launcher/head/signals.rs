@@ -2,8 +2,8 @@
 
 use std::time::{Duration, Instant};
 
-use daemon::protocol::Down;
 use pfexec::Signal;
+use protocol::Down;
 
 use super::{Action, Cause, Head, LOCAL, Phase};
 

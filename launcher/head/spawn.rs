@@ -4,10 +4,9 @@ use std::collections::VecDeque;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
-use daemon::plan::{App, Directory};
-use daemon::protocol::{DaemonId, Problem};
 use pmix::{Answer, Order, Origin, Program, Spawn, Status};
 use prm::hosts::{self, Host};
+use protocol::{App, DaemonId, Directory, Problem};
 use rmaps::{Claim, Demand, JobId};
 
 use super::job::Job;

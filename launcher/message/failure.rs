@@ -3,10 +3,9 @@
 use std::env;
 use std::path::Path;
 
-use daemon::protocol::{Problem, Stream};
-use daemon::psensor::Trip;
 use pfexec::{Exit, Signal};
 use prm::plm::{Kind, Way};
+use protocol::{Problem, Stream, Trip};
 use rmaps::JobId;
 
 use super::placement::placement;
@@ -218,7 +217,7 @@ fn remedy(problem: &Problem) -> String {
         Problem::Endpoints(_) => {
             "pnet_tcp_include, pnet_tcp_exclude and pnet_tcp_ports choose where ranks listen".into()
         }
-        Problem::NoSet(_) | Problem::Surroundings(_) => String::new(),
+        Problem::NoDvm(_) | Problem::Surroundings(_) => String::new(),
         Problem::Input(_) => "if no rank reads it, add --stdin none".into(),
         Problem::SessionFile(..) => "set TMPDIR to a directory that has room".into(),
         Problem::OutputFile(_) => "the files are written where prun was started".into(),

@@ -11,8 +11,8 @@ use std::io::{self, Write as _};
 use std::path::Path;
 use std::process;
 
-use daemon::protocol::Warning;
 use prm::hosts::fold;
+use protocol::Warning;
 use rmaps::{JobId, RangeSet, Rank};
 
 pub use self::failure::Advice;

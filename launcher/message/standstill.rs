@@ -2,8 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 
-use daemon::pstat::RankState;
 use pmix::{Activity, Purpose};
+use protocol::RankState;
 use rmaps::{JobId, Rank};
 
 use super::{Message, folded, who};

@@ -11,13 +11,13 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use daemon::plan::{App, Common};
 use mca::{Environment, Settings};
 use nix::sys::stat::{Mode, umask};
 use pfexec::Signal;
 use pfexec::stdio::TerminalSize;
 use prm::hosts::Host;
 use prm::{Origin, Scheduler, plm};
+use protocol::{App, Common};
 use rmaps::pgpu::Search;
 use rmaps::{Pinning, RangeSet, Topology};
 
@@ -237,7 +237,7 @@ impl Run {
             models: pmdl::Models::select(&settings)?,
             pmix: pmix::Config::select(&settings)?,
             pnet: pnet::Config::select(&settings)?,
-            sensors: daemon::psensor::Config::select(&settings)?,
+            sensors: daemon::psensor::select(&settings)?,
             reports_usage: options.views.usage
                 || options.views.statuses
                 || options.report.is_some(),

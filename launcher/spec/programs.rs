@@ -6,8 +6,8 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::{env, fs};
 
-use daemon::plan::{App, Directory, Variables};
 use mca::{Environment, Routes, Settings};
+use protocol::{App, Directory, Variables};
 
 use super::{Error, Note};
 use crate::cli::{Edit, Options};

@@ -5,9 +5,9 @@ use std::time::Instant;
 use pmix::{Client, JobInfo, Server};
 use rmaps::{AppId, DaemonId, JobId, Layout, NodeId, Proc, Rank};
 
-use daemon::link;
+use daemon::tree::Ticket;
 use daemon::tree::door::{Answer, Caller};
-use daemon::tree::{Ascending, Descending, Ticket};
+use protocol::{Ascending, Descending, link};
 
 /// The first byte chooses the reader. It must neither panic nor take much more memory than the input.
 pub fn read(input: &[u8]) {

@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, HashMap};
 use std::time::{Duration, Instant};
 
-use daemon::protocol::DaemonId;
 use fastrand::Rng;
+use protocol::DaemonId;
 
 use super::Happening;
 

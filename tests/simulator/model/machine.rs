@@ -6,16 +6,16 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use bytes::Bytes;
-use daemon::link;
 use daemon::node::{Action, Event, Node};
-use daemon::plan::Plan;
-use daemon::protocol::{CheckIn, DaemonId, Output, Readiness, Stream, System, Up, Window};
 use daemon::pstat::{self, NodeState};
-use daemon::tree::{Ascending, Descending, News, Order};
 use pfexec::{Exit, Signal, Usage};
 use pmix::Client;
 use pnet::Endpoints;
 use pnet::pif::Interface;
+use protocol::{
+    Ascending, CheckIn, DaemonId, Descending, News, Order, Output, Plan, Readiness, Stream, System,
+    Up, Window, link,
+};
 use prun_launcher::head::{self, LOCAL};
 use rmaps::{JobId, NodeId, Proc, Rank};
 

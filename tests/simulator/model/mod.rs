@@ -12,10 +12,8 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use daemon::link;
-use daemon::protocol::{DaemonId, Down};
-use daemon::tree::{Ascending, Descending, News, Order};
 use fastrand::Rng;
+use protocol::{Ascending, DaemonId, Descending, Down, News, Order, link};
 use prun_launcher::head::{Action, Event, Head, LOCAL, Printout};
 use prun_launcher::spec::Run;
 use rmaps::Topology;

@@ -5,9 +5,7 @@ use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
-use daemon::link;
-use daemon::protocol::DaemonId;
-use daemon::tree::{Ascending, Descending, News, Order};
+use protocol::{Ascending, DaemonId, Descending, News, Order, link};
 use prun_launcher::head::LOCAL;
 
 use super::Happening;
