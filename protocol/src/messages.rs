@@ -1,85 +1,125 @@
 //! The messages between the head and a node.
 
-mod check_in;
-mod problem;
-
 use std::collections::BTreeSet;
+use std::fmt;
 use std::sync::Arc;
 
 use bytes::Bytes;
 use pfexec::{Exit, Signal, Usage};
 use pmix::Stage;
 use pnet::{Endpoints, Inventory};
-pub use rmaps::DaemonId;
 use rmaps::pgpu::{Gpu, Search};
-use rmaps::{JobId, Proc, RangeSet};
+use rmaps::{DaemonId, JobId, Proc, RangeSet};
 use serde::{Deserialize, Serialize};
 
-pub use self::check_in::{CheckIn, System};
-pub use self::problem::{OsError, Problem, Warning};
+use crate::check_in::CheckIn;
 use crate::plan::Plan;
-use crate::psensor::Trip;
-use crate::pstat::NodeState;
+use crate::problem::{Problem, Warning};
+use crate::sensors::Trip;
+use crate::state::NodeState;
 
-/// From the head.
+/// One prun command. Job ids count from 1 within each run. A head never uses an id twice.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct RunId(pub u32);
+
+impl fmt::Display for RunId {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(formatter)
+    }
+}
+
+/// From the head to a node.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Down {
+    /// The node's id, and the window that each run has for its output.
     Welcome(DaemonId, Window),
+    /// The first message with a new id opens that run on the node.
+    Run(RunId, RunDown),
+    /// Finish all steps of all runs, answer [`Up::Closing`], and exit.
+    Shutdown,
+}
+
+/// From the head to one run on a node.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum RunDown {
     FindGpus(Search),
-    /// Get the job ready, but start nothing: another node may find that it cannot.
+    /// Get the job ready, but start nothing: another node may find that it cannot. A node without
+    /// ranks of the job only tells its server, and does not answer.
     Prepare(Arc<Plan>),
-    Start(JobId, Arc<Wiring>),
-    Signal(Signal),
+    Start(JobId, Arc<WireUp>),
+    /// Signal all ranks of the job's step. It is ignored where the job has no step.
+    Signal(JobId, Signal),
     SignalSome(JobId, RangeSet, Signal),
-    /// Answer with [`Up::Inspected`] under the same number.
+    /// A piece of standard input, or its end.
+    Input(JobId, Option<Bytes>),
+    /// The job's ranks have ended or never started. Deliver the step's last output, kill what is left
+    /// of it, and answer [`RunUp::Finished`], even if there is no such step.
+    Finish(JobId),
+    /// Describe this run's ranks in [`RunUp::Inspected`], under the same number.
     Inspect {
         serial: u64,
         wants_stacks: bool,
     },
-    /// For the daemon of one job of a persistent set, which starts with the first bytes. `None` is the end.
-    Tunnel(u64, Option<Bytes>),
     Server(pmix::Order),
-    /// A piece of standard input, or its end.
-    Input(Option<Bytes>),
     /// Output of this cost has been written.
     Credit(Stream, u32),
-    /// All ranks have ended. Deliver their last output, and clean up.
-    Finish,
+    /// Write the file by which PMIx tools find the run. It is for the launcher's node.
+    AdmitTools,
+    /// Answer with [`RunUp::ToolAddress`].
+    AskToolAddress,
+    /// Finish all steps of the run, remove its files, and answer [`RunUp::Closed`].
+    Close,
 }
 
-/// To the head.
+/// From a node to the head.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Up {
     CheckIn(CheckIn),
+    Run(RunId, RunUp),
+    /// Somebody asked the daemon itself to end.
+    Signalled(Signal),
+    /// The scheduler has sent this to all that it started on the node, ranks included.
+    Warned(Signal),
+    /// The node's last message.
+    Closing,
+}
+
+/// From one run on a node to the head.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum RunUp {
     Gpus(Vec<Gpu>),
     Prepared(JobId, Result<Box<Readiness>, Problem>),
     NotStarted(Proc, Problem),
     Exited(Proc, Exit, Stage),
     /// These ranks have exited with 0, having finalized or never initialized.
-    Finished(JobId, RangeSet, Stage),
+    ExitedCleanly(JobId, RangeSet, Stage),
     Used(Proc, Usage),
-    /// With whether the rank counts as failed.
-    Tripped(Proc, Trip, bool),
+    Tripped {
+        proc: Proc,
+        trip: Trip,
+        /// Whether the rank counts as failed.
+        is_fatal: bool,
+    },
     Inspected(u64, Box<NodeState>),
     /// What was set for the ranks' libraries, as `NAME=VALUE`.
     Defaults(Vec<String>),
     /// Something that the node noticed while the job runs.
     Warning(Warning),
-    Tunnel(u64, Option<Bytes>),
     Server(pmix::Report),
-    /// A spawned job's ranks on this node have no more output.
-    Drained(JobId),
     Output(Output),
     /// A piece of input has been passed on. Once all readers have gone, no more is `wanted`.
     Fed {
+        job: JobId,
         wanted: bool,
     },
-    /// Somebody asked the daemon itself to end.
-    Signalled(Signal),
-    /// The scheduler has sent this to all that it started on the node, ranks included.
-    Warned(Signal),
-    /// The last message.
-    Farewell,
+    /// The URI by which a tool reaches the run's server, or why there is none.
+    ToolAddress(Result<String, String>),
+    /// The step's parent process died, for this reason. Its ranks are killed and get no `Exited`.
+    StepLost(JobId, String),
+    /// The step's last message.
+    Finished(JobId),
+    /// The run's last message.
+    Closed,
 }
 
 /// What a node has to say once it is ready for a job.
@@ -94,7 +134,7 @@ pub struct Readiness {
 
 /// What nodes found while they got ready, and all must know.
 #[derive(Debug, Default, Serialize, Deserialize)]
-pub struct Wiring {
+pub struct WireUp {
     pub meeting_port: Option<u16>,
     pub endpoints: Option<Arc<Endpoints>>,
     /// Those that any node has.
@@ -125,7 +165,7 @@ pub struct Output {
 
 /// How much output of one stream a node may have on its way.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub struct Window(pub(crate) u32);
+pub struct Window(pub u32);
 
 impl Window {
     /// Keeps the head's memory flat in the number of nodes, for as long as each still gets a useful share.

@@ -32,8 +32,8 @@ pub enum Problem {
     Surroundings(String),
     #[error(transparent)]
     Endpoints(ReserveError),
-    #[error("cannot open the set: {0}")]
-    NoSet(String),
+    #[error("cannot open the DVM: {0}")]
+    NoDvm(String),
 }
 
 #[derive(
