@@ -1,22 +1,25 @@
-//! The sockets of running jobs and persistent sets.
+//! The sockets of running jobs and DVMs.
 //!
 //! They are in the abstract namespace, so they are found whatever `TMPDIR` was, and a dead process
 //! leaves none behind. Such sockets have no mode: both ends ask the kernel who the other is.
 
 use std::collections::BTreeSet;
-use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, RandomState};
+use std::os::fd::{AsFd, AsRawFd};
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{self, SocketAddr};
 use std::time::Duration;
 use std::{fs, io};
 
-use nix::sys::socket::{getsockopt, sockopt::PeerCredentials};
+use nix::errno::Errno;
+use nix::sys::socket::sockopt::PeerCredentials;
+use nix::sys::socket::{self, AddressFamily, SockFlag, SockType, UnixAddr, getsockopt};
 use nix::unistd::geteuid;
 use pfexec::Worker;
 use tokio::net::{UnixListener, UnixStream};
 
 /// The wait after `accept` has run out of descriptors.
-const PAUSE: Duration = Duration::from_millis(50);
+const ACCEPT_RETRY_DELAY: Duration = Duration::from_millis(50);
 
 #[derive(Clone, Copy, Debug)]
 pub enum Kind {
@@ -44,21 +47,26 @@ impl Address {
         Self { pid: worker.pid(), name }
     }
 
-    /// All that claim to be our user's.
+    /// All that claim to be our user's. Only [`Self::connect`] tells whether one is.
     pub fn find(kind: Kind) -> BTreeSet<Self> {
-        let (table, prefix) = (fs::read("/proc/net/unix").unwrap_or_default(), kind.prefix());
-        let address = |line: &str| {
-            let (_, name) = line.split_once(" @")?;
-            Some(Self {
-                pid: name.strip_prefix(&prefix)?.split_once('/')?.0.parse().ok()?,
-                name: name.into(),
-            })
+        let prefix = kind.prefix();
+        let address = |name: String| {
+            Some(Self { pid: name[prefix.len()..].split_once('/')?.0.parse().ok()?, name })
         };
-        String::from_utf8_lossy(&table).lines().filter_map(address).collect()
+        names_starting_with(&prefix).into_iter().filter_map(address).collect()
     }
 
+    /// Never waits, and fails for another user's socket. The stream that it returns is blocking.
     pub fn connect(&self) -> io::Result<net::UnixStream> {
-        let stream = net::UnixStream::connect_addr(&SocketAddr::from_abstract_name(&self.name)?)?;
+        let flags = SockFlag::SOCK_NONBLOCK | SockFlag::SOCK_CLOEXEC;
+        let socket = socket::socket(AddressFamily::Unix, SockType::Stream, flags, None)?;
+        match socket::connect(socket.as_raw_fd(), &UnixAddr::new_abstract(self.name.as_bytes())?) {
+            // Its backlog is full, so its owner accepts no connections.
+            Err(Errno::EAGAIN) => return Err(io::ErrorKind::ConnectionRefused.into()),
+            result => result?,
+        }
+        let stream = net::UnixStream::from(socket);
+        stream.set_nonblocking(false)?;
         if is_own(&stream) { Ok(stream) } else { Err(io::ErrorKind::PermissionDenied.into()) }
     }
 
@@ -69,10 +77,33 @@ impl Address {
     }
 }
 
-/// Only one of a user's processes can have a name at a time.
+fn names_starting_with(prefix: &str) -> Vec<String> {
+    let table = fs::read("/proc/net/unix").unwrap_or_default();
+    let table = String::from_utf8_lossy(&table);
+    let names = table.lines().filter_map(|line| Some(line.split_once(" @")?.1));
+    names.filter(|name| name.starts_with(prefix)).map(str::to_owned).collect()
+}
+
+/// Takes a DVM's name for as long as the listener lives. Fails if the same user has it already.
 pub fn claim_name(name: &str) -> io::Result<UnixListener> {
     let digest = BuildHasherDefault::<DefaultHasher>::new().hash_one(name);
-    Address { pid: 0, name: format!("{}named-{digest:x}", Kind::Set.prefix()) }.listen()
+    let usual = format!("{}named-{digest:016x}", Kind::Set.prefix());
+    let address = |name: &str| Address { pid: 0, name: name.to_owned() };
+    let is_ours = |name: &str| address(name).connect().is_ok();
+    let (claimed, listener) = match address(&usual).listen() {
+        Ok(listener) => (usual.clone(), listener),
+        Err(error) if is_ours(&usual) => return Err(error),
+        // Another user has the usual address, but cannot guess this one.
+        Err(_) => {
+            let random = format!("{usual}-{:x}", RandomState::new().hash_one(name));
+            let listener = address(&random).listen()?;
+            (random, listener)
+        }
+    };
+    match names_starting_with(&usual).iter().any(|it| *it != claimed && is_ours(it)) {
+        true => Err(io::ErrorKind::AddrInUse.into()),
+        false => Ok(listener),
+    }
 }
 
 /// The next connection from our own user.
@@ -81,11 +112,11 @@ pub async fn accept(listener: &UnixListener) -> UnixStream {
         match listener.accept().await {
             Ok((stream, _)) if is_own(&stream) => return stream,
             Ok(_) => {}
-            Err(_) => tokio::time::sleep(PAUSE).await,
+            Err(_) => tokio::time::sleep(ACCEPT_RETRY_DELAY).await,
         }
     }
 }
 
-fn is_own(stream: &impl std::os::fd::AsFd) -> bool {
+fn is_own(stream: &impl AsFd) -> bool {
     getsockopt(stream, PeerCredentials).is_ok_and(|peer| peer.uid() == geteuid().as_raw())
 }
