@@ -13,17 +13,17 @@ use crate::dvm::Client;
 use crate::message::Message;
 use crate::status;
 
-/// How much longer than a job waits for its nodes we wait for the job.
-const MARGIN: Duration = Duration::from_secs(3);
+/// A job waits for its nodes before it answers. We wait this much longer than that.
+const EXTRA_ANSWER_TIME: Duration = Duration::from_secs(3);
 
-pub const NONE: &str = "you have no job running that was started from this machine";
+pub const NO_JOBS: &str = "you have no job running that was started from this machine";
 
 pub enum Job {
     Running(Address),
-    /// It has no head yet, so only its persistent set knows of it.
+    /// It waits for slots in a DVM, so only that DVM knows of it.
     Waiting {
         pid: u32,
-        set: String,
+        dvm: String,
         age: Duration,
     },
 }
@@ -39,18 +39,18 @@ impl Job {
             Self::Running(ref address) => {
                 let mut stream = address.connect()?;
                 let wants_stacks = matches!(request, Request::Inspect { wants_stacks: true });
-                stream.set_read_timeout(Some(patience(wants_stacks) + MARGIN))?;
+                stream.set_read_timeout(Some(patience(wants_stacks) + EXTRA_ANSWER_TIME))?;
                 link::send_blocking(&mut stream, request)?;
                 link::receive_blocking(&mut stream)
             }
-            Self::Waiting { pid, ref set, age } => {
+            Self::Waiting { pid, ref dvm, age } => {
                 let words = fs::read(format!("/proc/{pid}/cmdline"))?;
                 if let Request::Signal(signal) = request {
                     signal.send(Pid::from_raw(pid as i32))?;
                 }
                 Ok(Overview {
                     command: String::from_utf8_lossy(&words).replace('\0', " ").trim_end().into(),
-                    state: format!("waiting for slots of the set {set}"),
+                    state: format!("waiting for slots of the DVM {dvm}"),
                     age,
                     jobs: Vec::new(),
                     hosts: Vec::new(),
@@ -60,12 +60,14 @@ impl Job {
     }
 }
 
-/// All of them, or the one with this process id.
+/// All of the user's jobs, or the one with this process id.
 pub fn find(pid: Option<u32>) -> Outcome<Vec<Job>> {
-    let mut found = Vec::from_iter(Address::find(Kind::Job).into_iter().map(Job::Running));
-    for Client { description: set, .. } in Client::all() {
-        let waiting = |&(pid, age): &_| Job::Waiting { pid, set: set.name.clone(), age };
-        found.extend(set.waiting.iter().map(waiting));
+    // Another user's socket can have a name like ours.
+    let own = Address::find(Kind::Job).into_iter().filter(|address| address.connect().is_ok());
+    let mut found = Vec::from_iter(own.map(Job::Running));
+    for Client { description: dvm, .. } in Client::all() {
+        let waiting = |&(pid, age): &_| Job::Waiting { pid, dvm: dvm.name.clone(), age };
+        found.extend(dvm.waiting.iter().map(waiting));
     }
     found.retain(|job| pid.is_none_or(|pid| pid == job.pid()));
     match pid.filter(|_| found.is_empty()) {
@@ -77,8 +79,8 @@ pub fn find(pid: Option<u32>) -> Outcome<Vec<Job>> {
     }
 }
 
-/// Each job that is still there, with its process id. One that does not answer is warned of.
-pub fn survey(jobs: Vec<Job>) -> Vec<(u32, Overview)> {
+/// Asks each job for its state, and gives that with its process id. Warns if a job does not answer.
+pub fn inspect_all(jobs: Vec<Job>) -> Vec<(u32, Overview)> {
     let inspect = |job: Job| match job.ask(&Request::Inspect { wants_stacks: false }) {
         Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
             Message::warning(format!("job {} does not answer", job.pid())).print();
@@ -89,9 +91,10 @@ pub fn survey(jobs: Vec<Job>) -> Vec<(u32, Overview)> {
     jobs.into_iter().filter_map(inspect).collect()
 }
 
+/// Asks the job with this process id, or else the user's only job.
 pub fn ask_one(pid: Option<u32>, request: &Request) -> Outcome<Overview> {
     match &find(pid)?[..] {
-        [] => Err((Message::error(NONE), status::USAGE)),
+        [] => Err((Message::error(NO_JOBS), status::USAGE)),
         [only] => only.ask(request).map_err(|error| {
             (Message::error(format!("job {} does not answer: {error}", only.pid())), status::SYSTEM)
         }),

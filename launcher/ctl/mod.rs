@@ -1,8 +1,8 @@
-//! `prun-ctl`: looking into running jobs, steering them, and keeping daemons warm.
+//! `prun-ctl`: inspecting and signalling running jobs, and starting and stopping DVMs.
 
+mod dvm;
 mod jobs;
 mod ps;
-mod sets;
 mod top;
 
 use std::ffi::OsString;
@@ -60,14 +60,14 @@ enum Command {
         /// The process id of its prun, if several run
         job: Option<u32>,
     },
-    /// Keep a set of daemons running, for prun --dvm
+    /// Manage DVMs: daemons that stay up for prun --dvm
     #[command(subcommand)]
-    Dvm(SetCommand),
+    Dvm(DvmCommand),
 }
 
 #[derive(Subcommand)]
-enum SetCommand {
-    /// Start one, and return once it is up
+enum DvmCommand {
+    /// Start a DVM, and return once it is up
     Start {
         /// Its name [default: its process id]
         #[arg(long)]
@@ -76,31 +76,31 @@ enum SetCommand {
         #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
         options: Vec<OsString>,
     },
-    /// End one, with its jobs
+    /// End a DVM, with its jobs
     Stop {
         /// Its name, if several run
         #[arg(long)]
         name: Option<String>,
     },
-    /// List them
+    /// List your DVMs
     List,
 }
 
-/// As for `kill`, it may follow a dash.
+/// Parses a signal. As with `kill`, it may start with a dash.
 fn signal(name: &str) -> Result<Signal, &'static str> {
     Signal::named(name.trim_start_matches('-')).ok_or("there is no such signal")
 }
 
-/// A message, and the status to exit with.
+/// The text to print, or else an error message and the exit status.
 type Outcome<T = String> = Result<T, (Message, u8)>;
 
 pub fn main() {
     let outcome = match Options::parse().command {
         Command::Ps { job, json } => jobs::find(job).map(|all| {
             if all.is_empty() && io::stdout().is_terminal() {
-                Message::note(jobs::NONE).print();
+                Message::note(jobs::NO_JOBS).print();
             }
-            ps::show(&jobs::survey(all), json)
+            ps::show(&jobs::inspect_all(all), json)
         }),
         Command::Top { job } => top::watch(job),
         Command::Signal { signal, job } => {
@@ -114,9 +114,9 @@ pub fn main() {
                     .collect()
             })
         }
-        Command::Dvm(SetCommand::Start { name, options }) => sets::start(name, options),
-        Command::Dvm(SetCommand::Stop { name }) => sets::stop(name.as_deref()),
-        Command::Dvm(SetCommand::List) => Ok(sets::list()),
+        Command::Dvm(DvmCommand::Start { name, options }) => dvm::start(name, options),
+        Command::Dvm(DvmCommand::Stop { name }) => dvm::stop(name.as_deref()),
+        Command::Dvm(DvmCommand::List) => Ok(dvm::list()),
     };
     let text = outcome.unwrap_or_else(|(message, status)| message.exit(status));
     if let Some(error) = io::stdout()

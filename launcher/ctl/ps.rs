@@ -46,7 +46,7 @@ pub fn ranks(job: &Overview) -> Vec<(&str, &RankState)> {
     ranks
 }
 
-/// A leading `>` puts the column to the right.
+/// A column whose title starts with `>` is aligned to the right.
 pub const COLUMNS: [&str; 8] =
     [">RANK", "HOST", ">PID", "STATE", ">CPU", ">MEMORY", ">READ", ">WRITTEN"];
 

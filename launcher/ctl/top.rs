@@ -18,8 +18,8 @@ use crate::control::{HostState, Overview};
 use crate::message::Message;
 use crate::status;
 
-const PERIOD: Duration = Duration::from_secs(1);
-const BAR: usize = 12;
+const REFRESH_INTERVAL: Duration = Duration::from_secs(1);
+const BAR_WIDTH: usize = 12;
 const ENTER_SCREEN: &str = "\x1b[?1049h\x1b[?25l";
 const LEAVE_SCREEN: &str = "\x1b[?25h\x1b[?1049l";
 
@@ -37,12 +37,12 @@ pub fn watch(job: Option<u32>) -> Outcome {
     jobs::find(job)?;
     let watch = || {
         let modes = tcgetattr(io::stdout())?;
-        let ending = await_ending()?;
+        let quits = listen_for_quit()?;
         terminal.write_str(ENTER_SCREEN)?;
         let mut history = History::new();
         let signal = loop {
             terminal.write_str(&frame(job, terminal.size(), &mut history))?;
-            if let Ok(signal) = ending.recv_timeout(PERIOD) {
+            if let Ok(signal) = quits.recv_timeout(REFRESH_INTERVAL) {
                 break signal;
             }
         };
@@ -57,9 +57,9 @@ pub fn watch(job: Option<u32>) -> Outcome {
     watch().map_err(|error| (Message::error(error), status::SYSTEM))
 }
 
-/// Tells of a key that quits, or of a signal that would have ended the process.
-fn await_ending() -> io::Result<Receiver<Option<Signal>>> {
-    let (quit, ending) = mpsc::channel();
+/// The channel gives `None` for a key that quits, or the signal that would have ended the process.
+fn listen_for_quit() -> io::Result<Receiver<Option<Signal>>> {
+    let (quit, quits) = mpsc::channel();
     let (signalled, signals) = (quit.clone(), Signal::SIGTERM | Signal::SIGINT);
     signals.thread_block()?;
     thread::spawn(move || signalled.send(signals.wait().ok()));
@@ -70,40 +70,40 @@ fn await_ending() -> io::Result<Receiver<Option<Signal>>> {
         {}
         quit.send(None)
     });
-    Ok(ending)
+    Ok(quits)
 }
 
 fn frame(job: Option<u32>, (height, width): (u16, u16), history: &mut History) -> String {
-    let jobs = jobs::survey(jobs::find(job).unwrap_or_default());
-    let room = usize::from(height).saturating_sub(1) / jobs.len().max(1);
+    let jobs = jobs::inspect_all(jobs::find(job).unwrap_or_default());
+    let max_lines = usize::from(height).saturating_sub(1) / jobs.len().max(1);
     let before = std::mem::take(history);
     let mut lines =
         vec![style(format!("prun-ctl top: {} running. q quits.", jobs.len())).dim().to_string()];
-    lines.extend(jobs.iter().flat_map(|(pid, job)| panel(*pid, job, room, &before, history)));
+    lines.extend(jobs.iter().flat_map(|(pid, job)| panel(*pid, job, max_lines, &before, history)));
     let lines = Vec::from_iter(
         lines.iter().map(|line| truncate_str(line, usize::from(width).saturating_sub(1), "")),
     );
     format!("\x1b[H{}\x1b[J", lines.join("\x1b[K\r\n"))
 }
 
-/// One job in at most `room` lines, of which hosts take up to a third.
+/// One job in at most `max_lines` lines, of which hosts take up to a third.
 fn panel(
     pid: u32,
     job: &Overview,
-    room: usize,
+    max_lines: usize,
     before: &History,
     history: &mut History,
 ) -> Vec<String> {
-    let share = |rank: &RankState| {
+    let fraction = |rank: &RankState| {
         let (age, cpu) = before.get(&(pid, rank.proc)).copied().unwrap_or_default();
         rank.usage.cpu.saturating_sub(cpu).div_duration_f64(job.age - age)
     };
     let mut ranks = ps::ranks(job);
     history.extend(ranks.iter().map(|(_, rank)| ((pid, rank.proc), (job.age, rank.usage.cpu))));
     // Whole tenths, so that ranks that are about as busy keep their order.
-    ranks.sort_by_key(|(_, rank)| std::cmp::Reverse((share(rank) * 10.0).round() as u64));
+    ranks.sort_by_key(|(_, rank)| std::cmp::Reverse((fraction(rank) * 10.0).round() as u64));
     let ranks = ranks.into_iter().map(|(host, rank)| {
-        ps::row(host, rank, format!("{:.0}% {}", share(rank) * 100.0, bar(share(rank))))
+        ps::row(host, rank, format!("{:.0}% {}", fraction(rank) * 100.0, bar(fraction(rank))))
     });
 
     let host = |it: &HostState| {
@@ -128,7 +128,10 @@ fn panel(
         ]
     };
     let tables = [
-        ps::table(["HOST", ">RANKS", ">LOAD", "MEMORY"], job.hosts.iter().take(room / 3).map(host)),
+        ps::table(
+            ["HOST", ">RANKS", ">LOAD", "MEMORY"],
+            job.hosts.iter().take(max_lines / 3).map(host),
+        ),
         ps::table(ps::COLUMNS, ranks),
     ];
     let mut lines = vec![String::new(), style(ps::heading(pid, job)).bold().to_string()];
@@ -136,11 +139,11 @@ fn panel(
         table[0] = style(&table[0]).cyan().to_string();
         lines.extend([String::new()].into_iter().chain(table));
     }
-    lines.truncate(room);
+    lines.truncate(max_lines);
     lines
 }
 
-fn bar(share: f64) -> String {
-    let full = (share.clamp(0.0, 1.0) * BAR as f64).round() as usize;
-    "█".repeat(full) + &"░".repeat(BAR - full)
+fn bar(fraction: f64) -> String {
+    let full = (fraction.clamp(0.0, 1.0) * BAR_WIDTH as f64).round() as usize;
+    "█".repeat(full) + &"░".repeat(BAR_WIDTH - full)
 }

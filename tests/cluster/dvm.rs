@@ -92,7 +92,7 @@ fn jobs_share_the_slots_and_wait_in_order() {
         small.signal(SIGUSR1);
         let unwanted = Running::start("prun --dvm -n 1 touch order");
         until(&format!(
-            "prun-ctl ps | grep 'job {}: waiting for slots of the set warm'",
+            "prun-ctl ps | grep 'job {}: waiting for slots of the DVM warm'",
             unwanted.pid()
         ));
         ok(format!("prun-ctl kill -15 {}", unwanted.pid()));

@@ -1,4 +1,4 @@
-//! Starting, listing and ending persistent sets.
+//! Starting, listing and stopping DVMs.
 
 use std::ffi::OsString;
 use std::io::{self, BufRead, BufReader, Write};
@@ -15,31 +15,31 @@ use crate::message::{Message, folded};
 use crate::spec::{self, Parameters};
 use crate::status;
 
-/// How long a set may take to end.
-const PATIENCE: Duration = Duration::from_secs(60);
-const PAUSE: Duration = Duration::from_millis(5);
+/// How long a DVM may take to end.
+const STOP_TIMEOUT: Duration = Duration::from_secs(60);
+const POLL_INTERVAL: Duration = Duration::from_millis(5);
 
-fn refusal(error: impl Into<spec::Error>) -> (Message, u8) {
+fn explain(error: impl Into<spec::Error>) -> (Message, u8) {
     let error = error.into();
     (Message::from(&error), error.status())
 }
 
-/// The set is the `prun` beside us, since that is the binary that goes to the nodes.
+/// Runs the `prun` in our own directory as the DVM, because that binary also runs on the nodes.
 pub fn start(name: Option<String>, mut options: Vec<OsString>) -> Outcome {
-    // clap leaves us all that follows the first of prun's options.
+    // clap stops parsing at the first of prun's options, so a later `--name` is found here.
     let is_name =
         |word: &OsString| word.as_bytes().split(|&it| it == b'=').next() == Some(b"--name");
-    let late = options.iter().position(is_name).and_then(|at| {
+    let late_name = options.iter().position(is_name).and_then(|at| {
         let word = options.remove(at).display().to_string();
         let attached = word.split_once('=').map(|(_, name)| name.to_owned());
         attached.or_else(|| (at < options.len()).then(|| options.remove(at).display().to_string()))
     });
-    let name = late.or(name).unwrap_or_default();
-    if Client::all().iter().any(|set| set.description.name == name) {
-        return Err(refusal(dvm::Error::Taken(name)));
+    let name = late_name.or(name).unwrap_or_default();
+    if Client::all().iter().any(|it| it.description.name == name) {
+        return Err(explain(dvm::Error::Taken(name)));
     }
     let start = || {
-        let (words, writer) = io::pipe()?;
+        let (output, writer) = io::pipe()?;
         let mut command = Command::new(env::current_exe()?.with_file_name("prun"));
         command
             .args([dvm::ARGUMENT, &name])
@@ -47,38 +47,38 @@ pub fn start(name: Option<String>, mut options: Vec<OsString>) -> Outcome {
             .stdin(Stdio::null())
             .stdout(writer.try_clone()?)
             .stderr(writer);
-        let mut set = { command }.spawn()?;
-        for line in BufReader::new(words).lines() {
+        let mut child = { command }.spawn()?;
+        for line in BufReader::new(output).lines() {
             let line = line?;
             match line.strip_prefix(dvm::READY) {
                 Some(name) => return Ok(format!("{name}\n")),
                 None => writeln!(io::stderr(), "{line}")?,
             }
         }
-        process::exit(set.wait()?.code().unwrap_or(status::SYSTEM.into()))
+        process::exit(child.wait()?.code().unwrap_or(status::SYSTEM.into()))
     };
     start().map_err(|error: io::Error| {
         (Message::error(format!("cannot start the prun beside prun-ctl: {error}")), status::SYSTEM)
     })
 }
 
-/// By its name, a set of any allocation can be ended.
+/// With a name, this also stops a DVM of another allocation.
 pub fn stop(name: Option<&str>) -> Outcome {
-    let named = Client::all().into_iter().find(|set| Some(set.description.name.as_str()) == name);
-    let set = match named {
-        Some(set) => set,
+    let named = Client::all().into_iter().find(|it| Some(it.description.name.as_str()) == name);
+    let client = match named {
+        Some(client) => client,
         None => {
-            Client::join(name, own_allocation().map_err(refusal)?.as_deref()).map_err(refusal)?
+            Client::join(name, own_allocation().map_err(explain)?.as_deref()).map_err(explain)?
         }
     };
-    set.send(&Request::Stop).map_err(|error| refusal(dvm::Error::Lost(error)))?;
-    // It is not our child, and may stay a zombie, which has no program any more.
+    client.send(&Request::Stop).map_err(|error| explain(dvm::Error::Lost(error)))?;
+    // The DVM is not our child, so it may remain as a zombie. A zombie has no `exe` link.
     let began = Instant::now();
-    while fs::read_link(format!("/proc/{}/exe", set.address.pid)).is_ok() {
-        if began.elapsed() > PATIENCE {
-            return Err((Message::error("the persistent set is still ending"), status::SYSTEM));
+    while fs::read_link(format!("/proc/{}/exe", client.address.pid)).is_ok() {
+        if began.elapsed() > STOP_TIMEOUT {
+            return Err((Message::error("the DVM is still ending"), status::SYSTEM));
         }
-        thread::sleep(PAUSE);
+        thread::sleep(POLL_INTERVAL);
     }
     Ok(String::new())
 }
