@@ -26,6 +26,7 @@ pub static FRAMEWORK: Framework<()> =
             &NO_OVERSUBSCRIBE.declaration,
             &NO_LOCAL.declaration,
             &DEFAULTS.declaration,
+            &SHARE_SLOTS.declaration,
         ],
     );
 
@@ -94,6 +95,11 @@ static DEFAULTS: Param<Defaults> = Param::new(
     "safe",
     "Whose defaults hold: safe, or ompi5 for those of Open MPI 5",
 );
+static SHARE_SLOTS: Param<bool> = Param::new(
+    "rmaps_base_share_slots",
+    "true",
+    "Whether a job avoids the slots and cores that your other jobs hold",
+);
 static FILE: Param<Option<OsString>> =
     Param::new("rmaps_rank_file_path", "", "The rankfile").also(&["orte_rankfile"]);
 
@@ -130,6 +136,8 @@ pub struct Policy {
     pub wants_device_distance: bool,
     /// `--bind-to` has the qualifier `REPORT`.
     pub reports_bindings: bool,
+    /// The job avoids the slots that the user's other launches hold.
+    pub shares_slots: bool,
     pub(crate) default_slots: DefaultSlots,
     pub(crate) core_kind: CoreKind,
     pub(crate) gpus_per_rank: Option<u32>,
@@ -186,6 +194,7 @@ impl Policy {
             wraps_when_full: false,
             wants_device_distance: false,
             reports_bindings: false,
+            shares_slots: settings.get(&SHARE_SLOTS)?.value,
             default_slots: (settings.get(&DEFAULT_SLOTS)?.value)
                 .unwrap_or(DefaultSlots::OnePer(unit)),
             core_kind: settings.get(&CORE_KIND)?.value,
@@ -261,6 +270,22 @@ impl Policy {
             && self.target.is_none()
             && self.cpus_per_rank.is_none()
             && self.cpu_list.is_none()
+    }
+
+    /// The user chose the ranks' CPUs. A binding that only follows from a mapping or a dialect is a default.
+    pub fn asks_for_binding(&self) -> bool {
+        self.target.is_some()
+            || self.cpus_per_rank.is_some()
+            || self.cpu_list.is_some()
+            || self.pinning.as_ref().is_some_and(|it| *it != Pinning::Intel(Default::default()))
+            || matches!(self.core_kind, CoreKind::Performance | CoreKind::Efficiency)
+            || self.mapping.as_ref().is_some_and(|it| {
+                matches!(it, Mapping::Rankfile | Mapping::CpuList(_)) || it.object() == Object::Gpu
+            })
+    }
+
+    pub fn cpus_per_rank(&self) -> Option<u32> {
+        self.cpus_per_rank
     }
 
     pub fn wants_gpus(&self) -> bool {

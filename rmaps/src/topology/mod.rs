@@ -185,7 +185,7 @@ impl Topology {
     }
 
     /// The positions of those of the kernel's numbers that may be used. `None` if none may.
-    pub(crate) fn positions(&self, os_numbers: &RangeSet) -> Option<RangeSet> {
+    pub fn positions(&self, os_numbers: &RangeSet) -> Option<RangeSet> {
         let meant = (0..).zip(&self.threads).filter(|(_, it)| os_numbers.contains(it.os));
         Some(RangeSet::from_iter(meant.map(|(position, _)| position))).filter(|it| !it.is_empty())
     }

@@ -4,6 +4,7 @@ pub mod environment;
 mod gres;
 pub mod signals;
 mod srun;
+mod state;
 mod step;
 pub mod time;
 
