@@ -19,6 +19,7 @@ pub mod info;
 mod message;
 mod plog;
 mod report;
+mod slot_record;
 pub mod spec;
 mod status;
 mod worker;

@@ -33,6 +33,7 @@ use crate::head::{Action, Asker, Event, Head, Printout};
 use crate::message::{Advice, Message};
 use crate::plog::Log;
 use crate::report::Report;
+use crate::slot_record::SlotRecord;
 
 type Events = Mailbox<Work>;
 
@@ -54,6 +55,7 @@ struct Driver {
     progress: Progress,
     log: Log,
     report: Option<Report>,
+    slot_record: Option<SlotRecord>,
     /// The requests of `prun-ctl` that the head has not answered, and how many there have been.
     controllers: (HashMap<u64, oneshot::Sender<Overview>>, u64),
     /// For a run that is to become a persistent set, with where it will listen. Then that set.
@@ -152,6 +154,16 @@ impl Driver {
                 None => Event::Reported(Ok(())),
             }),
             Action::Host(members) => self.host(members),
+            Action::ReadSlotRecord { allocation } => {
+                let ((record, held), events) = (SlotRecord::open(&allocation), self.events.clone());
+                self.slot_record = record;
+                tokio::task::spawn_local(async move {
+                    events.push(Work::Head(Event::SlotRecord(held.await)))
+                });
+            }
+            Action::WriteSlotRecord(own) => {
+                self.slot_record = self.slot_record.take().and_then(|record| record.write(&own))
+            }
             Action::Exit(status) => return Break(status),
         }
         Continue(())

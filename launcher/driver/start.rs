@@ -72,6 +72,14 @@ async fn drive(
     step_signals::listen(&run, worker, &events);
     if !run.policy.is_set {
         spawn_local(control::serve(Address::of(Kind::Job, worker), events.clone()));
+    } else {
+        let in_allocation = run.policy.allocation.is_some();
+        let ended = dvm::allocation::ended(in_allocation, run.clock, worker.children.clone());
+        let events = events.clone();
+        spawn_local(async move {
+            ended.await;
+            events.push(Work::Head(Event::Signal(Signal::TERM)));
+        });
     }
     let stdin = match &worker.terminal_input {
         Some(relayed) => relayed.try_clone()?,
@@ -99,6 +107,7 @@ async fn drive(
         progress: Progress::default(),
         log: run.log,
         report,
+        slot_record: None,
         controllers: Default::default(),
         charter: run.charter.map(|charter| (charter, Address::of(Kind::Set, worker))),
         set: None,

@@ -4,6 +4,7 @@
 //! [`client`] is an ordinary prun with a head of its own, which reaches ordinary daemons through the
 //! set's links. So a job behaves as in a plain launch, and has no way to harm the set.
 
+pub mod allocation;
 mod client;
 mod listener;
 mod reserve;

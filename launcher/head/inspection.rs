@@ -141,7 +141,9 @@ impl Head {
         });
         let state = match self.phase {
             _ if self.stopped.is_some() => "stopped",
-            Phase::Gathering | Phase::Hosting | Phase::Preparing => "starting",
+            Phase::Gathering | Phase::Hosting | Phase::ReadingSlotRecord | Phase::Preparing => {
+                "starting"
+            }
             Phase::Running => "running",
             _ => "ending",
         };

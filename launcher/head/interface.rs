@@ -12,6 +12,7 @@ use pmix::{Channel, Spawn};
 use prm::hosts::Host;
 use prm::plm::LinkError;
 
+use super::neighbors::Holding;
 use super::{Account, Asker, Failure, Placed, Record};
 use crate::control::{Overview, Request};
 use crate::display::View;
@@ -43,6 +44,8 @@ pub enum Event {
     Reported(io::Result<()>),
     /// The report is to go to standard output, after that of the ranks.
     PrintReport(Arc<Account>),
+    /// What the user's other launches hold.
+    SlotRecord(Vec<Holding>),
     Timeout,
 }
 
@@ -73,6 +76,11 @@ pub enum Action {
     Report(Arc<Account>),
     /// The daemons of a persistent set are up.
     Host(Vec<(DaemonId, Member)>),
+    /// Answer with one [`Event::SlotRecord`]. Other launches then wait for [`Self::WriteSlotRecord`].
+    ReadSlotRecord {
+        allocation: String,
+    },
+    WriteSlotRecord(Vec<Holding>),
     Exit(u8),
 }
 

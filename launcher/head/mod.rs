@@ -16,6 +16,7 @@ mod interface;
 mod job;
 mod logbook;
 mod names;
+pub mod neighbors;
 mod outcome;
 mod output;
 mod phases;
@@ -62,6 +63,7 @@ type Actions = VecDeque<Action>;
 enum Phase {
     Gathering,
     Hosting,
+    ReadingSlotRecord,
     Preparing,
     Running,
     /// Ranks have been asked to end.
@@ -212,6 +214,7 @@ impl Head {
                 self.end(Signal::TERM, now);
             }
             Event::Input(piece) => self.input.read(piece, &mut self.actions),
+            Event::SlotRecord(held) => self.handle_slot_record(&held, now),
             Event::Timeout => {}
         }
         // Checked after every event, so that a flood of output cannot put a deadline off.

@@ -10,6 +10,7 @@ use rmaps::{JobId, Proc};
 
 use super::inspection::Purpose;
 use super::job::Job;
+use super::neighbors::Holding;
 use super::{Action, Cause, Head, Milestone, Phase, Printout, Reason, placement};
 use crate::dvm::Member;
 
@@ -55,7 +56,7 @@ impl Head {
                 }
             }
             Phase::Running => self.act_on_aborts(now),
-            Phase::Hosting | Phase::Done => {}
+            Phase::Hosting | Phase::ReadingSlotRecord | Phase::Done => {}
         }
     }
 
@@ -158,6 +159,23 @@ impl Head {
             self.actions.push_back(Action::Host(members.collect()));
             return self.enter(Phase::Hosting, None);
         }
+        let Some(sharing) = &self.spec.sharing else { return self.place_beside(&[], now) };
+        self.actions.push_back(Action::ReadSlotRecord { allocation: sharing.allocation.clone() });
+        self.enter(Phase::ReadingSlotRecord, None);
+    }
+
+    pub(super) fn handle_slot_record(&mut self, held: &[Holding], now: Instant) {
+        if self.phase == Phase::ReadingSlotRecord {
+            self.place_beside(held, now);
+        }
+        let own = self.account.placed.as_ref().map(|placed| placed.holdings.clone());
+        self.actions.push_front(Action::WriteSlotRecord(own.unwrap_or_default()));
+    }
+
+    fn place_beside(&mut self, held: &[Holding], now: Instant) {
+        if !self.outcome.is_success() {
+            return self.close();
+        }
         let placed = match placement::plan(
             self.next_job,
             &self.name,
@@ -165,6 +183,7 @@ impl Head {
             None,
             &self.roster,
             &self.jobs,
+            held,
         ) {
             Ok(placed) => Arc::new(placed),
             Err(cause) => return self.refuse(cause),
@@ -175,6 +194,10 @@ impl Head {
         }
         if !placed.lacking_cpus.is_empty() {
             let warning = Printout::Warning(Warning::CpusMissing, placed.lacking_cpus.clone());
+            self.printer.notify(warning, &mut self.actions);
+        }
+        if !placed.overbooked.is_empty() {
+            let warning = Printout::Warning(Warning::SlotsHeld, placed.overbooked.clone());
             self.printer.notify(warning, &mut self.actions);
         }
         if self.spec.views.dry_run {

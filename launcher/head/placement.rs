@@ -12,6 +12,7 @@ use rmaps::{
 };
 
 use super::job::Job;
+use super::neighbors::{self, Holding};
 use super::roster::Roster;
 use super::{Cause, LOCAL};
 use crate::spec::{Demands, JobSpec, ListedHost, Readers};
@@ -34,6 +35,9 @@ pub struct Placed {
     pub room_of_node: Vec<usize>,
     /// The hosts on which ranks run unbound, because they ask for CPUs that are not there.
     pub lacking_cpus: Vec<String>,
+    pub holdings: Vec<Holding>,
+    /// The hosts on which the job uses slots that another launch holds.
+    pub overbooked: Vec<String>,
 }
 
 #[derive(Debug)]
@@ -108,6 +112,7 @@ pub(super) fn plan(
     origin: Option<pmix::Origin>,
     roster: &Roster,
     others: &BTreeMap<JobId, Job>,
+    held: &[Holding],
 ) -> Result<Placed, Cause> {
     let (mut nodes, node_of_host) = nodes(roster);
     let by_daemon = HashMap::<_, usize>::from_iter(nodes.iter().map(|node| node.daemon).zip(0..));
@@ -120,8 +125,16 @@ pub(super) fn plan(
         host.taken.extend(bindings.iter().flat_map(|binding| binding.cpus.ranges()));
         host.node_ranks.push(first as u32..(first + bindings.len()) as u32);
     }
+    let (mut holdings, mut overbooked) = (Vec::new(), Vec::new());
+    let place_beside_neighbors = |request: &Request<'_>| {
+        let Some(sharing) = &spec.sharing else { return rmaps::place(request) };
+        let keys = nodes.iter().map(|it| (roster.key(it.daemon), it.listed.host.name.as_str()));
+        let shared = neighbors::place(request, &Vec::from_iter(keys), held, sharing)?;
+        (holdings, overbooked) = (shared.holdings, shared.overbooked);
+        Ok(shared.placement)
+    };
     let (Placement { layout, bindings, hosts: used, lacking_cpus }, rooms) =
-        place(spec, &nodes, &on_nodes(&spec.demands, &node_of_host))?;
+        place_with(spec, &nodes, &on_nodes(&spec.demands, &node_of_host), place_beside_neighbors)?;
 
     let mut node_ranks = NodeRanks::default();
     for (node, &host) in (0..).map(NodeId).zip(&used) {
@@ -170,7 +183,8 @@ pub(super) fn plan(
         common: spec.common.clone(),
     };
     let lacking_cpus = lacking_cpus.iter().map(name).map(str::to_owned).collect();
-    Ok(Placed { plan: plan.into(), rooms, room_of_node: used, lacking_cpus })
+    let overbooked = overbooked.iter().map(name).map(str::to_owned).collect();
+    Ok(Placed { plan: plan.into(), rooms, room_of_node: used, lacking_cpus, holdings, overbooked })
 }
 
 /// The same demands, once the names of one node have been merged.
@@ -197,6 +211,15 @@ pub fn place(
     spec: &JobSpec,
     nodes: &[Node],
     demands: &Demands,
+) -> Result<(Placement, Vec<Room>), Cause> {
+    place_with(spec, nodes, demands, rmaps::place)
+}
+
+fn place_with(
+    spec: &JobSpec,
+    nodes: &[Node],
+    demands: &Demands,
+    place: impl FnOnce(&Request<'_>) -> Result<Placement, rmaps::Error>,
 ) -> Result<(Placement, Vec<Room>), Cause> {
     let describe = |node: &Node| {
         let Node { daemon, listed, topology, occupants, taken, .. } = node;
@@ -230,7 +253,7 @@ pub fn place(
         list: &demands.list,
         list_wraps: demands.list_wraps,
     };
-    match spec.reserved.clone().map_or_else(|| rmaps::place(&request), Ok) {
+    match spec.reserved.clone().map_or_else(|| place(&request), Ok) {
         Ok(placement) => Ok((placement, rooms)),
         Err(error) => {
             let rooms = error.hosts().iter().map(|&host| rooms[host].clone()).collect();

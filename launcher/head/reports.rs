@@ -129,7 +129,7 @@ impl Head {
             {
                 self.close()
             }
-            Link::Open if had_ranks || self.phase == Phase::Gathering => {
+            Link::Open if had_ranks || self.phase <= Phase::ReadingSlotRecord => {
                 self.outcome.record(Cause::Lost(reason), None, Some(name));
                 if self.policy.keep_going && self.phase == Phase::Running {
                     self.outlive(daemon)

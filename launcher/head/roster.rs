@@ -12,6 +12,7 @@ use prm::plm::LinkError;
 use rmaps::Topology;
 use rmaps::pgpu::Gpu;
 
+use super::neighbors::NodeKey;
 use crate::spec::ListedHost;
 
 /// The launcher's own node. The listed hosts follow it, in order.
@@ -28,6 +29,7 @@ pub(super) enum Link {
 #[derive(Debug)]
 struct Member {
     link: Link,
+    key: NodeKey,
     /// The daemon that serves this host, which may be another name's.
     server: Option<DaemonId>,
     topology: Option<Arc<Topology>>,
@@ -57,6 +59,7 @@ impl Roster {
         let members = (0..=hosts.len())
             .map(|_| Member {
                 link: Link::None,
+                key: NodeKey::default(),
                 server: None,
                 topology: None,
                 refusal: None,
@@ -92,7 +95,12 @@ impl Roster {
         if daemon == LOCAL {
             self.local_name.clone_from(&check_in.system.hostname);
         }
+        self.member(daemon).key = NodeKey::of(check_in, &self.local_name);
         first == daemon
+    }
+
+    pub fn key(&self, daemon: DaemonId) -> NodeKey {
+        self.members[daemon.index()].key
     }
 
     fn describe(&mut self, daemon: DaemonId, topology: Arc<Topology>) {

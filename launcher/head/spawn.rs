@@ -86,7 +86,15 @@ impl Head {
                 ![JobId::FIRST, asker.proc.job].contains(&id) && !job.has_ended()
             });
             match self.child_spec(&request).and_then(|(spec, origin)| {
-                placement::plan(self.next_job, &self.name, &spec, origin, &self.roster, &self.jobs)
+                placement::plan(
+                    self.next_job,
+                    &self.name,
+                    &spec,
+                    origin,
+                    &self.roster,
+                    &self.jobs,
+                    &[],
+                )
             }) {
                 _ if self.phase != Phase::Running => {
                     self.answer(asker, Answer::Plain(Status::Failure))
@@ -202,6 +210,7 @@ impl Head {
                 .ok_or_else(|| Cause::BadSpawn("its map_by or bind_to is not understood".into()))?,
             reserved: None,
             gpus: None,
+            sharing: None,
             views: Default::default(),
             stdin: Readers::None,
             common,

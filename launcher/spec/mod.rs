@@ -5,6 +5,7 @@ mod host_lists;
 mod mistakes;
 mod parameters;
 mod programs;
+mod sharing;
 
 use std::ffi::{OsStr, OsString};
 use std::path::PathBuf;
@@ -26,6 +27,7 @@ use self::demands::demands;
 use self::host_lists::Sources;
 pub use self::mistakes::{Error, Note};
 pub(crate) use self::parameters::Parameters;
+pub use self::sharing::Sharing;
 use crate::cli;
 use crate::console::Style;
 use crate::display::Views;
@@ -87,6 +89,8 @@ pub struct JobSpec {
     pub reserved: Option<rmaps::Placement>,
     /// If placement needs them.
     pub gpus: Option<Search>,
+    /// `None` if the job takes no notice of the user's other launches.
+    pub sharing: Option<Sharing>,
     pub views: Views,
     pub stdin: Readers,
     pub common: Common,
@@ -227,6 +231,8 @@ impl Run {
         pnet::pif::FRAMEWORK.best(&settings)?;
         daemon::pstat::FRAMEWORK.best(&settings)?;
         let log = plog::Log::select(&settings)?;
+        let sharing = (placement.shares_slots && set.is_none() && !options.views.dry_run)
+            .then(|| Sharing::new(scheduler.as_ref(), &environment));
         let common = Common {
             environment: pmdl::forwarded(environment, &settings)?,
             umask: current_umask(),
@@ -248,6 +254,7 @@ impl Run {
         };
         let dialect = options.views.defaults.then(|| options.dialect.to_string());
         let job = JobSpec {
+            sharing,
             gpus: placement
                 .wants_gpus()
                 .then(|| Search::select(&settings, apps[0].variables.clone()))

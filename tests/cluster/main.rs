@@ -32,6 +32,7 @@ mod pmix;
 mod released;
 mod schedulers;
 mod sensors;
+mod sharing;
 mod signals;
 mod slurm;
 mod slurm_sites;

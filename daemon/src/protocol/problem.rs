@@ -54,6 +54,8 @@ pub enum Warning {
     Isolated,
     #[error("some ranks run unbound, because the CPUs that were named for them cannot be used")]
     CpusMissing,
+    #[error("too few slots are free, so this job shares them with your other jobs")]
+    SlotsHeld,
 }
 
 impl Warning {
@@ -66,6 +68,9 @@ impl Warning {
             }
             Self::CpusMissing => {
                 "use the kernel's numbers of CPUs that taskset or the scheduler allows"
+            }
+            Self::SlotsHeld => {
+                "to make jobs wait for free slots, run prun-ctl dvm start, then give prun --dvm"
             }
             _ => "",
         }

@@ -206,6 +206,8 @@ impl World {
                 }
                 Event::Printed(printout.stream(), Ok(()))
             }
+            Action::ReadSlotRecord { .. } => Event::SlotRecord(Vec::new()),
+            Action::WriteSlotRecord(_) => return,
             Action::ReadInput => Event::Input(None),
             Action::Report(_) => Event::Reported(Ok(())),
             &Action::Exit(status) => {
