@@ -19,6 +19,7 @@ pub mod info;
 mod message;
 mod plog;
 mod report;
+mod setup_timer;
 pub mod spec;
 mod status;
 mod worker;
@@ -54,7 +55,10 @@ pub fn main() -> ! {
             pfexec::detach();
             spec::Run::for_set(name, options, env::vars_os().collect())
         }
-        _ => spec::Run::new(&called_as, arguments, env::vars_os().collect()),
+        _ => {
+            setup_timer::start(cli::early_timeout(&arguments));
+            spec::Run::new(&called_as, arguments, env::vars_os().collect())
+        }
     };
     match run {
         Ok(run) => driver::launch(run),

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::{self, BufWriter, Write};
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use pfexec::Usage;
 use rmaps::Rank;
@@ -11,6 +12,7 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use crate::console;
+use crate::console::stdio::in_background;
 use crate::display::{self, Place};
 use crate::head::{Account, HostAccount, Milestone};
 use crate::message::{Advice, Message, naming};
@@ -19,7 +21,7 @@ use crate::message::{Advice, Message, naming};
 const VERSION: u32 = 1;
 
 pub enum Report {
-    /// It is opened before the job, so that a wrong path costs no run.
+    /// The file is opened before the job starts, so that a wrong path is found early.
     File(PathBuf, File),
     Stdout,
 }
@@ -62,6 +64,7 @@ impl From<&Usage> for UsageRecord {
 }
 
 impl Report {
+    /// It may block, so it is called before the event loop starts.
     pub fn create(path: PathBuf) -> io::Result<Self> {
         if path.as_os_str() == "-" {
             return Ok(Self::Stdout);
@@ -70,12 +73,19 @@ impl Report {
         Ok(Self::File(path, file))
     }
 
-    pub fn write(&self, account: &Account, advice: Advice) -> io::Result<()> {
-        match self {
-            Self::File(path, file) => write(account, advice, &mut BufWriter::new(file))
-                .map_err(|error| naming(path, error)),
-            Self::Stdout => write(account, advice, &mut io::stdout()),
-        }
+    /// Writes the report on another thread, and calls `done` with the result.
+    pub fn write(
+        self,
+        account: Arc<Account>,
+        advice: Advice,
+        done: impl FnOnce(io::Result<()>) + Send + 'static,
+    ) {
+        let work = move || match self {
+            Self::File(path, file) => write(&account, advice, &mut BufWriter::new(file))
+                .map_err(|error| naming(&path, error)),
+            Self::Stdout => write(&account, advice, &mut io::stdout()),
+        };
+        in_background(work, done)
     }
 }
 

@@ -1,19 +1,28 @@
-//! The frame that the launcher and the daemon share: a guarded process with a small runtime.
+//! The start that the launcher and the daemon share: fork into guard and worker, and run an event loop.
 
 use std::io;
 
 use nix::errno::Errno;
-use pfexec::{Places, Session, Signals, Worker};
+use pfexec::{EndReason, GuardOptions, Places, Session, Signals, Worker, WorkerLost};
 use tokio::runtime;
 use tokio::task::LocalSet;
 
 use crate::message::Message;
-use crate::status;
+use crate::{setup_timer, status};
 
-/// Runs `work` in a worker, then cleans up and exits with the status that it gave.
+/// Runs the launcher's `work` in a worker, then cleans up and exits with the status that it gave.
 pub fn run(
     places: &Places,
     wants_input: bool,
+    work: impl AsyncFnOnce(&Worker, Signals) -> io::Result<u8>,
+) -> ! {
+    run_with(places, GuardOptions { wants_input, ..GuardOptions::default() }, work)
+}
+
+/// Like [`run`], with all of the guard's options.
+pub fn run_with(
+    places: &Places,
+    mut options: GuardOptions,
     work: impl AsyncFnOnce(&Worker, Signals) -> io::Result<u8>,
 ) -> ! {
     let session = Session::create(places).unwrap_or_else(|error| {
@@ -21,27 +30,42 @@ pub fn run(
             .hint("set TMPDIR to a directory that you can write to")
             .exit(status::SYSTEM)
     });
-    let killed = |signal: pfexec::Signal| {
-        Message::error(format!("prun's worker process was killed by {signal}")).print();
-        signal.status()
-    };
-    let worker = pfexec::split(session, wants_input, killed)
+    options.deadline = setup_timer::stop();
+    let worker = pfexec::split(session, options, report_lost_worker)
         .unwrap_or_else(|error| explain(&error).exit(status::SYSTEM));
 
     let result = runtime::Builder::new_current_thread().enable_all().build().and_then(|runtime| {
         let result =
             LocalSet::new().block_on(&runtime, async { work(&worker, worker.signals()?).await });
-        // This closes all links. A name lookup that still blocks is not waited for.
+        // This closes all links. It does not wait for a name lookup that still blocks.
         runtime.shutdown_background();
         result
     });
     worker.exit(result.unwrap_or_else(|error| {
-        explain(&error).print();
+        pfexec::print_unless_blocked(&explain(&error).to_string());
         status::SYSTEM
     }))
 }
 
-/// The system's own words for an exhausted limit do not say which it is.
+/// Runs in the guard, and returns its exit status.
+fn report_lost_worker(lost: WorkerLost) -> u8 {
+    let (what, status) = match lost {
+        WorkerLost::Killed(signal) => (format!("was killed by {signal}"), signal.status()),
+        WorkerLost::Unresponsive(reason) => {
+            let (event, status) = match reason {
+                EndReason::Signal(signal) => (signal.to_string(), signal.status()),
+                EndReason::TimedOut => ("the time-out".into(), status::TIMED_OUT),
+                EndReason::LinkClosed => ("its link closed".into(), status::SYSTEM),
+            };
+            (format!("did not respond after {event}, so it was killed"), status)
+        }
+    };
+    let message = Message::error(format!("prun's worker process {what}"));
+    pfexec::print_unless_blocked(&message.to_string());
+    status
+}
+
+/// Names the limit that was reached, since the system's error text does not.
 fn explain(error: &io::Error) -> Message {
     match error.raw_os_error().map(Errno::from_raw) {
         Some(Errno::EAGAIN | Errno::ENOMEM) => {

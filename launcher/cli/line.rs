@@ -158,6 +158,13 @@ impl Given {
     }
 }
 
+/// The time-out as far as it is known before any file is read. Mistakes are reported later.
+pub fn early_timeout(arguments: &[OsString]) -> Option<std::time::Duration> {
+    let options = parts(arguments.to_vec()).ok()?.into_iter().flat_map(|part| part.options);
+    let given = options.rev().find(|it| it.name == "timeout").and_then(|mut it| it.values.pop());
+    super::seconds(&given.or_else(|| std::env::var_os("MPIEXEC_TIMEOUT"))?).ok()
+}
+
 fn parts(words: Vec<OsString>) -> Result<Vec<Part>, Error> {
     let (mut words, mut parts) = (words.into_iter().peekable(), Vec::new());
     loop {

@@ -27,6 +27,7 @@ use mca::{Environment, Settings};
 
 pub use self::error::{Error, Ignored};
 use self::line::Line;
+pub use self::line::early_timeout;
 pub use self::options::{Counts, Edit, NodeCount, Options, Program};
 use self::table::Effect;
 pub use self::values::seconds;

@@ -1,4 +1,4 @@
-//! Tags and file names with a rank's particulars in them, as in Hydra's `%r@%h`.
+//! Patterns for tags and file names, such as Hydra's `%r@%h` for the rank and its host.
 
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
@@ -7,14 +7,14 @@ use daemon::plan::Plan;
 use daemon::protocol::Stream;
 use rmaps::Rank;
 
-/// The last two are not known when a rank's files are made.
+/// The letters that may follow `%`. File names cannot use the last two, the process id and the time.
 const LETTERS: &[u8] = b"%rRhpgjnsit";
 
 /// Every `%` in it is followed by one of [`LETTERS`].
 #[derive(Clone, Debug)]
 pub struct Pattern(Vec<u8>);
 
-/// Whose line or file it is.
+/// The rank and stream that a line or a file belongs to.
 #[derive(Clone, Copy)]
 pub struct Author<'a> {
     pub plan: &'a Plan,
@@ -24,11 +24,12 @@ pub struct Author<'a> {
 }
 
 impl Pattern {
-    /// That of Open MPI 5's `--tag-output`.
+    /// The tag that Open MPI 5 uses for `--tag-output`.
     pub const TAG: &str = "[%j,%r]<%s>: ";
 
-    pub fn of(ours: &'static str) -> Self {
-        Self(ours.into())
+    /// A built-in pattern, which needs no check.
+    pub fn of(text: &'static str) -> Self {
+        Self(text.into())
     }
 
     pub fn for_tags(text: &OsStr) -> Result<Self, String> {
@@ -50,7 +51,7 @@ impl Pattern {
         Ok(Self(text.as_bytes().into()))
     }
 
-    /// With `text` before it, in which `%` means nothing.
+    /// Puts `text` before the pattern. A `%` in `text` is an ordinary character.
     pub fn after(self, text: &OsStr) -> Self {
         let pieces = Vec::from_iter(text.as_bytes().split(|&byte| byte == b'%'));
         Self([pieces.join(&b"%%"[..]), self.0].concat())

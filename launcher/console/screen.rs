@@ -1,4 +1,4 @@
-//! The lines of many ranks in one file, each after its tag.
+//! Writing the lines of many ranks to one file, with a tag before each line.
 
 use std::fmt::Display;
 use std::io::{self, Write};
@@ -13,8 +13,8 @@ use super::{Pattern, Style};
 
 pub struct Screen<'a> {
     style: &'a Style,
-    /// Whose line the file ends in, if it is unfinished.
-    open: Option<(Proc, Stream)>,
+    /// The rank and stream that wrote the last line, if that line has no newline yet.
+    unfinished: Option<(Proc, Stream)>,
 }
 
 impl<'a> Author<'a> {
@@ -25,10 +25,10 @@ impl<'a> Author<'a> {
 
 impl<'a> Screen<'a> {
     pub fn new(style: &'a Style) -> Self {
-        Self { style, open: None }
+        Self { style, unfinished: None }
     }
 
-    fn time(&self, author: Author<'_>) -> Vec<u8> {
+    fn timestamp(&self, author: Author<'_>) -> Vec<u8> {
         match (self.style.timestamps, &self.style.tag) {
             (true, Some(_)) => Pattern::of("[%t]").fill(author),
             (true, None) => Pattern::of("[%t] ").fill(author),
@@ -38,12 +38,12 @@ impl<'a> Screen<'a> {
 
     pub fn write(&mut self, output: &Output, plan: &Plan, file: &mut impl Write) -> io::Result<()> {
         let author = Author::of(output, plan);
-        let mut tag = self.time(author);
+        let mut tag = self.timestamp(author);
         tag.extend(self.style.tag.iter().flat_map(|pattern| pattern.fill(author)));
         self.write_tagged(&tag, (output.proc, output.stream), &output.bytes, file)
     }
 
-    /// `output` is that of the first rank that wrote the line.
+    /// Writes a line that several ranks wrote. `output` comes from the first of them.
     pub fn write_folded(
         &mut self,
         line: &Line<'_>,
@@ -51,7 +51,7 @@ impl<'a> Screen<'a> {
         plan: &Plan,
         file: &mut impl Write,
     ) -> io::Result<()> {
-        let mut tag = self.time(Author::of(output, plan));
+        let mut tag = self.timestamp(Author::of(output, plan));
         write!(tag, "[{}] ", rmaps::RangeSet::from_iter(line.ranks.iter().copied()))?;
         self.write_tagged(&tag, (output.proc, output.stream), line.text, file)
     }
@@ -66,28 +66,32 @@ impl<'a> Screen<'a> {
         if tag.is_empty() {
             file.write_all(bytes)?;
         } else {
-            if self.open != Some(author) {
+            if self.unfinished != Some(author) {
                 self.close_line(file)?;
             }
             for line in bytes.split_inclusive(|&byte| byte == b'\n') {
-                if self.open.take().is_none() {
+                if self.unfinished.take().is_none() {
                     file.write_all(tag)?;
                 }
                 file.write_all(line)?;
             }
         }
-        self.open = (!bytes.ends_with(b"\n")).then_some(author);
+        self.unfinished = (!bytes.ends_with(b"\n")).then_some(author);
         Ok(())
     }
 
-    /// Puts a message of prun's own on lines of its own.
-    pub fn interject(&mut self, message: &impl Display, file: &mut impl Write) -> io::Result<()> {
+    /// Writes one of prun's own messages, starting on a new line.
+    pub fn write_message(
+        &mut self,
+        message: &impl Display,
+        file: &mut impl Write,
+    ) -> io::Result<()> {
         self.close_line(file)?;
         write!(file, "{message}")
     }
 
     pub fn close_line(&mut self, file: &mut impl Write) -> io::Result<()> {
-        self.open.take().map_or(Ok(()), |_| file.write_all(b"\n"))
+        self.unfinished.take().map_or(Ok(()), |_| file.write_all(b"\n"))
     }
 }
 

@@ -13,8 +13,8 @@ use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::unistd;
 
-/// What a pipe holds.
-const PIECE: usize = 64 << 10;
+/// The capacity of a pipe.
+const READ_SIZE: usize = 64 << 10;
 
 /// A file that blocks, even if whoever shares it has made it non-blocking.
 pub struct Blocking<F>(pub F);
@@ -52,7 +52,7 @@ impl<F: AsFd> Write for Blocking<F> {
     }
 }
 
-/// It holds the request that could not be served.
+/// A thread could not be started. The error holds the request that was meant for it.
 #[derive(Debug, thiserror::Error)]
 #[error("prun cannot start a thread; ulimit -u or the memory may be too low")]
 pub struct NoThread<T>(pub T);
@@ -80,18 +80,35 @@ impl<T: Send + 'static> LazyThread<T> {
     }
 }
 
-/// A thread that reads standard input, one piece for each request. `None` is its end.
+/// Calls `work` on a new thread, and then `done` with its result. If no thread can be started, `done`
+/// gets an error.
+pub fn in_background<Done: FnOnce(io::Result<()>) + Send + 'static>(
+    work: impl FnOnce() -> io::Result<()> + Send + 'static,
+    done: Done,
+) {
+    let mut thread = LazyThread::new(|requests: Receiver<Done>| {
+        if let Ok(done) = requests.recv() {
+            done(work());
+        }
+    });
+    if let Err(error) = thread.send(done) {
+        let text = error.to_string();
+        error.0(Err(io::Error::other(text)));
+    }
+}
+
+/// A thread that reads standard input, once for each request. It delivers `None` at end-of-file.
 pub fn reader(
     stdin: OwnedFd,
     deliver: impl Fn(io::Result<Option<Bytes>>) + Send + 'static,
 ) -> LazyThread<()> {
     LazyThread::new(move |requests| {
-        let (mut stdin, mut buffer) = (Blocking(stdin), vec![0; PIECE]);
+        let (mut stdin, mut buffer) = (Blocking(stdin), vec![0; READ_SIZE]);
         for () in requests {
             deliver(match stdin.read(&mut buffer) {
                 Ok(0) => Ok(None),
                 Ok(length) => Ok(Some(Bytes::copy_from_slice(&buffer[..length]))),
-                // nohup leaves a descriptor that is not open for reading. That is an end like any other.
+                // nohup leaves a descriptor that is not open for reading. That counts as end-of-file.
                 Err(error) if error.raw_os_error() == Some(Errno::EBADF as i32) => Ok(None),
                 Err(error) => Err(error),
             });

@@ -3,37 +3,79 @@
 use std::fs::File;
 use std::io::{self, BufWriter, Write};
 use std::os::fd::AsFd;
-use std::path::Path;
+use std::path::PathBuf;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::thread;
+use std::time::{Duration, Instant};
 
 use daemon::protocol::Output;
 
-use super::replace;
+use super::files::replace;
 use super::stdio::Blocking;
 use crate::message::naming;
 
-pub struct Document(BufWriter<Blocking<File>>);
+/// How long the end of the document waits for another thread that is still opening its file.
+const OPEN_TIMEOUT: Duration = Duration::from_millis(500);
+const OPEN_POLL_INTERVAL: Duration = Duration::from_millis(5);
+
+type Writer = BufWriter<Blocking<File>>;
+
+/// A document that starts when it is first used. All methods may block.
+pub struct Document {
+    /// `None` stands for standard output.
+    path: Option<PathBuf>,
+    writer: Mutex<Option<io::Result<Writer>>>,
+}
 
 impl Document {
-    /// Starts the document in the file at `path`, or on standard output.
-    pub fn start(path: Option<&Path>) -> io::Result<Self> {
-        let file = match path {
+    pub fn new(path: Option<PathBuf>) -> Self {
+        Self { path, writer: Mutex::new(None) }
+    }
+
+    /// Opens the file now. If that fails, each later write fails.
+    pub fn open(&self) {
+        self.lock().get_or_insert_with(|| self.start());
+    }
+
+    pub fn write(&self, output: &Output) -> io::Result<()> {
+        let (name, rank) = (output.stream.name(), output.proc.rank);
+        self.append(|writer| {
+            String::from_utf8_lossy(&output.bytes).split_inclusive('\n').try_for_each(|line| {
+                writeln!(writer, "<{name} rank=\"{rank}\">{}</{name}>", escaped(line))
+            })
+        })
+    }
+
+    /// Does nothing if [`Self::open`] is blocked, so that the messages after it are still printed.
+    pub fn end(&self) -> io::Result<()> {
+        let start = Instant::now();
+        while self.writer.try_lock().is_err() {
+            if start.elapsed() > OPEN_TIMEOUT {
+                return Ok(());
+            }
+            thread::sleep(OPEN_POLL_INTERVAL);
+        }
+        self.append(|writer| writeln!(writer, "</mpirun>"))
+    }
+
+    fn append(&self, write: impl FnOnce(&mut Writer) -> io::Result<()>) -> io::Result<()> {
+        match self.lock().get_or_insert_with(|| self.start()) {
+            Ok(writer) => write(writer).and_then(|()| writer.flush()),
+            Err(error) => Err(io::Error::other(error.to_string())),
+        }
+    }
+
+    fn lock(&self) -> MutexGuard<'_, Option<io::Result<Writer>>> {
+        self.writer.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn start(&self) -> io::Result<Writer> {
+        let file = match &self.path {
             Some(path) => replace(path).map_err(|error| naming(path, error))?,
             None => io::stdout().as_fd().try_clone_to_owned()?.into(),
         };
-        let mut out = BufWriter::new(Blocking(file));
-        writeln!(out, "<mpirun>").map(|()| Self(out))
-    }
-
-    pub fn write(&mut self, output: &Output) -> io::Result<()> {
-        let (name, rank) = (output.stream.name(), output.proc.rank);
-        for line in String::from_utf8_lossy(&output.bytes).split_inclusive('\n') {
-            writeln!(self.0, "<{name} rank=\"{rank}\">{}</{name}>", escaped(line))?;
-        }
-        self.0.flush()
-    }
-
-    pub fn end(&mut self) -> io::Result<()> {
-        writeln!(self.0, "</mpirun>").and_then(|()| self.0.flush())
+        let mut writer = BufWriter::new(Blocking(file));
+        writeln!(writer, "<mpirun>").map(|()| writer)
     }
 }
 

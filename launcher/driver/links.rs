@@ -69,10 +69,13 @@ impl Links {
         let check_in = CheckIn::gather(interfaces.clone());
         let (local, inbox) = Mailbox::new();
         let node = daemon::driver::Driver::new(worker, check_in, Some(stdin), local.clone());
-        if let Some(path) = &reach.uri_file
-            && let Err(error) = node.address_for_tools().and_then(|uri| announce(path, &uri))
-        {
-            events.push(Work::Head(Event::Hopeless(Problem::OutputFile(error.to_string()))));
+        if let Some(path) = reach.uri_file.clone() {
+            let events = events.clone();
+            let done = move |result| events.push(Work::Opened(result));
+            match node.address_for_tools() {
+                Ok(uri) => announce(path, uri, done),
+                Err(error) => done(Err(error)),
+            }
         }
         let (own, below) = (events.clone(), events.clone());
         spawn_local(async move {

@@ -41,12 +41,16 @@ enum Work {
     Link(Notice),
     Control(Request, oneshot::Sender<Overview>),
     Set(u64, dvm::Call),
+    Opened(io::Result<()>),
 }
 
 struct Driver {
     links: Links,
     console: Console,
     advice: Advice,
+    /// How many sets of files are being opened, and the events that wait for that.
+    opening: usize,
+    held: Vec<Event>,
     reader: LazyThread<()>,
     clock: Option<prm::Clock>,
     children: pfexec::Children,
@@ -82,6 +86,11 @@ impl Driver {
         let mut events = match work {
             None => vec![Event::Timeout],
             Some(Work::Head(event)) => vec![event],
+            Some(Work::Opened(result)) => {
+                self.opening -= 1;
+                let failed = result.err().map(|it| Problem::OutputFile(it.to_string()));
+                failed.map(Event::Hopeless).into_iter().chain(self.held.drain(..)).collect()
+            }
             Some(Work::Link(notice)) => self.links.handle(notice),
             Some(Work::Control(request, sender)) => {
                 let (open, count) = &mut self.controllers;
@@ -98,6 +107,10 @@ impl Driver {
                 Vec::new()
             }
         };
+        if self.opening > 0 {
+            self.held
+                .extend(events.extract_if(.., |it| matches!(it, Event::Node(_, Up::Prepared(..)))));
+        }
         if let Some(set) = &mut self.set {
             for event in &mut events {
                 match event {
@@ -134,8 +147,12 @@ impl Driver {
                 self.console.print(printout);
             }
             Action::Log(record) => self.log.write(record),
-            Action::Open(plan) => self.check_files(|console| console.open(&plan)),
-            Action::EmptyFiles => self.check_files(Console::empty_files),
+            Action::Open(plan) => {
+                let events = self.events.clone();
+                self.opening += 1;
+                self.console.open(plan, move |result| events.push(Work::Opened(result)))
+            }
+            Action::EmptyFiles => self.console.empty_files(),
             Action::ReadInput => {
                 if let Err(error) = self.reader.send(()) {
                     self.tell(Event::Hopeless(Problem::Input(error.to_string())));
@@ -146,11 +163,13 @@ impl Driver {
             Action::Answer(client, overview) => {
                 _ = self.controllers.0.remove(&client).map(|sender| sender.send(overview))
             }
-            Action::Report(account) => self.tell(match &self.report {
-                Some(Report::Stdout) => Event::PrintReport(account),
-                Some(report) => Event::Reported(report.write(&account, self.advice)),
-                None => Event::Reported(Ok(())),
-            }),
+            Action::Report(account) => match (self.report.take(), self.events.clone()) {
+                (Some(Report::Stdout), _) => self.tell(Event::PrintReport(account)),
+                (Some(report), events) => report.write(account, self.advice, move |result| {
+                    events.push(Work::Head(Event::Reported(result)))
+                }),
+                (None, _) => self.tell(Event::Reported(Ok(()))),
+            },
             Action::Host(members) => self.host(members),
             Action::Exit(status) => return Break(status),
         }
@@ -159,12 +178,6 @@ impl Driver {
 
     fn tell(&self, event: Event) {
         self.events.push(Work::Head(event));
-    }
-
-    fn check_files(&mut self, work: impl FnOnce(&mut Console) -> io::Result<()>) {
-        if let Err(error) = work(&mut self.console) {
-            self.tell(Event::Hopeless(Problem::OutputFile(error.to_string())));
-        }
     }
 
     fn host(&mut self, members: Vec<(DaemonId, dvm::Member)>) {

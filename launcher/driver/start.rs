@@ -11,7 +11,7 @@ use tokio::task::spawn_local;
 use super::links::Links;
 use super::progress::Progress;
 use super::{Driver, Events, Work, alarm, control, step_signals};
-use crate::console::{Console, announce, stdio};
+use crate::console::{Console, stdio, write_line};
 use crate::control::socket::{Address, Kind};
 use crate::head::{Account, Event, Failure, Head};
 use crate::message::{Advice, Message};
@@ -25,7 +25,7 @@ pub fn launch(mut run: Run) -> ! {
         Message::note(format!("dialect: {dialect}")).print();
     }
     if let Some(Err(error)) =
-        run.pid_file.as_ref().map(|it| announce(it, &process::id().to_string()))
+        run.pid_file.as_ref().map(|it| write_line(it, &process::id().to_string()))
     {
         Message::error(format!("cannot write the process id to {error}")).exit(status::USAGE)
     }
@@ -37,7 +37,9 @@ pub fn launch(mut run: Run) -> ! {
         let (status, failure) = (cause.status(), Failure::of(cause));
         let message = Message::failure(&failure, Advice::Set);
         let account = Account { status, failures: vec![failure], ..Account::default() };
-        _ = report.map(|it| it.write(&account, Advice::Set));
+        let (done, written) = std::sync::mpsc::channel();
+        _ = report.map(|it| it.write(account.into(), Advice::Set, move |it| _ = done.send(it)));
+        _ = written.recv();
         message.exit(status)
     }
     worker::run(
@@ -92,6 +94,8 @@ async fn drive(
             receipts.push(Work::Head(Event::Printed(stream, result)))
         }),
         advice,
+        opening: run.reach.uri_file.is_some().into(),
+        held: Vec::new(),
         events: events.clone(),
         clock: run.clock,
         children: worker.children.clone(),

@@ -48,6 +48,7 @@ impl Head {
             }
             Phase::Closing | Phase::Flushing | Phase::Reporting => {
                 self.deadline = None;
+                self.awaits_report &= !self.is_unwanted();
                 if !self.is_unwanted() || !self.printer.discard_stalled(&mut self.actions) {
                     for daemon in Vec::from_iter(self.roster.linked()) {
                         self.disconnect(daemon);

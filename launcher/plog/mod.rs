@@ -25,24 +25,25 @@ pub static FRAMEWORK: Framework<Select> = Framework::new(
 .with(crate::cli::parameters::DECLARED)
 .shared_with_libpmix(&["default", "smtp"]);
 
-/// These go the way of the ranks' output, so that lines never mix.
+/// The console writes these records together with the ranks' output, so that lines never mix.
 static STREAMS: Component<Select> =
     Component::new("stdfd", "prun's standard output and error", |_| Ok(None));
 
-/// How many records may wait to be written, and how long at the end.
+/// How many records may wait to be written.
 const BACKLOG: usize = 4096;
-const PATIENCE: Duration = Duration::from_secs(2);
+/// How long prun waits for those records when it exits.
+const FLUSH_TIMEOUT: Duration = Duration::from_secs(2);
 
 pub trait Sink: Send {
     fn takes(&self, record: &Record) -> bool;
-    fn write(&self, record: &Record) -> io::Result<()>;
+    fn write(&mut self, record: &Record) -> io::Result<()>;
 }
 
 type Sinks = Vec<(&'static str, Box<dyn Sink>)>;
 
 pub struct Log {
     selected: Vec<&'static str>,
-    /// They go to the writer, once one has a record to take.
+    /// They are moved to the writer thread when the first record for one of them comes.
     sinks: Sinks,
     writer: Option<Writer>,
 }
@@ -96,12 +97,12 @@ impl Log {
     pub fn finish(self) {
         if let Some(Writer { records, has_ended }) = self.writer {
             drop(records);
-            _ = has_ended.recv_timeout(PATIENCE);
+            _ = has_ended.recv_timeout(FLUSH_TIMEOUT);
         }
     }
 }
 
-/// A thread, since a file or a socket may block.
+/// The thread that writes to the sinks, since a file or a socket may block.
 struct Writer {
     records: SyncSender<Record>,
     has_ended: Receiver<()>,
@@ -112,12 +113,12 @@ impl Writer {
         let ((records, queue), (alive, has_ended)) = (mpsc::sync_channel(BACKLOG), mpsc::channel());
         let write_all = move || {
             for record in queue {
-                let complain = |name: &str, error| {
+                let warn = |name: &str, error| {
                     Message::warning(format!("plog {name} is given up: {error}")).print()
                 };
-                sinks.retain(|(name, sink)| {
+                sinks.retain_mut(|(name, sink)| {
                     !sink.takes(&record)
-                        || sink.write(&record).map_err(|error| complain(name, error)).is_ok()
+                        || sink.write(&record).map_err(|error| warn(name, error)).is_ok()
                 });
             }
             drop(alive);
@@ -126,7 +127,7 @@ impl Writer {
     }
 }
 
-/// A record for people. Each line starts with its authors, so no text can pass for another's.
+/// A record as lines of text. Each starts with the ranks that logged it, so a rank cannot fake another's line.
 pub fn lines(Record { entry, job, ranks, repeats, .. }: &Record) -> impl Iterator<Item = String> {
     let authors = if ranks.is_empty() { String::new() } else { format!("[{job},{ranks}]") };
     let tag = match repeats {

@@ -27,7 +27,7 @@ static ALERTS: Param<bool> = Param::new(
     "Whether prun's own errors and warnings go there too",
 );
 
-/// The least that a syslog daemon must take.
+/// The longest message that every syslog daemon accepts.
 const MAX_DATAGRAM: usize = 1024;
 
 struct Syslog {
@@ -40,7 +40,7 @@ impl Sink for Syslog {
         record.entry.channel == Channel::Syslog || (record.is_alert && self.takes_alerts)
     }
 
-    fn write(&self, record: &Record) -> io::Result<()> {
+    fn write(&mut self, record: &Record) -> io::Result<()> {
         let (socket, priority) =
             (UnixDatagram::unbound()?, LOG_USER | i32::from(record.entry.priority));
 

@@ -162,6 +162,7 @@ impl Run {
         environment: Environment,
         began: Instant,
     ) -> Result<Self, Error> {
+        crate::setup_timer::update(options.timeout);
         if options.keep_going {
             let name = pfexec::END_ON_FAILURE.declaration.name;
             settings.add_option(mca::Entry::from_option("--keep-going", name, "false")?);

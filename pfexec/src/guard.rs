@@ -12,23 +12,27 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use nix::libc;
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::prctl::{set_child_subreaper, set_pdeathsig};
 use nix::sys::signal::Signal::*;
-use nix::sys::signal::{SigSet, raise};
+use nix::sys::signal::{SigSet, kill, raise};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
 use nix::unistd::{ForkResult, Pid, fork, setpgid, tcgetpgrp};
 use tokio::io::unix::AsyncFd;
 
 use crate::abandoned::Sweep;
 use crate::inheritance::Inheritance;
-use crate::{Children, Exit, Session, Signal, tree};
+use crate::watchdog::{self, EndReason, PING, Watchdog};
+use crate::{Children, Exit, Session, Signal, threads, tree};
 
-/// How often a guard in the background looks whether `fg` gave it the terminal. No signal tells.
+/// How often a guard in the background checks whether `fg` gave it the terminal. There is no signal for that.
 const FOREGROUND_POLL: Duration = Duration::from_millis(100);
 /// How long helpers get to end by themselves, after their pipes have closed.
-const HELPER_PATIENCE: Duration = Duration::from_millis(500);
+const HELPER_EXIT_TIMEOUT: Duration = Duration::from_millis(500);
+/// How long a last message waits for room in a full pipe.
+const PRINT_TIMEOUT_MS: u16 = 1000;
 
-/// The signals that mean nothing to prun itself. Schedulers warn with them.
+/// The signals that prun only passes on to the ranks. Schedulers send them as warnings.
 pub(crate) fn for_ranks() -> impl Iterator<Item = i32> {
     [libc::SIGUSR1, libc::SIGUSR2, libc::SIGALRM, libc::SIGXCPU]
         .into_iter()
@@ -56,7 +60,8 @@ pub struct Worker {
     handled: SigSet,
 }
 
-/// For a wait before [`split`]. Signals that it blocks are heard again, and ranks get their defaults back.
+/// Keeps these signals from killing prun while it waits before [`split`]. After `split` they are
+/// passed on as usual, and ranks start with the default dispositions.
 pub fn ignore_signals_for_ranks() {
     for signal in for_ranks() {
         // SAFETY: no code runs for an ignored signal.
@@ -64,17 +69,44 @@ pub fn ignore_signals_for_ranks() {
     }
 }
 
+/// What the guard does beside relaying signals.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct GuardOptions {
+    /// Relay standard input to the worker, if it is a terminal.
+    pub wants_input: bool,
+    /// From this time on, kill the worker if it does not respond.
+    pub deadline: Option<Instant>,
+    /// Once this stream has closed, kill the worker if it does not respond.
+    pub link: Option<LinkStream>,
+}
+
+/// The standard stream of a daemon that closes when its parent no longer needs it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum LinkStream {
+    Stdin,
+    Stdout,
+}
+
+/// Why the worker has no exit status of its own.
+#[derive(Clone, Copy, Debug)]
+pub enum WorkerLost {
+    Killed(Signal),
+    /// It was stopped or blocked when it should have been ending, so the guard killed it.
+    Unresponsive(EndReason),
+}
+
 /// Forks, and returns in the worker only. The guard exits with the worker's status, or with what
-/// `on_worker_killed` returns. It must be called before any thread starts.
+/// `on_worker_lost` returns. It fails if another thread is running.
 pub fn split(
     session: Session,
-    wants_input: bool,
-    on_worker_killed: impl FnOnce(Signal) -> u8,
+    options: GuardOptions,
+    on_worker_lost: impl FnOnce(WorkerLost) -> u8,
 ) -> io::Result<Worker> {
     let prepare = || {
+        threads::ensure_single()?;
         let inheritance = Inheritance::take_over()?;
         let mut handled =
-            with_signals_for_ranks(SIGINT | SIGTERM | SIGQUIT | SIGTSTP | SIGCONT | SIGCHLD);
+            with_signals_for_ranks(SIGINT | SIGTERM | SIGQUIT | SIGTSTP | SIGCONT | SIGCHLD | PING);
         // Under nohup a hang-up is not for us.
         if !inheritance.ignores(libc::SIGHUP) {
             handled.add(SIGHUP);
@@ -82,16 +114,17 @@ pub fn split(
         // With the first two blocked, using the terminal from the background never stops us. With
         // the third, a file size limit is a write error.
         (handled | SIGTTIN | SIGTTOU | SIGXFSZ).thread_block()?;
-        let relay = (wants_input && io::stdin().is_terminal()).then(io::pipe).transpose()?;
-        // After `prun > >(tee log)` we have a child from birth, which is not ours to end.
-        let strangers = tree::descendants(&[]);
+        let relay =
+            (options.wants_input && io::stdin().is_terminal()).then(io::pipe).transpose()?;
+        // With `prun > >(tee log)` we start with a child that the shell made. It must not be killed.
+        let inherited_children = tree::descendants(&[]);
         set_child_subreaper(true)?;
         let guard = Pid::this();
-        // SAFETY: there is no other thread, so the child may do anything.
+        // SAFETY: `ensure_single` has checked for other threads, and none was started since.
         let forked = unsafe { fork() }?;
-        io::Result::Ok((inheritance, handled, relay.unzip(), strangers, guard, forked))
+        io::Result::Ok((inheritance, handled, relay.unzip(), inherited_children, guard, forked))
     };
-    let (inheritance, handled, (reader, writer), strangers, guard, forked) =
+    let (inheritance, handled, (reader, writer), inherited_children, guard, forked) =
         prepare().inspect_err(|_| session.remove())?;
 
     if let ForkResult::Parent { child } = forked {
@@ -101,26 +134,21 @@ pub fn split(
             _ = thread::Builder::new().spawn(|| relay_terminal(pipe));
         }
         let sweep = Sweep::start(&session);
-        let (exit, typed) = relay_signals(child, &SignalFd::new(&handled)?);
-        let status = match exit {
-            Exit::Code(status) if !session.path().exists() => status,
-            exit => {
-                tree::end(&strangers);
+        let (outcome, was_typed) = supervise(child, &SignalFd::new(&handled)?, options);
+        let status = match outcome {
+            Ok(status) if session.is_removed() => status,
+            outcome => {
+                tree::end(&inherited_children);
                 session.remove();
-                match exit {
-                    Exit::Code(status) => status,
-                    Exit::Killed(signal) => on_worker_killed(signal),
-                }
+                outcome.unwrap_or_else(on_worker_lost)
             }
         };
-        if let Some(sweep) = sweep {
-            sweep.finish();
-        }
+        sweep.finish();
         // A shell breaks out of its loop only if Ctrl-C has killed the command.
-        if typed && status == Signal::INT.status() {
+        if was_typed && status == Signal::INT.status() {
             _ = raise(SIGINT).and(SigSet::from(SIGINT).thread_unblock());
         }
-        leave(status);
+        exit_now(status);
     }
     setpgid(Pid::from_raw(0), Pid::from_raw(0))?;
     set_child_subreaper(true)?;
@@ -130,10 +158,19 @@ pub fn split(
     Ok(Worker { children: Children::new(inheritance), session, terminal_input, guard, handled })
 }
 
-/// No destructor has anything to do, and running those of the C libraries costs page faults.
-fn leave(status: u8) -> ! {
+/// Exits without running the C libraries' destructors, which cost page faults and may wait for a lock.
+pub fn exit_now(status: u8) -> ! {
     // SAFETY: it only ends the process.
     unsafe { libc::_exit(status.into()) }
+}
+
+/// Writes a short last message to standard error, unless its reader has stalled.
+pub fn print_unless_blocked(text: &str) {
+    let stderr = io::stderr();
+    if poll(&mut [PollFd::new(stderr.as_fd(), PollFlags::POLLOUT)], PRINT_TIMEOUT_MS) == Ok(1) {
+        // Not through `Stderr`, whose lock a blocked thread may hold.
+        _ = nix::unistd::write(stderr, text.as_bytes());
+    }
 }
 
 /// A rank that opened `/dev/tty` from the background would be stopped, and hang the job. This way
@@ -145,28 +182,67 @@ fn leave_terminal() {
     }
 }
 
-/// Returns how the worker ended, and whether Ctrl-C was typed.
-fn relay_signals(worker: Pid, source: &SignalFd) -> (Exit, bool) {
-    let mut typed = false;
+/// Relays signals until the worker has ended. Returns its status, and whether Ctrl-C was typed.
+fn supervise(
+    worker: Pid,
+    signals: &SignalFd,
+    GuardOptions { deadline, mut link, .. }: GuardOptions,
+) -> (Result<u8, WorkerLost>, bool) {
+    let (mut watchdog, mut was_typed) = (Watchdog::new(worker, deadline), false);
     loop {
-        let Ok(Some(info)) = source.read_signal() else { continue };
-        match Signal(info.ssi_signo as i32) {
-            Signal(libc::SIGCHLD) => {
-                if let Some((_, exit, _)) =
-                    std::iter::from_fn(tree::reap).find(|(pid, ..)| *pid == worker)
-                {
-                    return (exit, typed);
-                }
-            }
-            signal => {
-                typed |= signal == Signal::INT && info.ssi_code == libc::SI_KERNEL;
-                _ = signal.send(worker);
-                if signal == Signal::TSTP {
-                    _ = raise(SIGSTOP);
+        let [has_signal, has_link_closed] = wait(signals, link, watchdog.next_check());
+        if has_link_closed {
+            link = None;
+            watchdog.expect_end(EndReason::LinkClosed);
+        }
+        if has_signal && let Ok(Some(info)) = signals.read_signal() {
+            match Signal(info.ssi_signo as i32) {
+                Signal(libc::SIGCHLD) => match reap(worker) {
+                    Some(Exit::Code(status)) => return (Ok(status), was_typed),
+                    Some(Exit::Killed(by)) => return (Err(WorkerLost::Killed(by)), was_typed),
+                    None => {}
+                },
+                Signal(number) if number == PING as i32 => watchdog.handle_answer(),
+                signal => {
+                    was_typed |= signal == Signal::INT && info.ssi_code == libc::SI_KERNEL;
+                    _ = signal.send(worker);
+                    if signal == Signal::TSTP {
+                        _ = raise(SIGSTOP);
+                    } else if signal.asks_to_end() {
+                        watchdog.expect_end(EndReason::Signal(signal));
+                    }
                 }
             }
         }
+        if let Err(reason) = watchdog.check() {
+            _ = Signal::KILL.send(worker);
+            return (Err(WorkerLost::Unresponsive(reason)), was_typed);
+        }
     }
+}
+
+/// Collects the children that have ended, and returns the worker's exit if it is among them.
+fn reap(worker: Pid) -> Option<Exit> {
+    std::iter::from_fn(tree::reap).find(|(pid, ..)| *pid == worker).map(|(_, exit, _)| exit)
+}
+
+/// Waits until `deadline` at most. Tells whether a signal has come, and whether `link` has closed.
+fn wait(signals: &SignalFd, link: Option<LinkStream>, deadline: Option<Instant>) -> [bool; 2] {
+    let (stdin, stdout) = (io::stdin(), io::stdout());
+    let mut files = vec![PollFd::new(signals.as_fd(), PollFlags::POLLIN)];
+    // `poll` always reports a closed pipe. A half-closed socket must be asked for.
+    files.extend(link.map(|link| match link {
+        LinkStream::Stdin => {
+            PollFd::new(stdin.as_fd(), PollFlags::from_bits_retain(libc::POLLRDHUP))
+        }
+        LinkStream::Stdout => PollFd::new(stdout.as_fd(), PollFlags::empty()),
+    }));
+    let timeout = deadline.map_or(PollTimeout::NONE, |deadline| {
+        let left = deadline.saturating_duration_since(Instant::now());
+        PollTimeout::try_from(left.as_millis() + 1).unwrap_or(PollTimeout::MAX)
+    });
+    _ = poll(&mut files, timeout);
+    [0, 1].map(|index| files.get(index).is_some_and(|it| it.revents() != Some(PollFlags::empty())))
 }
 
 fn relay_terminal(mut pipe: io::PipeWriter) -> io::Result<()> {
@@ -185,7 +261,7 @@ fn relay_terminal(mut pipe: io::PipeWriter) -> io::Result<()> {
 }
 
 impl Worker {
-    /// The guard's, by which the user knows this prun.
+    /// The process id of the guard, which is the one that the user's shell knows.
     pub fn pid(&self) -> u32 {
         self.guard.as_raw() as u32
     }
@@ -201,15 +277,16 @@ impl Worker {
 
     /// Ends every process that is left, removes the session and exits.
     pub fn exit(self, status: u8) -> ! {
+        watchdog::answer_from_now_on();
         self.children.sweep_blocking();
         // A helper may be the parent of a daemon, which has its own cleaning to do.
         let start = Instant::now();
-        while self.children.has_helpers() && start.elapsed() < HELPER_PATIENCE {
+        while self.children.has_helpers() && start.elapsed() < HELPER_EXIT_TIMEOUT {
             thread::sleep(tree::PAUSE);
         }
         tree::end(&[]);
         self.session.remove();
-        leave(status)
+        exit_now(status)
     }
 }
 
@@ -226,7 +303,7 @@ pub struct Signals {
 }
 
 impl Signals {
-    /// Safe to cancel.
+    /// Safe to cancel. The guard's pings are answered only while this is awaited.
     pub async fn next(&mut self) -> Result<Signal, GuardLost> {
         loop {
             // The guard's death arrives as SIGCHLD, unless it came before we asked for that.
@@ -236,6 +313,7 @@ impl Signals {
             let mut ready = self.source.readable().await.map_err(|_| GuardLost)?;
             match self.source.get_ref().read_signal() {
                 Ok(Some(info)) if info.ssi_signo == SIGCHLD as u32 => self.children.reap(),
+                Ok(Some(info)) if info.ssi_signo == PING as u32 => _ = kill(self.guard, PING),
                 Ok(Some(info)) => return Ok(Signal(info.ssi_signo as i32)),
                 Ok(None) | Err(_) => ready.clear_ready(),
             }

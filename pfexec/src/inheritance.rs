@@ -1,7 +1,9 @@
-//! What a child would inherit from prun, or through prun, but should not.
+//! The descriptors, limits and signal dispositions that a child should not inherit from prun.
 
 use std::os::fd::RawFd;
-use std::{fs, io, ptr};
+use std::os::unix::process::CommandExt;
+use std::process::Command;
+use std::{env, fs, io, ptr};
 
 use nix::libc;
 use nix::sys::resource::{Resource::RLIMIT_NOFILE, getrlimit, setrlimit};
@@ -24,11 +26,8 @@ impl Inheritance {
         let (soft, hard) = getrlimit(RLIMIT_NOFILE)?;
         // A hard limit above the kernel's own is refused. The soft one then has to do.
         _ = setrlimit(RLIMIT_NOFILE, hard, hard);
-        for descriptor in open_descriptors().into_iter().filter(|&it| it > 2) {
-            // SAFETY: setting this flag touches no memory, and is harmless on a closed number.
-            unsafe { libc::fcntl(descriptor, libc::F_SETFD, libc::FD_CLOEXEC) };
-        }
-        // The kernel would reap our children for us, and lose their statuses.
+        close_on_exec();
+        // With SIGCHLD ignored, the kernel would reap our children, and their statuses would be lost.
         disposition(libc::SIGCHLD, true);
         Ok(Self {
             open_files: libc::rlimit { rlim_cur: soft, rlim_max: hard },
@@ -74,12 +73,26 @@ pub fn open_file_room() -> (u64, u64) {
     (open_descriptors().len() as u64, limit)
 }
 
-/// Leaves the caller's session, and closes all that it handed down but the standard streams. It must
-/// be called before anything is opened.
+/// Leaves the caller's session, and closes all inherited descriptors but the standard streams.
+///
+/// To close them, it executes this program again with the same arguments. That program calls this
+/// function too, and then it returns.
 pub fn detach() {
-    _ = nix::unistd::setsid();
-    for descriptor in open_descriptors().into_iter().filter(|&it| it > 2) {
-        // SAFETY: nothing in this process owns a descriptor yet.
-        unsafe { libc::close(descriptor) };
+    // `setsid` fails the second time, since we then lead a process group.
+    if nix::unistd::setsid().is_ok()
+        && close_on_exec()
+        && let Ok(program) = env::current_exe()
+    {
+        _ = Command::new(program).args(env::args_os().skip(1)).exec();
     }
+}
+
+/// Marks all descriptors above 2 as close-on-exec. Tells whether any was not marked before.
+fn close_on_exec() -> bool {
+    // SAFETY: these requests touch no memory, and are harmless on a closed descriptor.
+    let mark = |descriptor: &RawFd| unsafe {
+        libc::fcntl(*descriptor, libc::F_GETFD) == 0
+            && libc::fcntl(*descriptor, libc::F_SETFD, libc::FD_CLOEXEC) == 0
+    };
+    open_descriptors().into_iter().filter(|&it| it > 2).filter(mark).count() > 0
 }

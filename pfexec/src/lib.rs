@@ -16,19 +16,27 @@ mod limits;
 mod memory;
 mod session;
 mod spawn;
+mod stall;
 mod status;
 pub mod stdio;
+mod threads;
 mod tree;
+mod watchdog;
 
 pub use children::{Child, Children, Helper};
-pub use guard::{GuardLost, Signals, Worker, ignore_signals_for_ranks, split};
+pub use guard::{
+    GuardLost, GuardOptions, LinkStream, Signals, Worker, WorkerLost, exit_now,
+    ignore_signals_for_ranks, print_unless_blocked, split,
+};
 pub use inheritance::{detach, open_file_room};
 pub use limits::Limits;
 pub use memory::MemoryPolicy;
 pub use session::{Leftover, Places, Session, SessionError};
 pub use spawn::{Program, StartError, locate, variable};
+pub use stall::FileTask;
 pub use status::{Exit, Signal, Usage};
 pub use tree::process_group;
+pub use watchdog::EndReason;
 
 pub static FRAMEWORK: mca::Framework<()> =
     mca::Framework::new("pfexec", "Starting processes", &[&LINUX]).with(&[

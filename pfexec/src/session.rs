@@ -1,7 +1,8 @@
-//! A run's private directory on one node, and the other files that must go with it.
+//! A run's private directory on one node, and the other files that are removed with it.
 //!
-//! Those are listed in a ledger inside the directory, where the guard finds them too.
+//! Those are listed in a file inside the directory, the ledger, so that the guard finds them too.
 
+use std::collections::HashMap;
 use std::env;
 use std::ffi::{OsStr, OsString};
 use std::fs::{self, OpenOptions, Permissions};
@@ -15,6 +16,8 @@ use mca::{List, Param, Settings};
 use nix::errno::Errno;
 use nix::unistd::{geteuid, mkdtemp};
 use serde::{Deserialize, Serialize};
+
+use crate::stall::{self, FileTask};
 
 const PREFIX: &str = "prun.";
 const LEDGER: &str = "leftovers";
@@ -70,6 +73,8 @@ impl Places {
 #[derive(Clone, Debug)]
 pub struct Session {
     path: PathBuf,
+    /// Its file system cannot stall, so no thread is needed to use it.
+    is_local: bool,
     /// The entries that could not be written to the ledger, as on a full disk.
     unwritten: Arc<Mutex<Vec<u8>>>,
 }
@@ -95,7 +100,7 @@ impl Session {
     /// leaves nothing even when it is killed with the job.
     pub const VARIABLE: &str = "PRUN_SESSION_DIR";
 
-    /// Makes the directory, of mode 0700, in the first place that will have it.
+    /// Makes the directory, of mode 0700, in the first place where that works.
     pub fn create(places: &Places) -> Result<Self, SessionError> {
         let preferred = places.preferred.iter().map(OsString::from);
         let chosen =
@@ -120,7 +125,7 @@ impl Session {
     }
 
     pub(crate) fn at(path: PathBuf) -> Self {
-        Self { path, unwritten: Arc::default() }
+        Self { is_local: stall::is_local(&path), path, unwritten: Arc::default() }
     }
 
     pub fn path(&self) -> &Path {
@@ -147,21 +152,47 @@ impl Session {
         }
     }
 
-    /// Removes what it can: by now there is nobody to tell of a failure.
-    pub(crate) fn remove(&self) {
-        if let Ok(unwritten) = self.unwritten.lock() {
-            remove_listed(&unwritten, &|_| true);
-        }
-        self.remove_with(&|_| true);
+    pub(crate) fn is_local(&self) -> bool {
+        self.is_local
     }
 
-    /// Removes the directory, and those files in its ledger that are `wanted`.
-    pub(crate) fn remove_with(&self, wanted: &dyn Fn(&Path) -> bool) {
-        _ = fs::remove_file(self.path.join(MARK));
-        if fs::remove_dir(&self.path).is_err() {
-            remove_registered(&self.path, wanted);
+    /// Whether nothing is left to do for [`Self::remove`]. That is so too if the file system has stalled.
+    pub(crate) fn is_removed(&self) -> bool {
+        self.access(Path::exists) != Some(true)
+    }
+
+    /// Removes the directory and the registered files. It ignores errors, and leaves out what is on a
+    /// file system that has stalled.
+    pub(crate) fn remove(&self) {
+        let ledgers = self.access(remove_or_read_ledgers);
+        let unwritten = self.unwritten.lock().map(|it| parse_ledger(&it)).unwrap_or_default();
+        let is_left = matches!(ledgers, Some(Some(_)));
+        let registered = unwritten.into_iter().chain(ledgers.flatten().into_iter().flatten());
+        let (local, other): (Vec<_>, Vec<_>) = registered.partition(|(_, path)| {
+            path.starts_with("/dev/shm") || (self.is_local && path.starts_with(&self.path))
+        });
+        local.iter().for_each(remove_registered);
+        remove_by_file_system(other);
+        if is_left {
+            self.access(remove_tree);
+        }
+    }
+
+    /// Removes the directory, and those registered files that are `wanted`. It may block for ever.
+    pub(crate) fn remove_with(&self, wanted: fn(&Path) -> bool) {
+        if let Some(registered) = remove_or_read_ledgers(&self.path) {
+            registered.iter().filter(|(_, path)| wanted(path)).for_each(remove_registered);
             remove_tree(&self.path);
         }
+    }
+
+    /// Calls `work` with the directory. Returns `None` if its file system has stalled.
+    fn access<T: Send + 'static>(&self, work: fn(&Path) -> T) -> Option<T> {
+        if self.is_local {
+            return Some(work(&self.path));
+        }
+        let path = self.path.clone();
+        FileTask::start(move || work(&path)).wait()
     }
 }
 
@@ -170,27 +201,53 @@ pub(crate) fn is_session(entry: &fs::DirEntry) -> bool {
         && entry.file_type().is_ok_and(|kind| kind.is_dir())
 }
 
-fn remove_registered(session: &Path, wanted: &dyn Fn(&Path) -> bool) {
-    entries(session).filter(is_session).for_each(|inner| remove_registered(&inner.path(), wanted));
-    remove_listed(&fs::read(session.join(LEDGER)).unwrap_or_default(), wanted);
+/// An entry of a ledger: the value of a [`Leftover`], and a path.
+type Registered = (u8, PathBuf);
+
+/// Removes a session directory that is empty. Of any other, it returns what is registered.
+fn remove_or_read_ledgers(session: &Path) -> Option<Vec<Registered>> {
+    _ = fs::remove_file(session.join(MARK));
+    fs::remove_dir(session).err().map(|_| read_ledgers(session))
 }
 
-fn remove_listed(ledger: &[u8], wanted: &dyn Fn(&Path) -> bool) {
-    // An entry that a kill cut short could name a parent of what was meant.
-    let whole =
+/// Reads the ledgers of nested sessions too.
+fn read_ledgers(session: &Path) -> Vec<Registered> {
+    let nested = entries(session).filter(is_session).flat_map(|it| read_ledgers(&it.path()));
+    nested.chain(parse_ledger(&fs::read(session.join(LEDGER)).unwrap_or_default())).collect()
+}
+
+fn parse_ledger(ledger: &[u8]) -> Vec<Registered> {
+    // A kill may have cut the last entry short, and then it could name a parent directory.
+    let complete =
         ledger.split_inclusive(|&byte| byte == 0).filter_map(|entry| entry.strip_suffix(b"\0"));
-    for (&kind, path) in whole.filter_map(<[u8]>::split_first) {
-        let path = Path::new(OsStr::from_bytes(path));
-        match fs::symlink_metadata(path) {
-            Ok(found) if found.uid() != geteuid().as_raw() || !wanted(path) => {}
-            Ok(found) if !found.is_dir() => _ = fs::remove_file(path),
-            Ok(_) if kind == Leftover::Tree as u8 => remove_tree(path),
-            Ok(_) if kind == Leftover::Directory as u8 => {
-                entries(path).for_each(|entry| _ = fs::remove_file(entry.path()));
-                _ = fs::remove_dir(path);
-            }
-            _ => {}
+    let parsed = complete.filter_map(<[u8]>::split_first);
+    parsed.map(|(&kind, path)| (kind, OsStr::from_bytes(path).into())).collect()
+}
+
+/// Uses one thread for each file system, so that a stalled one does not hold up the others.
+fn remove_by_file_system(registered: Vec<Registered>) {
+    let mount_points = if registered.len() > 1 { stall::mount_points() } else { Vec::new() };
+    let mut groups = HashMap::<_, Vec<_>>::new();
+    for entry in registered {
+        let mount_point = mount_points.iter().position(|it| entry.1.starts_with(it));
+        groups.entry(mount_point).or_default().push(entry);
+    }
+    let start = |group: Vec<_>| FileTask::start(move || group.iter().for_each(remove_registered));
+    for task in Vec::from_iter(groups.into_values().map(start)) {
+        task.wait();
+    }
+}
+
+fn remove_registered((kind, path): &Registered) {
+    match fs::symlink_metadata(path) {
+        Ok(found) if found.uid() != geteuid().as_raw() => {}
+        Ok(found) if !found.is_dir() => _ = fs::remove_file(path),
+        Ok(_) if *kind == Leftover::Tree as u8 => remove_tree(path),
+        Ok(_) if *kind == Leftover::Directory as u8 => {
+            entries(path).for_each(|entry| _ = fs::remove_file(entry.path()));
+            _ = fs::remove_dir(path);
         }
+        _ => {}
     }
 }
 

@@ -98,7 +98,6 @@ fn a_daemon_that_has_stopped_cannot_keep_an_interrupted_job_alive() {
         ok("pkill -STOP -nf 'prun [-]-daemon'");
         job.signal(SIGINT);
         job.wait().ended(130, &["ranks on n1 did not end within 5 s of SIGKILL"]);
-        ok("pkill -CONT -nf 'prun [-]-daemon'");
     });
 }
 

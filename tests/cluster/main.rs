@@ -37,6 +37,7 @@ mod slurm;
 mod slurm_sites;
 mod spellings;
 mod ssh;
+mod stalls;
 mod status;
 mod styles;
 mod support;
