@@ -2,11 +2,15 @@
 //!
 //! The peers get a sample of the same faults. Their statuses differ by design, so for them any status
 //! but 0 is right wherever prun's is not 0.
+//!
+//! With `LAUNCHES=N`, prun is launched N times and the peers are left out.
 
 #[path = "../common/mod.rs"]
 mod common;
+mod files;
 
 use std::collections::BTreeMap;
+use std::env;
 use std::io::{BufRead, BufReader};
 use std::process::{Child, Stdio};
 use std::thread::{self, sleep};
@@ -17,6 +21,7 @@ use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 
 use crate::common::{Launcher, command, shell};
+use crate::files::{FILE_FAULTS, FileFault, StalledMount};
 
 const LAUNCHES: u64 = 1000;
 const SAMPLE: u64 = 18;
@@ -37,11 +42,12 @@ enum Fault {
     PauseDaemon,
     CloseReader,
     CutLink,
+    File(FileFault),
 }
 
 use Fault::*;
 
-/// With the status that it must lead to. A negative one is death by that signal.
+/// Each fault, and the exit status that it must lead to. A negative status means death by that signal.
 const FAULTS: [(Fault, i32); 9] = [
     (KillRank, 137),
     (KillDaemon, 125),
@@ -59,16 +65,26 @@ fn main() {
         "| Launcher | Launches | Hangs | Wrong statuses | Left processes | Left files |\n{}|",
         "|---".repeat(6)
     );
-    for (launcher, launches) in [
-        (Launcher::Prun, LAUNCHES),
-        (Launcher::Hydra4, SAMPLE),
-        (Launcher::OpenMpi4, SAMPLE),
-        (Launcher::OpenMpi5, SAMPLE),
-    ] {
-        let mut mishaps = [(); 4].map(|()| BTreeMap::<Fault, u32>::new());
+    let mount = StalledMount::new();
+    let peers = [Launcher::Hydra4, Launcher::OpenMpi4, Launcher::OpenMpi5].map(|it| (it, SAMPLE));
+    let series = match env::var("LAUNCHES") {
+        Ok(count) => vec![(Launcher::Prun, count.parse().unwrap())],
+        Err(_) => [&[(Launcher::Prun, LAUNCHES)], &peers[..]].concat(),
+    };
+    for (launcher, launches) in series {
+        let mut failures = [(); 4].map(|()| BTreeMap::<Fault, u32>::new());
+        // The file faults need prun's own options.
+        let kinds = FAULTS.len() + if launcher == Launcher::Prun { FILE_FAULTS.len() } else { 0 };
         for seed in 0..launches {
-            let (fault, expected) = FAULTS[seed as usize % FAULTS.len()];
-            let status = launch(launcher, fault, &mut Rng::with_seed(seed));
+            let (kind, rng) = (seed as usize % kinds, &mut Rng::with_seed(seed));
+            let (fault, expected, status) = match FAULTS.get(kind) {
+                Some(&(fault, expected)) => (fault, expected, launch(launcher, fault, rng)),
+                None => {
+                    let fault = FILE_FAULTS[kind - FAULTS.len()];
+                    let (expected, mut child) = files::launch(fault, rng);
+                    (File(fault), expected, wait(&mut child))
+                }
+            };
             let is_wrong = status.is_some_and(|it| {
                 if launcher == Launcher::Prun {
                     it != expected
@@ -76,8 +92,8 @@ fn main() {
                     (it == 0) != (expected == 0)
                 }
             });
-            let [processes, files] = leftovers();
-            for (counts, _) in mishaps
+            let [processes, files] = leftovers(&mount);
+            for (counts, _) in failures
                 .iter_mut()
                 .zip([status.is_none(), is_wrong, processes, files])
                 .filter(|(_, happened)| *happened)
@@ -92,7 +108,7 @@ fn main() {
                 format!("{} {counts:?}", counts.values().sum::<u32>())
             }
         };
-        println!("| {} | {launches} | {} |", launcher.name(), mishaps.map(cell).join(" | "));
+        println!("| {} | {launches} | {} |", launcher.name(), failures.map(cell).join(" | "));
     }
 }
 
@@ -131,7 +147,7 @@ fn launch(launcher: Launcher, fault: Fault, rng: &mut Rng) -> Option<i32> {
         PauseDaemon => {
             _ = shell(&format!("kill -STOP {0}; touch go; sleep 0.2; kill -CONT {0}", ready[3]))
         }
-        CloseReader => {}
+        CloseReader | File(_) => {}
         CutLink => _ = shell(&format!("ip link set v{} down", &ready[1][1..])),
     }
     let status = wait(&mut child);
@@ -152,10 +168,13 @@ fn wait(child: &mut Child) -> Option<i32> {
     child.kill().and_then(|()| child.wait()).ok().and(None)
 }
 
-/// Whether processes were left, and whether files were. Then it clears up, and mends the links.
-fn leftovers() -> [bool; 2] {
+/// Whether processes were left, and whether files were. Then it removes them, and brings the links up again.
+fn leftovers(mount: &StalledMount) -> [bool; 2] {
     // The cluster is a PID namespace, so all others in it come from our launches.
-    let processes = "ps -e -o pid=,stat=,comm= | awk '$1 != 1 && $2 !~ /Z/ && $3 !~ /^(sshd|soak.*|bash|ps|awk)$/ { print $1 }'";
+    let processes = &*format!(
+        "ps -e -o pid=,stat=,comm= | awk '$1 != 1 && $1 != {} && $2 !~ /Z/ && $3 !~ /^(sshd|soak.*|bash|ps|awk)$/ {{ print $1 }}'",
+        mount.pid()
+    );
     let files = "find $TMPDIR /dev/shm -mindepth 1 -maxdepth 1";
     let (start, look) = (Instant::now(), || [processes, files].map(shell));
     let mut left = look();
