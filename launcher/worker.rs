@@ -1,6 +1,7 @@
 //! The start that the launcher and the daemon share: fork into guard and worker, and run an event loop.
 
-use std::io;
+use std::time::Duration;
+use std::{future, io};
 
 use nix::errno::Errno;
 use pfexec::{EndReason, GuardOptions, Places, Session, Signals, Worker, WorkerLost};
@@ -9,6 +10,9 @@ use tokio::task::LocalSet;
 
 use crate::message::Message;
 use crate::{setup_timer, status};
+
+/// A local job that ends sooner than this is spared the cost of [`Worker::watch_guard`].
+const WATCH_DELAY: Duration = Duration::from_millis(20);
 
 /// Runs the launcher's `work` in a worker, then cleans up and exits with the status that it gave.
 pub fn run(
@@ -34,9 +38,22 @@ pub fn run_with(
     let worker = pfexec::split(session, options, report_lost_worker)
         .unwrap_or_else(|error| explain(&error).exit(status::SYSTEM));
 
+    if options.link.is_some() || !worker.session.is_local() {
+        worker.watch_guard();
+    }
+    let watch_later = async {
+        tokio::time::sleep(WATCH_DELAY).await;
+        worker.watch_guard();
+        future::pending().await
+    };
     let result = runtime::Builder::new_current_thread().enable_all().build().and_then(|runtime| {
-        let result =
-            LocalSet::new().block_on(&runtime, async { work(&worker, worker.signals()?).await });
+        let result = LocalSet::new().block_on(&runtime, async {
+            tokio::select! {
+                biased;
+                result = watch_later => result,
+                result = work(&worker, worker.signals()?) => result,
+            }
+        });
         // This closes all links. It does not wait for a name lookup that still blocks.
         runtime.shutdown_background();
         result

@@ -81,6 +81,9 @@ async fn drive(
     };
     // Listing them can take a fifth of a local launch's time, and only tells hosts apart.
     let is_alone = run.hosts.iter().all(|listed| listed.origin == prm::Origin::ThisMachine);
+    if !is_alone {
+        worker.watch_guard();
+    }
     let interfaces = if is_alone { Vec::new() } else { pnet::pif::interfaces() };
     let advice =
         if run.reach.set.is_some() { Advice::Set } else { Advice::new(&run.reach.launcher.way) };

@@ -5,9 +5,11 @@
 //! terminal input. Its child, the worker, does everything else from another process group, where a
 //! `kill -9` aimed at the guard's group does not reach.
 
+use std::cell::OnceCell;
 use std::fs::File;
 use std::io::{self, IsTerminal, Read, Write};
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::sync::mpsc::Sender;
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -58,6 +60,8 @@ pub struct Worker {
     pub terminal_input: Option<OwnedFd>,
     guard: Pid,
     handled: SigSet,
+    /// Keeps the thread of [`Worker::watch_guard`] running.
+    guard_watch: OnceCell<Sender<()>>,
 }
 
 /// Keeps these signals from killing prun while it waits before [`split`]. After `split` they are
@@ -155,7 +159,14 @@ pub fn split(
     set_pdeathsig(SIGCHLD)?;
     leave_terminal();
     let terminal_input = reader.map(OwnedFd::from);
-    Ok(Worker { children: Children::new(inheritance), session, terminal_input, guard, handled })
+    Ok(Worker {
+        children: Children::new(inheritance),
+        session,
+        terminal_input,
+        guard,
+        handled,
+        guard_watch: OnceCell::new(),
+    })
 }
 
 /// Exits without running the C libraries' destructors, which cost page faults and may wait for a lock.
@@ -275,8 +286,16 @@ impl Worker {
         Ok(Signals { source, children: self.children.clone(), guard: self.guard })
     }
 
+    /// Makes sure that `kill -9` on the guard ends the job even if the event loop blocks from now on.
+    /// The first call starts a thread.
+    pub fn watch_guard(&self) {
+        self.guard_watch
+            .get_or_init(|| watchdog::watch_guard(self.guard, self.session.clone(), exit_now));
+    }
+
     /// Ends every process that is left, removes the session and exits.
     pub fn exit(self, status: u8) -> ! {
+        drop(self.guard_watch);
         watchdog::answer_from_now_on();
         self.children.sweep_blocking();
         // A helper may be the parent of a daemon, which has its own cleaning to do.

@@ -73,7 +73,6 @@ impl Places {
 #[derive(Clone, Debug)]
 pub struct Session {
     path: PathBuf,
-    /// Its file system cannot stall, so no thread is needed to use it.
     is_local: bool,
     /// The entries that could not be written to the ledger, as on a full disk.
     unwritten: Arc<Mutex<Vec<u8>>>,
@@ -152,7 +151,8 @@ impl Session {
         }
     }
 
-    pub(crate) fn is_local(&self) -> bool {
+    /// Whether it is in memory or on a local disk, where no call can stall.
+    pub fn is_local(&self) -> bool {
         self.is_local
     }
 
@@ -165,7 +165,8 @@ impl Session {
     /// file system that has stalled.
     pub(crate) fn remove(&self) {
         let ledgers = self.access(remove_or_read_ledgers);
-        let unwritten = self.unwritten.lock().map(|it| parse_ledger(&it)).unwrap_or_default();
+        // A thread that is blocked in `register` holds this lock.
+        let unwritten = self.unwritten.try_lock().map(|it| parse_ledger(&it)).unwrap_or_default();
         let is_left = matches!(ledgers, Some(Some(_)));
         let registered = unwritten.into_iter().chain(ledgers.flatten().into_iter().flatten());
         let (local, other): (Vec<_>, Vec<_>) = registered.partition(|(_, path)| {

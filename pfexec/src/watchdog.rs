@@ -1,16 +1,20 @@
-//! How the guard notices a worker that is stopped or blocked.
+//! Ending a job whose worker is stopped or blocked.
 //!
 //! The guard does not check while the job runs. Once the job should be ending, it sends the worker
 //! a [`PING`] each second, and the worker sends the same signal back. If several pings in a row get
 //! no answer, the guard kills the worker and cleans up in its place.
+//!
+//! If the guard itself has been killed, a thread in the worker does the same for a blocked event loop.
 
+use std::sync::mpsc::{self, RecvTimeoutError, Sender};
+use std::thread;
 use std::time::{Duration, Instant};
 
 use nix::libc;
 use nix::sys::signal::{self, SigSet, kill};
 use nix::unistd::Pid;
 
-use crate::Signal;
+use crate::{Session, Signal, tree};
 
 /// prun has no other use for this signal, and by default it is ignored.
 pub(crate) const PING: signal::Signal = signal::Signal::SIGURG;
@@ -75,6 +79,24 @@ impl Watchdog {
         (self.missed, self.next_ping) = (self.missed + 1, Some(Instant::now() + PING_INTERVAL));
         Ok(())
     }
+}
+
+/// Starts a thread that cleans up and then calls `exit` if the worker outlives `guard` by some seconds.
+/// The thread ends when the result is dropped.
+pub(crate) fn watch_guard(guard: Pid, session: Session, exit: fn(u8) -> !) -> Sender<()> {
+    let (cancel, cancelled) = mpsc::channel();
+    _ = thread::Builder::new().spawn(move || {
+        let mut checks_without_guard = 0;
+        while cancelled.recv_timeout(PING_INTERVAL) == Err(RecvTimeoutError::Timeout) {
+            checks_without_guard += u32::from(Pid::parent() != guard);
+            if checks_without_guard > MAX_MISSED_WHEN_URGENT {
+                tree::end(&[]);
+                session.remove();
+                exit(Signal::KILL.status());
+            }
+        }
+    });
+    cancel
 }
 
 /// Answers pings from a signal handler, for a worker whose event loop has ended.

@@ -38,8 +38,8 @@ fn all_time_out(scripts: impl IntoIterator<Item = String>) {
     });
 }
 
-/// Waits until the worker of `job` has a second thread, which is the one that opens output files.
-fn wait_until_opening(job: &Running) {
+/// Waits until the worker of `job` has a second thread, which it has soon after it starts.
+fn wait_for_worker(job: &Running) {
     until(&format!("[ $(ps -o nlwp= --ppid {}) -gt 1 ]", job.pid()));
 }
 
@@ -80,13 +80,25 @@ fn signals_end_the_wait_for_an_output_file() {
         for file in ["fifo", "stall/file"] {
             for (signal, status) in [(SIGINT, 130), (SIGTERM, 143), (SIGKILL, -9)] {
                 let job = Running::start(format!("prun -n 1 -outfile-pattern {file} touch ran"));
-                wait_until_opening(&job);
+                wait_for_worker(&job);
                 job.signal(signal);
                 job.wait().ended(status, &[]);
                 ok("[ ! -e ran ]");
                 until("! pgrep -x prun && [ -z \"$(ls -A $TMPDIR)\" ]");
             }
         }
+    });
+}
+
+#[test]
+fn killing_the_launcher_leaves_nothing_even_if_the_search_for_ssh_stalls() {
+    cluster(|| {
+        let _stall = Stall::at("stall");
+        let job =
+            Running::start("prun --mca plm rsh --mca plm_rsh_agent $PWD/stall/ssh -H n1 true");
+        wait_for_worker(&job);
+        job.signal(SIGKILL);
+        job.wait().ended(-9, &[]);
     });
 }
 
