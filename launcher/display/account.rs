@@ -1,4 +1,4 @@
-//! The summaries at a run's end: where its time went, and what its ranks used.
+//! The summaries that can be printed when a run ends: timing, exit statuses and resource usage.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
@@ -10,9 +10,10 @@ use rmaps::{JobId, Rank};
 use crate::head::{Account, Milestone};
 use crate::message::{Message, folded, who};
 
-const BAR: f64 = 30.0;
-/// A rank stands out if it used this many times the median, and more than the floor of its measure.
-const OUTLIER: u64 = 2;
+/// The length of a bar that stands for the whole run time.
+const BAR_WIDTH: f64 = 30.0;
+/// A rank is an outlier if it used more than this many times the median.
+const OUTLIER_FACTOR: u64 = 2;
 
 pub fn timing(account: &Account) -> Message {
     let mut times =
@@ -34,7 +35,7 @@ pub fn timing(account: &Account) -> Message {
             Milestone::End => "draining and cleaning up",
         };
         let took = time - std::mem::replace(&mut before, time);
-        let bar = "#".repeat((BAR * took.div_duration_f64(total)).round() as usize);
+        let bar = "#".repeat((BAR_WIDTH * took.div_duration_f64(total)).round() as usize);
         message = message.detail(
             &format!("{label:>33}"),
             format!("{:>9.1} ms  {bar}", took.as_secs_f64() * 1e3).trim_end(),
@@ -55,15 +56,25 @@ pub fn statuses(account: &Account) -> Message {
     })
 }
 
-/// Its name, how to read and to write it, and below what no rank stands out.
-type Measure = (&'static str, fn(&Usage) -> u64, fn(u64) -> String, u64);
+/// One row of the usage summary.
+struct Measure {
+    name: &'static str,
+    value: fn(&Usage) -> u64,
+    format: fn(u64) -> String,
+    /// A rank that used no more than this is never an outlier.
+    threshold: u64,
+}
 
 const MEASURES: [Measure; 4] = [
-    ("CPU", |it| it.cpu.as_millis() as u64, |it| format!("{:.2} s", it as f64 / 1e3), 100),
-    ("memory", |it| it.memory, bytes, 16 << 20),
-    ("read", |it| it.read, bytes, 16 << 20),
-    ("written", |it| it.written, bytes, 16 << 20),
+    Measure { name: "CPU", value: |it| it.cpu.as_millis() as u64, format: seconds, threshold: 100 },
+    Measure { name: "memory", value: |it| it.memory, format: bytes, threshold: 16 << 20 },
+    Measure { name: "read", value: |it| it.read, format: bytes, threshold: 16 << 20 },
+    Measure { name: "written", value: |it| it.written, format: bytes, threshold: 16 << 20 },
 ];
+
+fn seconds(milliseconds: u64) -> String {
+    format!("{:.2} s", milliseconds as f64 / 1e3)
+}
 
 fn bytes(count: u64) -> String {
     HumanBytes(count).to_string()
@@ -76,14 +87,14 @@ pub fn usage(account: &Account) -> Message {
     let mut message =
         Message::note(format!("usage of {}", named(account.usage.keys().copied().collect())));
     let mut outliers = Vec::new();
-    for (name, read, write, floor) in MEASURES {
+    for Measure { name, value, format, threshold } in MEASURES {
         let mut values =
-            Vec::from_iter(account.usage.iter().map(|(&rank, usage)| (read(usage), rank)));
+            Vec::from_iter(account.usage.iter().map(|(&rank, usage)| (value(usage), rank)));
         values.sort_unstable();
         let [least, median, most] =
             [0, (values.len() - 1) / 2, values.len() - 1].map(|index| values[index].0);
         let [least_text, median_text, most_text, total] =
-            [least, median, most, values.iter().map(|it| it.0).sum()].map(write);
+            [least, median, most, values.iter().map(|it| it.0).sum()].map(format);
         message = message.detail(
             &format!("{name:>7}"),
             format!(
@@ -91,7 +102,7 @@ pub fn usage(account: &Account) -> Message {
             ),
         );
         let above = BTreeSet::from_iter(
-            values.iter().filter(|it| it.0 > floor.max(median * OUTLIER)).map(|it| it.1),
+            values.iter().filter(|it| it.0 > threshold.max(median * OUTLIER_FACTOR)).map(|it| it.1),
         );
         outliers.extend((!above.is_empty()).then(|| format!("{name} of {}", named(above))));
     }

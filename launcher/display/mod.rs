@@ -24,7 +24,7 @@ pub struct Views {
     pub timing: bool,
     pub usage: bool,
     pub statuses: bool,
-    /// Output is an XML document, which needs its end.
+    /// Output is an XML document, so its closing tag must be written at the end.
     pub xml: bool,
 }
 
@@ -49,7 +49,7 @@ impl Views {
 }
 
 impl View {
-    /// As under mpirun.
+    /// Bindings go to standard error, as with Open MPI's mpirun.
     pub fn stream(self) -> Stream {
         if self == Self::Bindings { Stream::Stderr } else { Stream::Stdout }
     }
@@ -68,13 +68,13 @@ pub fn show(view: View, placed: &Placed, out: &mut impl Write) -> io::Result<()>
 }
 
 fn allocation(rooms: &[Room], out: &mut impl Write) -> io::Result<()> {
-    for alike in rooms.chunk_by(|a, b| (a.slots, &a.origin) == (b.slots, &b.origin)) {
+    for group in rooms.chunk_by(|a, b| (a.slots, &a.origin) == (b.slots, &b.origin)) {
         let (hosts, Room { slots, origin, .. }) =
-            (fold(alike.iter().map(|room| room.host.as_str())), &alike[0]);
+            (fold(group.iter().map(|room| room.host.as_str())), &group[0]);
         writeln!(
             out,
             "{hosts}: slots={slots}{}, from {origin}",
-            if alike.len() > 1 { " each" } else { "" }
+            if group.len() > 1 { " each" } else { "" }
         )?;
     }
     Ok(())
@@ -97,7 +97,7 @@ impl Placed {
     }
 }
 
-/// In Open MPI 5's form, for scripts that read it.
+/// Writes one rank's binding in Open MPI 5's format, since scripts parse it.
 fn binding_line(
     placed: &Placed,
     seat: Seat,
@@ -119,7 +119,7 @@ fn binding_line(
     writeln!(out, "[{host}] Rank {} bound to package[{packages}][{label}:L{numbers}]", seat.rank)
 }
 
-/// A rank's place, as JSON has it.
+/// Where a rank runs. The fields are those of the JSON output.
 #[derive(Serialize)]
 pub struct Place<'a> {
     pub rank: u32,
@@ -146,7 +146,7 @@ pub fn places(placed: &Placed) -> impl Iterator<Item = Place<'_>> {
     })
 }
 
-/// A rank a line, so that a large job needs no large memory.
+/// Writes one line for each rank as it goes, so that a large job needs little memory.
 fn json(placed: &Placed, out: &mut impl Write) -> io::Result<()> {
     for place in places(placed) {
         out.write_all(if place.rank == 0 { b"{\"ranks\": [\n  " } else { b",\n  " })?;

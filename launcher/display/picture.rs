@@ -15,7 +15,7 @@ use rmaps::{Binding, NodeId, Object, RangeSet, Topology};
 use crate::head::Placed;
 use crate::message::{Inert, shorten};
 
-/// A row is broken before it grows past this.
+/// A longer row continues on the next line.
 const WIDTH: usize = 86;
 
 pub fn draw(placed: &Placed, out: &mut impl Write) -> io::Result<()> {
@@ -23,9 +23,9 @@ pub fn draw(placed: &Placed, out: &mut impl Write) -> io::Result<()> {
     let (mut kinds, mut known, mut kind_of_node) =
         (Vec::<(Vec<NodeId>, Vec<_>)>::new(), HashMap::new(), Vec::new());
     for node in (0..plan.hosts.len() as u32).map(NodeId) {
-        // Equal topologies and equal patterns are each stored once.
-        let look = (std::ptr::from_ref(placed.node(node).1), plan.bindings.on(node).as_ptr());
-        let kind = *known.entry(look).or_insert(kinds.len());
+        // Nodes with equal topologies or bindings share one copy, so comparing addresses is enough.
+        let key = (std::ptr::from_ref(placed.node(node).1), plan.bindings.on(node).as_ptr());
+        let kind = *known.entry(key).or_insert(kinds.len());
         kinds.resize_with(kinds.len().max(kind + 1), Default::default);
         kinds[kind].0.push(node);
         kind_of_node.push(kind);
@@ -53,15 +53,15 @@ pub fn draw(placed: &Placed, out: &mut impl Write) -> io::Result<()> {
 }
 
 fn node(topology: &Topology, ranks: &[(u32, &Binding)], out: &mut impl Write) -> io::Result<()> {
-    let those = |wanted: &dyn Fn(&Binding) -> bool| {
+    let ranks_where = |wanted: &dyn Fn(&Binding) -> bool| {
         RangeSet::from_iter(ranks.iter().filter(|it| wanted(it.1)).map(|it| it.0))
     };
     let cores: Vec<_> = topology
         .objects(Object::Core)
         .iter()
-        .map(|core| those(&|it| it.cpus.meets(core)))
+        .map(|core| ranks_where(&|it| it.cpus.meets(core)))
         .collect();
-    // Each core is as wide as it takes for every label to fit on its cores.
+    // All cores get the same width: the least at which each label fits on the cores that it spans.
     let needs = |span: &[RangeSet]| (span[0].to_string().len() + 2).div_ceil(span.len());
     let packages = topology
         .objects(Object::Package)
@@ -89,7 +89,7 @@ fn node(topology: &Topology, ranks: &[(u32, &Binding)], out: &mut impl Write) ->
         }
         writeln!(out, "  package {number:<3}{}", rows.join(&format!("\n{:13}", "")).trim_end())?;
     }
-    let unbound = those(&|it| it.cpus.is_empty());
+    let unbound = ranks_where(&|it| it.cpus.is_empty());
     if !unbound.is_empty() {
         writeln!(out, "  not bound  {unbound}")?;
     }

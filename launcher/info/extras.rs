@@ -1,4 +1,4 @@
-//! Man pages and shell completions, made from the options that the programs really take.
+//! Man pages and shell completions, generated from the programs' option tables.
 
 use std::fs::{self, File};
 use std::io;
@@ -10,7 +10,7 @@ use clap_mangen::roff::{Roff, bold, roman};
 
 use crate::cli::manual;
 
-/// Where each is looked for below `share`.
+/// Each shell, and the directory below `share` in which it looks for completions.
 const SHELLS: [(Shell, &str); 3] = [
     (Shell::Bash, "bash-completion/completions"),
     (Shell::Zsh, "zsh/vendor-completions"),
@@ -18,17 +18,18 @@ const SHELLS: [(Shell, &str); 3] = [
 ];
 
 pub fn write(share: &Path) -> io::Result<()> {
-    let made = |below: &str| fs::create_dir_all(share.join(below)).map(|()| share.join(below));
-    let pages = made("man/man1")?;
+    let create_dir =
+        |below: &str| fs::create_dir_all(share.join(below)).map(|()| share.join(below));
+    let pages = create_dir("man/man1")?;
     for mut command in
         [manual::command(), super::Options::command(), crate::ctl::Options::command()]
     {
         let name = command.get_name().to_owned();
         clap_mangen::generate_to(command.clone(), &pages)?;
         for (shell, below) in SHELLS {
-            let path = clap_complete::generate_to(shell, &mut command, &name, made(below)?)?;
+            let path = clap_complete::generate_to(shell, &mut command, &name, create_dir(below)?)?;
             if shell == Shell::Bash {
-                // clap_complete 4.6 takes the dash in a program's name for a subcommand, in half of the script.
+                // In parts of the script, clap_complete 4.6 treats `prun-ctl` as a subcommand of `prun`.
                 fs::write(&path, fs::read_to_string(&path)?.replace("prun__subcmd__", "prun__"))?;
             }
         }

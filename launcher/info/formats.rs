@@ -1,4 +1,4 @@
-//! A survey as text: for people, for scripts, and for the manual.
+//! The text formats of `prun-info`: for people, for scripts, and for the manual.
 
 use std::io::{self, Write};
 
@@ -129,7 +129,7 @@ pub fn parsable(survey: &Survey, with_parameters: bool, out: &mut impl Write) ->
     Ok(())
 }
 
-/// In `ompi_info`'s words.
+/// Where a value was set, in the words that `ompi_info` uses.
 fn source(source: &Source) -> String {
     match source {
         Source::Default => "default".into(),
@@ -176,7 +176,7 @@ pub fn markdown(survey: &Survey, out: &mut impl Write) -> io::Result<()> {
     Ok(())
 }
 
-/// Users' text cannot start a line of its own.
+/// Escapes control characters, so that a user's value stays on one line.
 fn one_line(text: &str) -> String {
     crate::message::Inert(text).to_string()
 }

@@ -1,4 +1,4 @@
-//! `prun-info`: what this prun is made of, and which settings are in force, and why.
+//! `prun-info`: shows prun's components and parameters, and where each value was set.
 
 mod extras;
 mod formats;

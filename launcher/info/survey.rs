@@ -1,4 +1,4 @@
-//! All that `prun-info` can show. This is also the shape of its JSON.
+//! The data that `prun-info` shows. These structures also define its JSON output.
 
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
@@ -11,7 +11,7 @@ use crate::catalog;
 use crate::spec::Parameters;
 
 pub const VERSION: &str = env!("CARGO_PKG_VERSION");
-/// Holds what belongs to a framework as a whole.
+/// The name of the pseudo-component that holds a framework's own parameters.
 pub const BASE: &str = "base";
 
 #[derive(Serialize)]
@@ -22,10 +22,10 @@ pub struct Survey {
     pub prefix: String,
     pub sysconfdir: String,
     pub libdir: String,
-    /// The parameter files that were read unasked, weakest first.
+    /// The default parameter files that were read, lowest priority first.
     pub files: Vec<String>,
     pub frameworks: Vec<Framework>,
-    /// The variables in which settings reach the ranks' libraries.
+    /// The environment variables that pass settings on to the ranks' libraries.
     pub passed_on: Vec<Passed>,
 }
 
@@ -47,9 +47,9 @@ pub struct Framework {
 pub struct Component {
     pub name: String,
     pub help: String,
-    /// That of a plug-in is not known, since it is not opened.
+    /// `None` for a plug-in, since `prun-info` does not load it.
     pub version: Option<&'static str>,
-    /// The setting that turns it off.
+    /// If the component is turned off, the setting that does so.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub inactive: Option<String>,
     pub parameters: Vec<Parameter>,
@@ -62,13 +62,13 @@ pub struct Parameter {
     pub default: &'static str,
     #[serde(rename = "type")]
     pub kind: &'static str,
-    #[serde(serialize_with = "in_words")]
+    #[serde(serialize_with = "as_text")]
     pub source: Source,
     pub synonyms: &'static [&'static str],
     pub help: &'static str,
 }
 
-fn in_words<S: serde::Serializer>(source: &Source, serializer: S) -> Result<S::Ok, S::Error> {
+fn as_text<S: serde::Serializer>(source: &Source, serializer: S) -> Result<S::Ok, S::Error> {
     serializer.collect_str(source)
 }
 
@@ -105,7 +105,7 @@ impl Survey {
         })
     }
 
-    /// Keeps only what has these names.
+    /// Keeps only this framework and this component. `None` keeps all.
     pub fn narrow(
         &mut self,
         framework: Option<&str>,
@@ -127,7 +127,7 @@ impl Survey {
         Ok(())
     }
 
-    /// Each with the name of its framework.
+    /// All components, each with the name of its framework.
     pub fn components(&self) -> impl Iterator<Item = (&str, &Component)> {
         self.frameworks
             .iter()
@@ -142,7 +142,7 @@ impl Framework {
         installed: &Directories,
     ) -> Result<Self, mca::Error> {
         let (name, selection) = (listing.name(), &listing.selection.declaration);
-        // A scheduler's plug-in also starts its daemons.
+        // A `prm` plug-in also starts the daemons, so it is listed under `plm` too.
         let plugins =
             mca::pdl::find(if name == "plm" { "prm" } else { name }, settings, installed)?;
         let selected =
