@@ -1,6 +1,6 @@
 //! The launcher: from a command line to a finished job.
 //!
-//! Options become a [`spec::Run`]. The [`head`] decides what happens to it, and the `driver` makes
+//! Options become a [`spec::Launch`]. The [`head`] decides what happens to it, and the `driver` makes
 //! that happen. This library exists for prun's own binaries and tests, and has no stable interface.
 
 #![doc(hidden)]
@@ -8,7 +8,6 @@
 mod catalog;
 mod cli;
 mod console;
-pub mod control;
 pub mod ctl;
 mod daemon_mode;
 mod display;
@@ -19,7 +18,8 @@ pub mod info;
 mod message;
 mod plog;
 mod report;
-mod slot_record;
+pub mod request;
+mod socket;
 mod setup_timer;
 pub mod spec;
 mod status;
@@ -29,6 +29,9 @@ use std::env;
 use std::io::{self, Write};
 
 use crate::message::Message;
+
+/// A hash of prun's source. Only processes with the same one talk to each other.
+pub const BUILD: &str = env!("CARGO_PKG_VERSION");
 
 pub fn main() -> ! {
     let mut words = env::args_os();
@@ -55,11 +58,11 @@ pub fn main() -> ! {
     let run = match &arguments[..] {
         [mode, name, options @ ..] if mode == dvm::ARGUMENT => {
             pfexec::detach();
-            spec::Run::for_set(name, options, env::vars_os().collect())
+            spec::Launch::of_dvm(name, options, env::vars_os().collect())
         }
         _ => {
             setup_timer::start(cli::early_timeout(&arguments));
-            spec::Run::new(&called_as, arguments, env::vars_os().collect())
+            spec::Launch::new(&called_as, arguments, env::vars_os().collect())
         }
     };
     match run {

@@ -7,6 +7,9 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use pfexec::Usage;
+use pnet::Device;
+use pnet::pif::Interface;
+use protocol::Machine;
 use rmaps::Rank;
 use serde::Serialize;
 use serde_json::{Value, json};
@@ -32,8 +35,23 @@ struct Document<'a> {
     outcome: Value,
     timings: BTreeMap<Milestone, f64>,
     traffic: Value,
-    nodes: &'a [HostAccount],
+    nodes: Vec<NodeRecord<'a>>,
     ranks: Vec<RankRecord<'a>>,
+}
+
+#[derive(Serialize)]
+struct NodeRecord<'a> {
+    host: &'a str,
+    #[serde(flatten)]
+    machine: &'a Machine,
+    interfaces: &'a [Interface],
+    devices: &'a [Device],
+}
+
+impl<'a> From<&'a HostAccount> for NodeRecord<'a> {
+    fn from(HostAccount { host, machine, interfaces, devices }: &'a HostAccount) -> Self {
+        Self { host, machine, interfaces, devices }
+    }
 }
 
 #[derive(Serialize)]
@@ -73,6 +91,13 @@ impl Report {
         Ok(Self::File(path, file))
     }
 
+    pub fn try_clone(&self) -> io::Result<Self> {
+        Ok(match self {
+            Self::File(path, file) => Self::File(path.clone(), file.try_clone()?),
+            Self::Stdout => Self::Stdout,
+        })
+    }
+
     /// Writes the report on another thread, and calls `done` with the result.
     pub fn write(
         self,
@@ -102,7 +127,7 @@ pub fn write(account: &Account, advice: Advice, out: &mut impl Write) -> io::Res
             .map(|(&milestone, time)| (milestone, time.as_secs_f64()))
             .collect(),
         traffic: json!({ "messages": count, "bytes": bytes, "wire_up_messages": account.wire_up_messages }),
-        nodes: &account.hosts,
+        nodes: account.hosts.iter().map(NodeRecord::from).collect(),
         ranks: account
             .placed
             .iter()

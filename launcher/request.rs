@@ -3,6 +3,7 @@
 //! A [`RunRequest`] is one prun command. Every job of it, also one that a rank or a tool spawns,
 //! is a [`JobRequest`].
 
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -100,7 +101,24 @@ pub struct Policy {
     /// The channels of `PMIx_Log` that are written somewhere.
     pub log_channels: Vec<pmix::Channel>,
     pub allocation: Option<Allocation>,
+    /// The name of the DVM on which the run is.
+    pub dvm: Option<String>,
+    /// `None` if the run takes no notice of the user's other launches.
+    pub sharing: Option<Sharing>,
     pub views: Views,
+}
+
+/// How a plain launch shares slots with the user's other launches.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Sharing {
+    /// Only launches with the same value share slots. It is empty outside an allocation.
+    pub allocation: String,
+    /// The slots that the scheduler gave each host. `-H` may give this launch fewer.
+    pub granted_slots: HashMap<String, u32>,
+    /// The CPUs in each of the scheduler's slots, if it tells.
+    pub cpus_per_slot: Option<u32>,
+    /// Whether the user is warned when too few slots are free.
+    pub warns: bool,
 }
 
 /// The scheduler's allocation in which prun was started.

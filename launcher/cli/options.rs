@@ -19,8 +19,8 @@ use super::line::{Appfile, Given, Line, Part};
 use super::table::{self, Effect};
 use super::{Error, Ignored, values};
 use crate::console::Style;
-use crate::display::Views;
-use crate::spec::Readers;
+use crate::request::Views;
+use crate::request::Readers;
 
 #[derive(Debug, Default)]
 pub struct Options {
@@ -57,6 +57,9 @@ pub struct Options {
     pub grace: Option<Duration>,
     pub launch_timeout: Option<Duration>,
     pub timeout: Option<Duration>,
+    pub run_timeout: Option<Duration>,
+    /// In bytes.
+    pub memory_per_rank: Option<u64>,
     pub signal: Option<(Signal, Duration)>,
     pub keep_going: bool,
     pub wants_stacks: bool,

@@ -12,7 +12,7 @@ use rmaps::{RangeSet, Topology};
 
 use super::{Counts, Edit, Options, table, wrappers};
 use crate::console::{Pattern, Style};
-use crate::spec::Readers;
+use crate::request::Readers;
 
 pub type Checked<T = ()> = Result<T, String>;
 

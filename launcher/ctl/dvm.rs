@@ -10,7 +10,7 @@ use std::{env, fs, thread};
 use prm::Scheduler;
 
 use super::{Outcome, ps};
-use crate::dvm::{self, Client, Request};
+use crate::dvm::{self, Dvm};
 use crate::message::{Message, folded};
 use crate::spec::{self, Parameters};
 use crate::status;
@@ -35,7 +35,7 @@ pub fn start(name: Option<String>, mut options: Vec<OsString>) -> Outcome {
         attached.or_else(|| (at < options.len()).then(|| options.remove(at).display().to_string()))
     });
     let name = late_name.or(name).unwrap_or_default();
-    if Client::all().iter().any(|it| it.description.name == name) {
+    if Dvm::all().iter().any(|it| it.description.name == name) {
         return Err(explain(dvm::Error::Taken(name)));
     }
     let start = || {
@@ -64,17 +64,17 @@ pub fn start(name: Option<String>, mut options: Vec<OsString>) -> Outcome {
 
 /// With a name, this also stops a DVM of another allocation.
 pub fn stop(name: Option<&str>) -> Outcome {
-    let named = Client::all().into_iter().find(|it| Some(it.description.name.as_str()) == name);
-    let client = match named {
-        Some(client) => client,
+    let named = Dvm::all().into_iter().find(|it| Some(it.description.name.as_str()) == name);
+    let dvm = match named {
+        Some(dvm) => dvm,
         None => {
-            Client::join(name, own_allocation().map_err(explain)?.as_deref()).map_err(explain)?
+            Dvm::find(name, own_allocation().map_err(explain)?.as_deref()).map_err(explain)?
         }
     };
-    client.send(&Request::Stop).map_err(|error| explain(dvm::Error::Lost(error)))?;
+    dvm.stop().map_err(explain)?;
     // The DVM is not our child, so it may remain as a zombie. A zombie has no `exe` link.
     let began = Instant::now();
-    while fs::read_link(format!("/proc/{}/exe", client.address.pid)).is_ok() {
+    while fs::read_link(format!("/proc/{}/exe", dvm.address.pid)).is_ok() {
         if began.elapsed() > STOP_TIMEOUT {
             return Err((Message::error("the DVM is still ending"), status::SYSTEM));
         }
@@ -90,22 +90,22 @@ fn own_allocation() -> Result<Option<String>, spec::Error> {
 }
 
 pub fn list() -> String {
-    let row = |Client { address, description: it, .. }: Client| {
-        let hosts = Vec::from_iter(it.members.iter().filter(|it| it.slots > 0).map(|it| it.name()));
-        let slots: u64 = it.members.iter().map(|it| u64::from(it.slots)).sum();
+    let row = |Dvm { address, description: it, .. }: Dvm| {
+        let hosts = Vec::from_iter(it.state.hosts.iter().map(|host| &host.name));
+        let slots: u64 = it.state.hosts.iter().filter_map(|host| host.slots.stated()).map(u64::from).sum();
         [
             it.name.clone(),
             address.pid.to_string(),
             it.allocation.clone().unwrap_or("-".into()),
             slots.to_string(),
-            it.running.to_string(),
-            it.waiting.len().to_string(),
+            it.state.running.to_string(),
+            it.state.waiting.to_string(),
             folded(&hosts),
         ]
     };
     ps::table(
         ["NAME", ">PID", "ALLOCATION", ">SLOTS", ">RUNNING", ">WAITING", "HOSTS"],
-        Client::all().into_iter().map(row),
+        Dvm::all().into_iter().map(row),
     )
     .join("\n")
         + "\n"

@@ -1,15 +1,13 @@
 //! Finding the user's jobs, and asking them.
 
 use std::time::Duration;
-use std::{fs, io};
+use std::io;
 
-use nix::unistd::Pid;
 use protocol::link;
 
 use super::Outcome;
-use crate::control::socket::{Address, Kind};
-use crate::control::{Overview, Request, patience};
-use crate::dvm::Client;
+use crate::socket::{Address, Kind};
+use crate::head::control::{Overview, Request, inspection_timeout};
 use crate::message::Message;
 use crate::status;
 
@@ -18,45 +16,20 @@ const EXTRA_ANSWER_TIME: Duration = Duration::from_secs(3);
 
 pub const NO_JOBS: &str = "you have no job running that was started from this machine";
 
-pub enum Job {
-    Running(Address),
-    /// It waits for slots in a DVM, so only that DVM knows of it.
-    Waiting {
-        pid: u32,
-        dvm: String,
-        age: Duration,
-    },
-}
+/// A running prun command.
+pub struct Job(Address);
 
 impl Job {
     fn pid(&self) -> u32 {
-        let (Self::Running(Address { pid, .. }) | Self::Waiting { pid, .. }) = self;
-        *pid
+        self.0.pid
     }
 
     fn ask(&self, request: &Request) -> io::Result<Overview> {
-        match *self {
-            Self::Running(ref address) => {
-                let mut stream = address.connect()?;
-                let wants_stacks = matches!(request, Request::Inspect { wants_stacks: true });
-                stream.set_read_timeout(Some(patience(wants_stacks) + EXTRA_ANSWER_TIME))?;
-                link::send_blocking(&mut stream, request)?;
-                link::receive_blocking(&mut stream)
-            }
-            Self::Waiting { pid, ref dvm, age } => {
-                let words = fs::read(format!("/proc/{pid}/cmdline"))?;
-                if let Request::Signal(signal) = request {
-                    signal.send(Pid::from_raw(pid as i32))?;
-                }
-                Ok(Overview {
-                    command: String::from_utf8_lossy(&words).replace('\0', " ").trim_end().into(),
-                    state: format!("waiting for slots of the DVM {dvm}"),
-                    age,
-                    jobs: Vec::new(),
-                    hosts: Vec::new(),
-                })
-            }
-        }
+        let mut stream = self.0.connect()?;
+        let wants_stacks = matches!(request, Request::Inspect { wants_stacks: true });
+        stream.set_read_timeout(Some(inspection_timeout(wants_stacks) + EXTRA_ANSWER_TIME))?;
+        link::send_blocking(&mut stream, request)?;
+        link::receive_blocking(&mut stream)
     }
 }
 
@@ -64,11 +37,7 @@ impl Job {
 pub fn find(pid: Option<u32>) -> Outcome<Vec<Job>> {
     // Another user's socket can have a name like ours.
     let own = Address::find(Kind::Job).into_iter().filter(|address| address.connect().is_ok());
-    let mut found = Vec::from_iter(own.map(Job::Running));
-    for Client { description: dvm, .. } in Client::all() {
-        let waiting = |&(pid, age): &_| Job::Waiting { pid, dvm: dvm.name.clone(), age };
-        found.extend(dvm.waiting.iter().map(waiting));
-    }
+    let mut found = Vec::from_iter(own.map(Job));
     found.retain(|job| pid.is_none_or(|pid| pid == job.pid()));
     match pid.filter(|_| found.is_empty()) {
         Some(pid) => {

@@ -12,7 +12,7 @@ use clap::{Parser, Subcommand};
 use pfexec::Signal;
 
 use self::jobs::ask_one;
-use crate::control::Request;
+use crate::head::control::Request;
 use crate::message::{Inert, Message, standstill};
 use crate::status;
 

@@ -6,7 +6,7 @@ use protocol::RankState;
 use rmaps::JobId;
 use serde_json::{Value, json};
 
-use crate::control::{HostState, Overview};
+use crate::head::control::{HostState, Overview};
 use crate::message::{Inert, folded, shorten};
 use crate::report::UsageRecord;
 

@@ -14,7 +14,7 @@ use protocol::RankState;
 use rmaps::Proc;
 
 use super::{Outcome, jobs, ps};
-use crate::control::{HostState, Overview};
+use crate::head::control::{HostState, Overview};
 use crate::message::Message;
 use crate::status;
 

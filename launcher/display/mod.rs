@@ -6,58 +6,15 @@ mod picture;
 use std::io::{self, IsTerminal, Write};
 
 use prm::hosts::fold;
-use protocol::Stream;
 use rmaps::{Binding, NodeId, Object, Seat, Topology};
 use serde::Serialize;
 
-use crate::head::{Placed, Room};
-
-/// What the user asked to see.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Views {
-    pub allocation: bool,
-    pub map: bool,
-    pub bindings: bool,
-    pub json: bool,
-    pub dry_run: bool,
-    pub defaults: bool,
-    pub timing: bool,
-    pub usage: bool,
-    pub statuses: bool,
-    /// Output is an XML document, so its closing tag must be written at the end.
-    pub xml: bool,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum View {
-    Allocation,
-    Map,
-    Bindings,
-    Json,
-}
-
-impl Views {
-    pub fn list(self) -> impl Iterator<Item = View> {
-        let wanted = [
-            (View::Allocation, self.allocation && !self.json),
-            (View::Map, (self.map || (self.dry_run && !self.bindings)) && !self.json),
-            (View::Bindings, self.bindings),
-            (View::Json, self.json),
-        ];
-        wanted.into_iter().filter(|&(_, is_wanted)| is_wanted).map(|(view, _)| view)
-    }
-}
-
-impl View {
-    /// Bindings go to standard error, as with Open MPI's mpirun.
-    pub fn stream(self) -> Stream {
-        if self == Self::Bindings { Stream::Stderr } else { Stream::Stdout }
-    }
-}
+use crate::head::{Placed, NodeSlots};
+use crate::request::View;
 
 pub fn show(view: View, placed: &Placed, out: &mut impl Write) -> io::Result<()> {
     match view {
-        View::Allocation => allocation(&placed.rooms, out),
+        View::Allocation => allocation(&placed.slots, out),
         View::Map => picture::draw(placed, out),
         View::Bindings if io::stderr().is_terminal() => picture::draw(placed, out),
         View::Bindings => {
@@ -67,9 +24,9 @@ pub fn show(view: View, placed: &Placed, out: &mut impl Write) -> io::Result<()>
     }
 }
 
-fn allocation(rooms: &[Room], out: &mut impl Write) -> io::Result<()> {
+fn allocation(rooms: &[NodeSlots], out: &mut impl Write) -> io::Result<()> {
     for group in rooms.chunk_by(|a, b| (a.slots, &a.origin) == (b.slots, &b.origin)) {
-        let (hosts, Room { slots, origin, .. }) =
+        let (hosts, NodeSlots { slots, origin, .. }) =
             (fold(group.iter().map(|room| room.host.as_str())), &group[0]);
         writeln!(
             out,
@@ -92,7 +49,7 @@ fn ranks(placed: &Placed) -> impl Iterator<Item = (Seat, &Binding)> {
 
 impl Placed {
     fn node(&self, node: NodeId) -> (&str, &Topology) {
-        let room = &self.rooms[self.room_of_node[node.index()]];
+        let room = &self.slots[self.positions[node.index()]];
         (&room.host, &room.topology)
     }
 }
@@ -141,7 +98,7 @@ pub fn places(placed: &Placed) -> impl Iterator<Item = Place<'_>> {
             host,
             cpus: numbers(topology.logical_numbers(cpus)),
             os_cpus: numbers(topology.os_numbers(cpus)),
-            gpu: gpu.as_ref().map(|gpu| gpu.variables[0].1.as_str()),
+            gpu: gpu.as_ref().map(|gpu| gpu.name()),
         }
     })
 }

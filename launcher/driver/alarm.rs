@@ -4,27 +4,37 @@ use std::io;
 use std::time::Duration;
 
 use pfexec::Children;
-use tokio::time::{Instant, sleep_until};
+use tokio::task::spawn_local;
+use tokio::time::{Instant, sleep_until, timeout};
 
+use super::client::Sender;
+use crate::head::ClientEvent;
 use crate::spec::Alarm;
 
-/// A time limit can be changed while the job runs.
-const RECHECK: Duration = Duration::from_secs(30);
+/// How often the scheduler is asked again, since a time limit can be changed while the job runs.
+const QUERY_INTERVAL: Duration = Duration::from_secs(30);
 /// A scheduler that is slow to answer must not make the signal late.
-const PATIENCE: Duration = Duration::from_secs(2);
+const QUERY_TIMEOUT: Duration = Duration::from_secs(2);
 
-/// When the signal is due, as things stand.
-pub async fn due(alarm: &Alarm, children: &Children) -> io::Result<Instant> {
-    let remaining = alarm.clock.remaining(children).await?;
-    Ok(Instant::now() + remaining.saturating_sub(alarm.lead))
+/// Asks the scheduler when the allocation ends, and then waits in the background to send the signal.
+pub async fn start(alarm: Option<Alarm>, children: &Children, send: &Sender) -> io::Result<()> {
+    let Some(alarm) = alarm else { return Ok(()) };
+    let first = due(&alarm, children).await;
+    let mut time = first.map_err(|error| io::Error::other(format!("--signal: {error}")))?;
+    let (children, send) = (children.clone(), send.clone());
+    spawn_local(async move {
+        while Instant::now() < time {
+            sleep_until(time.min(Instant::now() + QUERY_INTERVAL)).await;
+            if let Ok(Ok(changed)) = timeout(QUERY_TIMEOUT, due(&alarm, &children)).await {
+                time = changed;
+            }
+        }
+        send(ClientEvent::Alarm(alarm.signal));
+    });
+    Ok(())
 }
 
-/// Ends when the signal is to be sent.
-pub async fn wait(alarm: &Alarm, mut time: Instant, children: &Children) {
-    while Instant::now() < time {
-        sleep_until(time.min(Instant::now() + RECHECK)).await;
-        if let Ok(Ok(changed)) = tokio::time::timeout(PATIENCE, due(alarm, children)).await {
-            time = changed;
-        }
-    }
+async fn due(alarm: &Alarm, children: &Children) -> io::Result<Instant> {
+    let remaining = alarm.clock.remaining(children).await?;
+    Ok(Instant::now() + remaining.saturating_sub(alarm.lead))
 }

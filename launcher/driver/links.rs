@@ -4,9 +4,9 @@
 use std::collections::{HashMap, VecDeque};
 use std::io;
 use std::net::IpAddr;
-use std::os::fd::OwnedFd;
 use std::rc::Rc;
 
+use daemon::driver::{Driver, Launchers};
 use daemon::mailbox::Mailbox;
 use daemon::node;
 use daemon::tree::door::{Answer, Call, Caller, Door};
@@ -16,20 +16,20 @@ use pnet::pif::Interface;
 use prm::hosts::Host;
 use prm::plm::starter::{self, Starter};
 use prm::plm::{Kind, LinkError, Way};
-use protocol::{Ascending, CheckIn, DaemonId, Down, News, Order, Problem, Up};
+use protocol::{Ascending, DaemonId, Down, News, Order, Problem, Up};
 use tokio::task::spawn_local;
 
 use super::shape::Shape;
-use super::{Events, Work};
-use crate::console::announce;
-use crate::head::{Event, LOCAL};
-use crate::spec::Reach;
+use crate::head::{ClientEvent, Event, LOCAL, OWNER};
+use crate::spec::DaemonStartup;
 
 /// The three pipes of a remote shell program, and one for a name lookup or an agent.
 const FILES_PER_LINK: u64 = 4;
 
 /// What the tasks of [`Links`] have to tell it.
 pub enum Notice {
+    /// An event that the head gets unchanged.
+    Head(Event),
     Below(DaemonId, Ascending),
     /// The host's name has been looked up. It may lead to the launcher's own machine.
     Located(DaemonId, bool),
@@ -43,7 +43,7 @@ pub struct Links {
     local: Mailbox<node::Event>,
     branches: Branches,
     shape: Shape,
-    reach: Reach,
+    startup: DaemonStartup,
     /// The hosts whose daemons have not checked in.
     starting: HashMap<DaemonId, Host>,
     /// Those of them that wait for a parent with room.
@@ -54,41 +54,32 @@ pub struct Links {
     interfaces: Vec<Interface>,
     children: Children,
     session: Session,
-    events: Events,
+    tell: Rc<dyn Fn(Notice)>,
 }
 
 impl Links {
-    /// Starts the launcher's own node.
+    /// Starts the launcher's own node. What `tell` gets must be passed to [`Self::handle`].
     pub fn new(
         worker: &Worker,
-        stdin: OwnedFd,
         interfaces: Vec<Interface>,
-        reach: Reach,
-        events: Events,
-    ) -> Self {
-        let check_in = CheckIn::gather(interfaces.clone());
+        startup: DaemonStartup,
+        tell: impl Fn(Notice) + 'static,
+    ) -> (Self, Launchers) {
         let (local, inbox) = Mailbox::new();
-        let node = daemon::driver::Driver::new(worker, check_in, Some(stdin), local.clone());
-        if let Some(path) = reach.uri_file.clone() {
-            let events = events.clone();
-            let done = move |result| events.push(Work::Opened(result));
-            match node.address_for_tools() {
-                Ok(uri) => announce(path, uri, done),
-                Err(error) => done(Err(error)),
-            }
-        }
-        let (own, below) = (events.clone(), events.clone());
+        let node = Driver::new(worker, daemon::check_in(interfaces.clone()), local.clone());
+        let (launchers, tell) = (node.launchers(), Rc::new(tell));
+        let (own, below) = (tell.clone(), tell.clone());
         spawn_local(async move {
-            node.run(inbox, |message| own.push(Work::Head(Event::Node(LOCAL, message)))).await;
-            own.push(Work::Head(Event::Closed(LOCAL, LinkError::default())));
+            node.run(inbox, |message| own(Notice::Head(Event::Node(LOCAL, message)))).await;
+            own(Notice::Head(Event::Closed(LOCAL, LinkError::default())));
         });
-        Self {
+        let links =         Self {
             local,
-            branches: Branches::new(reach.launcher.link_timeout, move |child, message| {
-                below.push(Work::Link(Notice::Below(child, message)))
+            branches: Branches::new(startup.launcher.link_timeout, move |child, message| {
+                below(Notice::Below(child, message))
             }),
-            shape: Shape::new(reach.launcher.fanout),
-            reach,
+            shape: Shape::new(startup.launcher.fanout),
+            startup,
             starting: HashMap::new(),
             queue: VecDeque::new(),
             expected: HashMap::new(),
@@ -96,27 +87,22 @@ impl Links {
             interfaces,
             children: worker.children.clone(),
             session: worker.session.clone(),
-            events,
-        }
+            tell,
+        };
+        (links, launchers)
     }
 
     pub fn connect(&mut self, hosts: Vec<(DaemonId, Host)>) {
-        let fanout = if self.reach.set.is_some() { usize::MAX } else { self.reach.launcher.fanout };
+        let fanout = self.startup.launcher.fanout;
         let ((open, limit), links) = (pfexec::open_file_room(), hosts.len().min(fanout));
         let needed = open + (links as u64 + 1) * FILES_PER_LINK;
         if needed > limit {
             let problem =
                 Problem::OpenFiles { who: format!("links to {links} hosts"), needed, limit };
-            return self.events.push(Work::Head(Event::Hopeless(problem)));
+            return (self.tell)(Notice::Head(Event::Client(OWNER, ClientEvent::Failed(problem))));
         }
-        match (&self.reach.set, &self.reach.launcher.way) {
-            (Some(set), _) => {
-                for (daemon, host) in &hosts {
-                    self.shape.take_over(*daemon);
-                    self.branches.attach(*daemon, set.tunnel(host));
-                }
-            }
-            (None, Way::Shells(shells)) => {
+        match &self.startup.launcher.way {
+            Way::Shells(shells) => {
                 let own: Rc<[IpAddr]> = self.interfaces.iter().map(|it| it.address).collect();
                 for (daemon, host) in hosts.iter().cloned() {
                     let (shells, own) = (shells.clone(), own.clone());
@@ -125,7 +111,7 @@ impl Links {
                     });
                 }
             }
-            (None, Way::Starter(starter)) => self.ask_scheduler(starter.clone(), &hosts),
+            Way::Starter(starter) => self.ask_scheduler(starter.clone(), &hosts),
         }
         self.starting.extend(hosts);
     }
@@ -133,16 +119,16 @@ impl Links {
     fn ask_scheduler(&mut self, starter: Rc<dyn Starter>, hosts: &[(DaemonId, Host)]) {
         self.expected.extend(hosts.iter().map(|(daemon, host)| (host.name.clone(), *daemon)));
         let names: Vec<_> = hosts.iter().map(|(_, host)| host.name.clone()).collect();
-        let (calls, failures) = (self.events.clone(), self.events.clone());
-        let Reach { launcher, policy, places, .. } = &self.reach;
+        let (calls, failures) = (self.tell.clone(), self.tell.clone());
+        let DaemonStartup { launcher, policy, places, .. } = &self.startup;
         let door = Door::open(&self.interfaces, policy, move |call| {
-            calls.push(Work::Link(Notice::Call(call)))
+            calls(Notice::Call(call))
         });
         let (relays, policy, places) =
             (names.len() > launcher.fanout, policy.clone(), places.clone());
         let ticket = door.and_then(|door| Ticket { door, relays, policy, places }.to_text());
         let fail =
-            move |host: &str, error| failures.push(Work::Link(Notice::Failed(host.into(), error)));
+            move |host: &str, error| failures(Notice::Failed(host.into(), error));
         let on_failure = Rc::new({
             let fail = fail.clone();
             move |host: &str, output: &str| fail(host, LinkError::from_start(output))
@@ -162,6 +148,7 @@ impl Links {
     /// Returns what the head must hear of it.
     pub fn handle(&mut self, notice: Notice) -> Vec<Event> {
         let events = match notice {
+            Notice::Head(event) => vec![event],
             Notice::Below(child, message) => {
                 let news = self.branches.hear(child, message);
                 news.into_iter().filter_map(|(daemon, news)| self.hear(daemon, news)).collect()
@@ -197,7 +184,7 @@ impl Links {
             News::Node(message) => {
                 let is_new =
                     matches!(message, Up::CheckIn(_)) && self.starting.remove(&daemon).is_some();
-                if is_new && matches!(self.reach.launcher.way, Way::Shells(_)) {
+                if is_new && matches!(self.startup.launcher.way, Way::Shells(_)) {
                     self.shape.offer(daemon);
                 }
                 Some(Event::Node(daemon, message))
@@ -217,22 +204,22 @@ impl Links {
     fn start_queued(&mut self) {
         while let Some(&daemon) = self.queue.front() {
             if let (Some(host), Way::Shells(shells)) =
-                (self.starting.get(&daemon).cloned(), &self.reach.launcher.way)
+                (self.starting.get(&daemon).cloned(), &self.startup.launcher.way)
             {
                 match self.shape.place(daemon) {
                     None => return,
                     Some(LOCAL) => self.branches.log_in(
                         daemon,
                         host,
-                        (shells.clone(), &self.reach.settings),
+                        (shells.clone(), &self.startup.settings),
                         self.children.clone(),
                     ),
                     Some(relay) => {
                         self.branches.send(
                             relay,
-                            Order::Adopt(daemon, Box::new((host, self.reach.settings.clone()))),
+                            Order::Adopt(daemon, Box::new((host, self.startup.settings.clone()))),
                         );
-                        let overdue = tokio::time::sleep(self.reach.launcher.take_over);
+                        let overdue = tokio::time::sleep(self.startup.launcher.take_over);
                         self.notify(async move {
                             overdue.await;
                             Notice::Overdue(daemon)
@@ -247,7 +234,7 @@ impl Links {
     /// Logs in to a host that was left to a relay, and tells whether it was one.
     fn take_over(&mut self, daemon: DaemonId) -> bool {
         let host = self.starting.get(&daemon).filter(|_| self.shape.is_relayed(daemon));
-        let (Some(host), Way::Shells(shells)) = (host, &self.reach.launcher.way) else {
+        let (Some(host), Way::Shells(shells)) = (host, &self.startup.launcher.way) else {
             return false;
         };
         if let Some(relay) = self.shape.take_over(daemon) {
@@ -256,7 +243,7 @@ impl Links {
         self.branches.log_in(
             daemon,
             host.clone(),
-            (shells.clone(), &self.reach.settings),
+            (shells.clone(), &self.startup.settings),
             self.children.clone(),
         );
         true
@@ -293,7 +280,7 @@ impl Links {
                 for (below, news) in self.branches.cut(daemon) {
                     self.hear(below, news)
                         .into_iter()
-                        .for_each(|event| self.events.push(Work::Head(event)));
+                        .for_each(|event| (self.tell)(Notice::Head(event)));
                 }
             }
             Some(relay) => self.branches.send(relay, Order::Drop(daemon)),
@@ -314,7 +301,7 @@ impl Links {
     }
 
     fn notify(&self, notice: impl Future<Output = Notice> + 'static) {
-        let events = self.events.clone();
-        spawn_local(async move { events.push(Work::Link(notice.await)) });
+        let tell = self.tell.clone();
+        spawn_local(async move { tell(notice.await) });
     }
 }

@@ -1,130 +1,148 @@
-//! Setting a run up: from its spec to a head with its driver.
+//! Starting a launch: the files that must exist first, the worker process, and then its event loop.
 
-use std::os::fd::AsFd;
-use std::{io, process};
+use std::os::fd::{AsFd, OwnedFd};
+use std::sync::Arc;
+use std::{env, io, process};
 
-use daemon::mailbox::{Inbox, Mailbox};
+use daemon::driver::Launcher;
+use daemon::mailbox::Mailbox;
 use pfexec::{Signal, Signals, Worker};
-use protocol::Problem;
+use tokio::sync::{mpsc, oneshot};
 use tokio::task::spawn_local;
 
+use super::client::{Client, Sender};
+use super::dvm_client::{self, Lost};
+use super::dvm_server::Server;
+use super::head_loop::{HeadLoop, Work};
 use super::links::Links;
 use super::progress::Progress;
-use super::{Driver, Events, Work, alarm, control, step_signals};
-use crate::console::{Console, stdio, write_line};
-use crate::control::socket::{Address, Kind};
-use crate::head::{Account, Event, Failure, Head};
+use super::{alarm, allocation, step_signals};
+use crate::console::write_line;
+use crate::dvm::{Dvm, Submission};
+use crate::head::{Account, ClientEvent, Event, Failure, Head, OWNER};
 use crate::message::{Advice, Message};
 use crate::report::Report;
-use crate::spec::{Readers, Run};
-use crate::{dvm, status, worker};
+use crate::request::Readers;
+use crate::socket::{Address, Kind};
+use crate::spec::Launch;
+use crate::{status, worker};
 
-pub fn launch(mut run: Run) -> ! {
-    run.notes.iter().for_each(|note| Message::from(note).print());
-    if let Some(dialect) = &run.dialect {
+pub fn launch(mut launch: Launch) -> ! {
+    launch.notes.iter().for_each(|note| Message::from(note).print());
+    if let Some(dialect) = &launch.dialect {
         Message::note(format!("dialect: {dialect}")).print();
     }
-    if let Some(Err(error)) =
-        run.pid_file.as_ref().map(|it| write_line(it, &process::id().to_string()))
+    if let Some(path) = &launch.outputs.pid_file
+        && let Err(error) = write_line(path, &process::id().to_string())
     {
         Message::error(format!("cannot write the process id to {error}")).exit(status::USAGE)
     }
-    let report = run.report.take().map(Report::create).transpose();
+    let report = launch.outputs.report.take().map(Report::create).transpose();
     let report = report.unwrap_or_else(|error| {
         Message::error(format!("cannot write the report {error}")).exit(status::USAGE)
     });
-    if let Err(cause) = dvm::reserve(&mut run) {
-        let (status, failure) = (cause.status(), Failure::of(cause));
-        let message = Message::failure(&failure, Advice::Set);
+    let (places, wants_input) = (launch.startup.places.clone(), launch.request.job.stdin != Readers::None);
+    worker::run(&places, wants_input, async |worker, signals| match launch.dvm.take() {
+        Some(dvm) => run_in_dvm(dvm, launch, report, worker, signals).await,
+        None => run_head(launch, report, worker, signals).await,
+    })
+}
+
+/// A plain launch, or the process of a DVM.
+async fn run_head(launch: Launch, report: Option<Report>, worker: &Worker, signals: Signals) -> io::Result<u8> {
+    let Launch { cluster, request, began, startup, clock, alarm, outputs, dvm_name, .. } = launch;
+    let (work, inbox) = Mailbox::new();
+    let (of_client, of_links) = (work.clone(), work.clone());
+    let send: Sender = Arc::new(move |event| of_client.push(Work::Head(Event::Client(OWNER, event))));
+    let run = async {
+        alarm::start(alarm, &worker.children, &send).await?;
+        // Listing interfaces can take a fifth of a local launch's time, and only tells hosts apart.
+        let is_local = cluster.hosts.iter().all(|listed| listed.origin == prm::Origin::ThisMachine);
+        if !is_local {
+            worker.watch_guard();
+        }
+        let interfaces = if is_local { Vec::new() } else { pnet::pif::interfaces() };
+        let way = &startup.launcher.way;
+        let owner = Client::new((outputs, report), stdin(worker)?, (Advice::new(way), clock), worker, send.clone());
+        if dvm_name.is_none() {
+            owner.accept_requests(worker);
+            step_signals::listen(way, &worker.children, send.clone());
+        }
+        let (links, launchers) =
+            Links::new(worker, interfaces, startup, move |notice| of_links.push(Work::Link(notice)));
+        let environment = env::vars_os().collect();
+        launchers.add(OWNER, Launcher { stdin: stdin(worker)?, environment, pid: worker.pid() });
+        let dvm = dvm_name.map(|name| {
+            let allocation = request.policy.allocation.as_ref();
+            let (ended, work) = (allocation::ended(allocation.is_some(), clock, worker.children.clone()), work.clone());
+            spawn_local(async move {
+                ended.await;
+                work.push(Work::Head(Event::StopDvm));
+            });
+            let id = allocation.and_then(|it| it.id.clone());
+            Server::new(name, id, Address::of(Kind::Dvm, worker), launchers)
+        });
+        let head = Head::new(worker.session.name(), cluster, request, began);
+        Ok(HeadLoop { head, links, owner, dvm, progress: Progress::default(), work }.run(inbox).await)
+    };
+    with_signals(run, signals, &send).await
+}
+
+async fn run_in_dvm(dvm: Dvm, launch: Launch, report: Option<Report>, worker: &Worker, signals: Signals) -> io::Result<u8> {
+    let Launch { request, began, startup, clock, alarm, outputs, .. } = launch;
+    let (sender, events) = mpsc::unbounded_channel();
+    let send: Sender = Arc::new(move |event| _ = sender.send(event));
+    let run = async {
+        alarm::start(alarm, &worker.children, &send).await?;
+        let spare_report = report.as_ref().map(Report::try_clone).transpose()?;
+        let client = Client::new((outputs, report), stdin(worker)?, (Advice::Dvm, clock), worker, send.clone());
+        client.accept_requests(worker);
+        let submission = Submission {
+            name: worker.session.name(),
+            request,
+            age: began.elapsed(),
+            pid: worker.pid(),
+            environment: env::vars_os().collect(),
+        };
+        let (stdin, link_timeout) = (stdin(worker)?, startup.launcher.link_timeout);
+        match dvm_client::run(dvm, (submission, stdin.as_fd()), (client, events), link_timeout).await {
+            Ok(status) => Ok(status),
+            Err(lost) => Ok(report_loss(lost, spare_report).await),
+        }
+    };
+    with_signals(run, signals, &send).await
+}
+
+/// With no head left, the client has to write the message and the report by itself.
+async fn report_loss(Lost { cause, status }: Lost, report: Option<Report>) -> u8 {
+    let failure = Failure::of(cause);
+    pfexec::print_unless_blocked(&Message::failure(&failure, Advice::Dvm).to_string());
+    if let Some(report) = report {
         let account = Account { status, failures: vec![failure], ..Account::default() };
-        let (done, written) = std::sync::mpsc::channel();
-        _ = report.map(|it| it.write(account.into(), Advice::Set, move |it| _ = done.send(it)));
-        _ = written.recv();
-        message.exit(status)
+        let (done, written) = oneshot::channel();
+        report.write(account.into(), Advice::Dvm, move |result| _ = done.send(result));
+        _ = written.await;
     }
-    worker::run(
-        &run.reach.places.clone(),
-        run.job.stdin != Readers::None,
-        async |worker, signals| {
-            let (events, inbox) = Mailbox::new();
-            tokio::select! {
-                status = drive(run, report, worker, events.clone(), inbox) => status,
-                () = pass_signals(signals, events) => Ok(Signal::KILL.status()),
-            }
-        },
-    )
+    status
 }
 
-async fn drive(
-    run: Run,
-    report: Option<Report>,
-    worker: &Worker,
-    events: Events,
-    inbox: Inbox<Work>,
-) -> io::Result<u8> {
-    if let Some(alarm) = run.alarm {
-        let due = alarm::due(&alarm, &worker.children).await;
-        let due = due.map_err(|error| io::Error::other(format!("--signal: {error}")))?;
-        let (children, events) = (worker.children.clone(), events.clone());
-        spawn_local(async move {
-            alarm::wait(&alarm, due, &children).await;
-            events.push(Work::Head(Event::Alarm(alarm.signal)));
-        });
-    }
-    step_signals::listen(&run, worker, &events);
-    if !run.policy.is_set {
-        spawn_local(control::serve(Address::of(Kind::Job, worker), events.clone()));
-    } else {
-        let in_allocation = run.policy.allocation.is_some();
-        let ended = dvm::allocation::ended(in_allocation, run.clock, worker.children.clone());
-        let events = events.clone();
-        spawn_local(async move {
-            ended.await;
-            events.push(Work::Head(Event::Signal(Signal::TERM)));
-        });
-    }
-    let stdin = match &worker.terminal_input {
-        Some(relayed) => relayed.try_clone()?,
-        None => io::stdin().as_fd().try_clone_to_owned()?,
+/// Passes signals to the run while `run` lasts. It returns early if the guard is killed.
+async fn with_signals(run: impl Future<Output = io::Result<u8>>, mut signals: Signals, send: &Sender) -> io::Result<u8> {
+    let pass_signals = async {
+        while let Ok(signal) = signals.next().await {
+            send(ClientEvent::Signal(signal));
+        }
     };
-    // Listing them can take a fifth of a local launch's time, and only tells hosts apart.
-    let is_alone = run.hosts.iter().all(|listed| listed.origin == prm::Origin::ThisMachine);
-    if !is_alone {
-        worker.watch_guard();
+    tokio::select! {
+        status = run => status,
+        () = pass_signals => Ok(Signal::KILL.status()),
     }
-    let interfaces = if is_alone { Vec::new() } else { pnet::pif::interfaces() };
-    let advice =
-        if run.reach.set.is_some() { Advice::Set } else { Advice::new(&run.reach.launcher.way) };
-    let (pieces, receipts) = (events.clone(), events.clone());
-    let driver = Driver {
-        reader: stdio::reader(stdin.try_clone()?, move |piece| {
-            let unreadable = |error: io::Error| Event::Hopeless(Problem::Input(error.to_string()));
-            pieces.push(Work::Head(piece.map_or_else(unreadable, Event::Input)))
-        }),
-        console: Console::new(run.style, advice, move |stream, result| {
-            receipts.push(Work::Head(Event::Printed(stream, result)))
-        }),
-        advice,
-        opening: run.reach.uri_file.is_some().into(),
-        held: Vec::new(),
-        events: events.clone(),
-        clock: run.clock,
-        children: worker.children.clone(),
-        links: Links::new(worker, stdin, interfaces, run.reach, events),
-        progress: Progress::default(),
-        log: run.log,
-        report,
-        slot_record: None,
-        controllers: Default::default(),
-        charter: run.charter.map(|charter| (charter, Address::of(Kind::Set, worker))),
-        set: None,
-    };
-    Ok(driver.run(Head::new(worker.session.name(), run.hosts, run.job, run.policy), inbox).await)
 }
 
-/// Ends when the guard has been killed.
-async fn pass_signals(mut signals: Signals, events: Events) {
-    while let Ok(signal) = signals.next().await {
-        events.push(Work::Head(Event::Signal(signal)));
+/// A copy of standard input. If that is a terminal, the guard relays it through a pipe.
+fn stdin(worker: &Worker) -> io::Result<OwnedFd> {
+    match &worker.terminal_input {
+        Some(relayed) => relayed.try_clone(),
+        None => io::stdin().as_fd().try_clone_to_owned(),
     }
 }

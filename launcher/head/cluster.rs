@@ -9,6 +9,7 @@ use prm::hosts::Host;
 use protocol::{CheckIn, DaemonId, System};
 use rmaps::Topology;
 
+use super::neighbors::NodeKey;
 use crate::request::{ClusterConfig, ListedHost};
 
 /// The launcher's own node. The listed hosts have the ids after it, in their order.
@@ -30,6 +31,7 @@ struct Member {
     /// The daemon that serves this host. It may have been started under another of the node's names.
     server: Option<DaemonId>,
     topology: Option<Arc<Topology>>,
+    key: NodeKey,
     memory: u64,
     interfaces: Vec<Interface>,
 }
@@ -38,6 +40,7 @@ struct Member {
 #[derive(Debug)]
 pub struct Node {
     pub daemon: DaemonId,
+    pub key: NodeKey,
     pub listed: ListedHost,
     pub topology: Arc<Topology>,
 }
@@ -104,16 +107,17 @@ impl Cluster {
             true => daemon,
             false => *self.identities.entry(check_in.identity()).or_insert(daemon),
         };
-        let CheckIn { system, topology, interfaces, memory } = check_in;
+        if daemon == LOCAL {
+            self.local_name.clone_from(&check_in.system.hostname);
+        }
+        let key = NodeKey::of(&check_in, &self.local_name);
+        let CheckIn { topology, interfaces, memory, .. } = check_in;
         let topology = self.config.assumed.clone().unwrap_or(topology);
         let topology = self.topologies.get(&topology).cloned().unwrap_or(topology);
         self.topologies.insert(topology.clone());
         self.set_link(daemon, Link::Up);
         self.members[daemon.index()] =
-            Member { link: Link::Up, server: Some(first), topology: Some(topology), memory, interfaces };
-        if daemon == LOCAL {
-            self.local_name = system.hostname;
-        }
+            Member { link: Link::Up, server: Some(first), topology: Some(topology), key, memory, interfaces };
         first == daemon
     }
 
@@ -159,6 +163,7 @@ impl Cluster {
                 Some(known) => known.listed.host.absorb(&listed.host),
                 None => nodes.all.push(Node {
                     daemon,
+ key: self.members[daemon.index()].key,
                     listed: listed.clone(),
                     topology: self.topology(daemon).expect("the host has checked in").clone(),
                 }),

@@ -23,34 +23,11 @@ pub fn inspection_timeout(wants_stacks: bool) -> Duration {
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Overview {
     pub command: String,
-    pub state: RunState,
+    pub state: String,
     pub age: Duration,
     /// Spawned jobs are included.
     pub jobs: Vec<JobView>,
     pub hosts: Vec<HostState>,
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub enum RunState {
-    Starting,
-    /// It waits for slots of the DVM with this name.
-    Queued(String),
-    Running,
-    Stopped,
-    Ending,
-}
-
-impl std::fmt::Display for RunState {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        match self {
-            Self::Starting => f.write_str("starting"),
-            // Scripts read these words in the JSON of `prun-ctl ps`.
-            Self::Queued(dvm) => write!(f, "waiting for slots of the set {dvm}"),
-            Self::Running => f.write_str("running"),
-            Self::Stopped => f.write_str("stopped"),
-            Self::Ending => f.write_str("ending"),
-        }
-    }
 }
 
 #[derive(Debug, Serialize, Deserialize)]

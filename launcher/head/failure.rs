@@ -72,7 +72,7 @@ pub enum Cause {
         queued: Option<Duration>,
     },
     /// The limit of `--timeout` ran out while the job waited for slots.
-    NeverStarted(Duration),
+    NeverStarted { limit: Duration, queued: Duration },
     QueueFull,
     DvmLost(String),
     Unwritable(Stream, String),
@@ -93,7 +93,7 @@ impl Cause {
             Self::Problem(Problem::NotExecutable(..)) => status::NOT_EXECUTABLE,
             Self::Ended(exit) => exit.status(),
             Self::TimedOut { .. }
-            | Self::NeverStarted(_)
+            | Self::NeverStarted { .. }
             | Self::Tripped(Trip::Silent(_) | Trip::Stale(..)) => status::TIMED_OUT,
             Self::Tripped(Trip::TooLarge(_) | Trip::OutOfMemory) => Signal::KILL.status(),
             Self::KilledAfterGrace(_) => Signal::KILL.status(),

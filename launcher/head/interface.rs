@@ -16,6 +16,7 @@ use serde::{Deserialize, Serialize};
 use super::account::Account;
 use super::control::{Overview, Request};
 use super::failure::Failure;
+use super::neighbors::Holding;
 use super::plan::Placed;
 use crate::request::{RunRequest, View};
 
@@ -71,6 +72,10 @@ pub enum ClientEvent {
     Warned(Signal),
     /// The output files of the job exist, or this is why they do not.
     Opened(JobId, Result<(), String>),
+    /// The address for PMIx tools has been written, or this is why it has not.
+    Announced(Result<(), String>),
+    /// What the user's other launches hold.
+    SlotRecord(Vec<Holding>),
     /// The oldest printout or output on this stream has been written.
     Printed(Stream, Result<(), WriteError>),
     /// A piece of standard input, or `None` at its end.
@@ -105,7 +110,10 @@ pub enum ClientAction {
     ReadTimeLeft,
     /// Read the hostfiles that the request names, and answer with [`ClientEvent::Spawn`].
     ReadHosts(Asker, Spawn),
-    /// Write the address for PMIx tools where `--report-uri` says.
+    /// Answer with [`ClientEvent::SlotRecord`]. Other launches then wait for [`Self::WriteSlotRecord`].
+    ReadSlotRecord { allocation: String },
+    WriteSlotRecord(Vec<Holding>),
+    /// Write the address for PMIx tools where `--report-uri` says, and answer with [`ClientEvent::Announced`].
     AnnounceTools(String),
     Answer(u64, Overview),
     Log(Record),

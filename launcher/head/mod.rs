@@ -17,6 +17,7 @@ pub mod control;
 mod engine;
 mod failure;
 mod interface;
+pub mod neighbors;
 mod placement;
 mod plan;
 mod pool;

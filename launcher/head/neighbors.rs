@@ -8,13 +8,13 @@ use std::collections::HashMap;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::sync::Arc;
 
-use daemon::protocol::CheckIn;
+use protocol::CheckIn;
 use rmaps::{
     Binding, Bindings, Mapping, NodeId, Object, Offer, Placement, RangeSet, Request, Topology,
 };
 use serde::{Deserialize, Serialize};
 
-use crate::spec::Sharing;
+use crate::request::Sharing;
 
 /// The same for a node in all launches, by whatever name they reach it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -240,7 +240,7 @@ fn overlap(a: &RangeSet, b: &RangeSet) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::spec::Run;
+    use crate::spec::Launch;
 
     /// Starts the launches in turn, on hosts `a` to `c` with four slots and four cores each. Gives
     /// each rank's host and CPUs for the last one, and `!` if it is warned.
@@ -249,9 +249,9 @@ mod tests {
         for options in launches {
             let line = format!("--dry-run --topology pu:4 -H a:4,b:4,c:4 {options} true");
             let words = line.split_whitespace().map(Into::into).collect();
-            let run = Run::new("prun".as_ref(), words, Default::default()).unwrap();
+            let run = Launch::new("prun".as_ref(), words, Default::default()).unwrap();
             let offer = Offer {
-                topology: run.policy.assumed.unwrap(),
+                topology: run.cluster.assumed.unwrap(),
                 slots: 4,
                 max_slots: None,
                 is_elastic: false,
@@ -261,9 +261,9 @@ mod tests {
                 pinning: None,
             };
             let request = Request {
-                policy: &run.job.placement,
+                policy: &run.request.job.placement,
                 hosts: &vec![offer; 3],
-                apps: &run.job.demands.apps,
+                apps: &run.request.job.demands.apps,
                 list: &[],
                 list_wraps: false,
             };

@@ -6,14 +6,16 @@
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
-use protocol::{DaemonId, RunId};
+use protocol::DaemonId;
 use rmaps::pgpu::Gpu;
 use rmaps::{Binding, Bindings, Claim, Demand, NodeId, NodeRanks, Offer, Placement, Topology};
 
 use super::cluster::{LOCAL, Node, Nodes};
 use super::failure::{Cause, NodeSlots};
+use super::neighbors::{self, Holding, NodeKey, SharedPlacement};
+use super::queue::Entry;
 use super::pool::{Grant, Pool, Share, Vacancy};
-use crate::request::{Demands, JobRequest, ListedHost};
+use crate::request::{Demands, JobRequest, ListedHost, Sharing};
 
 /// A place for a job.
 #[derive(Debug)]
@@ -23,7 +25,14 @@ pub struct Fit {
     pub slots: Vec<NodeSlots>,
     pub node_ranks: NodeRanks,
     pub grant: Grant,
+    /// The grant as the user's other launches must see it.
+    pub holdings: Vec<Holding>,
+    /// The nodes on which the job uses slots that another launch holds.
+    pub overbooked: Vec<usize>,
 }
+
+/// What the user's other launches hold, and how this launch shares with them.
+pub type Neighbors<'a> = (&'a [Holding], &'a Sharing);
 
 #[derive(Debug)]
 pub enum Refusal {
@@ -49,6 +58,7 @@ pub fn check_stated_slots(
     }
     let node = |(id, listed): (u32, &ListedHost)| Node {
         daemon: DaemonId(id),
+        key: NodeKey::default(),
         listed: listed.clone(),
         topology: topology.clone(),
     };
@@ -68,16 +78,17 @@ pub fn fit_alone(request: &JobRequest, nodes: &Nodes, pool: &Pool) -> Result<Fit
 }
 
 /// Where the job can go now.
-pub fn fit(request: &JobRequest, run: RunId, nodes: &Nodes, pool: &Pool) -> Result<Fit, Refusal> {
-    let attempt = Attempt::new(request, nodes, pool.is_shared, |daemon| pool.vacancy(daemon, run));
+pub fn fit(Entry { run, request, .. }: &Entry, nodes: &Nodes, pool: &Pool, neighbors: Option<Neighbors<'_>>) -> Result<Fit, Refusal> {
+    let vacancy = |daemon| pool.vacancy(daemon, *run);
+    let attempt = Attempt { neighbors, ..Attempt::new(request, nodes, pool.is_shared, vacancy) };
     if !pool.is_shared {
         return Ok(attempt.take(attempt.place().map_err(Refusal::NotNow)?));
     }
     // A job with no stated size must not shrink to the slots that happen to be free.
     let size = fit_alone(request, nodes, pool).map_err(Refusal::Never)?.placement.layout.size();
-    let placement = attempt.place().map_err(Refusal::NotNow)?;
-    match placement.layout.size() == size && attempt.leaves_others_alone(&placement) {
-        true => Ok(attempt.take(placement)),
+    let found = attempt.place().map_err(Refusal::NotNow)?;
+    match found.placement.layout.size() == size && attempt.leaves_others_alone(&found.placement) {
+        true => Ok(attempt.take(found)),
         false => Err(Refusal::NotNow(Cause::BadSpawn("other jobs hold the DVM's slots".into()))),
     }
 }
@@ -87,6 +98,7 @@ struct Attempt<'a> {
     request: &'a JobRequest,
     nodes: &'a Nodes,
     is_dvm: bool,
+    neighbors: Option<Neighbors<'a>>,
     /// In the order of the nodes.
     vacancies: Vec<Vacancy>,
     offers: Vec<Offer>,
@@ -119,22 +131,22 @@ impl<'a> Attempt<'a> {
             }
         };
         let offers = nodes.all.iter().zip(&vacancies).map(offer).collect();
-        Self { request, nodes, is_dvm, vacancies, offers }
+        Self { request, nodes, is_dvm, neighbors: None, vacancies, offers }
     }
 
     /// Memory limits the ranks of a node only if the job does not fit otherwise.
-    fn place(&self) -> Result<Placement, Cause> {
-        let placement = self.place_on(&self.offers).map_err(|error| {
+    fn place(&self) -> Result<SharedPlacement, Cause> {
+        let found = self.place_on(&self.offers).map_err(|error| {
             let slots = error.hosts().iter().map(|&node| self.slots_of(node)).collect();
             Cause::Placement(error, slots)
         })?;
-        let Some(each) = self.request.demands.memory_per_rank else { return Ok(placement) };
+        let Some(each) = self.request.demands.memory_per_rank else { return Ok(found) };
         let room = |node: usize| (self.vacancies[node].free_memory / each).min(u32::MAX.into()) as u32;
-        let fits = |placement: &Placement| {
-            used_nodes(placement).all(|(node, bindings)| bindings.len() as u32 <= room(node))
+        let fits = |found: &SharedPlacement| {
+            used_nodes(&found.placement).all(|(node, bindings)| bindings.len() as u32 <= room(node))
         };
-        if fits(&placement) {
-            return Ok(placement);
+        if fits(&found) {
+            return Ok(found);
         }
         let limited = |(node, offer): (usize, &Offer)| {
             let most = room(node).saturating_add(offer.occupants);
@@ -143,26 +155,32 @@ impl<'a> Attempt<'a> {
         };
         let offers = Vec::from_iter(self.offers.iter().enumerate().map(limited));
         self.place_on(&offers).ok().filter(fits).ok_or_else(|| Cause::TooLittleMemory {
-            ranks: placement.layout.size(),
+            ranks: found.placement.layout.size(),
             each,
             room: (0..offers.len()).map(|node| u64::from(room(node))).sum(),
         })
     }
 
-    fn place_on(&self, offers: &[Offer]) -> Result<Placement, rmaps::Error> {
+    fn place_on(&self, offers: &[Offer]) -> Result<SharedPlacement, rmaps::Error> {
         let mut demands = merge_aliases(&self.request.demands, &self.nodes.of_host);
         if self.is_dvm {
             for claim in demands.apps.iter_mut().flat_map(|app| &mut app.hosts) {
                 claim.slots = claim.slots.map(|slots| slots.min(offers[claim.host].slots));
             }
         }
-        rmaps::place(&rmaps::Request {
+        let request = rmaps::Request {
             policy: &self.request.placement,
             hosts: offers,
             apps: &demands.apps,
             list: &demands.list,
             list_wraps: demands.list_wraps,
-        })
+        };
+        let Some((held, sharing)) = self.neighbors else {
+            let placement = rmaps::place(&request)?;
+            return Ok(SharedPlacement { placement, holdings: Vec::new(), overbooked: Vec::new() });
+        };
+        let keys = self.nodes.all.iter().map(|node| (node.key, node.listed.host.name.as_str()));
+        neighbors::place(&request, &Vec::from_iter(keys), held, sharing)
     }
 
     fn slots_of(&self, node: usize) -> NodeSlots {
@@ -188,7 +206,7 @@ impl<'a> Attempt<'a> {
     }
 
     /// Works out what the placement takes from each node.
-    fn take(&self, mut placement: Placement) -> Fit {
+    fn take(&self, SharedPlacement { mut placement, holdings, overbooked }: SharedPlacement) -> Fit {
         let mut slots = Vec::from_iter((0..self.offers.len()).map(|node| self.slots_of(node)));
         let (mut grant, mut node_ranks) = (Grant::new(), NodeRanks::default());
         let mut rebound = Vec::new();
@@ -221,7 +239,7 @@ impl<'a> Attempt<'a> {
         if self.is_dvm {
             placement.bindings = Bindings::new(rebound.into_iter());
         }
-        Fit { placement, slots, node_ranks, grant }
+        Fit { placement, slots, node_ranks, grant, holdings, overbooked }
     }
 
     /// Chooses the job's slots on a node of a DVM. Each slot has an equal part of the node's cores.

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use protocol::{DaemonId, Plan, Stdin};
+use protocol::{DaemonId, Plan, Stdin, Warning};
 use rmaps::{JobId, Layout, Placement, RangeSet, Rank};
 use serde::{Deserialize, Serialize};
 
@@ -21,15 +21,15 @@ pub struct Placed {
     pub slots: Vec<NodeSlots>,
     /// For each node of the plan, its position in `slots`.
     pub positions: Vec<usize>,
-    /// The hosts on which ranks run unbound, because they ask for CPUs that are not there.
-    pub lacking_cpus: Vec<String>,
+    /// Each with the hosts that it is about.
+    pub warnings: Vec<(Warning, Vec<String>)>,
 }
 
 /// `nodes` are all that the job could have used. `run_name` is unique on them.
 pub fn make(
     Entry { request, spawner, .. }: &Entry,
     (run_name, job): (&str, JobId),
-    Fit { placement, mut slots, node_ranks, grant }: Fit,
+    Fit { placement, mut slots, node_ranks, grant, overbooked, .. }: Fit,
     nodes: &Nodes,
     cluster: &Cluster,
 ) -> Result<(Placed, Grant), Cause> {
@@ -67,8 +67,12 @@ pub fn make(
         is_spawned: spawner.is_some(),
         in_dvm,
     };
-    let lacking_cpus = lacking_cpus.iter().map(name).collect();
-    Ok((Placed { plan: plan.into(), slots, positions, lacking_cpus }, grant))
+    let warnings = [(Warning::CpusMissing, lacking_cpus), (Warning::SlotsHeld, overbooked)]
+        .into_iter()
+        .filter(|(_, nodes)| !nodes.is_empty())
+        .map(|(warning, nodes)| (warning, nodes.iter().map(name).collect()))
+        .collect();
+    Ok((Placed { plan: plan.into(), slots, positions, warnings }, grant))
 }
 
 fn stdin(readers: &Readers, layout: &Layout, daemons: &[DaemonId]) -> Result<Stdin, Cause> {

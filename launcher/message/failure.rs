@@ -3,6 +3,7 @@
 use std::env;
 use std::path::Path;
 
+use indicatif::HumanBytes;
 use pfexec::{Exit, Signal};
 use prm::plm::{Kind, Way};
 use protocol::{Problem, Stream, Trip};
@@ -10,14 +11,14 @@ use rmaps::JobId;
 
 use super::placement::placement;
 use super::{Message, folded, shorten, standstill, who};
-use crate::head::{Cause, Failure};
+use crate::head::{Cause, Failure, MAX_WAITING};
 
 /// What to check when a host cannot be reached.
 #[derive(Clone, Copy, Debug)]
 pub enum Advice {
     Login,
     SamePath,
-    Set,
+    Dvm,
 }
 
 impl Advice {
@@ -33,7 +34,7 @@ impl Advice {
             Self::Login => format!(
                 "check that `echo hostname | ssh {host} sh`, with the same user, port or agent, prints a name without a prompt"
             ),
-            Self::Set => "prun-ctl dvm list shows which hosts the set still has".into(),
+            Self::Dvm => "prun-ctl dvm list shows which hosts the DVM still has".into(),
             Self::SamePath => {
                 let path = env::current_exe().unwrap_or_default();
                 format!("each node needs prun at {}, and a TCP route to this host", path.display())
@@ -122,25 +123,36 @@ impl Message {
                 "they may be stuck in the kernel, as on a hung file system, \
                  or their daemon is stopped",
             ),
-            Cause::SetLost(reason) => Self::error(format!("lost the persistent set: {reason}")),
+            Cause::DvmLost(reason) => Self::error(format!("lost the DVM: {reason}")),
             Cause::DaemonSignalled(signal) => {
                 Self::error(format!("the daemon on {hosts} was sent {signal}"))
             }
             Cause::Interrupted(signal) => Self::error(format!("ended by {signal}")),
-            Cause::TimedOut(limit) => standstill::explain(
-                Self::error(format!("the job did not end within {} s", limit.as_secs_f64())),
-                &failure.scene,
-            ),
+            Cause::TimedOut { limit, is_run_time, queued } => {
+                let since = if *is_run_time { " of its start" } else { "" };
+                let queued = queued.map(|it| format!("for {:.1} s before it started", it.as_secs_f64()));
+                let message = Self::error(format!("the job did not end within {} s{since}", limit.as_secs_f64()))
+                    .detail("queued", queued.unwrap_or_default());
+                standstill::explain(message, &failure.states)
+            }
             Cause::Tripped(trip @ Trip::OutOfMemory) => Self::error(format!("{who} {trip}"))
                 .hint("put fewer ranks on each host, or ask the scheduler for more memory"),
             Cause::Tripped(trip) => Self::error(format!("{who} {trip}")).hint(
                 "a sensor was set to end the job then; \
                  prun-info --param psensor all shows its parameters",
             ),
-            Cause::NeverStarted(limit) => {
+            Cause::NeverStarted { limit, queued } => {
                 Self::error(format!("the job got no slots within {} s", limit.as_secs_f64()))
-                    .hint("prun-ctl dvm list shows how many jobs run and wait")
+                    .detail("queued", format!("for {:.1} s", queued.as_secs_f64()))
+                    .hint("--run-timeout does not count the wait; prun-ctl dvm list shows how many jobs run and wait")
             }
+            Cause::QueueFull => Self::error(format!("{MAX_WAITING} jobs wait for slots already"))
+                .hint("start fewer at a time, for example with xargs -P"),
+            Cause::TooLittleMemory { ranks, each, room } => Self::error(format!(
+                "{ranks} ranks with {} each do not fit in the hosts' memory, which holds {room}",
+                HumanBytes(*each)
+            ))
+            .hint("lower --memory-per-rank, or use more hosts"),
             Cause::Unreported(reason) => Self::error(format!("cannot write the report {reason}")),
             Cause::Unwritable(stream, reason) => {
                 let stream = if *stream == Stream::Stdout { "output" } else { "error" };

@@ -7,12 +7,12 @@ use prm::hosts::fold;
 use rmaps::Object;
 
 use super::{Message, shorten};
-use crate::head::Room;
+use crate::head::NodeSlots;
 
-pub(super) fn placement(error: &rmaps::Error, rooms: &[Room]) -> Message {
+pub(super) fn placement(error: &rmaps::Error, rooms: &[NodeSlots]) -> Message {
     use rmaps::Error::*;
-    let counts = |count: &dyn Fn(&Room) -> u32| {
-        let kind = |rooms: &[Room]| {
+    let counts = |count: &dyn Fn(&NodeSlots) -> u32| {
+        let kind = |rooms: &[NodeSlots]| {
             let (hosts, count) =
                 (fold(rooms.iter().map(|room| room.host.as_str())), count(&rooms[0]));
             if rooms.len() == 1 {

@@ -70,7 +70,7 @@ fn about_sets(error: &dvm::Error) -> &'static str {
         dvm::Error::Several(_) => {
             "choose one, as in prun --dvm-name NAME or prun-ctl dvm stop --name NAME"
         }
-        dvm::Error::Gpus => "run this job without --dvm",
+        dvm::Error::OtherBuild(_) => "use the prun that started it, or end it with kill",
         dvm::Error::Taken(_) => "choose another name, or end that one with prun-ctl dvm stop",
         dvm::Error::Lost(_) => "",
     }

@@ -7,7 +7,7 @@ use protocol::RankState;
 use rmaps::{JobId, Rank};
 
 use super::{Message, folded, who};
-use crate::control::HostState;
+use crate::head::control::HostState;
 
 pub(super) fn explain(mut message: Message, hosts: &[HostState]) -> Message {
     let fences =

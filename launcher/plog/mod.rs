@@ -94,8 +94,8 @@ impl Log {
         })
     }
 
-    pub fn finish(self) {
-        if let Some(Writer { records, has_ended }) = self.writer {
+    pub fn finish(&mut self) {
+        if let Some(Writer { records, has_ended }) = self.writer.take() {
             drop(records);
             _ = has_ended.recv_timeout(FLUSH_TIMEOUT);
         }

@@ -10,20 +10,10 @@ use prm::{Allocation, Origin};
 use rmaps::{Assignment, Claim, Demand, Mapping, Pinning, Policy};
 
 use super::host_lists::Sources;
-use super::{Error, ListedHost, Note};
+use super::{Error, Note};
+use crate::request::{Demands, ListedHost};
 use crate::cli::dialect::Dialect;
 use crate::cli::{Counts, NodeCount, Options, Program};
-
-/// The programs' wishes. They index the run's hosts.
-#[derive(Clone, Debug, Default)]
-pub struct Demands {
-    pub apps: Vec<Demand>,
-    /// The place of each rank, where those are spelled out.
-    pub list: Vec<Assignment<usize>>,
-    pub list_wraps: bool,
-    /// The size of the MPI universe, if the user gave one.
-    pub universe: Option<u32>,
-}
 
 /// The hosts of all programs so far.
 #[derive(Default)]
@@ -100,7 +90,7 @@ pub(super) fn demands(
     if options.launcher.forks() {
         hosts.iter_mut().for_each(|it| (it.host.name, it.host.port) = ("localhost".into(), None));
     }
-    Ok((hosts, Demands { apps, list, list_wraps, universe: options.universe }))
+    Ok((hosts, Demands { apps, list, list_wraps, universe: options.universe, memory_per_rank: options.memory_per_rank.filter(|&it| it > 0) }))
 }
 
 impl Gathered {

@@ -1,4 +1,4 @@
-//! What the user asked for, checked and typed. Nothing after this looks at options or parameters.
+//! Turning options, parameters and the scheduler's allocation into a [`Launch`].
 
 mod demands;
 mod host_lists;
@@ -8,114 +8,69 @@ mod programs;
 mod sharing;
 
 use std::ffi::{OsStr, OsString};
+use std::io::{self, IsTerminal};
 use std::path::PathBuf;
-use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use mca::{Environment, Settings};
 use nix::sys::stat::{Mode, umask};
 use pfexec::Signal;
 use pfexec::stdio::TerminalSize;
-use prm::hosts::Host;
-use prm::{Origin, Scheduler, plm};
-use protocol::{App, Common};
+use prm::{Scheduler, plm};
+use protocol::Common;
 use rmaps::pgpu::Search;
-use rmaps::{Pinning, RangeSet, Topology};
 
-pub use self::demands::Demands;
 use self::demands::demands;
 use self::host_lists::Sources;
 pub use self::mistakes::{Error, Note};
 pub(crate) use self::parameters::Parameters;
-pub use self::sharing::Sharing;
 use crate::cli;
 use crate::console::Style;
-use crate::display::Views;
-use crate::{dvm, plog};
+use crate::dvm::Dvm;
+use crate::plog;
+use crate::request::{Allocation, ClusterConfig, JobRequest, Policy, Readers, RunRequest};
 
 /// All three peers honour it.
 const TIMEOUT_VARIABLE: &str = "MPIEXEC_TIMEOUT";
 const DEFAULT_GRACE: Duration = Duration::from_secs(5);
 const DEFAULT_LAUNCH_TIMEOUT: Duration = Duration::from_secs(60);
 
-/// One use of prun.
-pub struct Run {
-    pub hosts: Vec<ListedHost>,
-    pub job: JobSpec,
-    pub policy: Policy,
-    pub reach: Reach,
+/// All that one prun command needs in order to start.
+pub struct Launch {
+    pub cluster: ClusterConfig,
+    pub request: RunRequest,
+    pub began: Instant,
+    pub startup: DaemonStartup,
     pub clock: Option<prm::Clock>,
     pub alarm: Option<Alarm>,
-    pub style: Style,
+    pub(crate) outputs: Outputs,
     pub notes: Vec<Note>,
-    pub(crate) log: plog::Log,
-    pub report: Option<PathBuf>,
-    /// Where to write prun's process id.
-    pub pid_file: Option<PathBuf>,
     /// Which dialect was chosen and why, if the user wants to know.
     pub dialect: Option<String>,
-    pub(crate) charter: Option<dvm::Charter>,
+    /// The DVM on which the job runs.
+    pub(crate) dvm: Option<Dvm>,
+    /// This process is a DVM with this name.
+    pub dvm_name: Option<String>,
 }
 
 /// How daemons are started, and linked to.
-pub struct Reach {
+pub struct DaemonStartup {
     pub launcher: plm::Launcher,
     pub policy: pnet::LinkPolicy,
     pub places: pfexec::Places,
     /// For relays, which log in as the launcher would.
     pub settings: Settings,
-    /// Where to write the launcher's address for PMIx tools.
+}
+
+/// Where and how prun writes.
+pub(crate) struct Outputs {
+    pub style: Style,
+    pub log: plog::Log,
+    pub report: Option<PathBuf>,
+    /// For prun's process id.
+    pub pid_file: Option<PathBuf>,
+    /// For the address at which PMIx tools reach the run.
     pub uri_file: Option<PathBuf>,
-    /// The persistent set whose daemons stand in for all that.
-    pub(crate) set: Option<dvm::Client>,
-}
-
-#[derive(Clone, Debug)]
-pub struct ListedHost {
-    pub host: Host,
-    pub origin: Origin,
-    /// Nobody meant its slots as a limit.
-    pub is_elastic: bool,
-    /// From its `binding=` in a hostfile.
-    pub pinning: Option<Pinning>,
-}
-
-#[derive(Debug)]
-pub struct JobSpec {
-    pub apps: Vec<App>,
-    pub demands: Demands,
-    pub placement: rmaps::Policy,
-    /// A place that a persistent set has granted, on the run's hosts in their order.
-    pub reserved: Option<rmaps::Placement>,
-    /// If placement needs them.
-    pub gpus: Option<Search>,
-    /// `None` if the job takes no notice of the user's other launches.
-    pub sharing: Option<Sharing>,
-    pub views: Views,
-    pub stdin: Readers,
-    pub common: Common,
-}
-
-#[derive(Clone, Debug)]
-pub struct Policy {
-    pub began: Instant,
-    pub timeout: Option<Duration>,
-    pub wants_stacks: bool,
-    /// The channels of `PMIx_Log` that lead anywhere.
-    pub log_channels: Vec<pmix::Channel>,
-    /// The daemons are to run no job, and to stay as a persistent set.
-    pub is_set: bool,
-    pub keep_going: bool,
-    /// The scheduler's name for the allocation, and all its hosts.
-    pub allocation: Option<(Option<String>, Vec<String>)>,
-    /// Every host is taken to have this, and none is contacted.
-    pub assumed: Option<Arc<Topology>>,
-    pub grace: Duration,
-    pub launch_timeout: Duration,
-    /// Somebody watches in a terminal, and has given no `--launch-timeout`.
-    pub is_interactive: bool,
-    /// The launcher's own node gets a daemon like any other.
-    pub own_daemon: bool,
 }
 
 /// A signal for the ranks, `lead` before the allocation ends.
@@ -126,29 +81,16 @@ pub struct Alarm {
     pub clock: prm::Clock,
 }
 
-/// The ranks that get standard input.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Readers {
-    None,
-    Some(RangeSet),
-    All,
-}
-
-impl Run {
-    /// The run that is a persistent set.
-    pub fn for_set(
-        name: &OsStr,
-        options: &[OsString],
-        environment: Environment,
-    ) -> Result<Self, Error> {
+impl Launch {
+    /// The launch of a DVM.
+    pub fn of_dvm(name: &OsStr, options: &[OsString], environment: Environment) -> Result<Self, Error> {
         let began = Instant::now();
         let mut parsed = cli::parse_for_set(options, &environment)?;
         (parsed.options.keep_going, parsed.options.stdin) = (true, Some(Readers::None));
-        let mut run = Self::from_options(parsed, environment, began)?;
-        (run.policy.is_set, run.policy.timeout) = (true, None);
-        let allocation = run.policy.allocation.as_ref().and_then(|(id, _)| id.clone());
-        run.charter = Some(dvm::Charter { name: name.display().to_string(), allocation });
-        Ok(run)
+        let mut launch = Self::from_options(parsed, environment, began)?;
+        (launch.cluster.is_dvm, launch.request.policy.timeout) = (true, None);
+        launch.dvm_name = Some(name.display().to_string());
+        Ok(launch)
     }
 
     /// `called_as` is the name under which prun was started.
@@ -182,7 +124,7 @@ impl Run {
         })?;
         let mut placement = rmaps::Policy::select(&settings)?;
         options.binding.apply(&mut placement);
-        // A persistent set's slots are a limit in every dialect, since its jobs share them.
+        // A DVM's slots are a limit in every dialect, since its jobs share them.
         if options.set.is_none() {
             options.dialect.adjust_placement(&mut placement);
         }
@@ -190,17 +132,14 @@ impl Run {
         options.views.bindings |= placement.reports_bindings;
         notes.extend(placement.wants_device_distance.then_some(Note::Distance));
         let allocation_id = scheduler.as_ref().and_then(|it| it.id.as_deref());
-        let set = options
+        let dvm = options
             .set
             .take()
-            .map(|name| dvm::Client::join(name.as_deref(), allocation_id))
+            .map(|name| Dvm::find(name.as_deref(), allocation_id))
             .transpose()?;
-        if set.is_some() && placement.wants_gpus() {
-            return Err(dvm::Error::Gpus.into());
-        }
-        let of_set = set.as_ref().map(dvm::Client::allocation);
+        let of_dvm = dvm.as_ref().map(Dvm::allocation);
         let sources = Sources {
-            granted: of_set.as_ref().or(scheduler.as_ref().map(|it| &it.allocation)),
+            granted: of_dvm.as_ref().or(scheduler.as_ref().map(|it| &it.allocation)),
             default_hostfile: prm::default_hostfile(&settings)?,
             default_hosts: options.default_hosts.as_deref(),
             policy: &placement,
@@ -232,8 +171,8 @@ impl Run {
         pnet::pif::FRAMEWORK.best(&settings)?;
         daemon::pstat::FRAMEWORK.best(&settings)?;
         let log = plog::Log::select(&settings)?;
-        let sharing = (placement.shares_slots && set.is_none() && !options.views.dry_run)
-            .then(|| Sharing::new(scheduler.as_ref(), &environment));
+        let sharing = (placement.shares_slots && dvm.is_none() && !options.views.dry_run)
+            .then(|| sharing::detect(scheduler.as_ref(), &environment));
         let common = Common {
             environment: pmdl::forwarded(environment, &settings)?,
             umask: current_umask(),
@@ -254,8 +193,7 @@ impl Run {
             memory: options.binding.memory,
         };
         let dialect = options.views.defaults.then(|| options.dialect.to_string());
-        let job = JobSpec {
-            sharing,
+        let job = JobRequest {
             gpus: placement
                 .wants_gpus()
                 .then(|| Search::select(&settings, apps[0].variables.clone()))
@@ -263,27 +201,34 @@ impl Run {
             apps,
             demands,
             placement,
-            reserved: None,
-            views: options.views,
             stdin: options.stdin.unwrap_or(Readers::Some((0..1).into())),
             common,
+            parent: None,
+        };
+        let cluster = ClusterConfig {
+            hosts: hosts.into(),
+            is_dvm: false,
+            own_daemon,
+            assumed: options.topology,
+            launch_timeout: options.launch_timeout.unwrap_or(DEFAULT_LAUNCH_TIMEOUT),
+            is_interactive: options.launch_timeout.is_none() && io::stderr().is_terminal(),
         };
         let policy = Policy {
-            began,
-            wants_stacks: options.wants_stacks,
-            log_channels: log.channels(),
-            is_set: false,
-            own_daemon,
-            grace: options.grace.unwrap_or(DEFAULT_GRACE),
-            is_interactive: options.launch_timeout.is_none()
-                && std::io::IsTerminal::is_terminal(&std::io::stderr()),
-            launch_timeout: options.launch_timeout.unwrap_or(DEFAULT_LAUNCH_TIMEOUT),
             timeout: timeout.filter(|it| !it.is_zero()),
+            run_timeout: options.run_timeout.filter(|it| !it.is_zero()),
+            launch_timeout: cluster.launch_timeout,
+            grace: options.grace.unwrap_or(DEFAULT_GRACE),
             keep_going: !settings.get(&pfexec::END_ON_FAILURE)?.value,
-            allocation: scheduler.as_ref().map(|it| {
-                (it.id.clone(), it.allocation.hosts.iter().map(|host| host.name.clone()).collect())
+            wants_stacks: options.wants_stacks,
+            wants_tool_address: options.uri_file.is_some(),
+            log_channels: log.channels(),
+            allocation: scheduler.as_ref().map(|it| Allocation {
+                id: it.id.clone(),
+                hosts: it.allocation.hosts.iter().map(|host| host.name.clone()).collect(),
             }),
-            assumed: options.topology,
+            dvm: dvm.as_ref().map(|it| it.description.name.clone()),
+            sharing,
+            views: options.views,
         };
         let clock = scheduler.and_then(|it| it.clock);
         let alarm = options
@@ -292,34 +237,31 @@ impl Run {
                 clock.map(|clock| Alarm { signal, lead, clock }).ok_or(Error::NoClock)
             })
             .transpose()?;
-        let reach = Reach {
+        let startup = DaemonStartup {
             launcher,
             policy: pnet::LinkPolicy::select(&settings)?,
             places: pfexec::Places::select(&settings)?,
             settings,
-            uri_file: options.uri_file,
-            set,
         };
         notes.retain(|_| !options.style.is_quiet);
+        let cli::Options { style, report, pid_file, uri_file, .. } = options;
         Ok(Self {
-            hosts,
-            job,
-            policy,
-            reach,
+            request: RunRequest { hosts: cluster.hosts.clone(), job: job.into(), policy },
+            cluster,
+            began,
+            startup,
             clock,
             alarm,
-            style: options.style,
+            outputs: Outputs { style, log, report, pid_file, uri_file },
             notes,
-            log,
-            report: options.report,
-            pid_file: options.pid_file,
             dialect,
-            charter: None,
+            dvm,
+            dvm_name: None,
         })
     }
 }
 
-/// It can only be read by setting it.
+/// The umask can only be read by setting it.
 fn current_umask() -> u32 {
     let mask = umask(Mode::empty());
     umask(mask);

@@ -10,6 +10,7 @@ use std::{fmt, io};
 
 use mca::pinstalldirs::Directories;
 use mca::{Component, Environment, Framework, Param, Settings, Source, pdl};
+use serde::{Deserialize, Serialize};
 
 use crate::hosts::{self, Host, HostSet, Mention, Slots, expand_names};
 use crate::managers::{gridengine, lsf, pbs, plugin, slurm};
@@ -78,16 +79,21 @@ impl Allocation {
 }
 
 /// Who stated the slots.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Origin {
     /// Nobody did, so they are no limit.
     ThisMachine,
     HostOption,
-    Hostfile(PathBuf),
+    Hostfile(#[serde(serialize_with = "as_text")] PathBuf),
     /// A rankfile or a sequence, which stands in for a hostfile.
-    File(PathBuf),
+    File(#[serde(serialize_with = "as_text")] PathBuf),
     /// The variable or file, with its value if that is short.
     Scheduler(String),
+}
+
+/// serde refuses a path that is not UTF-8. These paths are only shown, so a lossy copy is enough.
+fn as_text<S: serde::Serializer>(path: &Path, serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.collect_str(&path.display())
 }
 
 impl fmt::Display for Origin {

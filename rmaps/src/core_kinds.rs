@@ -7,6 +7,8 @@ use std::collections::HashMap;
 use std::ffi::OsStr;
 use std::sync::Arc;
 
+use serde::{Deserialize, Serialize};
+
 use crate::placement::place_on_all_cores;
 use crate::words::Target;
 use crate::{
@@ -14,7 +16,7 @@ use crate::{
     Topology,
 };
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) enum CoreKind {
     /// The performance cores, on each host where the job fits on them.
     Auto,

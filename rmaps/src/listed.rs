@@ -3,13 +3,15 @@
 use std::io;
 use std::path::{Path, PathBuf};
 
+use serde::{Deserialize, Serialize};
+
 use crate::board::{Board, Spot};
 use crate::rules::{Rules, Shortage};
 use crate::words::Target;
 use crate::{AppId, Binding, Demand, Error, MAX_RANKS, Object, RangeSet, Request};
 
 /// Where one rank goes.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Assignment<Host> {
     pub host: Host,
     /// Empty where the policy chooses.
@@ -17,7 +19,7 @@ pub struct Assignment<Host> {
 }
 
 /// `2-3`, `1:0-1` or `0:*`.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 struct Cpus {
     packages: Option<RangeSet>,
     /// `None` is all.

@@ -4,6 +4,7 @@ use std::ffi::{OsStr, OsString};
 use std::path::PathBuf;
 
 use mca::{Component, Framework, Param, Setting, Settings, Value};
+use serde::{Deserialize, Serialize};
 
 use crate::core_kinds::CoreKind;
 use crate::words::{BindTo, CpuList, DefaultSlots, MapBy, Mapping, Ranking, Target};
@@ -103,7 +104,7 @@ static SHARE_SLOTS: Param<bool> = Param::new(
 static FILE: Param<Option<OsString>> =
     Param::new("rmaps_rank_file_path", "", "The rankfile").also(&["orte_rankfile"]);
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) enum Defaults {
     Safe,
     OpenMpi5,
@@ -122,10 +123,11 @@ impl Value for Defaults {
 }
 
 /// What nobody asked for is `None`.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Policy {
     pub mapping: Option<Mapping>,
-    /// The rankfile, or the file of a sequence.
+    /// The rankfile, or the file of a sequence. It is read before the policy is sent anywhere.
+    #[serde(skip)]
     pub file: Option<PathBuf>,
     pub oversubscribe: Option<bool>,
     /// Hydra's or Intel MPI's binding. It replaces any other.

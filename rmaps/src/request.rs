@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use serde::{Deserialize, Serialize};
+
 use crate::{AppId, Assignment, Object, Pinning, Policy, RangeSet, Topology};
 
 /// The most ranks in one job.
@@ -38,7 +40,7 @@ pub struct Offer {
 }
 
 /// The room that one program asks for.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Demand {
     /// With neither count, the program takes the free slots.
     pub ranks: Option<u32>,
@@ -54,7 +56,7 @@ pub struct Demand {
 }
 
 /// A host that a program may use.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Claim {
     /// An index into the offers.
     pub host: usize,
@@ -62,7 +64,7 @@ pub struct Claim {
     pub slots: Option<u32>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error, Serialize, Deserialize)]
 pub enum Error {
     /// `ranks` includes those that earlier programs put on these hosts.
     #[error("{ranks} ranks do not fit in {}", some(*slots, "slot"))]

@@ -7,11 +7,12 @@ use std::ops::Range;
 use std::path::PathBuf;
 
 use mca::Value;
+use serde::{Deserialize, Serialize};
 
 use crate::ranges::parse_list;
 use crate::{Object, RangeSet};
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Mapping {
     Slot,
     Node,
@@ -24,7 +25,7 @@ pub enum Mapping {
 }
 
 /// Cores or threads, in the order in which they were listed.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct CpuList(Vec<Range<u32>>);
 
 impl CpuList {
@@ -118,7 +119,7 @@ impl MapBy {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) enum Ranking {
     Slot,
     Node,
@@ -148,7 +149,7 @@ impl Value for Ranking {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) enum Target {
     Nothing,
     Object(Object),
@@ -202,7 +203,7 @@ impl Value for BindTo {
     }
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub(crate) enum DefaultSlots {
     Count(u32),
     OnePer(Object),

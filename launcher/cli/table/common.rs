@@ -1,5 +1,7 @@
 //! The options that prun has in every dialect: its own, and the usual ones of the other launchers.
 
+use mca::Value as _;
+
 use super::Effect::*;
 use super::{AGENT, BIND_TO, FORWARD, MAP_BY, Section, VARIABLE, rare, row};
 use crate::cli::dialect::Dialects;
@@ -62,6 +64,8 @@ pub static SECTIONS: &[Section] = &[
             Parameter("rmaps_base_cpus_per_rank", "{}")),
         rare(&["gpus-per-rank"], "N", "Give each rank N GPUs of its own",
             Parameter("rmaps_base_gpus_per_rank", "{}")),
+        rare(&["memory-per-rank"], "SIZE", "Place ranks only where this much memory is free for each, as in 2g",
+            Checked(|o, v| parsed(v, |it| u64::parse(it.as_ref()), u64::EXPECTED).map(|it| o.memory_per_rank = Some(it)))),
         rare(&["core-kind"], "KIND", "Use only the performance or the efficiency cores, or all [default: auto]",
             Parameter("rmaps_base_core_kind", "{}")),
         rare(&["nnodes"], "N", "Use the first N hosts, and divide the ranks evenly among them",
@@ -153,6 +157,8 @@ pub static SECTIONS: &[Section] = &[
             Parameter(AGENT, "{}")),
         row(&["timeout"], "SECONDS", "End the job after this long [default: MPIEXEC_TIMEOUT]",
             Checked(|o, v| seconds(v).map(|it| o.timeout = Some(it)))),
+        rare(&["run-timeout"], "SECONDS", "End the job after it has run this long, not counting a wait for slots",
+            Checked(|o, v| seconds(v).map(|it| o.run_timeout = Some(it)))),
         rare(&["stack-traces", "get-stack-traces"], "", "At the time-out, show each rank's stack", Flag(|o| o.wants_stacks = true)),
         rare(&["report-state-on-timeout"], "", "Accepted: a time-out always tells who was waiting", Nothing),
         rare(&["launch-timeout"], "SECONDS", "How long hosts have to answer [default: 60]",
@@ -169,7 +175,7 @@ pub static SECTIONS: &[Section] = &[
             Checked(values::runtime)),
         row(&["instant-on"], "", "Start with no exchange of addresses", Parameter("pnet_base_instant_on", "true")),
         row(&["dvm"], "", "Run on the daemons of prun-ctl dvm start", Flag(|o| _ = o.set.get_or_insert(None))),
-        rare(&["dvm-name"], "NAME", "--dvm, on the set of this name", Text(|o, v| o.set = Some(Some(v.display().to_string())))),
+        rare(&["dvm-name"], "NAME", "--dvm, on the DVM of this name", Text(|o, v| o.set = Some(Some(v.display().to_string())))),
         rare(&["report-usage"], "", "At the end, show what the ranks used", Flag(|o| o.views.usage = true)),
         rare(&["report"], "FILE", "Write placement, timings, usage and outcome as JSON, to - for stdout", Text(|o, v| o.report = Some(v.into()))),
         rare(&["timing"], "", "At the end, show where the time went", Flag(|o| o.views.timing = true)),

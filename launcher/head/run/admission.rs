@@ -6,7 +6,7 @@ use std::time::Instant;
 use pfexec::Signal;
 use pmix::{Answer, Spawn, Status};
 use prm::hosts::Host;
-use protocol::{RunDown, Warning};
+use protocol::RunDown;
 
 use super::job::Job;
 use super::outbox::Effect;
@@ -14,7 +14,8 @@ use super::{Run, State, spawn, supervisor};
 use crate::head::account::Milestone;
 use crate::head::cluster::{Cluster, LOCAL, Nodes};
 use crate::head::failure::{Cause, Failure};
-use crate::head::interface::{Asker, Printout};
+use crate::head::interface::{Asker, ClientAction, Printout};
+use crate::head::neighbors::Holding;
 use crate::head::placement::{self, Fit, Refusal};
 use crate::head::plan;
 use crate::head::pool::Pool;
@@ -30,12 +31,13 @@ impl Run {
         if self.supervisor.state() == supervisor::State::Ending {
             return self.cancel_spawns();
         }
-        if self.state == State::Searching && self.hosts.searching().is_empty() {
-            (self.state, self.deadline) = (State::Active, None);
+        if self.state == State::Searching && self.hosts.searching().is_empty() && !self.awaits_announcement {
+            (self.state, self.deadline) = (State::ReadingSlots, None);
             self.mark(Milestone::HostsUp, now);
-            self.limits.enter_queue(self.clock().elapsed(now));
-            let entry = Entry { run: self.out.run, request: self.request.clone(), spawner: None };
-            self.out.request(Effect::Enqueue(entry));
+            match self.policy.sharing.as_ref().map(|it| it.allocation.clone()) {
+                Some(allocation) => self.out.tell_client(ClientAction::ReadSlotRecord { allocation }),
+                None => self.enqueue(now),
+            }
         }
         let jobs = self.jobs.all.iter_mut();
         let prepared = jobs.filter_map(|(&id, job)| Some((id, job.take_preparation_failures()?)));
@@ -56,6 +58,21 @@ impl Run {
                 None => self.ranks_started(now),
             }
         }
+    }
+
+    pub(super) fn slot_record_read(&mut self, held: Vec<Holding>, now: Instant) {
+        if self.supervisor.state() == supervisor::State::Ending {
+            return self.out.tell_client(ClientAction::WriteSlotRecord(Vec::new()));
+        }
+        self.neighbors = Some(held);
+        self.enqueue(now);
+    }
+
+    fn enqueue(&mut self, now: Instant) {
+        self.state = State::Active;
+        self.limits.enter_queue(self.clock().elapsed(now));
+        let entry = Entry { run: self.out.run, request: self.request.clone(), spawner: None };
+        self.out.request(Effect::Enqueue(entry));
     }
 
     fn ranks_started(&mut self, now: Instant) {
@@ -141,7 +158,14 @@ impl Run {
             return Attempt::Skipped;
         }
         let nodes = self.nodes(cluster);
-        match placement::fit(&entry.request, entry.run, &nodes, pool) {
+        let held = self.neighbors.take();
+        let neighbors = held.as_deref().zip(self.policy.sharing.as_ref());
+        let mut result = placement::fit(entry, &nodes, pool, neighbors);
+        if held.is_some() {
+            let own = result.as_mut().map(|fit| std::mem::take(&mut fit.holdings));
+            self.out.tell_client(ClientAction::WriteSlotRecord(own.unwrap_or_default()));
+        }
+        match result {
             Ok(fit) => self.accept(entry, (fit, &nodes), cluster, pool, now),
             Err(Refusal::NotNow(_)) if may_wait && self.can_expect_slots(entry, pool) => {
                 return Attempt::Blocked;
@@ -181,8 +205,8 @@ impl Run {
                 self.out.print(Printout::View(view, placed.clone()));
             }
         }
-        if !placed.lacking_cpus.is_empty() {
-            self.out.print(Printout::Warning(Warning::CpusMissing, placed.lacking_cpus.clone()));
+        for (warning, hosts) in placed.warnings.iter().cloned() {
+            self.out.print(Printout::Warning(warning, hosts));
         }
         if self.policy.views.dry_run {
             return self.end(now);

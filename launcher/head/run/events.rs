@@ -14,7 +14,7 @@ use super::outbox::Audience;
 use super::{Run, State, supervisor};
 use crate::head::account::{HostAccount, Milestone};
 use crate::head::cluster::{Cluster, LOCAL};
-use crate::head::control::{HostState, JobView, Overview, Request, RunState};
+use crate::head::control::{HostState, JobView, Overview, Request};
 use crate::head::failure::{Cause, Reason};
 use crate::head::interface::{Asker, ClientAction, ClientEvent, Printout, WriteError};
 use crate::status;
@@ -33,7 +33,9 @@ impl Run {
             ClientEvent::Alarm(signal) => self.jobs.signal(signal, &mut self.out),
             ClientEvent::Warned(signal) => self.handle_warning(signal, now),
             ClientEvent::Opened(id, Ok(())) => _ = self.jobs.all.entry(id).and_modify(|job| job.files_opened()),
-            ClientEvent::Opened(_, Err(reason)) => {
+            ClientEvent::Announced(Ok(())) => self.awaits_announcement = false,
+            ClientEvent::SlotRecord(held) => self.slot_record_read(held, now),
+            ClientEvent::Opened(_, Err(reason)) | ClientEvent::Announced(Err(reason)) => {
                 self.fail(Cause::Problem(Problem::OutputFile(reason)), now)
             }
             ClientEvent::Printed(stream, Ok(())) => self.out.printed(stream),
@@ -318,12 +320,12 @@ impl Run {
             size: plan.layout.size(),
             command: command(&plan.apps),
         });
-        let state = match self.supervisor.state() {
-            _ if self.clock().is_paused() => RunState::Stopped,
-            supervisor::State::Waiting if self.limits.is_queued() => RunState::Queued(String::new()),
-            supervisor::State::Waiting => RunState::Starting,
-            supervisor::State::Running => RunState::Running,
-            supervisor::State::Ending => RunState::Ending,
+        let state = match (self.supervisor.state(), &self.policy.dvm) {
+            _ if self.clock().is_paused() => "stopped".into(),
+            (supervisor::State::Waiting, Some(dvm)) if self.limits.is_queued() => format!("waiting for slots of the DVM {dvm}"),
+            (supervisor::State::Waiting, _) => "starting".into(),
+            (supervisor::State::Running, _) => "running".into(),
+            (supervisor::State::Ending, _) => "ending".into(),
         };
         let (command, age) = (command(&self.request.apps), self.clock().age(now));
         Overview { command, state, age, jobs: jobs.collect(), hosts }

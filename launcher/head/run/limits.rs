@@ -55,9 +55,9 @@ impl TimeLimits {
         let (timeout, run_timeout) = (self.timeout.take(), self.run_timeout.take());
         let is_run_time = timeout != Some(deadline);
         let limit = if is_run_time { run_timeout? } else { deadline };
-        Some(match self.is_queued() {
-            true => Cause::NeverStarted(limit),
-            false => Cause::TimedOut { limit, is_run_time, queued: self.queued_for },
+        Some(match self.queued_since {
+            Some(since) => Cause::NeverStarted { limit, queued: elapsed - since },
+            None => Cause::TimedOut { limit, is_run_time, queued: self.queued_for },
         })
     }
 }

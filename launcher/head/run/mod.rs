@@ -1,7 +1,7 @@
 //! One prun command, from its request until its exit status.
 //!
 //! ```text
-//! Waiting -> Searching -> Active -> Closing -> Flushing -> Reporting -> Done
+//! Waiting -> Searching -> ReadingSlots -> Active -> Closing -> Flushing -> Reporting -> Done
 //! ```
 //!
 //! This file has those steps. `events` hands each message to the part that it is for, and
@@ -44,6 +44,7 @@ use super::clock::Clock;
 use super::cluster::{Cluster, LOCAL};
 use super::failure::Cause;
 use super::interface::{ClientAction, Printout};
+use super::neighbors::Holding;
 use crate::request::{JobRequest, Policy};
 
 /// After a signal or a time-out, how long to wait for a reader or a node that makes no progress.
@@ -57,6 +58,8 @@ enum State {
     Hosting,
     /// The nodes look for GPUs, if the job needs any.
     Searching,
+    /// The client reads the record of the slots that the user's other launches hold.
+    ReadingSlots,
     /// Its jobs wait in the queue or have their slots.
     Active,
     /// No rank is left. The nodes send the last output and clean up.
@@ -83,7 +86,11 @@ pub struct Run {
     account: Account,
     /// The daemons of a DVM that have not closed the run yet.
     closing: BTreeSet<DaemonId>,
+    /// The client has not written the address for PMIx tools yet.
+    awaits_announcement: bool,
     awaits_report: bool,
+    /// What the user's other launches hold, until the job on the command line is placed.
+    neighbors: Option<Vec<Holding>>,
     /// A signal of `--signal` that was due before there were ranks.
     early_alarm: Option<Signal>,
     /// The last signal that was only passed on to the ranks, and when it came.
@@ -98,12 +105,9 @@ impl Run {
         name: String,
         (request, policy): (Arc<JobRequest>, Policy),
         hosts: Hosts,
-        mut out: Outbox,
+        out: Outbox,
         began: Instant,
     ) -> Self {
-        if policy.wants_tool_address {
-            out.send(LOCAL, RunDown::AskToolAddress);
-        }
         Self {
             name,
             request,
@@ -116,7 +120,9 @@ impl Run {
             services: Services::default(),
             account: Account::default(),
             closing: BTreeSet::new(),
+            awaits_announcement: false,
             awaits_report: false,
+            neighbors: None,
             early_alarm: None,
             last_warning: None,
             deadline: None,
@@ -198,6 +204,10 @@ impl Run {
     /// Starts the run's work, once all daemons are up.
     pub fn begin(&mut self, cluster: &Cluster, now: Instant) {
         self.state = State::Searching;
+        if self.policy.wants_tool_address {
+            self.awaits_announcement = true;
+            self.out.send(LOCAL, RunDown::AskToolAddress);
+        }
         if let Some(search) = &self.request.gpus {
             self.hosts.find_gpus(search, cluster, &mut self.out);
             self.deadline = Some(self.clock().elapsed(now) + self.policy.launch_timeout);

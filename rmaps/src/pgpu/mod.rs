@@ -39,6 +39,11 @@ pub struct Gpu {
 }
 
 impl Gpu {
+    /// The value of the vendor's visibility variable. For joined GPUs it is a list with commas.
+    pub fn name(&self) -> &str {
+        &self.variables[0].1
+    }
+
     /// What gives a rank all of `gpus`, which are at least one and of one vendor.
     pub(crate) fn joined(gpus: &[std::sync::Arc<Self>]) -> Self {
         let mut joined = Self::clone(&gpus[0]);

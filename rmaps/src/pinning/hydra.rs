@@ -5,10 +5,12 @@
 
 use std::ops::Range;
 
+use serde::{Deserialize, Serialize};
+
 use crate::{Object, RangeSet, Topology};
 
 /// A number of neighbouring objects, as in `core:2`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Domain {
     pub(super) kind: Object,
     count: u16,
@@ -33,7 +35,7 @@ impl Domain {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct HydraPinning {
     pub(super) bind: Domain,
     pub(super) map: Domain,

@@ -2,6 +2,8 @@
 //!
 //! A host's CPUs are cut into domains, the domains are put in an order, and each rank takes the next.
 
+use serde::{Deserialize, Serialize};
+
 use super::Pinning;
 use crate::ranges::parse_list;
 use crate::{Object, RangeSet, Topology};
@@ -9,7 +11,7 @@ use crate::{Object, RangeSet, Topology};
 /// More CPUs than any host has. A longer list is a mistake.
 const MAX_LISTED: usize = 1 << 16;
 
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct IntelPinning {
     size: Size,
     order: Order,
@@ -20,7 +22,7 @@ pub struct IntelPinning {
 }
 
 /// The size of a domain.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 enum Size {
     /// The host is divided evenly among its ranks.
     #[default]
@@ -29,7 +31,7 @@ enum Size {
     Object(Object),
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 enum Order {
     /// Each NUMA domain gets an equal number of consecutive ranks.
     #[default]
@@ -45,7 +47,7 @@ enum Order {
 }
 
 /// The CPUs are cut into grains. Every `shift`-th grain is taken, then those after them, and so on.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 struct Stride {
     grain: Amount,
     shift: Amount,
@@ -53,7 +55,7 @@ struct Stride {
     offsets: [Amount; 2],
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 enum Amount {
     Number(usize),
     /// The CPUs of an object, divided by a number.

@@ -4,6 +4,7 @@
 //! two launchers first decide which ranks a host gets, and then give them CPUs in turn. When the
 //! CPUs run out, they start again from the first. So a pinning never moves a rank or refuses a job.
 
+use serde::{Deserialize, Serialize};
 mod hydra;
 mod intel;
 
@@ -11,7 +12,7 @@ pub use self::hydra::{Domain, HydraPinning};
 pub use self::intel::{BadVariable, IntelPinning};
 use crate::{Object, RangeSet, Topology};
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Pinning {
     Unbound,
     /// The kernel's CPU numbers for each of a host's ranks in turn. There is at least one set.

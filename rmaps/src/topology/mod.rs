@@ -17,7 +17,7 @@ use crate::RangeSet;
 use crate::pgpu::Gpu;
 
 /// What ranks are mapped or bound to, largest first.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Object {
     Node,
     /// A GPU's share of the cores that are nearest to it.
@@ -117,6 +117,15 @@ impl Topology {
         let mut topology = self.clone();
         topology.objects[Object::Gpu as usize] = near.iter().enumerate().map(share).collect();
         topology.gpus = gpus.into_iter().map(Arc::new).collect();
+        topology
+    }
+
+    /// The other GPUs keep their cores.
+    pub fn without_gpus(&self, is_unwanted: impl Fn(&Gpu) -> bool) -> Self {
+        let all = self.gpus.iter().cloned().zip(self.objects(Object::Gpu).iter().cloned());
+        let mut topology = self.clone();
+        (topology.gpus, topology.objects[Object::Gpu as usize]) =
+            all.filter(|(gpu, _)| !is_unwanted(gpu)).unzip();
         topology
     }
 

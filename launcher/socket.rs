@@ -24,7 +24,7 @@ const ACCEPT_RETRY_DELAY: Duration = Duration::from_millis(50);
 #[derive(Clone, Copy, Debug)]
 pub enum Kind {
     Job,
-    Set,
+    Dvm,
 }
 
 impl Kind {
@@ -87,7 +87,7 @@ fn names_starting_with(prefix: &str) -> Vec<String> {
 /// Takes a DVM's name for as long as the listener lives. Fails if the same user has it already.
 pub fn claim_name(name: &str) -> io::Result<UnixListener> {
     let digest = BuildHasherDefault::<DefaultHasher>::new().hash_one(name);
-    let usual = format!("{}named-{digest:016x}", Kind::Set.prefix());
+    let usual = format!("{}named-{digest:016x}", Kind::Dvm.prefix());
     let address = |name: &str| Address { pid: 0, name: name.to_owned() };
     let is_ours = |name: &str| address(name).connect().is_ok();
     let (claimed, listener) = match address(&usual).listen() {

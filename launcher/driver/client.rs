@@ -1,0 +1,176 @@
+//! The part of a run that stays in the user's prun process: output, input, files and the exit status.
+
+use std::collections::HashMap;
+use std::ffi::OsString;
+use std::io;
+use std::ops::ControlFlow::{self, Break, Continue};
+use std::os::fd::OwnedFd;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use nix::libc::{LOG_ERR, LOG_WARNING};
+use pfexec::{Children, Worker};
+use prm::hosts::{self, Host, Slots};
+use protocol::{Plan, Problem};
+use rmaps::JobId;
+use tokio::task::spawn_local;
+
+use super::control::Requests;
+use super::slot_record::SlotRecord;
+use crate::console::stdio::{self, LazyThread};
+use crate::console::{Console, announce};
+use crate::head::{ClientAction, ClientEvent, Printout};
+use crate::message::{Advice, Message};
+use crate::plog::Log;
+use crate::report::Report;
+use crate::socket::{Address, Kind};
+use crate::spec::Outputs;
+
+/// Takes an event to the run's head. Any thread may call it.
+pub type Sender = Arc<dyn Fn(ClientEvent) + Send + Sync>;
+
+pub struct Client {
+    send: Sender,
+    console: Console,
+    advice: Advice,
+    /// The jobs that can have output.
+    plans: HashMap<JobId, Arc<Plan>>,
+    stdin: LazyThread<()>,
+    log: Log,
+    report: Option<Report>,
+    uri_file: Option<PathBuf>,
+    slot_record: Option<SlotRecord>,
+    requests: Requests,
+    /// How to ask the scheduler for the time that is left.
+    clock: Option<prm::Clock>,
+    children: Children,
+}
+
+impl Client {
+    pub fn new(
+        (outputs, report): (Outputs, Option<Report>),
+        stdin: OwnedFd,
+        (advice, clock): (Advice, Option<prm::Clock>),
+        worker: &Worker,
+        send: Sender,
+    ) -> Self {
+        let (send_input, send_receipt) = (send.clone(), send.clone());
+        Self {
+            console: Console::new(outputs.style, advice, move |stream, result| {
+                send_receipt(ClientEvent::Printed(stream, result.map_err(Into::into)))
+            }),
+            stdin: stdio::reader(stdin, move |piece| {
+                send_input(piece.map_or_else(unreadable_input, ClientEvent::Input))
+            }),
+            send,
+            advice,
+            plans: HashMap::new(),
+            log: outputs.log,
+            report,
+            uri_file: outputs.uri_file,
+            slot_record: None,
+            requests: Requests::default(),
+            clock,
+            children: worker.children.clone(),
+        }
+    }
+
+    /// Lets `prun-ctl` find the run.
+    pub fn accept_requests(&self, worker: &Worker) {
+        let send = self.send.clone();
+        let deliver = move |number, request| send(ClientEvent::Control(number, request));
+        spawn_local(self.requests.clone().serve(Address::of(Kind::Job, worker), deliver));
+    }
+
+    /// Breaks with the exit status after the last action.
+    pub fn act(&mut self, action: ClientAction) -> ControlFlow<u8> {
+        let send = self.send.clone();
+        let as_text = |result: io::Result<()>| result.map_err(|error| error.to_string());
+        match action {
+            ClientAction::Open(plan) => {
+                let job = plan.job;
+                self.plans.insert(job, plan.clone());
+                self.console.open(plan, move |result| send(ClientEvent::Opened(job, as_text(result))));
+            }
+            ClientAction::EmptyFiles => self.console.empty_files(),
+            ClientAction::Forget(job) => _ = self.plans.remove(&job),
+            ClientAction::Output(output) => match self.plans.get(&output.proc.job) {
+                Some(plan) => self.console.print(Printout::Output(output, plan.clone())),
+                None => send(ClientEvent::Printed(output.stream, Ok(()))),
+            },
+            ClientAction::Print(printout) => self.print(printout),
+            ClientAction::ReadInput => {
+                if let Err(error) = self.stdin.send(()) {
+                    send(unreadable_input(error));
+                }
+            }
+            ClientAction::ReadTimeLeft => {
+                let (clock, children) = (self.clock, self.children.clone());
+                spawn_local(async move {
+                    let time_left = async { clock?.remaining(&children).await.ok() };
+                    send(ClientEvent::TimeLeft(time_left.await));
+                });
+            }
+            ClientAction::ReadHosts(asker, spawn) => {
+                spawn_local(pfexec::run_blocking(move || {
+                    let hosts: Result<_, _> = spawn.programs.iter().map(named_hosts).collect();
+                    send(ClientEvent::Spawn(asker, spawn, hosts.map_err(|error| error.to_string())));
+                }));
+            }
+            ClientAction::ReadSlotRecord { allocation } => {
+                let (record, held) = SlotRecord::open(&allocation);
+                self.slot_record = record;
+                spawn_local(async move { send(ClientEvent::SlotRecord(held.await)) });
+            }
+            ClientAction::WriteSlotRecord(own) => {
+                self.slot_record = self.slot_record.take().and_then(|record| record.write(&own))
+            }
+            ClientAction::AnnounceTools(uri) => {
+                if let Some(path) = self.uri_file.take() {
+                    announce(path, uri, move |result| send(ClientEvent::Announced(as_text(result))));
+                }
+            }
+            ClientAction::Answer(number, overview) => self.requests.answer(number, overview),
+            ClientAction::Log(record) => self.log.write(record),
+            ClientAction::Report(account) => match self.report.take() {
+                Some(Report::Stdout) => send(ClientEvent::PrintReport(account)),
+                Some(report) => report.write(account, self.advice, move |result| {
+                    send(ClientEvent::Reported(as_text(result)))
+                }),
+                None => send(ClientEvent::Reported(Ok(()))),
+            },
+            ClientAction::Exit(status) => {
+                self.log.finish();
+                return Break(status);
+            }
+        }
+        Continue(())
+    }
+
+    fn print(&mut self, printout: Printout) {
+        match &printout {
+            Printout::Failure(failure) => self.log.alert(&Message::failure(failure, self.advice), LOG_ERR),
+            Printout::Warning(warning, hosts) => {
+                self.log.alert(&Message::about_hosts(warning, hosts), LOG_WARNING)
+            }
+            _ => {}
+        }
+        self.console.print(printout);
+    }
+}
+
+fn unreadable_input(error: impl ToString) -> ClientEvent {
+    ClientEvent::Failed(Problem::Input(error.to_string()))
+}
+
+/// As on the command line, a list of hosts chooses among those of a hostfile.
+fn named_hosts(program: &pmix::Program) -> Result<Vec<Host>, hosts::Error> {
+    let file = |path: &OsString| hosts::read_hostfile(path.as_ref(), Slots::PerCore);
+    let list = || hosts::parse_list(&program.hosts.join(","), Slots::PerCore);
+    Ok(match (&program.hostfile, &program.hosts[..]) {
+        (None, []) => Vec::new(),
+        (None, _) => list()?.hosts,
+        (Some(path), []) => file(path)?.allocation.hosts,
+        (Some(path), _) => file(path)?.allocation.narrow(list()?, false)?.hosts,
+    })
+}

@@ -1,0 +1,73 @@
+//! The event loop of a process that has a head: a plain launch, or a DVM.
+
+use std::ops::ControlFlow::{self, Break, Continue};
+use std::time::Instant;
+
+use daemon::mailbox::{Inbox, Mailbox};
+use protocol::Problem;
+
+use super::client::Client;
+use super::dvm_server::{Call, Server};
+use super::links::{Links, Notice};
+use super::progress::Progress;
+use crate::head::{Action, ClientEvent, Event, Head, OWNER};
+
+/// What the loop's tasks and threads send to it.
+pub enum Work {
+    Head(Event),
+    Link(Notice),
+    Dvm(Call),
+}
+
+pub struct HeadLoop {
+    pub head: Head,
+    pub links: Links,
+    /// The client of the run that starts the daemons.
+    pub owner: Client,
+    pub dvm: Option<Server>,
+    pub progress: Progress,
+    pub work: Mailbox<Work>,
+}
+
+impl HeadLoop {
+    /// Returns the exit status.
+    pub async fn run(mut self, mut inbox: Inbox<Work>) -> u8 {
+        loop {
+            let events = match (inbox.next(self.head.poll_timeout()).await, &mut self.dvm) {
+                (Some(Work::Head(event)), _) => vec![event],
+                (Some(Work::Link(notice)), _) => self.links.handle(notice),
+                (Some(Work::Dvm(call)), Some(server)) => Vec::from_iter(server.handle(call, &self.head)),
+                _ => vec![Event::Timeout],
+            };
+            for event in events {
+                self.head.handle(event, Instant::now());
+            }
+            while let Some(action) = self.head.poll_action() {
+                if let Break(status) = self.act(action) {
+                    return status;
+                }
+            }
+        }
+    }
+
+    fn act(&mut self, action: Action) -> ControlFlow<u8> {
+        match (action, &self.dvm) {
+            (Action::Connect(hosts), _) => self.links.connect(hosts),
+            (Action::Disconnect(daemon), _) => self.links.disconnect(daemon),
+            (Action::Send(daemon, message), _) => self.links.send(daemon, message),
+            (Action::Broadcast(message), _) => self.links.broadcast(message),
+            (Action::Progress(waiting), _) => self.progress.show(waiting),
+            (Action::Client(OWNER, action), _) => return self.owner.act(action),
+            (Action::Client(run, action), Some(server)) => server.send(run, action),
+            (Action::OpenDvm, Some(server)) => {
+                let work = self.work.clone();
+                if let Err(error) = server.open(move |call| work.push(Work::Dvm(call))) {
+                    let failure = ClientEvent::Failed(Problem::NoDvm(error.to_string()));
+                    self.work.push(Work::Head(Event::Client(OWNER, failure)));
+                }
+            }
+            (Action::Client(..) | Action::OpenDvm, None) => unreachable!("only a DVM has other runs"),
+        }
+        Continue(())
+    }
+}
