@@ -50,6 +50,8 @@ enum Role {
     Rank,
     Helper,
     StepProcess,
+    /// What a helper left behind before the ranks started, such as the master of a shared ssh connection.
+    HelperOrphan,
 }
 
 /// A shared handle on the children that have not been reaped. Only they are signalled, so a
@@ -216,7 +218,17 @@ impl Children {
 
     /// The children that are no ranks. Signals for the ranks reach neither them nor their descendants.
     fn spared(&self) -> Vec<Pid> {
-        [self.pids(Role::Helper), self.pids(Role::StepProcess)].concat()
+        let running = self.running.borrow();
+        running.iter().filter(|(_, entry)| entry.role != Role::Rank).map(|(&pid, _)| pid).collect()
+    }
+
+    /// It must be called before ranks start. A link may depend on such an orphan, and outlasts the ranks.
+    pub(crate) fn spare_orphans_of_helpers(&self) {
+        if !self.pids(Role::Helper).is_empty() {
+            let orphans =
+                tree::descendants(&self.spared()).into_iter().filter(|&it| tree::is_child(it));
+            orphans.for_each(|pid| _ = self.adopt(pid, Role::HelperOrphan));
+        }
     }
 
     fn pids(&self, wanted: Role) -> Vec<Pid> {

@@ -132,6 +132,7 @@ impl<'a> Ranks<'a> {
     ) -> Self {
         let (sender, results) = mpsc::unbounded_channel();
         let (unstarted, inheritance) = (launch.ranks.len(), children.inheritance.clone());
+        children.spare_orphans_of_helpers();
         children.expect_ranks(true);
         Self {
             children,

@@ -3,10 +3,12 @@
 use std::collections::BTreeSet;
 use std::ffi::OsStr;
 use std::os::fd::{OwnedFd, RawFd};
+use std::path::Path;
+use std::sync::Arc;
 use std::{fs, io};
 
 use pfexec::{Launch, Program, RankSpec};
-use protocol::{Problem, RunUp, Stdin, WireUp};
+use protocol::{CheckIn, Problem, RunUp, Stdin, WireUp};
 use rmaps::Binding;
 
 use super::context::RunContext;
@@ -17,25 +19,49 @@ use crate::node::StepEvents;
 /// Where a rank finds its listening socket, under instant-on.
 const LISTENING_DESCRIPTOR: RawFd = pmix::PMI_DESCRIPTOR + 1;
 
+/// Builds the launch on another thread, since the models look for files beside the program's libraries.
 pub(super) async fn launch(
     run: &RunContext,
+    mut job: Prepared,
+    wire_up: Arc<WireUp>,
+    events: StepEvents,
+) -> (Prepared, Result<Launch, Problem>) {
+    let (check_in, directory) =
+        (run.node.check_in.clone(), job_directory(run.session(), &job.plan));
+    let launcher = run.launcher.as_ref().filter(|_| matches!(job.plan.stdin, Stdin::Direct(_)));
+    let stdin = match launcher.map(|launcher| launcher.stdin.try_clone()).transpose() {
+        Ok(stdin) => stdin,
+        Err(error) => return (job, Err(Problem::Resources(error.to_string()))),
+    };
+    pfexec::run_blocking(move || {
+        let launch = write_endpoints(&mut job, &wire_up, &directory)
+            .and_then(|()| build(&mut job, &wire_up, &check_in, stdin, &events));
+        (job, launch)
+    })
+    .await
+}
+
+fn write_endpoints(job: &mut Prepared, wire_up: &WireUp, directory: &Path) -> Result<(), Problem> {
+    let Some(endpoints) = &wire_up.endpoints else { return Ok(()) };
+    let path = directory.join("endpoints");
+    fs::write(&path, endpoints.to_string()).map_err(|error| unwritable(&path, &error))?;
+    job.facts.extend([
+        ("PRUN_ENDPOINTS", path.into()),
+        ("PRUN_LISTEN_FD", LISTENING_DESCRIPTOR.to_string().into()),
+    ]);
+    Ok(())
+}
+
+fn build(
     job: &mut Prepared,
     wire_up: &WireUp,
+    check_in: &CheckIn,
+    stdin: Option<OwnedFd>,
     events: &StepEvents,
 ) -> Result<Launch, Problem> {
-    if let Some(endpoints) = wire_up.endpoints.clone() {
-        let path = job_directory(run.session(), &job.plan).join("endpoints");
-        job.facts.extend([
-            ("PRUN_ENDPOINTS", path.clone().into()),
-            ("PRUN_LISTEN_FD", LISTENING_DESCRIPTOR.to_string().into()),
-        ]);
-        let write = move || {
-            fs::write(&path, endpoints.to_string()).map_err(|error| unwritable(&path, &error))
-        };
-        pfexec::run_blocking(write).await?;
-    }
-    let programs = programs(run, job, wire_up, events)?;
-    let (ranks, files) = ranks(run, job).map_err(|error| Problem::Resources(error.to_string()))?;
+    let programs = programs(check_in, job, wire_up, events)?;
+    let (ranks, files) =
+        ranks(check_in, job, stdin).map_err(|error| Problem::Surroundings(error.to_string()))?;
     Ok(Launch {
         programs,
         ranks,
@@ -47,7 +73,11 @@ pub(super) async fn launch(
 }
 
 /// What differs from rank to rank, and the open files that some ranks are given.
-fn ranks(run: &RunContext, job: &mut Prepared) -> io::Result<(Vec<RankSpec>, Vec<OwnedFd>)> {
+fn ranks(
+    check_in: &CheckIn,
+    job: &mut Prepared,
+    mut stdin: Option<OwnedFd>,
+) -> io::Result<(Vec<RankSpec>, Vec<OwnedFd>)> {
     let (plan, mut listeners) = (&job.plan, job.listeners.drain(..));
     let (mut ranks, mut files) = (Vec::new(), Vec::new());
     for (local_rank, &(program, seat)) in job.ranks.iter().enumerate() {
@@ -59,10 +89,8 @@ fn ranks(run: &RunContext, job: &mut Prepared) -> io::Result<(Vec<RankSpec>, Vec
         let own = environment::own(plan, seat, local_rank);
         let variables = own.map(|(name, value)| pfexec::variable(name, &value)).chain(of_gpu);
         let mut file_numbers = Vec::new();
-        if let Some(launcher) = &run.launcher
-            && plan.stdin == Stdin::Direct(seat.rank)
-        {
-            files.push(launcher.stdin.try_clone()?);
+        if let Some(stdin) = stdin.take_if(|_| plan.stdin == Stdin::Direct(seat.rank)) {
+            files.push(stdin);
             file_numbers.push(0);
         }
         if let Some(listener) = listeners.next() {
@@ -72,7 +100,7 @@ fn ranks(run: &RunContext, job: &mut Prepared) -> io::Result<(Vec<RankSpec>, Vec
         ranks.push(RankSpec {
             program,
             variables: variables.collect::<Result<_, _>>()?,
-            cpus: run.node.check_in.topology.os_numbers(cpus).iter().collect(),
+            cpus: check_in.topology.os_numbers(cpus).iter().collect(),
             has_input_pipe: plan.stdin.is_forwarded_to(seat.rank),
             file_numbers,
         });
@@ -81,7 +109,7 @@ fn ranks(run: &RunContext, job: &mut Prepared) -> io::Result<(Vec<RankSpec>, Vec
 }
 
 fn programs(
-    run: &RunContext,
+    check_in: &CheckIn,
     job: &mut Prepared,
     wire_up: &WireUp,
     events: &StepEvents,
@@ -95,7 +123,7 @@ fn programs(
             .zip(wire_up.meeting_port)
             .map(|(name, port)| (name, port.to_string().into())),
     );
-    let misleading = Vec::from_iter(plan.networks.misleading(&run.node.check_in.interfaces));
+    let misleading = Vec::from_iter(plan.networks.misleading(&check_in.interfaces));
     let bindings = plan.bindings.on(job.node);
 
     let (mut programs, mut applied) = (Vec::new(), BTreeSet::new());

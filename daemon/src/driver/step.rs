@@ -37,7 +37,6 @@ pub(super) struct Step {
     input: Option<UnboundedSender<Bytes>>,
     pub sensors: Sensors,
     events: StepEvents,
-    _alive: oneshot::Receiver<()>,
 }
 
 impl Step {
@@ -48,14 +47,13 @@ impl Step {
         let events = StepEvents(run.events.clone(), plan.job);
         let (commands, received) = mpsc::unbounded_channel();
         let (input, pieces) = mpsc::unbounded_channel();
-        let (handle, _alive) = oneshot::channel();
         let sensors = Sensors::new(events.clone());
         let task = Task {
             run,
             plan,
             events: events.clone(),
             sensors: sensors.clone(),
-            handle,
+            node,
             is_swept: watch::Sender::new(false),
             input: Some((Vec::new(), pieces)),
             unstarted: 0,
@@ -63,8 +61,8 @@ impl Step {
             ends: HashMap::new(),
             oom_kills_before: None,
         };
-        spawn_local(task.run(node, received));
-        Self { commands, input: Some(input), sensors, events, _alive }
+        spawn_local(task.run(received));
+        Self { commands, input: Some(input), sensors, events }
     }
 
     pub fn act(&mut self, action: StepAction) {
@@ -102,10 +100,9 @@ impl Step {
 struct Task {
     run: Rc<RunContext>,
     plan: Arc<Plan>,
+    node: NodeId,
     events: StepEvents,
     sensors: Sensors,
-    /// It is closed when the step's handle is dropped.
-    handle: oneshot::Sender<()>,
     is_swept: watch::Sender<bool>,
     /// The ranks that read standard input, and its pieces. Those wait until all ranks have started.
     input: Option<(Vec<pipe::Sender>, UnboundedReceiver<Bytes>)>,
@@ -119,9 +116,9 @@ struct Task {
 }
 
 impl Task {
-    async fn run(mut self, node: NodeId, mut commands: UnboundedReceiver<Command>) {
-        if let Some((prepared, wire_up)) = self.wait_for_start(node, &mut commands).await {
-            self.run_ranks(prepared, &wire_up, &mut commands).await;
+    async fn run(mut self, mut commands: UnboundedReceiver<Command>) {
+        if let Some((prepared, wire_up)) = self.wait_for_start(&mut commands).await {
+            self.run_ranks(prepared, wire_up, &mut commands).await;
         }
         self.count_ends(self.unended);
         self.sensors.remove_all();
@@ -138,10 +135,9 @@ impl Task {
     /// `None` if the preparation fails, or if the step is told to sweep first.
     async fn wait_for_start(
         &self,
-        node: NodeId,
         commands: &mut UnboundedReceiver<Command>,
     ) -> Option<(Prepared, Arc<WireUp>)> {
-        let (_promise, preparation) = prepare::begin(&self.run, self.plan.clone(), node);
+        let (_promise, preparation) = prepare::begin(&self.run, self.plan.clone(), self.node);
         if self.needs_step_process() {
             self.run.node.step_pool.start_ahead();
         }
@@ -170,18 +166,24 @@ impl Task {
     /// Returns when nothing of the step is left.
     async fn run_ranks(
         &mut self,
-        mut prepared: Prepared,
-        wire_up: &WireUp,
+        prepared: Prepared,
+        wire_up: Arc<WireUp>,
         commands: &mut UnboundedReceiver<Command>,
     ) {
         let node = self.run.node.clone();
         (self.unstarted, self.unended) = (prepared.ranks.len(), prepared.ranks.len());
         node.ranks.update(|it| it + self.unended);
-        // Signals wait until the ranks start.
-        let launch = tokio::select! {
-            biased;
-            launch = start::launch(&self.run, &mut prepared, wire_up, &self.events) => launch,
-            () = self.handle.closed() => return,
+        let launch = start::launch(&self.run, prepared, wire_up, self.events.clone());
+        let mut early = Vec::new();
+        let (prepared, launch) = tokio::select! {
+            done = launch => done,
+            is_killed = collect(commands, &mut early) => {
+                let seats = self.plan.layout.seats_on(self.node).filter(|_| is_killed);
+                for proc in seats.map(|seat| Proc { job: self.plan.job, rank: seat.rank }) {
+                    self.events.push(StepEvent::Exited(proc, Exit::Killed(Signal::KILL)));
+                }
+                return;
+            }
         };
         let started = launch.and_then(|launch| {
             let parent = match self.needs_step_process() {
@@ -195,6 +197,8 @@ impl Task {
             Ok(parent) => parent,
             Err(problem) => return self.fail_from(0, &prepared, &problem),
         };
+        let early = early.into_iter().filter_map(|command| translate(Some(command), &prepared));
+        early.for_each(|command| parent.send(command));
         // The ranks start first, and do not wait for what follows.
         tokio::task::yield_now().await;
         self.oom_kills_before = crate::pstat::oom::count();
@@ -280,7 +284,7 @@ impl Task {
     }
 
     fn end(&mut self, rank: usize, exit: Exit, usage: Usage, prepared: &Prepared) {
-        let proc: Proc = prepared.proc(rank);
+        let proc = prepared.proc(rank);
         self.count_ends(1);
         self.sensors.remove_rank(proc);
         let mut events = Vec::new();
@@ -313,6 +317,18 @@ impl Task {
         self.unended -= count;
         self.run.node.ranks.update(|it| it - count);
     }
+}
+
+/// Keeps the commands for ranks that are about to start. Returns true when they are to be killed, and
+/// false when the step is to sweep.
+async fn collect(commands: &mut UnboundedReceiver<Command>, kept: &mut Vec<Command>) -> bool {
+    while let Some(command) = commands.recv().await {
+        if let Command::Signal(Signal::KILL) = command {
+            return true;
+        }
+        kept.push(command);
+    }
+    false
 }
 
 /// The end of the commands means that the step is to sweep.

@@ -128,3 +128,37 @@ impl Node {
         self.actions.push_back(Action::Exit);
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use protocol::Stream;
+    use rmaps::JobId;
+
+    use super::*;
+
+    #[test]
+    fn a_closed_run_stays_closed_and_its_neighbour_stays_open() {
+        let mut node = Node::new(crate::check_in(Vec::new()));
+        let mut tell = |event| {
+            node.handle(event, Instant::now());
+            let actions = std::iter::from_fn(|| node.poll_action());
+            Vec::from_iter(actions.map(|action| format!("{action:?}")))
+        };
+        let to = |run, message| Event::Head(Down::Run(RunId(run), message));
+        tell(Event::Head(Down::Welcome(DaemonId(1), Window(9))));
+        assert_eq!(
+            tell(to(7, RunDown::Finish(JobId(2)))),
+            ["Open(RunId(7), Window(9))", "Send(Run(RunId(7), Finished(JobId(2))))"]
+        );
+        assert_eq!(
+            tell(to(3, RunDown::Close)),
+            ["Open(RunId(3), Window(9))", "Run(RunId(3), Close)"]
+        );
+        assert_eq!(tell(Event::Run(RunId(3), RunEvent::Closed)), ["Send(Run(RunId(3), Closed))"]);
+        assert!(tell(to(3, RunDown::Credit(Stream::Stdout, 1))).is_empty());
+        assert!(tell(Event::Run(RunId(3), RunEvent::Report(RunUp::Gpus(Vec::new())))).is_empty());
+
+        assert_eq!(tell(Event::Head(Down::Shutdown)), ["Run(RunId(7), Close)"]);
+        assert_eq!(tell(Event::Run(RunId(7), RunEvent::Closed)), ["Send(Closing)", "Exit"]);
+    }
+}
