@@ -3,18 +3,18 @@
 use std::collections::BTreeMap;
 use std::net::{IpAddr, Ipv4Addr};
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use bytes::Bytes;
-use daemon::node::{Action, Event, Node};
-use daemon::pstat::{self, NodeState};
+use daemon::node::{Action, Event, Node, RunAction, RunEvent, StepAction, StepEvent};
+use daemon::pstat;
 use pfexec::{Exit, Signal, Usage};
 use pmix::Client;
 use pnet::Endpoints;
 use pnet::pif::Interface;
 use protocol::{
-    Ascending, CheckIn, DaemonId, Descending, News, Order, Output, Plan, Readiness, Stream, System,
-    Up, Window, link,
+    Ascending, CheckIn, DaemonId, Descending, News, NodeState, Order, Output, Plan, Readiness,
+    RunId, RunUp, Stream, System, Up, Window, link,
 };
 use prun_launcher::head::{self, LOCAL};
 use rmaps::{JobId, NodeId, Proc, Rank};
@@ -31,26 +31,32 @@ const CONFUSED: u8 = 99;
 pub enum Input {
     Head(Packet),
     HeadLost,
-    Prepared(Arc<Plan>),
-    Received(Client, Bytes),
+    Prepared(RunId, Arc<Plan>),
+    Received(RunId, Client, Bytes),
     Other(Event),
-    Step(Rank),
+    /// The rank takes the next step of its script.
+    Step(RunId, Proc),
 }
 
 pub struct Machine {
     node: Node,
     timer: Option<Instant>,
-    prepared: Option<(Arc<Plan>, NodeId)>,
-    /// Each rank's next step, and what the reply to its last must contain.
-    ranks: BTreeMap<Rank, (usize, Bytes)>,
-    /// The cost of the output that has not been credited yet.
-    owed: u32,
-    window: Option<Window>,
+    /// Each open run's window, and the cost of its output that has not been credited yet.
+    runs: BTreeMap<RunId, (Window, u32)>,
+    /// The steps that were prepared and have not been swept.
+    steps: BTreeMap<(RunId, JobId), (Arc<Plan>, NodeId)>,
+    /// Each rank's position in its script, and what the reply to its last request must contain.
+    ranks: BTreeMap<(RunId, Proc), (usize, Bytes)>,
 }
 
 impl Machine {
     pub fn has_ranks(&self) -> bool {
         !self.ranks.is_empty()
+    }
+
+    fn ranks_of(&self, run: RunId, job: JobId) -> Vec<Proc> {
+        let key = |rank| (run, Proc { job, rank: Rank(rank) });
+        self.ranks.range(key(0)..=key(u32::MAX)).map(|(&(_, proc), _)| proc).collect()
     }
 }
 
@@ -59,8 +65,18 @@ fn address(host: &str) -> IpAddr {
     Ipv4Addr::from_bits(0x0a00_0001 + number).into()
 }
 
-fn first_job(rank: Rank) -> Proc {
-    Proc { job: JobId::FIRST, rank }
+/// The number of a rank's PMIx connection holds its job and its rank.
+fn pmix_client(proc: Proc) -> Client {
+    Client::Pmix(u64::from(proc.job.0) << 32 | u64::from(proc.rank.0))
+}
+
+fn owner(client: Client) -> Proc {
+    match client {
+        Client::Pmi(proc) => proc,
+        Client::Pmix(number) => {
+            Proc { job: JobId((number >> 32) as u32), rank: Rank(number as u32) }
+        }
+    }
 }
 
 impl World {
@@ -88,16 +104,16 @@ impl World {
             system,
             topology: self.topology.clone(),
             interfaces: interfaces.map(interface).into(),
+            memory: 256 << 30,
         });
         self.machines.insert(
             daemon,
             Machine {
                 node,
                 timer: None,
-                prepared: None,
+                runs: BTreeMap::new(),
+                steps: BTreeMap::new(),
                 ranks: BTreeMap::new(),
-                owed: 0,
-                window: None,
             },
         );
         self.tell(daemon, Input::Other(Event::Timeout));
@@ -105,6 +121,14 @@ impl World {
 
     fn tell(&mut self, daemon: DaemonId, input: Input) {
         self.agenda.send(Channel::Within(daemon), Happening::Node(daemon, input));
+    }
+
+    fn tell_run(&mut self, daemon: DaemonId, run: RunId, event: RunEvent) {
+        self.tell(daemon, Input::Other(Event::Run(run, event)));
+    }
+
+    fn tell_step(&mut self, daemon: DaemonId, run: RunId, job: JobId, event: StepEvent) {
+        self.tell_run(daemon, run, RunEvent::Step(job, event));
     }
 
     pub(super) fn drive_node(&mut self, daemon: DaemonId, input: Input) {
@@ -115,7 +139,7 @@ impl World {
         };
         machine.timer.take_if(|due| *due <= now);
         let (shared, plain) = match input {
-            Input::Step(rank) => return self.step(daemon, rank),
+            Input::Step(run, proc) => return self.step(daemon, run, proc),
             Input::Other(event) => (Input::HeadLost, Some(event)),
             input => (input, None),
         };
@@ -139,54 +163,16 @@ impl World {
         let Some(machine) = self.machines.get_mut(&daemon) else { return };
         match action {
             Action::Send(message) => {
-                if let Up::Output(output) = message {
-                    machine.owed += machine.window.unwrap().cost(output.bytes.len());
+                if let Up::Run(run, RunUp::Output(output)) = message {
+                    let (window, owed) = machine.runs.get_mut(run).expect("output of a closed run");
+                    *owed += window.cost(output.bytes.len());
                 }
                 self.send_up(daemon, &Ascending(None, News::Node(message.clone())));
             }
-            Action::OpenWindow(window) => machine.window = Some(*window),
-            Action::Credit(_, cost) => {
-                machine.owed =
-                    machine.owed.checked_sub(*cost).expect("credit for output that was never sent")
+            &Action::Open(run, window) => {
+                assert!(machine.runs.insert(run, (window, 0)).is_none(), "a run was opened twice")
             }
-            Action::Prepare(plan, node) => {
-                machine.prepared = Some((plan.clone(), *node));
-                self.tell(daemon, Input::Prepared(plan.clone()));
-            }
-            Action::Start(..) => {
-                let ranks = Vec::from_iter(
-                    machine
-                        .prepared
-                        .iter()
-                        .flat_map(|(plan, node)| plan.layout.seats_on(*node))
-                        .map(|it| it.rank),
-                );
-                machine.ranks.extend(ranks.iter().map(|&rank| (rank, (0, Bytes::new()))));
-                self.ending.ranks_started += ranks.len();
-                ranks
-                    .iter()
-                    .for_each(|_| self.tell(daemon, Input::Other(Event::Started(JobId::FIRST))));
-                ranks.into_iter().for_each(|rank| self.resume(daemon, rank, b""));
-            }
-            &Action::Signal(signal) => {
-                let dies = |rank: &Rank| {
-                    signal == Signal::KILL
-                        || (signal.asks_to_end() && !self.scripts.ignores_signals(*rank))
-                };
-                Vec::from_iter(machine.ranks.keys().copied().filter(dies))
-                    .into_iter()
-                    .for_each(|rank| self.end(daemon, rank, Exit::Killed(signal)));
-            }
-            Action::Reply(Client::Pmi(proc), reply) => self.resume(daemon, proc.rank, reply),
-            Action::Reply(Client::Pmix(rank), reply) => {
-                self.resume(daemon, Rank(*rank as u32), reply)
-            }
-            &Action::Inspect { serial, .. } => {
-                let state = NodeState { machine: pstat::Machine::sample(), ..NodeState::default() };
-                self.tell(daemon, Input::Other(Event::Report(Up::Inspected(serial, state.into()))));
-            }
-            Action::Sweep => self.tell(daemon, Input::Other(Event::Swept)),
-            Action::Feed(_) | Action::MakeDirectory(_) | Action::Register(..) => {}
+            Action::Run(run, action) => self.act_for_run(daemon, *run, action),
             Action::Exit => {
                 self.machines.remove(&daemon);
                 match daemon {
@@ -197,77 +183,146 @@ impl World {
                     _ => self.send_up(daemon, &Ascending(None, News::Closed(Default::default()))),
                 }
             }
+        }
+    }
+
+    fn act_for_run(&mut self, daemon: DaemonId, run: RunId, action: &RunAction) {
+        let machine = self.machines.get_mut(&daemon).unwrap();
+        let (_, owed) = machine.runs.get_mut(&run).expect("an action of a closed run");
+        match action {
+            RunAction::Credit(_, cost) => {
+                *owed = owed.checked_sub(*cost).expect("credit for output that was never sent")
+            }
+            RunAction::Prepare(plan, node) => {
+                machine.steps.insert((run, plan.job), (plan.clone(), *node));
+                self.tell(daemon, Input::Prepared(run, plan.clone()));
+            }
+            RunAction::Step(job, action) => self.act_for_step(daemon, run, *job, action),
+            RunAction::Reply(client, reply) => self.resume(daemon, run, owner(*client), reply),
+            &RunAction::Inspect { serial, .. } => {
+                let state = NodeState { machine: pstat::sample_machine(), ..NodeState::default() };
+                self.tell_run(
+                    daemon,
+                    run,
+                    RunEvent::Report(RunUp::Inspected(serial, state.into())),
+                );
+            }
+            RunAction::Close => {
+                assert!(machine.steps.keys().all(|it| it.0 != run), "a step outlives its run");
+                machine.runs.remove(&run);
+                self.tell_run(daemon, run, RunEvent::Closed);
+            }
+            RunAction::MakeDirectory(_) | RunAction::Register(..) | RunAction::AdmitTools => {}
             other => panic!("no script leads to {other:?}"),
         }
     }
 
-    fn resume(&mut self, daemon: DaemonId, rank: Rank, reply: &[u8]) {
-        let Some((_, expected)) = self.machines[&daemon].ranks.get(&rank) else { return };
-        if !expected.is_empty() && !reply.windows(expected.len()).any(|it| it == expected) {
-            return self.end(daemon, rank, Exit::Code(CONFUSED));
+    fn act_for_step(&mut self, daemon: DaemonId, run: RunId, job: JobId, action: &StepAction) {
+        let machine = self.machines.get_mut(&daemon).unwrap();
+        let Some((plan, node)) = machine.steps.get(&(run, job)) else { return };
+        match action {
+            StepAction::Start(_) => {
+                let seats = plan.layout.seats_on(*node);
+                let procs = Vec::from_iter(seats.map(|seat| Proc { job, rank: seat.rank }));
+                machine.ranks.extend(procs.iter().map(|&proc| ((run, proc), (0, Bytes::new()))));
+                self.ending.ranks_started += procs.len();
+                procs.iter().for_each(|_| self.tell_step(daemon, run, job, StepEvent::Started));
+                procs.into_iter().for_each(|proc| self.resume(daemon, run, proc, b""));
+            }
+            &StepAction::Signal(signal) => self.signal(daemon, run, job, signal, |_| true),
+            StepAction::SignalSome(ranks, signal) => {
+                self.signal(daemon, run, job, *signal, |rank| ranks.contains(rank.0))
+            }
+            StepAction::Sweep => {
+                self.signal(daemon, run, job, Signal::KILL, |_| true);
+                self.machines.get_mut(&daemon).unwrap().steps.remove(&(run, job));
+                self.tell_step(daemon, run, job, StepEvent::Swept);
+            }
+            StepAction::Feed(_) => {}
+            other => panic!("no script leads to {other:?}"),
         }
-        let time = self.agenda.soon();
-        self.agenda.add(time, Happening::Node(daemon, Input::Step(rank)));
     }
 
-    fn step(&mut self, daemon: DaemonId, rank: Rank) {
+    fn signal(
+        &mut self,
+        daemon: DaemonId,
+        run: RunId,
+        job: JobId,
+        signal: Signal,
+        is_meant: impl Fn(Rank) -> bool,
+    ) {
+        for proc in self.machines[&daemon].ranks_of(run, job) {
+            let obeys = signal.asks_to_end() && !self.scripts.ignores_signals(proc.rank);
+            if is_meant(proc.rank) && (obeys || signal == Signal::KILL) {
+                self.end(daemon, run, proc, Exit::Killed(signal));
+            }
+        }
+    }
+
+    fn resume(&mut self, daemon: DaemonId, run: RunId, proc: Proc, reply: &[u8]) {
+        let Some((_, expected)) = self.machines[&daemon].ranks.get(&(run, proc)) else { return };
+        if !expected.is_empty() && !reply.windows(expected.len()).any(|it| it == expected) {
+            return self.end(daemon, run, proc, Exit::Code(CONFUSED));
+        }
+        let time = self.agenda.soon();
+        self.agenda.add(time, Happening::Node(daemon, Input::Step(run, proc)));
+    }
+
+    fn step(&mut self, daemon: DaemonId, run: RunId, proc: Proc) {
         let Some((next, expected)) =
-            self.machines.get_mut(&daemon).and_then(|it| it.ranks.get_mut(&rank))
+            self.machines.get_mut(&daemon).and_then(|it| it.ranks.get_mut(&(run, proc)))
         else {
             return;
         };
-        let (proc, step) = (first_job(rank), self.scripts.step(rank, *next));
+        let step = self.scripts.step(proc.rank, *next);
         (*next, *expected) = (*next + 1, Bytes::new());
         match step {
             Step::Ask(client, request, reply) => {
                 *expected = reply;
-                return self.tell(daemon, Input::Received(client, request));
+                // A script names only the protocol, so it serves any job.
+                let client = match client {
+                    Client::Pmi(_) => Client::Pmi(proc),
+                    Client::Pmix(_) => pmix_client(proc),
+                };
+                return self.tell(daemon, Input::Received(run, client, request));
             }
-            Step::Tell(line) => {
-                self.tell(daemon, Input::Received(Client::Pmi(proc), format!("{line}\n").into()))
+            Step::Tell(line) => self
+                .tell(daemon, Input::Received(run, Client::Pmi(proc), format!("{line}\n").into())),
+            Step::Print(line) => {
+                let output =
+                    Output { proc, pid: 12345, stream: Stream::Stdout, bytes: line.into() };
+                self.tell_step(daemon, run, proc.job, StepEvent::Report(RunUp::Output(output)));
             }
-            Step::Print(line) => self.tell(
-                daemon,
-                Input::Other(Event::Report(Up::Output(Output {
-                    proc,
-                    pid: 12345,
-                    stream: Stream::Stdout,
-                    bytes: line.into(),
-                }))),
-            ),
             Step::Wired => {
                 let (time, hops) = self.ending.wire_up;
                 self.ending.wire_up =
                     (time.max(self.agenda.now - self.planned.unwrap()), hops.max(self.agenda.hops));
             }
-            Step::Exit(code) => return self.end(daemon, rank, Exit::Code(code)),
+            Step::Exit(code) => return self.end(daemon, run, proc, Exit::Code(code)),
             Step::Hang => return,
         }
-        self.resume(daemon, rank, b"");
+        self.resume(daemon, run, proc, b"");
     }
 
     pub(super) fn kill_a_rank(&mut self, daemon: DaemonId) {
-        let rank = *self.agenda.rng.choice(self.machines[&daemon].ranks.keys()).unwrap();
-        self.end(daemon, rank, Exit::Killed(Signal::KILL));
+        let (run, proc) = *self.agenda.rng.choice(self.machines[&daemon].ranks.keys()).unwrap();
+        self.end(daemon, run, proc, Exit::Killed(Signal::KILL));
     }
 
-    fn end(&mut self, daemon: DaemonId, rank: Rank, exit: Exit) {
-        let (machine, proc) = (self.machines.get_mut(&daemon).unwrap(), first_job(rank));
-        machine.ranks.remove(&rank);
-        let usage =
-            Usage { cpu: std::time::Duration::from_millis(5), memory: 8 << 20, ..Usage::default() };
-        let used = machine
-            .prepared
-            .as_ref()
-            .filter(|(plan, _)| plan.common.reports_usage)
-            .map(|_| Event::Report(Up::Used(proc, usage)));
-        let rest = [
-            Event::Disconnected(Client::Pmix(rank.0.into())),
-            Event::StreamClosed(proc.job),
-            Event::Exited(proc, exit),
-            Event::StreamClosed(proc.job),
-        ];
-        used.into_iter().chain(rest).for_each(|event| self.tell(daemon, Input::Other(event)));
+    fn end(&mut self, daemon: DaemonId, run: RunId, proc: Proc, exit: Exit) {
+        let machine = self.machines.get_mut(&daemon).unwrap();
+        machine.ranks.remove(&(run, proc));
+        if machine.steps[&(run, proc.job)].0.common.reports_usage {
+            let usage =
+                Usage { cpu: Duration::from_millis(5), memory: 8 << 20, ..Usage::default() };
+            self.tell_step(daemon, run, proc.job, StepEvent::Report(RunUp::Used(proc, usage)));
+        }
+        self.tell_run(daemon, run, RunEvent::Disconnected(pmix_client(proc)));
+        for event in
+            [StepEvent::StreamClosed, StepEvent::Exited(proc, exit), StepEvent::StreamClosed]
+        {
+            self.tell_step(daemon, run, proc.job, event);
+        }
     }
 }
 
@@ -283,7 +338,7 @@ fn event(input: &Input, daemon: DaemonId, decodes: bool) -> Event {
             }
             other => panic!("{other:?} is for no node"),
         },
-        Input::Prepared(plan) => {
+        Input::Prepared(run, plan) => {
             let info = plan.job_info(daemon);
             let node = info.here.1.unwrap();
             let ports = plan.layout.seats_on(node).map(|it| it.rank).zip(40_000..);
@@ -292,12 +347,13 @@ fn event(input: &Input, daemon: DaemonId, decodes: bool) -> Event {
                 .pnet
                 .is_instant_on
                 .then(|| Endpoints::of_node(address(&plan.hosts[node.index()]), ports));
-            Event::Prepared(
-                plan.job,
-                Ok((info.into(), Readiness { endpoints, ..Readiness::default() }.into())),
-            )
+            let readiness = Readiness { endpoints, ..Readiness::default() };
+            let prepared = StepEvent::Prepared(Ok((info.into(), readiness.into())));
+            Event::Run(*run, RunEvent::Step(plan.job, prepared))
         }
-        Input::Received(client, bytes) => Event::Received(*client, Bytes::copy_from_slice(bytes)),
-        Input::HeadLost | Input::Other(_) | Input::Step(_) => Event::HeadLost,
+        Input::Received(run, client, bytes) => {
+            Event::Run(*run, RunEvent::Received(*client, Bytes::copy_from_slice(bytes)))
+        }
+        Input::HeadLost | Input::Other(_) | Input::Step(..) => Event::HeadLost,
     }
 }
