@@ -38,6 +38,7 @@ mod slurm_sites;
 mod spellings;
 mod ssh;
 mod status;
+mod steps;
 mod styles;
 mod support;
 mod terminal;
