@@ -16,7 +16,7 @@ use pnet::pif::Interface;
 use prm::hosts::Host;
 use prm::plm::starter::{self, Starter};
 use prm::plm::{Kind, LinkError, Way};
-use protocol::{Ascending, CheckIn, DaemonId, Down, News, Order, Problem, Up};
+use protocol::{Ascending, DaemonId, Down, News, Order, Problem, Up};
 use tokio::task::spawn_local;
 
 use super::shape::Shape;
@@ -66,17 +66,28 @@ impl Links {
         reach: Reach,
         events: Events,
     ) -> Self {
-        let check_in = CheckIn::gather(interfaces.clone());
+        let check_in = daemon::check_in(interfaces.clone());
         let (local, inbox) = Mailbox::new();
-        let node = daemon::driver::Driver::new(worker, check_in, Some(stdin), local.clone());
-        if let Some(path) = &reach.uri_file
-            && let Err(error) = node.address_for_tools().and_then(|uri| announce(path, &uri))
-        {
-            events.push(Work::Head(Event::Hopeless(Problem::OutputFile(error.to_string()))));
-        }
+        let node = daemon::driver::Driver::new(worker, check_in, local.clone());
+        let (environment, pid) = (std::env::vars_os().collect(), worker.pid());
+        node.launchers()
+            .add(crate::head::RUN, daemon::driver::Launcher { stdin, environment, pid });
+        let uri_file = reach.uri_file.clone();
         let (own, below) = (events.clone(), events.clone());
         spawn_local(async move {
-            node.run(inbox, |message| own.push(Work::Head(Event::Node(LOCAL, message)))).await;
+            node.run(inbox, |message| {
+                if let (Up::Run(_, protocol::RunUp::ToolAddress(uri)), Some(path)) =
+                    (&message, &uri_file)
+                    && let Err(error) = uri
+                        .clone()
+                        .map_err(std::io::Error::other)
+                        .and_then(|uri| announce(path, &uri))
+                {
+                    own.push(Work::Head(Event::Hopeless(Problem::OutputFile(error.to_string()))));
+                }
+                own.push(Work::Head(Event::Node(LOCAL, message)))
+            })
+            .await;
             own.push(Work::Head(Event::Closed(LOCAL, LinkError::default())));
         });
         Self {
@@ -300,7 +311,16 @@ impl Links {
 
     pub fn send(&self, daemon: DaemonId, message: Down) {
         match daemon {
-            LOCAL => self.local.push(node::Event::Head(message)),
+            LOCAL => {
+                let is_first = matches!(message, Down::Welcome(..));
+                self.local.push(node::Event::Head(message));
+                if is_first && self.reach.uri_file.is_some() {
+                    self.send(
+                        LOCAL,
+                        Down::Run(crate::head::RUN, protocol::RunDown::AskToolAddress),
+                    );
+                }
+            }
             _ => self.branches.send(daemon, Order::Node(message)),
         }
     }

@@ -18,7 +18,7 @@ use daemon::mailbox::{Inbox, Mailbox};
 use nix::libc::{LOG_ERR, LOG_WARNING};
 use pfexec::Signal;
 use prm::hosts::{self, Host, Slots};
-use protocol::{DaemonId, Problem, Up};
+use protocol::{DaemonId, Problem};
 use tokio::sync::oneshot;
 
 use self::links::{Links, Notice};
@@ -100,13 +100,8 @@ impl Driver {
         };
         if let Some(set) = &mut self.set {
             for event in &mut events {
-                match event {
-                    Event::Node(_, Up::Tunnel(id, bytes)) => set
-                        .pass_up(*id, bytes.take())
-                        .into_iter()
-                        .for_each(|(daemon, message)| self.links.send(daemon, message)),
-                    Event::Closed(daemon, _) => set.lose(*daemon),
-                    _ => {}
+                if let Event::Closed(daemon, _) = event {
+                    set.lose(*daemon)
                 }
             }
             events.extend(set.has_stopped(Instant::now()).then_some(Event::Signal(Signal::TERM)));

@@ -67,22 +67,13 @@ impl Server {
                 jobs.for_each(|&(pid, _)| _ = kill(pid, SIGTERM));
             }
             Call::Tunnel(..) => {}
-            Call::Bytes(bytes) => {
-                return Some((self.connections.get(&id)?.1?, Down::Tunnel(id, Some(bytes))));
-            }
+            Call::Bytes(bytes) => drop(bytes),
             Call::Closed => {
                 self.slots.leave(id);
                 self.visitors.remove(&id);
-                return Some((self.connections.remove(&id)?.1?, Down::Tunnel(id, None)));
+                self.connections.remove(&id);
             }
         }
-        None
-    }
-
-    /// From a job's daemon.
-    pub fn pass_up(&mut self, id: u64, bytes: Option<Bytes>) -> Option<(DaemonId, Down)> {
-        let Some(bytes) = bytes else { return self.handle(id, Call::Closed) };
-        _ = self.connections.get(&id)?.0.send(bytes);
         None
     }
 

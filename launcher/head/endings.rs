@@ -57,8 +57,10 @@ impl Head {
         self.lose(proc, Cause::Tripped(trip), now);
         if self.phase == Phase::Running {
             let rank = (proc.rank.0..proc.rank.0 + 1).into();
-            self.actions
-                .push_back(Action::Send(daemon, Down::SignalSome(proc.job, rank, Signal::KILL)));
+            self.actions.push_back(Action::Send(
+                daemon,
+                Down::Run(super::RUN, protocol::RunDown::SignalSome(proc.job, rank, Signal::KILL)),
+            ));
         }
     }
 
@@ -72,7 +74,10 @@ impl Head {
                 self.names.rank_ended(proc);
                 self.fences.abandon(|fence| fence.includes(proc));
                 let news = Order::Ended(proc, Fate::Failed(status::SYSTEM));
-                self.actions.push_back(Action::Broadcast(Down::Server(news)));
+                self.actions.push_back(Action::Broadcast(Down::Run(
+                    super::RUN,
+                    protocol::RunDown::Server(news),
+                )));
             }
         }
     }

@@ -35,7 +35,10 @@ impl Input {
         for (&daemon, behind) in &mut self.behind {
             *behind += 1;
             self.full += usize::from(*behind == WINDOW);
-            actions.push_back(Action::Send(daemon, Down::Input(piece.clone())));
+            actions.push_back(Action::Send(
+                daemon,
+                Down::Run(super::RUN, protocol::RunDown::Input(rmaps::JobId::FIRST, piece.clone())),
+            ));
         }
         if piece.is_none() {
             self.behind.clear();

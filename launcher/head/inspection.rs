@@ -77,11 +77,12 @@ impl Head {
         );
         self.inspections.issued += 1;
         let (serial, deadline) = (self.inspections.issued, now + patience(wants_stacks));
-        self.actions.extend(
-            states
-                .keys()
-                .map(|&daemon| Action::Send(daemon, Down::Inspect { serial, wants_stacks })),
-        );
+        self.actions.extend(states.keys().map(|&daemon| {
+            Action::Send(
+                daemon,
+                Down::Run(super::RUN, protocol::RunDown::Inspect { serial, wants_stacks }),
+            )
+        }));
         self.inspections
             .open
             .insert(serial, Inspection { purpose, missing: states.len(), states, deadline });

@@ -88,7 +88,16 @@ impl Head {
 
     fn put_on_record(&mut self, record: Record, asker: Option<Asker>) {
         let answer = asker.map(|it| {
-            (it.daemon, Down::Server(Order::Answer(it.ticket, Answer::Plain(Status::Success))))
+            (
+                it.daemon,
+                Down::Run(
+                    super::RUN,
+                    protocol::RunDown::Server(Order::Answer(
+                        it.ticket,
+                        Answer::Plain(Status::Success),
+                    )),
+                ),
+            )
         });
         self.actions.push_back(Action::Log(record.clone()));
         match record.entry.channel {

@@ -56,6 +56,8 @@ pub use self::service::Asker;
 use self::spawn::Spawns;
 use crate::spec::{JobSpec, ListedHost, Policy};
 
+pub const RUN: protocol::RunId = protocol::RunId(1);
+
 type Actions = VecDeque<Action>;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -245,7 +247,17 @@ impl Head {
     }
 
     fn signal_ranks(&mut self, signal: Signal) {
-        self.actions.push_back(Action::Broadcast(Down::Signal(signal)));
+        let messages =
+            self.jobs.keys().map(|&job| Down::Run(RUN, protocol::RunDown::Signal(job, signal)));
+        self.actions.extend(messages.map(Action::Broadcast));
+    }
+
+    fn signal_on(&mut self, daemon: DaemonId, signal: Signal) {
+        let spawned = self.jobs.keys().copied().filter(|&job| job != JobId::FIRST);
+        let messages = spawned
+            .chain([JobId::FIRST])
+            .map(|job| Down::Run(RUN, protocol::RunDown::Signal(job, signal)));
+        self.actions.extend(messages.map(|message| Action::Send(daemon, message)));
     }
 
     fn enter(&mut self, phase: Phase, deadline: Option<Instant>) {

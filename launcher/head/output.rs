@@ -33,7 +33,13 @@ impl Printer {
         plan: Arc<Plan>,
         actions: &mut Actions,
     ) {
-        let credit = (daemon, Down::Credit(output.stream, self.window.cost(output.bytes.len())));
+        let credit = (
+            daemon,
+            Down::Run(
+                super::RUN,
+                protocol::RunDown::Credit(output.stream, self.window.cost(output.bytes.len())),
+            ),
+        );
         self.push(Printout::Output(output, plan), Some(credit), actions);
     }
 

@@ -185,8 +185,10 @@ impl Head {
 
     pub(super) fn prepare(&mut self, plan: Arc<Plan>) {
         self.next_job.0 += 1;
-        self.actions
-            .extend([Action::Open(plan.clone()), Action::Broadcast(Down::Prepare(plan.clone()))]);
+        self.actions.extend([
+            Action::Open(plan.clone()),
+            Action::Broadcast(Down::Run(super::RUN, protocol::RunDown::Prepare(plan.clone()))),
+        ]);
         self.jobs.insert(plan.job, Job::new(plan));
     }
 
@@ -195,6 +197,10 @@ impl Head {
             return self.close();
         }
         self.mark(Milestone::Ready, now);
+        self.actions.push_back(Action::Send(
+            super::LOCAL,
+            Down::Run(super::RUN, protocol::RunDown::AdmitTools),
+        ));
         self.start_job(JobId::FIRST);
         if let Some(signal) = self.alarm {
             self.signal_ranks(signal);
@@ -208,8 +214,10 @@ impl Head {
             self.printer.notify(Printout::Warning(warning, hosts), &mut self.actions);
         }
         let wiring = job.wiring(&self.roster);
-        self.actions
-            .extend([Action::EmptyFiles, Action::Broadcast(Down::Start(id, wiring.into()))]);
+        self.actions.extend([
+            Action::EmptyFiles,
+            Action::Broadcast(Down::Run(super::RUN, protocol::RunDown::Start(id, wiring.into()))),
+        ]);
         self.input.start(&job.plan, &mut self.actions);
         if self.stopped.is_some() {
             self.signal_ranks(Signal::TSTP);
@@ -246,7 +254,7 @@ impl Head {
         for daemon in Vec::from_iter(self.roster.starting()) {
             self.disconnect(daemon);
         }
-        self.actions.push_back(Action::Broadcast(Down::Finish));
+        self.actions.push_back(Action::Broadcast(Down::Shutdown));
         self.enter(Phase::Closing, None);
     }
 }

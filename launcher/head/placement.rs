@@ -157,6 +157,8 @@ pub(super) fn plan(
         job,
         universe,
         networks,
+        is_spawned: job != JobId::FIRST,
+        in_dvm: false,
         origin,
         namespace,
         layout: layout.into(),

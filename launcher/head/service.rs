@@ -62,11 +62,15 @@ impl Head {
     }
 
     fn order(&mut self, daemon: DaemonId, order: Order) {
-        self.actions.push_back(Action::Send(daemon, Down::Server(order)));
+        self.actions.push_back(Action::Send(
+            daemon,
+            Down::Run(super::RUN, protocol::RunDown::Server(order)),
+        ));
     }
 
     pub(super) fn order_all(&mut self, order: Order) {
-        self.actions.push_back(Action::Broadcast(Down::Server(order)));
+        self.actions
+            .push_back(Action::Broadcast(Down::Run(super::RUN, protocol::RunDown::Server(order))));
     }
 
     /// For an order that means nothing to the others. A broadcast crosses each link only once.
@@ -107,9 +111,9 @@ impl Head {
             Question::Log(entries) => self.handle_log(asker, entries, now),
             Question::Signal(targets, number) => {
                 let signal = Signal::numbered(number);
-                let orders = targets
-                    .into_iter()
-                    .filter_map(|(job, ranks)| Some(Down::SignalSome(job, ranks, signal?)));
+                let orders = targets.into_iter().filter_map(|(job, ranks)| {
+                    Some(Down::Run(super::RUN, protocol::RunDown::SignalSome(job, ranks, signal?)))
+                });
                 self.actions.extend(orders.map(Action::Broadcast));
                 self.answer(
                     asker,

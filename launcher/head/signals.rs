@@ -3,9 +3,8 @@
 use std::time::{Duration, Instant};
 
 use pfexec::Signal;
-use protocol::Down;
 
-use super::{Action, Cause, Head, LOCAL, Phase};
+use super::{Cause, Head, LOCAL, Phase};
 
 /// `timeout` and `pkill` deliver one Ctrl-C twice. People are slower than this.
 const ECHO: Duration = Duration::from_millis(50);
@@ -50,7 +49,7 @@ impl Head {
     pub(super) fn share_warning(&mut self, signal: Signal, now: Instant) {
         if self.warning.is_none_or(|(last, when)| last != signal || now - when > SPREAD) {
             self.warning = Some((signal, now));
-            self.actions.push_back(Action::Send(LOCAL, Down::Signal(signal)));
+            self.signal_on(LOCAL, signal);
         }
     }
 
@@ -77,7 +76,7 @@ mod tests {
         let passed =
             [("USR1", 0), ("USR1", 900), ("USR1", 5000), ("USR2", 5001)].map(|(name, ms)| {
                 head.share_warning(Signal::named(name).unwrap(), start + Duration::from_millis(ms));
-                matches!(head.poll_action(), Some(Action::Send(LOCAL, Down::Signal(_))))
+                matches!(head.poll_action(), Some(crate::head::Action::Send(LOCAL, _)))
             });
         assert_eq!(passed, [true, false, true, true]);
     }

@@ -115,6 +115,10 @@ impl Head {
                 continue;
             }
             self.jobs.remove(&id);
+            self.actions.push_back(super::Action::Broadcast(protocol::Down::Run(
+                super::RUN,
+                protocol::RunDown::Finish(id),
+            )));
             self.order_all(Order::Forget(id));
             match failure {
                 Some(failure) => self.refuse_spawn(asker, failure),
@@ -236,6 +240,9 @@ impl Head {
             self.jobs.entry(id).and_modify(|job| job.is_forgotten = true);
             self.fences.abandon(|fence| fence.spans(id));
             self.names.job_ended(id);
+            let finish = protocol::Down::Run(super::RUN, protocol::RunDown::Finish(id));
+            let daemons = self.jobs[&id].plan.daemons.iter();
+            self.actions.extend(daemons.map(|&it| super::Action::Send(it, finish.clone())));
             self.order_all(Order::Forget(id));
         }
         self.jobs.retain(|_, job| !job.is_forgotten || job.drained < job.plan.daemons.len());

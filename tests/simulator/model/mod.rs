@@ -13,7 +13,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use fastrand::Rng;
-use protocol::{Ascending, DaemonId, Descending, Down, News, Order, link};
+use protocol::{Ascending, DaemonId, Descending, Down, News, Order, RunDown, link};
 use prun_launcher::head::{Action, Event, Head, LOCAL, Printout};
 use prun_launcher::spec::Run;
 use rmaps::Topology;
@@ -192,7 +192,7 @@ impl World {
             }
             Action::Broadcast(message) => {
                 let packet = Packet::down(&Descending::All(message.clone()));
-                if let Down::Prepare(_) = message {
+                if let Down::Run(_, RunDown::Prepare(_)) = message {
                     (self.ending.plan_bytes, self.planned, self.agenda.hops) =
                         (packet.frame.len(), Some(self.agenda.now), 0);
                 }
