@@ -136,8 +136,8 @@ fn a_thousand_spawns_leave_descriptors_and_memory_flat() {
         let numbers =
             Vec::from_iter(ran.stdout.split_whitespace().filter_map(|it| it.parse::<u32>().ok()));
         let [files, kilobytes, files_after, kilobytes_after] = numbers[..] else { panic!("{ran}") };
-        // The last child may still be there, with its four descriptors.
-        assert!(files_after <= files + 4 && kilobytes_after <= kilobytes + 256, "{ran}");
+        // The last children may still be there, and each idle step process has a socket.
+        assert!(files_after <= files + 16 && kilobytes_after <= kilobytes + 256, "{ran}");
     });
 }
 

@@ -1,6 +1,6 @@
 //! One prun command on this node: its PMIx server and its steps.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::time::{Duration, Instant};
 
 use pmix::{Activity, Client, Server};
@@ -32,6 +32,8 @@ pub struct Run {
     owes_answer: bool,
     server: Server,
     steps: BTreeMap<JobId, Step>,
+    /// The inspections that are answered before the run closes. Those with stacks can take too long.
+    inspections: BTreeSet<u64>,
     /// New connections, each with the time by which it must have said hello.
     hello_deadlines: VecDeque<(Instant, Client)>,
     pub actions: Vec<Action>,
@@ -46,6 +48,7 @@ impl Run {
             owes_answer: false,
             server: Server::default(),
             steps: BTreeMap::new(),
+            inspections: BTreeSet::new(),
             hello_deadlines: VecDeque::new(),
             actions: Vec::new(),
         }
@@ -102,6 +105,7 @@ impl Run {
             }
             RunDown::Input(job, piece) => self.act_on_step(job, StepAction::Feed(piece)),
             RunDown::Inspect { serial, wants_stacks } => {
+                self.inspections.extend((!wants_stacks).then_some(serial));
                 let (ranks, fences) = self.server.activities();
                 self.act(RunAction::Inspect { serial, wants_stacks, ranks, fences });
             }
@@ -130,7 +134,12 @@ impl Run {
             }
             RunEvent::Received(client, bytes) => self.server.handle_bytes(client, &bytes, now),
             RunEvent::Disconnected(client) => self.server.handle_disconnect(client),
-            RunEvent::Report(message) => self.send(message),
+            RunEvent::Report(message) => {
+                if let RunUp::Inspected(serial, _) = &message {
+                    self.inspections.remove(serial);
+                }
+                self.send(message);
+            }
             RunEvent::Closed => {
                 self.phase = Phase::Closed;
                 if self.owes_answer {
@@ -218,7 +227,7 @@ impl Run {
                 self.actions.push(Action::of_server(id, action));
             }
         }
-        if self.phase == Phase::Finishing && self.steps.is_empty() {
+        if self.phase == Phase::Finishing && self.steps.is_empty() && self.inspections.is_empty() {
             self.act(RunAction::Close);
             self.phase = Phase::Closing;
         }
