@@ -40,6 +40,7 @@ mod spellings;
 mod ssh;
 mod stalls;
 mod status;
+mod steps;
 mod styles;
 mod support;
 mod terminal;
