@@ -25,7 +25,7 @@ use tokio::io::unix::AsyncFd;
 use crate::abandoned::Sweep;
 use crate::inheritance::Inheritance;
 use crate::watchdog::{self, EndReason, PING, Watchdog};
-use crate::{Children, Exit, Session, Signal, fork_safety, tree};
+use crate::{Children, Exit, Session, Signal, single_thread, tree};
 
 /// How often a guard in the background checks whether `fg` gave it the terminal. There is no signal for that.
 const FOREGROUND_POLL: Duration = Duration::from_millis(100);
@@ -107,7 +107,7 @@ pub fn split(
     on_worker_lost: impl FnOnce(WorkerLost) -> u8,
 ) -> io::Result<Worker> {
     let prepare = || {
-        fork_safety::ensure_single()?;
+        single_thread::ensure_single()?;
         let inheritance = Inheritance::take_over()?;
         let mut handled =
             with_signals_for_ranks(SIGINT | SIGTERM | SIGQUIT | SIGTSTP | SIGCONT | SIGCHLD | PING);

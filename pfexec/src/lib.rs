@@ -12,7 +12,7 @@
 mod abandoned;
 mod affinity;
 mod children;
-mod fork_safety;
+mod single_thread;
 mod grace;
 mod guard;
 mod inheritance;
