@@ -38,7 +38,7 @@ pub fn run_with(
     let worker = pfexec::split(session, options, report_lost_worker)
         .unwrap_or_else(|error| explain(&error).exit(status::SYSTEM));
 
-    if options.link.is_some() || !worker.session.is_local() {
+    if options.watches_links || !worker.session.is_local() {
         worker.watch_guard();
     }
     let watch_later = async {

@@ -8,7 +8,7 @@
 use std::cell::OnceCell;
 use std::fs::File;
 use std::io::{self, IsTerminal, Read, Write};
-use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::sync::mpsc::Sender;
 use std::thread;
 use std::time::{Duration, Instant};
@@ -25,7 +25,7 @@ use tokio::io::unix::AsyncFd;
 use crate::abandoned::Sweep;
 use crate::inheritance::Inheritance;
 use crate::watchdog::{self, EndReason, PING, Watchdog};
-use crate::{Children, Exit, Session, Signal, threads, tree};
+use crate::{Children, Exit, Session, Signal, link_watch, single_thread, tree};
 
 /// How often a guard in the background checks whether `fg` gave it the terminal. There is no signal for that.
 const FOREGROUND_POLL: Duration = Duration::from_millis(100);
@@ -80,15 +80,8 @@ pub struct GuardOptions {
     pub wants_input: bool,
     /// From this time on, kill the worker if it does not respond.
     pub deadline: Option<Instant>,
-    /// Once this stream has closed, kill the worker if it does not respond.
-    pub link: Option<LinkStream>,
-}
-
-/// The standard stream of a daemon that closes when its parent no longer needs it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum LinkStream {
-    Stdin,
-    Stdout,
+    /// When a link given to [`crate::watch_link`] closes, kill the worker if it does not respond.
+    pub watches_links: bool,
 }
 
 /// Why the worker has no exit status of its own.
@@ -106,8 +99,9 @@ pub fn split(
     options: GuardOptions,
     on_worker_lost: impl FnOnce(WorkerLost) -> u8,
 ) -> io::Result<Worker> {
+    let links = options.watches_links.then(link_watch::create).and_then(Result::ok);
     let prepare = || {
-        threads::ensure_single()?;
+        single_thread::ensure_single()?;
         let inheritance = Inheritance::take_over()?;
         let mut handled =
             with_signals_for_ranks(SIGINT | SIGTERM | SIGQUIT | SIGTSTP | SIGCONT | SIGCHLD | PING);
@@ -138,7 +132,8 @@ pub fn split(
             _ = thread::Builder::new().spawn(|| relay_terminal(pipe));
         }
         let sweep = Sweep::start(&session);
-        let (outcome, was_typed) = supervise(child, &SignalFd::new(&handled)?, options);
+        let (outcome, was_typed) =
+            supervise(child, &SignalFd::new(&handled)?, links, options.deadline);
         let status = match outcome {
             Ok(status) if session.is_removed() => status,
             outcome => {
@@ -197,14 +192,14 @@ fn leave_terminal() {
 fn supervise(
     worker: Pid,
     signals: &SignalFd,
-    GuardOptions { deadline, mut link, .. }: GuardOptions,
+    links: Option<BorrowedFd<'_>>,
+    deadline: Option<Instant>,
 ) -> (Result<u8, WorkerLost>, bool) {
     let (mut watchdog, mut was_typed) = (Watchdog::new(worker, deadline), false);
     loop {
-        let [has_signal, has_link_closed] = wait(signals, link, watchdog.next_check());
-        if has_link_closed {
-            link = None;
-            watchdog.expect_end(EndReason::LinkClosed);
+        let has_signal = wait(signals, links, watchdog.next_check());
+        if links.is_some_and(link_watch::take_closed) {
+            watchdog.handle_closed_link();
         }
         if has_signal && let Ok(Some(info)) = signals.read_signal() {
             match Signal(info.ssi_signo as i32) {
@@ -220,7 +215,7 @@ fn supervise(
                     if signal == Signal::TSTP {
                         _ = raise(SIGSTOP);
                     } else if signal.asks_to_end() {
-                        watchdog.expect_end(EndReason::Signal(signal));
+                        watchdog.handle_signal(signal);
                     }
                 }
             }
@@ -237,23 +232,16 @@ fn reap(worker: Pid) -> Option<Exit> {
     std::iter::from_fn(tree::reap).find(|(pid, ..)| *pid == worker).map(|(_, exit, _)| exit)
 }
 
-/// Waits until `deadline` at most. Tells whether a signal has come, and whether `link` has closed.
-fn wait(signals: &SignalFd, link: Option<LinkStream>, deadline: Option<Instant>) -> [bool; 2] {
-    let (stdin, stdout) = (io::stdin(), io::stdout());
-    let mut files = vec![PollFd::new(signals.as_fd(), PollFlags::POLLIN)];
-    // `poll` always reports a closed pipe. A half-closed socket must be asked for.
-    files.extend(link.map(|link| match link {
-        LinkStream::Stdin => {
-            PollFd::new(stdin.as_fd(), PollFlags::from_bits_retain(libc::POLLRDHUP))
-        }
-        LinkStream::Stdout => PollFd::new(stdout.as_fd(), PollFlags::empty()),
-    }));
+/// Waits for a signal, a closed link or the deadline. Tells whether a signal has come.
+fn wait(signals: &SignalFd, links: Option<BorrowedFd<'_>>, deadline: Option<Instant>) -> bool {
+    let files = [signals.as_fd()].into_iter().chain(links);
+    let mut files = Vec::from_iter(files.map(|it| PollFd::new(it, PollFlags::POLLIN)));
     let timeout = deadline.map_or(PollTimeout::NONE, |deadline| {
         let left = deadline.saturating_duration_since(Instant::now());
         PollTimeout::try_from(left.as_millis() + 1).unwrap_or(PollTimeout::MAX)
     });
     _ = poll(&mut files, timeout);
-    [0, 1].map(|index| files.get(index).is_some_and(|it| it.revents() != Some(PollFlags::empty())))
+    files[0].any() == Some(true)
 }
 
 fn relay_terminal(mut pipe: io::PipeWriter) -> io::Result<()> {

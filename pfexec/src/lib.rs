@@ -13,23 +13,25 @@ mod grace;
 mod guard;
 mod inheritance;
 mod limits;
+mod link_watch;
 mod memory;
 mod session;
+mod single_thread;
 mod spawn;
 mod stall;
 mod status;
 pub mod stdio;
-mod threads;
 mod tree;
 mod watchdog;
 
 pub use children::{Child, Children, Helper};
 pub use guard::{
-    GuardLost, GuardOptions, LinkStream, Signals, Worker, WorkerLost, exit_now,
-    ignore_signals_for_ranks, print_unless_blocked, split,
+    GuardLost, GuardOptions, Signals, Worker, WorkerLost, exit_now, ignore_signals_for_ranks,
+    print_unless_blocked, split,
 };
 pub use inheritance::{detach, open_file_room};
 pub use limits::Limits;
+pub use link_watch::watch_link;
 pub use memory::MemoryPolicy;
 pub use session::{Leftover, Places, Session, SessionError};
 pub use spawn::{Program, StartError, locate, variable};

@@ -1,20 +1,21 @@
 //! Ending a job whose worker is stopped or blocked.
 //!
-//! The guard does not check while the job runs. Once the job should be ending, it sends the worker
+//! The guard does not check while the job runs. After a signal, a time-out or a closed link, it sends the worker
 //! a [`PING`] each second, and the worker sends the same signal back. If several pings in a row get
 //! no answer, the guard kills the worker and cleans up in its place.
 //!
 //! If the guard itself has been killed, a thread in the worker does the same for a blocked event loop.
 
 use std::sync::mpsc::{self, RecvTimeoutError, Sender};
-use std::thread;
 use std::time::{Duration, Instant};
+use std::{io, thread};
 
+use nix::fcntl::{FcntlArg, fcntl};
 use nix::libc;
 use nix::sys::signal::{self, SigSet, kill};
-use nix::unistd::Pid;
+use nix::unistd::{Pid, close};
 
-use crate::{Session, Signal, tree};
+use crate::{Session, Signal, single_thread, tree};
 
 /// prun has no other use for this signal, and by default it is ignored.
 pub(crate) const PING: signal::Signal = signal::Signal::SIGURG;
@@ -23,6 +24,9 @@ const PING_INTERVAL: Duration = Duration::from_secs(1);
 const MAX_MISSED: u32 = 10;
 /// The same after a second Ctrl-C or a closed link, when the ranks get no more time.
 const MAX_MISSED_WHEN_URGENT: u32 = 3;
+
+/// Enough descriptors for several hundred ranks.
+const RESERVED_DESCRIPTORS: i32 = 4095;
 
 /// Why the worker should be ending.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -34,49 +38,68 @@ pub enum EndReason {
 
 pub(crate) struct Watchdog {
     worker: Pid,
-    /// The first signal or closed link, if there has been one.
-    reason: Option<EndReason>,
-    next_ping: Option<Instant>,
+    deadline: Option<Instant>,
+    /// The first signal that asked the job to end.
+    signal: Option<Signal>,
+    has_second_interrupt: bool,
+    /// A link has closed, and the worker has not answered since.
+    has_closed_link: bool,
+    next_ping: Instant,
     /// Pings are counted in place of seconds, so time during which the guard is stopped is left out.
     missed: u32,
-    max_missed: u32,
 }
 
 impl Watchdog {
     pub(crate) fn new(worker: Pid, deadline: Option<Instant>) -> Self {
-        Self { worker, reason: None, next_ping: deadline, missed: 0, max_missed: MAX_MISSED }
-    }
-
-    /// Starts the pings, if they have not started yet.
-    pub(crate) fn expect_end(&mut self, reason: EndReason) {
-        let is_second_interrupt = reason == EndReason::Signal(Signal::INT) && self.reason.is_some();
-        if is_second_interrupt || reason == EndReason::LinkClosed {
-            self.max_missed = MAX_MISSED_WHEN_URGENT;
-        }
-        if self.reason.is_none() {
-            (self.reason, self.next_ping) = (Some(reason), Some(Instant::now()));
+        Self {
+            worker,
+            deadline,
+            signal: None,
+            has_second_interrupt: false,
+            has_closed_link: false,
+            next_ping: Instant::now(),
+            missed: 0,
         }
     }
 
+    /// For a signal that asks the job to end.
+    pub(crate) fn handle_signal(&mut self, signal: Signal) {
+        self.has_second_interrupt |= signal == Signal::INT && self.signal.is_some();
+        self.signal.get_or_insert(signal);
+    }
+
+    pub(crate) fn handle_closed_link(&mut self) {
+        self.has_closed_link = true;
+    }
+
+    /// A worker that responds deals with a closed link by itself.
     pub(crate) fn handle_answer(&mut self) {
-        self.missed = 0;
+        (self.missed, self.has_closed_link) = (0, false);
+    }
+
+    fn reason(&self) -> Option<EndReason> {
+        self.signal.map(EndReason::Signal).or(self.has_closed_link.then_some(EndReason::LinkClosed))
     }
 
     /// When to call [`Self::check`] again.
     pub(crate) fn next_check(&self) -> Option<Instant> {
-        self.next_ping
+        match self.reason() {
+            Some(_) => Some(self.next_ping),
+            None => self.deadline.map(|deadline| deadline.max(self.next_ping)),
+        }
     }
 
     /// Sends a ping if one is due. Fails if the worker has missed too many.
     pub(crate) fn check(&mut self) -> Result<(), EndReason> {
-        if self.next_ping.is_none_or(|due| Instant::now() < due) {
+        if self.next_check().is_none_or(|due| Instant::now() < due) {
             return Ok(());
         }
-        if self.missed >= self.max_missed {
-            return Err(self.reason.unwrap_or(EndReason::TimedOut));
+        let is_urgent = self.has_second_interrupt || self.has_closed_link;
+        if self.missed >= if is_urgent { MAX_MISSED_WHEN_URGENT } else { MAX_MISSED } {
+            return Err(self.reason().unwrap_or(EndReason::TimedOut));
         }
         _ = kill(self.worker, PING);
-        (self.missed, self.next_ping) = (self.missed + 1, Some(Instant::now() + PING_INTERVAL));
+        (self.missed, self.next_ping) = (self.missed + 1, Instant::now() + PING_INTERVAL);
         Ok(())
     }
 }
@@ -84,6 +107,10 @@ impl Watchdog {
 /// Starts a thread that cleans up and then calls `exit` if the worker outlives `guard` by some seconds.
 /// The thread ends when the result is dropped.
 pub(crate) fn watch_guard(guard: Pid, session: Session, exit: fn(u8) -> !) -> Sender<()> {
+    // With a second thread, each growth of the descriptor table takes milliseconds. So it grows now.
+    if single_thread::is_single().unwrap_or(false) {
+        _ = fcntl(io::stderr(), FcntlArg::F_DUPFD_CLOEXEC(RESERVED_DESCRIPTORS)).and_then(close);
+    }
     let (cancel, cancelled) = mpsc::channel();
     _ = thread::Builder::new().spawn(move || {
         let mut checks_without_guard = 0;

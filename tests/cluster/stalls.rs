@@ -214,6 +214,21 @@ fn the_guard_of_a_stopped_daemon_cleans_up_when_the_link_closes() {
 }
 
 #[test]
+fn the_guard_of_a_stopped_daemon_cleans_up_under_slurm_too() {
+    cluster_with(&["-n", "2", "--slurm"], || {
+        let mut job = Running::ready(format!(
+            "salloc --quiet -N 2 sh -c \"prun -n 2 --mca plm_base_link_timeout 2 {SLEEPERS}; echo status \\$?; until [ -e go ]; do sleep 0.1; done\""
+        ));
+        ok("pkill -STOP -nf 'prun [-]-daemon-call$'");
+        job.stdout.expect("status 125");
+        // The allocation still runs, so Slurm has not done the cleaning.
+        until("! pgrep -x prun && ! pgrep -xf 'sleep 999' && [ -z \"$(ls -A $TMPDIR)\" ]");
+        ok("touch go");
+        job.wait();
+    });
+}
+
+#[test]
 fn a_dvm_keeps_no_descriptor_of_the_shell_that_started_it() {
     cluster(|| {
         ok(

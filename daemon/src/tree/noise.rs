@@ -44,6 +44,7 @@ pub async fn secure(mut stream: TcpStream, key: &Key, side: Side) -> io::Result<
         }
     }
     let cipher = handshake.into_stateless_transport_mode().map_err(broken)?;
+    pfexec::watch_link(&stream);
 
     let ((reader, plain_in), (writer, plain_out)) =
         (tokio::io::duplex(MAX_PLAIN), tokio::io::duplex(MAX_PLAIN));

@@ -26,7 +26,7 @@ pub(crate) fn ensure_single() -> io::Result<()> {
     Ok(())
 }
 
-fn is_single() -> io::Result<bool> {
+pub(crate) fn is_single() -> io::Result<bool> {
     match fs::metadata("/proc/self/task") {
         // The directory has two links, and one more for each thread.
         Ok(tasks) if tasks.nlink() == 3 => Ok(true),
