@@ -12,14 +12,15 @@
 mod abandoned;
 mod affinity;
 mod children;
-mod single_thread;
 mod grace;
 mod guard;
 mod inheritance;
 mod launch;
 mod limits;
+mod link_watch;
 mod memory;
 mod session;
+mod single_thread;
 mod spawn;
 mod stall;
 mod status;
@@ -34,12 +35,13 @@ mod watchdog;
 
 pub use children::{Child, Children, Helper};
 pub use guard::{
-    GuardLost, GuardOptions, LinkStream, Signals, Worker, WorkerLost, exit_now,
-    ignore_signals_for_ranks, print_unless_blocked, split,
+    GuardLost, GuardOptions, Signals, Worker, WorkerLost, exit_now, ignore_signals_for_ranks,
+    print_unless_blocked, split,
 };
 pub use inheritance::{detach, open_file_room};
 pub use launch::{Launch, RankSpec, StartFailure};
 pub use limits::Limits;
+pub use link_watch::watch_link;
 pub use memory::MemoryPolicy;
 pub use session::{Leftover, Places, Session, SessionError};
 pub use spawn::{Program, StartError, locate, variable};

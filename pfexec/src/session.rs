@@ -129,7 +129,7 @@ impl Session {
 
     /// A session inside this one, which is removed with it at the latest. The caller makes its directory.
     pub fn inner(&self, number: u32) -> Self {
-        Self::at(self.path.join(format!("{PREFIX}{number}")))
+        Self { path: self.path.join(format!("{PREFIX}{number}")), unwritten: Arc::default(), ..*self }
     }
 
     pub fn path(&self) -> &Path {
