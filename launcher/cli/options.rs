@@ -19,8 +19,8 @@ use super::line::{Appfile, Given, Line, Part};
 use super::table::{self, Effect};
 use super::{Error, Ignored, values};
 use crate::console::Style;
-use crate::request::Views;
 use crate::request::Readers;
+use crate::request::Views;
 
 #[derive(Debug, Default)]
 pub struct Options {

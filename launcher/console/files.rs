@@ -14,8 +14,8 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 use std::{mem, thread};
 
-use protocol::{Output, Plan, Stream};
 use nix::libc::{ENXIO, O_NONBLOCK};
+use protocol::{Output, Plan, Stream};
 use rmaps::Seat;
 
 use super::Style;

@@ -16,8 +16,8 @@ use std::sync::Arc;
 use std::sync::mpsc::Receiver;
 
 use nix::sys::stat::fstat;
-use protocol::{Plan, Stream};
 use pfexec::FileTask;
+use protocol::{Plan, Stream};
 use rmaps::RangeSet;
 
 pub use self::files::replace;

@@ -67,9 +67,7 @@ pub fn stop(name: Option<&str>) -> Outcome {
     let named = Dvm::all().into_iter().find(|it| Some(it.description.name.as_str()) == name);
     let dvm = match named {
         Some(dvm) => dvm,
-        None => {
-            Dvm::find(name, own_allocation().map_err(explain)?.as_deref()).map_err(explain)?
-        }
+        None => Dvm::find(name, own_allocation().map_err(explain)?.as_deref()).map_err(explain)?,
     };
     dvm.stop().map_err(explain)?;
     // The DVM is not our child, so it may remain as a zombie. A zombie has no `exe` link.
@@ -92,7 +90,8 @@ fn own_allocation() -> Result<Option<String>, spec::Error> {
 pub fn list() -> String {
     let row = |Dvm { address, description: it, .. }: Dvm| {
         let hosts = Vec::from_iter(it.state.hosts.iter().map(|host| &host.name));
-        let slots: u64 = it.state.hosts.iter().filter_map(|host| host.slots.stated()).map(u64::from).sum();
+        let slots: u64 =
+            it.state.hosts.iter().filter_map(|host| host.slots.stated()).map(u64::from).sum();
         [
             it.name.clone(),
             address.pid.to_string(),

@@ -1,14 +1,14 @@
 //! Finding the user's jobs, and asking them.
 
-use std::time::Duration;
 use std::io;
+use std::time::Duration;
 
 use protocol::link;
 
 use super::Outcome;
-use crate::socket::{Address, Kind};
 use crate::head::control::{Overview, Request, inspection_timeout};
 use crate::message::Message;
+use crate::socket::{Address, Kind};
 use crate::status;
 
 /// A job waits for its nodes before it answers. We wait this much longer than that.

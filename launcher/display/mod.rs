@@ -9,7 +9,7 @@ use prm::hosts::fold;
 use rmaps::{Binding, NodeId, Object, Seat, Topology};
 use serde::Serialize;
 
-use crate::head::{Placed, NodeSlots};
+use crate::head::{NodeSlots, Placed};
 use crate::request::View;
 
 pub fn show(view: View, placed: &Placed, out: &mut impl Write) -> io::Result<()> {

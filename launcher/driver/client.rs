@@ -90,7 +90,8 @@ impl Client {
             ClientAction::Open(plan) => {
                 let job = plan.job;
                 self.plans.insert(job, plan.clone());
-                self.console.open(plan, move |result| send(ClientEvent::Opened(job, as_text(result))));
+                self.console
+                    .open(plan, move |result| send(ClientEvent::Opened(job, as_text(result))));
             }
             ClientAction::EmptyFiles => self.console.empty_files(),
             ClientAction::Forget(job) => _ = self.plans.remove(&job),
@@ -114,7 +115,11 @@ impl Client {
             ClientAction::ReadHosts(asker, spawn) => {
                 spawn_local(pfexec::run_blocking(move || {
                     let hosts: Result<_, _> = spawn.programs.iter().map(named_hosts).collect();
-                    send(ClientEvent::Spawn(asker, spawn, hosts.map_err(|error| error.to_string())));
+                    send(ClientEvent::Spawn(
+                        asker,
+                        spawn,
+                        hosts.map_err(|error| error.to_string()),
+                    ));
                 }));
             }
             ClientAction::ReadSlotRecord { allocation } => {
@@ -127,7 +132,9 @@ impl Client {
             }
             ClientAction::AnnounceTools(uri) => {
                 if let Some(path) = self.uri_file.take() {
-                    announce(path, uri, move |result| send(ClientEvent::Announced(as_text(result))));
+                    announce(path, uri, move |result| {
+                        send(ClientEvent::Announced(as_text(result)))
+                    });
                 }
             }
             ClientAction::Answer(number, overview) => self.requests.answer(number, overview),
@@ -149,7 +156,9 @@ impl Client {
 
     fn print(&mut self, printout: Printout) {
         match &printout {
-            Printout::Failure(failure) => self.log.alert(&Message::failure(failure, self.advice), LOG_ERR),
+            Printout::Failure(failure) => {
+                self.log.alert(&Message::failure(failure, self.advice), LOG_ERR)
+            }
             Printout::Warning(warning, hosts) => {
                 self.log.alert(&Message::about_hosts(warning, hosts), LOG_WARNING)
             }

@@ -25,7 +25,12 @@ pub async fn receive(socket: &UnixStream) -> io::Result<OwnedFd> {
     let (mut space, mut byte) = ([MaybeUninit::uninit(); SPACE], [0]);
     let mut control = RecvAncillaryBuffer::new(&mut space);
     let read = || {
-        Ok(recvmsg(socket, &mut [IoSliceMut::new(&mut byte)], &mut control, RecvFlags::CMSG_CLOEXEC)?)
+        Ok(recvmsg(
+            socket,
+            &mut [IoSliceMut::new(&mut byte)],
+            &mut control,
+            RecvFlags::CMSG_CLOEXEC,
+        )?)
     };
     socket.async_io(Interest::READABLE, read).await?;
     let file = control.drain().find_map(|message| match message {

@@ -42,7 +42,12 @@ pub struct Server {
 
 impl Server {
     /// A DVM with an empty `name` is named after its process id.
-    pub fn new(name: String, allocation: Option<String>, address: Address, launchers: Launchers) -> Self {
+    pub fn new(
+        name: String,
+        allocation: Option<String>,
+        address: Address,
+        launchers: Launchers,
+    ) -> Self {
         let name = if name.is_empty() { address.pid.to_string() } else { name };
         Self { name, allocation, address, launchers, clients: HashMap::new() }
     }
@@ -50,7 +55,8 @@ impl Server {
     /// Takes the DVM's name, starts to listen, and tells `prun-ctl dvm start` so.
     pub fn open(&self, tell: impl Fn(Call) + Clone + 'static) -> io::Result<()> {
         let taken = |_| io::Error::other(Error::Taken(self.name.clone()));
-        let (claim, listener) = (socket::claim_name(&self.name).map_err(taken)?, self.address.listen()?);
+        let (claim, listener) =
+            (socket::claim_name(&self.name).map_err(taken)?, self.address.listen()?);
         spawn_local(async move {
             let _claim = claim;
             for run in (1..=u32::MAX).map(RunId) {
@@ -105,7 +111,8 @@ async fn serve(mut stream: UnixStream, run: RunId, tell: impl Fn(Call)) -> io::R
         }
         None => return Ok(()),
     };
-    let (stdin, (client, frames)) = (descriptor::receive(&stream).await?, mpsc::unbounded_channel());
+    let (stdin, (client, frames)) =
+        (descriptor::receive(&stream).await?, mpsc::unbounded_channel());
     tell(Call::Submit { run, submission, stdin, client: client.clone() });
     let (reader, writer) = stream.into_split();
     let deliver = |frame| match frame {

@@ -36,7 +36,9 @@ impl HeadLoop {
             let events = match (inbox.next(self.head.poll_timeout()).await, &mut self.dvm) {
                 (Some(Work::Head(event)), _) => vec![event],
                 (Some(Work::Link(notice)), _) => self.links.handle(notice),
-                (Some(Work::Dvm(call)), Some(server)) => Vec::from_iter(server.handle(call, &self.head)),
+                (Some(Work::Dvm(call)), Some(server)) => {
+                    Vec::from_iter(server.handle(call, &self.head))
+                }
                 _ => vec![Event::Timeout],
             };
             for event in events {
@@ -66,7 +68,9 @@ impl HeadLoop {
                     self.work.push(Work::Head(Event::Client(OWNER, failure)));
                 }
             }
-            (Action::Client(..) | Action::OpenDvm, None) => unreachable!("only a DVM has other runs"),
+            (Action::Client(..) | Action::OpenDvm, None) => {
+                unreachable!("only a DVM has other runs")
+            }
         }
         Continue(())
     }

@@ -73,7 +73,7 @@ impl Links {
             node.run(inbox, |message| own(Notice::Head(Event::Node(LOCAL, message)))).await;
             own(Notice::Head(Event::Closed(LOCAL, LinkError::default())));
         });
-        let links =         Self {
+        let links = Self {
             local,
             branches: Branches::new(startup.launcher.link_timeout, move |child, message| {
                 below(Notice::Below(child, message))
@@ -121,14 +121,11 @@ impl Links {
         let names: Vec<_> = hosts.iter().map(|(_, host)| host.name.clone()).collect();
         let (calls, failures) = (self.tell.clone(), self.tell.clone());
         let DaemonStartup { launcher, policy, places, .. } = &self.startup;
-        let door = Door::open(&self.interfaces, policy, move |call| {
-            calls(Notice::Call(call))
-        });
+        let door = Door::open(&self.interfaces, policy, move |call| calls(Notice::Call(call)));
         let (relays, policy, places) =
             (names.len() > launcher.fanout, policy.clone(), places.clone());
         let ticket = door.and_then(|door| Ticket { door, relays, policy, places }.to_text());
-        let fail =
-            move |host: &str, error| failures(Notice::Failed(host.into(), error));
+        let fail = move |host: &str, error| failures(Notice::Failed(host.into(), error));
         let on_failure = Rc::new({
             let fail = fail.clone();
             move |host: &str, output: &str| fail(host, LinkError::from_start(output))

@@ -41,7 +41,8 @@ pub fn launch(mut launch: Launch) -> ! {
     let report = report.unwrap_or_else(|error| {
         Message::error(format!("cannot write the report {error}")).exit(status::USAGE)
     });
-    let (places, wants_input) = (launch.startup.places.clone(), launch.request.job.stdin != Readers::None);
+    let (places, wants_input) =
+        (launch.startup.places.clone(), launch.request.job.stdin != Readers::None);
     worker::run(&places, wants_input, async |worker, signals| match launch.dvm.take() {
         Some(dvm) => run_in_dvm(dvm, launch, report, worker, signals).await,
         None => run_head(launch, report, worker, signals).await,
@@ -49,11 +50,17 @@ pub fn launch(mut launch: Launch) -> ! {
 }
 
 /// A plain launch, or the process of a DVM.
-async fn run_head(launch: Launch, report: Option<Report>, worker: &Worker, signals: Signals) -> io::Result<u8> {
+async fn run_head(
+    launch: Launch,
+    report: Option<Report>,
+    worker: &Worker,
+    signals: Signals,
+) -> io::Result<u8> {
     let Launch { cluster, request, began, startup, clock, alarm, outputs, dvm_name, .. } = launch;
     let (work, inbox) = Mailbox::new();
     let (of_client, of_links) = (work.clone(), work.clone());
-    let send: Sender = Arc::new(move |event| of_client.push(Work::Head(Event::Client(OWNER, event))));
+    let send: Sender =
+        Arc::new(move |event| of_client.push(Work::Head(Event::Client(OWNER, event))));
     let run = async {
         alarm::start(alarm, &worker.children, &send).await?;
         // Listing interfaces can take a fifth of a local launch's time, and only tells hosts apart.
@@ -63,18 +70,28 @@ async fn run_head(launch: Launch, report: Option<Report>, worker: &Worker, signa
         }
         let interfaces = if is_local { Vec::new() } else { pnet::pif::interfaces() };
         let way = &startup.launcher.way;
-        let owner = Client::new((outputs, report), stdin(worker)?, (Advice::new(way), clock), worker, send.clone());
+        let owner = Client::new(
+            (outputs, report),
+            stdin(worker)?,
+            (Advice::new(way), clock),
+            worker,
+            send.clone(),
+        );
         if dvm_name.is_none() {
             owner.accept_requests(worker);
             step_signals::listen(way, &worker.children, send.clone());
         }
-        let (links, launchers) =
-            Links::new(worker, interfaces, startup, move |notice| of_links.push(Work::Link(notice)));
+        let (links, launchers) = Links::new(worker, interfaces, startup, move |notice| {
+            of_links.push(Work::Link(notice))
+        });
         let environment = env::vars_os().collect();
         launchers.add(OWNER, Launcher { stdin: stdin(worker)?, environment, pid: worker.pid() });
         let dvm = dvm_name.map(|name| {
             let allocation = request.policy.allocation.as_ref();
-            let (ended, work) = (allocation::ended(allocation.is_some(), clock, worker.children.clone()), work.clone());
+            let (ended, work) = (
+                allocation::ended(allocation.is_some(), clock, worker.children.clone()),
+                work.clone(),
+            );
             spawn_local(async move {
                 ended.await;
                 work.push(Work::Head(Event::StopDvm));
@@ -83,19 +100,33 @@ async fn run_head(launch: Launch, report: Option<Report>, worker: &Worker, signa
             Server::new(name, id, Address::of(Kind::Dvm, worker), launchers)
         });
         let head = Head::new(worker.session.name(), cluster, request, began);
-        Ok(HeadLoop { head, links, owner, dvm, progress: Progress::default(), work }.run(inbox).await)
+        Ok(HeadLoop { head, links, owner, dvm, progress: Progress::default(), work }
+            .run(inbox)
+            .await)
     };
     with_signals(run, signals, &send).await
 }
 
-async fn run_in_dvm(dvm: Dvm, launch: Launch, report: Option<Report>, worker: &Worker, signals: Signals) -> io::Result<u8> {
+async fn run_in_dvm(
+    dvm: Dvm,
+    launch: Launch,
+    report: Option<Report>,
+    worker: &Worker,
+    signals: Signals,
+) -> io::Result<u8> {
     let Launch { request, began, startup, clock, alarm, outputs, .. } = launch;
     let (sender, events) = mpsc::unbounded_channel();
     let send: Sender = Arc::new(move |event| _ = sender.send(event));
     let run = async {
         alarm::start(alarm, &worker.children, &send).await?;
         let spare_report = report.as_ref().map(Report::try_clone).transpose()?;
-        let client = Client::new((outputs, report), stdin(worker)?, (Advice::Dvm, clock), worker, send.clone());
+        let client = Client::new(
+            (outputs, report),
+            stdin(worker)?,
+            (Advice::Dvm, clock),
+            worker,
+            send.clone(),
+        );
         client.accept_requests(worker);
         let submission = Submission {
             name: worker.session.name(),
@@ -105,7 +136,9 @@ async fn run_in_dvm(dvm: Dvm, launch: Launch, report: Option<Report>, worker: &W
             environment: env::vars_os().collect(),
         };
         let (stdin, link_timeout) = (stdin(worker)?, startup.launcher.link_timeout);
-        match dvm_client::run(dvm, (submission, stdin.as_fd()), (client, events), link_timeout).await {
+        match dvm_client::run(dvm, (submission, stdin.as_fd()), (client, events), link_timeout)
+            .await
+        {
             Ok(status) => Ok(status),
             Err(lost) => Ok(report_loss(lost, spare_report).await),
         }
@@ -127,7 +160,11 @@ async fn report_loss(Lost { cause, status }: Lost, report: Option<Report>) -> u8
 }
 
 /// Passes signals to the run while `run` lasts. It returns early if the guard is killed.
-async fn with_signals(run: impl Future<Output = io::Result<u8>>, mut signals: Signals, send: &Sender) -> io::Result<u8> {
+async fn with_signals(
+    run: impl Future<Output = io::Result<u8>>,
+    mut signals: Signals,
+    send: &Sender,
+) -> io::Result<u8> {
     let pass_signals = async {
         while let Ok(signal) = signals.next().await {
             send(ClientEvent::Signal(signal));

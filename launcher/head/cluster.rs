@@ -116,8 +116,14 @@ impl Cluster {
         let topology = self.topologies.get(&topology).cloned().unwrap_or(topology);
         self.topologies.insert(topology.clone());
         self.set_link(daemon, Link::Up);
-        self.members[daemon.index()] =
-            Member { link: Link::Up, server: Some(first), topology: Some(topology), key, memory, interfaces };
+        self.members[daemon.index()] = Member {
+            link: Link::Up,
+            server: Some(first),
+            topology: Some(topology),
+            key,
+            memory,
+            interfaces,
+        };
         first == daemon
     }
 
@@ -163,7 +169,7 @@ impl Cluster {
                 Some(known) => known.listed.host.absorb(&listed.host),
                 None => nodes.all.push(Node {
                     daemon,
- key: self.members[daemon.index()].key,
+                    key: self.members[daemon.index()].key,
                     listed: listed.clone(),
                     topology: self.topology(daemon).expect("the host has checked in").clone(),
                 }),

@@ -33,9 +33,13 @@ enum Phase {
     Starting(Startup),
     Serving,
     /// A DVM waits for its jobs to end.
-    Stopping { deadline: Instant },
+    Stopping {
+        deadline: Instant,
+    },
     /// The daemons have been told to exit.
-    Closing { deadline: Option<Instant> },
+    Closing {
+        deadline: Option<Instant>,
+    },
 }
 
 #[derive(Debug)]
@@ -121,7 +125,9 @@ impl Head {
             Event::IsLocal(daemon) => self.cluster.serve_locally(daemon),
             Event::Refused(daemon, error) => self.handle_refusal(daemon, &error, now),
             Event::Closed(daemon, error) => self.handle_closed(daemon, Some(&error), now),
-            Event::Submit { run, name, request, began } => self.submit(run, name, request, began, now),
+            Event::Submit { run, name, request, began } => {
+                self.submit(run, name, request, began, now)
+            }
             Event::Client(id, event) => {
                 // A run that was stopped may have been resumed.
                 if matches!(event, ClientEvent::Signal(_) | ClientEvent::Control(..)) {
@@ -162,8 +168,16 @@ impl Head {
         self.runs[&OWNER].run.clock().elapsed(now)
     }
 
-    fn submit(&mut self, id: RunId, name: String, request: RunRequest, began: Instant, now: Instant) {
-        let ids = self.cluster.find(&request.hosts).filter(|_| matches!(self.phase, Phase::Serving));
+    fn submit(
+        &mut self,
+        id: RunId,
+        name: String,
+        request: RunRequest,
+        began: Instant,
+        now: Instant,
+    ) {
+        let ids =
+            self.cluster.find(&request.hosts).filter(|_| matches!(self.phase, Phase::Serving));
         let hosts = Hosts::new(request.hosts, ids.clone().unwrap_or_default());
         // The launcher's node always takes part, because tools connect to it.
         let out = Outbox::new(id, Audience::Some([LOCAL].into()), self.window);
@@ -196,7 +210,9 @@ impl Head {
                     self.remove_from_pool(daemon);
                     self.leaving.insert(daemon);
                 }
-                self.with_each_run(|run, cluster| run.handle_daemon_signal(daemon, signal, cluster, now));
+                self.with_each_run(|run, cluster| {
+                    run.handle_daemon_signal(daemon, signal, cluster, now)
+                });
             }
             Up::Warned(signal) => self.with_each_run(|run, _| run.handle_warning(signal, now)),
             Up::Closing => _ = self.cluster.set_link(daemon, Link::Closing),
@@ -239,10 +255,14 @@ impl Head {
     /// There is no `error` if the head has closed the link itself.
     fn handle_closed(&mut self, daemon: DaemonId, error: Option<&LinkError>, now: Instant) {
         let (link, elapsed) = (self.cluster.set_link(daemon, Link::None), self.elapsed(now));
-        if let (Link::Joining, Phase::Starting(startup), Some(error)) = (link, &mut self.phase, error) {
+        if let (Link::Joining, Phase::Starting(startup), Some(error)) =
+            (link, &mut self.phase, error)
+        {
             startup.host_failed(elapsed);
             let host = self.cluster.name(daemon).to_owned();
-            self.with_run(OWNER, |run, _| run.record(Cause::Unreachable(Reason::new(error, &host)), &host));
+            self.with_run(OWNER, |run, _| {
+                run.record(Cause::Unreachable(Reason::new(error, &host)), &host)
+            });
         }
         self.remove_from_pool(daemon);
         let error = error.filter(|_| link == Link::Up);
@@ -274,7 +294,8 @@ impl Head {
             self.advance_phase(now);
             self.queue.serve(now, |entry, may_wait| {
                 self.changed.insert(entry.run);
-                let run = &mut self.runs.get_mut(&entry.run).expect("ended runs leave the queue").run;
+                let run =
+                    &mut self.runs.get_mut(&entry.run).expect("ended runs leave the queue").run;
                 run.attempt((entry, may_wait), &self.cluster, &mut self.pool, now)
             });
             if self.changed.is_empty() {

@@ -72,7 +72,10 @@ pub enum Cause {
         queued: Option<Duration>,
     },
     /// The limit of `--timeout` ran out while the job waited for slots.
-    NeverStarted { limit: Duration, queued: Duration },
+    NeverStarted {
+        limit: Duration,
+        queued: Duration,
+    },
     QueueFull,
     DvmLost(String),
     Unwritable(Stream, String),
@@ -83,7 +86,10 @@ pub enum Cause {
 impl Cause {
     pub(crate) fn status(&self) -> u8 {
         match self {
-            Self::Placement(..) | Self::TooLittleMemory { .. } | Self::NoSuchReader { .. } | Self::BadSpawn(_) => status::USAGE,
+            Self::Placement(..)
+            | Self::TooLittleMemory { .. }
+            | Self::NoSuchReader { .. }
+            | Self::BadSpawn(_) => status::USAGE,
             Self::Problem(
                 Problem::Directory(..) | Problem::OpenFiles { .. } | Problem::OutputFile(_),
             ) => status::USAGE,
@@ -115,7 +121,7 @@ impl Cause {
             | Self::Lost(_)
             | Self::Unkillable(_)
             | Self::QueueFull
-| Self::DvmLost(_)
+            | Self::DvmLost(_)
             | Self::Unwritable(..) => status::SYSTEM,
         }
     }

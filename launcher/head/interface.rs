@@ -111,7 +111,9 @@ pub enum ClientAction {
     /// Read the hostfiles that the request names, and answer with [`ClientEvent::Spawn`].
     ReadHosts(Asker, Spawn),
     /// Answer with [`ClientEvent::SlotRecord`]. Other launches then wait for [`Self::WriteSlotRecord`].
-    ReadSlotRecord { allocation: String },
+    ReadSlotRecord {
+        allocation: String,
+    },
     WriteSlotRecord(Vec<Holding>),
     /// Write the address for PMIx tools where `--report-uri` says, and answer with [`ClientEvent::Announced`].
     AnnounceTools(String),

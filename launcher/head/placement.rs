@@ -13,8 +13,8 @@ use rmaps::{Binding, Bindings, Claim, Demand, NodeId, NodeRanks, Offer, Placemen
 use super::cluster::{LOCAL, Node, Nodes};
 use super::failure::{Cause, NodeSlots};
 use super::neighbors::{self, Holding, NodeKey, SharedPlacement};
-use super::queue::Entry;
 use super::pool::{Grant, Pool, Share, Vacancy};
+use super::queue::Entry;
 use crate::request::{Demands, JobRequest, ListedHost, Sharing};
 
 /// A place for a job.
@@ -78,7 +78,12 @@ pub fn fit_alone(request: &JobRequest, nodes: &Nodes, pool: &Pool) -> Result<Fit
 }
 
 /// Where the job can go now.
-pub fn fit(Entry { run, request, .. }: &Entry, nodes: &Nodes, pool: &Pool, neighbors: Option<Neighbors<'_>>) -> Result<Fit, Refusal> {
+pub fn fit(
+    Entry { run, request, .. }: &Entry,
+    nodes: &Nodes,
+    pool: &Pool,
+    neighbors: Option<Neighbors<'_>>,
+) -> Result<Fit, Refusal> {
     let vacancy = |daemon| pool.vacancy(daemon, *run);
     let attempt = Attempt { neighbors, ..Attempt::new(request, nodes, pool.is_shared, vacancy) };
     if !pool.is_shared {
@@ -141,7 +146,8 @@ impl<'a> Attempt<'a> {
             Cause::Placement(error, slots)
         })?;
         let Some(each) = self.request.demands.memory_per_rank else { return Ok(found) };
-        let room = |node: usize| (self.vacancies[node].free_memory / each).min(u32::MAX.into()) as u32;
+        let room =
+            |node: usize| (self.vacancies[node].free_memory / each).min(u32::MAX.into()) as u32;
         let fits = |found: &SharedPlacement| {
             used_nodes(&found.placement).all(|(node, bindings)| bindings.len() as u32 <= room(node))
         };
@@ -206,7 +212,10 @@ impl<'a> Attempt<'a> {
     }
 
     /// Works out what the placement takes from each node.
-    fn take(&self, SharedPlacement { mut placement, holdings, overbooked }: SharedPlacement) -> Fit {
+    fn take(
+        &self,
+        SharedPlacement { mut placement, holdings, overbooked }: SharedPlacement,
+    ) -> Fit {
         let mut slots = Vec::from_iter((0..self.offers.len()).map(|node| self.slots_of(node)));
         let (mut grant, mut node_ranks) = (Grant::new(), NodeRanks::default());
         let mut rebound = Vec::new();
@@ -259,7 +268,8 @@ impl<'a> Attempt<'a> {
             let is_bound_to = |slot: &u32| bindings.iter().any(|it| it.cpus.meets(&cores_of(slot)));
             slots.sort_by_key(|slot| !is_bound_to(slot));
             // With more slots than cores, several slots have the same core. The job needs only one of them.
-            let cores = HashSet::<_>::from_iter(slots.iter().filter(|it| is_bound_to(it)).map(cores_of));
+            let cores =
+                HashSet::<_>::from_iter(slots.iter().filter(|it| is_bound_to(it)).map(cores_of));
             slots.truncate(bindings.len().max(cores.len()));
         }
         slots

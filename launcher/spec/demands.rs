@@ -11,9 +11,9 @@ use rmaps::{Assignment, Claim, Demand, Mapping, Pinning, Policy};
 
 use super::host_lists::Sources;
 use super::{Error, Note};
-use crate::request::{Demands, ListedHost};
 use crate::cli::dialect::Dialect;
 use crate::cli::{Counts, NodeCount, Options, Program};
+use crate::request::{Demands, ListedHost};
 
 /// The hosts of all programs so far.
 #[derive(Default)]
@@ -90,7 +90,16 @@ pub(super) fn demands(
     if options.launcher.forks() {
         hosts.iter_mut().for_each(|it| (it.host.name, it.host.port) = ("localhost".into(), None));
     }
-    Ok((hosts, Demands { apps, list, list_wraps, universe: options.universe, memory_per_rank: options.memory_per_rank.filter(|&it| it > 0) }))
+    Ok((
+        hosts,
+        Demands {
+            apps,
+            list,
+            list_wraps,
+            universe: options.universe,
+            memory_per_rank: options.memory_per_rank.filter(|&it| it > 0),
+        },
+    ))
 }
 
 impl Gathered {

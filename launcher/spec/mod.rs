@@ -83,7 +83,11 @@ pub struct Alarm {
 
 impl Launch {
     /// The launch of a DVM.
-    pub fn of_dvm(name: &OsStr, options: &[OsString], environment: Environment) -> Result<Self, Error> {
+    pub fn of_dvm(
+        name: &OsStr,
+        options: &[OsString],
+        environment: Environment,
+    ) -> Result<Self, Error> {
         let began = Instant::now();
         let mut parsed = cli::parse_for_set(options, &environment)?;
         (parsed.options.keep_going, parsed.options.stdin) = (true, Some(Readers::None));
@@ -132,11 +136,8 @@ impl Launch {
         options.views.bindings |= placement.reports_bindings;
         notes.extend(placement.wants_device_distance.then_some(Note::Distance));
         let allocation_id = scheduler.as_ref().and_then(|it| it.id.as_deref());
-        let dvm = options
-            .set
-            .take()
-            .map(|name| Dvm::find(name.as_deref(), allocation_id))
-            .transpose()?;
+        let dvm =
+            options.set.take().map(|name| Dvm::find(name.as_deref(), allocation_id)).transpose()?;
         let of_dvm = dvm.as_ref().map(Dvm::allocation);
         let sources = Sources {
             granted: of_dvm.as_ref().or(scheduler.as_ref().map(|it| &it.allocation)),

@@ -64,15 +64,6 @@ pub struct Worker {
     guard_watch: OnceCell<Sender<()>>,
 }
 
-/// Keeps these signals from killing prun while it waits before [`split`]. After `split` they are
-/// passed on as usual, and ranks start with the default dispositions.
-pub fn ignore_signals_for_ranks() {
-    for signal in for_ranks() {
-        // SAFETY: no code runs for an ignored signal.
-        unsafe { libc::signal(signal, libc::SIG_IGN) };
-    }
-}
-
 /// What the guard does beside relaying signals.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct GuardOptions {

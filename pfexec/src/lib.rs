@@ -35,8 +35,7 @@ mod watchdog;
 
 pub use children::{Child, Children, Helper};
 pub use guard::{
-    GuardLost, GuardOptions, Signals, Worker, WorkerLost, exit_now, ignore_signals_for_ranks,
-    print_unless_blocked, split,
+    GuardLost, GuardOptions, Signals, Worker, WorkerLost, exit_now, print_unless_blocked, split,
 };
 pub use inheritance::{detach, open_file_room};
 pub use launch::{Launch, RankSpec, StartFailure};

@@ -129,7 +129,11 @@ impl Session {
 
     /// A session inside this one, which is removed with it at the latest. The caller makes its directory.
     pub fn inner(&self, number: u32) -> Self {
-        Self { path: self.path.join(format!("{PREFIX}{number}")), unwritten: Arc::default(), ..*self }
+        Self {
+            path: self.path.join(format!("{PREFIX}{number}")),
+            unwritten: Arc::default(),
+            ..*self
+        }
     }
 
     pub fn path(&self) -> &Path {

@@ -45,7 +45,8 @@ fn split() -> io::Result<u8> {
     // A scheduler signals every process of a job. What that means is for the worker to decide.
     SigSet::all().thread_block()?;
     set_child_subreaper(true)?;
-    // SAFETY: there is no other thread, so the child may do anything.
+    crate::single_thread::ensure_single()?;
+    // SAFETY: `ensure_single` has checked that there is no other thread.
     if let ForkResult::Parent { child } = unsafe { fork() }? {
         return wait_for(child);
     }

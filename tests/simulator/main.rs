@@ -3,6 +3,7 @@
 //! `SEEDS=10000 cargo test --test simulator` tries more of them.
 
 mod growth;
+mod many_jobs;
 mod model;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -10,7 +11,6 @@ use std::time::Duration;
 
 use fastrand::Rng;
 use pfexec::Signal;
-use prun_launcher::head::Event;
 use rmaps::Topology;
 
 use crate::model::network::Network;
@@ -82,18 +82,19 @@ impl Scenario {
 /// The steps after init, up to finalize.
 const INITIALIZED: std::ops::Range<usize> = 1..10;
 
-fn for_each_seed(check: impl Fn(Scenario)) {
+fn for_each_seed(check: impl Fn(u64)) {
     for seed in 0..std::env::var("SEEDS").map_or(300, |count| count.parse().unwrap()) {
-        assert!(
-            catch_unwind(AssertUnwindSafe(|| check(Scenario::new(seed)))).is_ok(),
-            "with seed {seed}"
-        );
+        assert!(catch_unwind(AssertUnwindSafe(|| check(seed))).is_ok(), "with seed {seed}");
     }
+}
+
+fn for_each_scenario(check: impl Fn(Scenario)) {
+    for_each_seed(|seed| check(Scenario::new(seed)));
 }
 
 #[test]
 fn a_sound_job_delivers_every_line() {
-    for_each_seed(|scenario| {
+    for_each_scenario(|scenario| {
         let Ending { status, lines, .. } = scenario.world("").run();
         assert!(status == Some(0) && scenario.has_every_line(lines), "{status:?}");
     });
@@ -116,7 +117,7 @@ fn the_first_cause_sets_the_status() {
         (INITIALIZED, vec![abort.clone(), Step::Exit(9)], 7),
         (INITIALIZED, vec![abort, Step::Hang], 7),
     ] {
-        for_each_seed(|mut scenario| {
+        for_each_scenario(|mut scenario| {
             scenario.derail(when.clone(), &steps);
             assert_eq!(scenario.world("").run().status, Some(status), "{steps:?}");
         });
@@ -125,7 +126,7 @@ fn the_first_cause_sets_the_status() {
 
 #[test]
 fn an_abort_that_outruns_the_news_of_a_death_does_not_take_the_blame() {
-    for_each_seed(|mut scenario| {
+    for_each_scenario(|mut scenario| {
         // Both act right after the same barrier.
         let reactions =
             [vec![Step::Exit(3)], vec![Step::Tell("cmd=abort exitcode=14"), Step::Hang]];
@@ -139,10 +140,10 @@ fn an_abort_that_outruns_the_news_of_a_death_does_not_take_the_blame() {
 
 #[test]
 fn a_signal_ends_a_stuck_job_at_any_moment() {
-    for_each_seed(|mut scenario| {
+    for_each_scenario(|mut scenario| {
         scenario.derail(0..11, &[Step::Hang]);
         let mut world = scenario.world("");
-        world.after(scenario.moment(), Event::Signal(Signal::TERM));
+        world.signal_after(scenario.moment(), Signal::TERM);
         assert_eq!(world.run().status, Some(143));
     });
 }
@@ -150,7 +151,7 @@ fn a_signal_ends_a_stuck_job_at_any_moment() {
 #[test]
 fn a_fault_at_any_step_gives_one_right_outcome() {
     for (fault, expected) in [(Fault::Rank, 137), (Fault::Daemon, 125), (Fault::Link, 125)] {
-        for_each_seed(|mut scenario| {
+        for_each_scenario(|mut scenario| {
             let options = if scenario.rng.bool() { "--keep-going " } else { "" };
             let step = scenario.rng.clone().u64(1..scenario.world(options).run().steps);
             let mut world = scenario.world(options);
@@ -168,7 +169,7 @@ fn a_fault_at_any_step_gives_one_right_outcome() {
 
 #[test]
 fn a_time_limit_ends_a_stuck_job() {
-    for_each_seed(|mut scenario| {
+    for_each_scenario(|mut scenario| {
         scenario.derail(0..11, &[Step::Hang]);
         assert_eq!(
             scenario
@@ -182,11 +183,11 @@ fn a_time_limit_ends_a_stuck_job() {
 
 #[test]
 fn a_silent_host_gets_its_time_and_a_stopped_job_uses_none() {
-    for_each_seed(|scenario| {
+    for_each_scenario(|scenario| {
         let mut world = scenario.world("");
         world.silent = Some("n2".into());
-        world.after(Duration::from_secs(10), Event::Signal(Signal::TSTP));
-        world.after(Duration::from_secs(110), Event::Signal(Signal::CONT));
+        world.signal_after(Duration::from_secs(10), Signal::TSTP);
+        world.signal_after(Duration::from_secs(110), Signal::CONT);
         let ending = world.run();
         assert_eq!(
             (ending.status, ending.ranks_started, ending.took.as_secs()),

@@ -31,11 +31,16 @@ impl Run {
         if self.supervisor.state() == supervisor::State::Ending {
             return self.cancel_spawns();
         }
-        if self.state == State::Searching && self.hosts.searching().is_empty() && !self.awaits_announcement {
+        if self.state == State::Searching
+            && self.hosts.searching().is_empty()
+            && !self.awaits_announcement
+        {
             (self.state, self.deadline) = (State::ReadingSlots, None);
             self.mark(Milestone::HostsUp, now);
             match self.policy.sharing.as_ref().map(|it| it.allocation.clone()) {
-                Some(allocation) => self.out.tell_client(ClientAction::ReadSlotRecord { allocation }),
+                Some(allocation) => {
+                    self.out.tell_client(ClientAction::ReadSlotRecord { allocation })
+                }
                 None => self.enqueue(now),
             }
         }
@@ -115,15 +120,19 @@ impl Run {
         }
         let claims = |named: &Vec<Host>| {
             let claims = self.hosts.claims(named, spawner.daemon, cluster);
-            claims.map_err(|name| format!("{name} is not among the hosts on which prun has a daemon"))
+            claims
+                .map_err(|name| format!("{name} is not among the hosts on which prun has a daemon"))
         };
         let request = hosts
             .and_then(|hosts| hosts.iter().map(claims).collect())
             .map_err(Cause::BadSpawn)
-            .and_then(|claims| spawn::request(&spawn, claims, spawner.proc, &self.request, &self.jobs));
+            .and_then(|claims| {
+                spawn::request(&spawn, claims, spawner.proc, &self.request, &self.jobs)
+            });
         match request {
             Ok(request) => {
-                let entry = Entry { run: self.out.run, request: request.into(), spawner: Some(spawner) };
+                let entry =
+                    Entry { run: self.out.run, request: request.into(), spawner: Some(spawner) };
                 self.out.request(Effect::Enqueue(entry));
             }
             Err(cause) => self.refuse(Some(spawner), vec![Failure::of(cause)], now),
@@ -132,7 +141,13 @@ impl Run {
 
     /// Refuses a job that can never fit, and shows the placement of a dry run. Neither has to wait
     /// for its turn. Tells whether the entry still belongs in the queue.
-    pub fn screen(&mut self, entry: &Entry, cluster: &Cluster, pool: &mut Pool, now: Instant) -> bool {
+    pub fn screen(
+        &mut self,
+        entry: &Entry,
+        cluster: &Cluster,
+        pool: &mut Pool,
+        now: Instant,
+    ) -> bool {
         // Without other runs, its turn comes at once.
         if !pool.is_shared {
             return true;

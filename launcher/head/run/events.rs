@@ -32,7 +32,9 @@ impl Run {
             }
             ClientEvent::Alarm(signal) => self.jobs.signal(signal, &mut self.out),
             ClientEvent::Warned(signal) => self.handle_warning(signal, now),
-            ClientEvent::Opened(id, Ok(())) => _ = self.jobs.all.entry(id).and_modify(|job| job.files_opened()),
+            ClientEvent::Opened(id, Ok(())) => {
+                _ = self.jobs.all.entry(id).and_modify(|job| job.files_opened())
+            }
             ClientEvent::Announced(Ok(())) => self.awaits_announcement = false,
             ClientEvent::SlotRecord(held) => self.slot_record_read(held, now),
             ClientEvent::Opened(_, Err(reason)) | ClientEvent::Announced(Err(reason)) => {
@@ -98,13 +100,22 @@ impl Run {
     /// `sbatch --signal` and `scancel --signal` reach a job's steps, but not its batch script. The
     /// ranks on the launcher's node run below that script, so the signal is passed on to them.
     pub fn handle_warning(&mut self, signal: Signal, now: Instant) {
-        if self.last_warning.is_none_or(|(last, then)| last != signal || now - then > WARNING_INTERVAL) {
+        if self
+            .last_warning
+            .is_none_or(|(last, then)| last != signal || now - then > WARNING_INTERVAL)
+        {
             self.last_warning = Some((signal, now));
             self.jobs.all.values().for_each(|job| job.signal_on(LOCAL, signal, &mut self.out));
         }
     }
 
-    pub fn handle_node(&mut self, daemon: DaemonId, message: RunUp, cluster: &Cluster, now: Instant) {
+    pub fn handle_node(
+        &mut self,
+        daemon: DaemonId,
+        message: RunUp,
+        cluster: &Cluster,
+        now: Instant,
+    ) {
         let host = cluster.name(daemon);
         match message {
             RunUp::Gpus(gpus) => self.hosts.gpus_found(daemon, gpus, cluster),
@@ -142,7 +153,9 @@ impl Run {
                     cx.out.send(daemon, RunDown::SignalSome(proc.job, rank, Signal::KILL));
                 }
             }
-            RunUp::Inspected(serial, state) => self.services.inspections.answered(serial, daemon, *state),
+            RunUp::Inspected(serial, state) => {
+                self.services.inspections.answered(serial, daemon, *state)
+            }
             RunUp::Defaults(settings) => {
                 for setting in settings.into_iter().filter(|it| self.services.is_news(it)) {
                     self.out.print(Printout::Default(setting, host.into()));
@@ -156,11 +169,15 @@ impl Run {
                 job.and_modify(|job| job.input.passed_on(daemon, wanted, &mut self.out));
             }
             RunUp::ToolAddress(Ok(uri)) => self.out.tell_client(ClientAction::AnnounceTools(uri)),
-            RunUp::ToolAddress(Err(reason)) => self.fail(Cause::Problem(Problem::OutputFile(reason)), now),
+            RunUp::ToolAddress(Err(reason)) => {
+                self.fail(Cause::Problem(Problem::OutputFile(reason)), now)
+            }
             RunUp::StepLost(job, reason) => {
                 self.lose_steps(daemon, |id| id == job, &LinkError::other(reason), host, now)
             }
-            RunUp::Finished(job) => _ = self.jobs.all.entry(job).and_modify(|job| job.node_finished(daemon)),
+            RunUp::Finished(job) => {
+                _ = self.jobs.all.entry(job).and_modify(|job| job.node_finished(daemon))
+            }
             RunUp::Closed => self.forget_daemon(daemon),
         }
     }
@@ -179,7 +196,9 @@ impl Run {
                 supervisor.check_all_connected(id, &mut cx);
             }
             Awaited(proc) => supervisor.rank_is_missed(proc, &mut cx),
-            TurnedAway(proc, what) => supervisor.rank_failed_fatally(proc, Cause::TurnedAway(what), &mut cx),
+            TurnedAway(proc, what) => {
+                supervisor.rank_failed_fatally(proc, Cause::TurnedAway(what), &mut cx)
+            }
             Enter(fence, data) => match cx.jobs.enter_fence(from.0, fence, data, cx.out) {
                 Ok(true) => self.mark(Milestone::FirstFence, now),
                 Ok(false) => {}
@@ -201,7 +220,8 @@ impl Run {
 
     /// The account covers only the job on the command line.
     fn is_accounted(&self, job: JobId) -> bool {
-        self.request.common.reports_usage && self.account.placed.as_ref().is_some_and(|it| it.plan.job == job)
+        self.request.common.reports_usage
+            && self.account.placed.as_ref().is_some_and(|it| it.plan.job == job)
     }
 
     fn handle_exit(&mut self, proc: Proc, exit: Exit, stage: Stage, now: Instant) {
@@ -225,7 +245,13 @@ impl Run {
         needs_all || self.jobs.all.values().any(|job| job.is_on(daemon))
     }
 
-    pub fn handle_daemon_signal(&mut self, daemon: DaemonId, signal: Signal, cluster: &Cluster, now: Instant) {
+    pub fn handle_daemon_signal(
+        &mut self,
+        daemon: DaemonId,
+        signal: Signal,
+        cluster: &Cluster,
+        now: Instant,
+    ) {
         // A scheduler that ends a plain launch's allocation may reach an idle daemon first.
         let is_plain = !cluster.config.is_dvm;
         if self.depends_on(daemon) || is_plain {
@@ -235,7 +261,13 @@ impl Run {
     }
 
     /// The link to a daemon has closed. There is an `error` unless that was expected.
-    pub fn lose_daemon(&mut self, daemon: DaemonId, error: Option<&LinkError>, cluster: &Cluster, now: Instant) {
+    pub fn lose_daemon(
+        &mut self,
+        daemon: DaemonId,
+        error: Option<&LinkError>,
+        cluster: &Cluster,
+        now: Instant,
+    ) {
         if let Some(error) = error.filter(|_| self.depends_on(daemon)) {
             self.lose_steps(daemon, |_| true, error, cluster.name(daemon), now);
         }
@@ -254,7 +286,9 @@ impl Run {
         let cause = Cause::Lost(Reason::new(error, host));
         self.record(cause.clone(), host);
         let mut ranks = Vec::new();
-        for (&id, job) in self.jobs.all.iter_mut().filter(|(id, job)| is_lost(**id) && job.is_on(daemon)) {
+        for (&id, job) in
+            self.jobs.all.iter_mut().filter(|(id, job)| is_lost(**id) && job.is_on(daemon))
+        {
             job.cannot_start(cause.clone(), daemon);
             ranks.extend(job.living_on(daemon).map(|rank| Proc { job: id, rank }));
             job.forget_ranks_on(daemon, &mut self.out);
@@ -281,7 +315,9 @@ impl Run {
             let named = |(daemon, state)| HostState { host: cluster.name(daemon).into(), state };
             match purpose {
                 Purpose::Timeout => {
-                    self.supervisor.outcome.describe_timeout(states.into_iter().map(named).collect());
+                    self.supervisor
+                        .outcome
+                        .describe_timeout(states.into_iter().map(named).collect());
                     self.end(now);
                 }
                 Purpose::Account => {
@@ -322,7 +358,9 @@ impl Run {
         });
         let state = match (self.supervisor.state(), &self.policy.dvm) {
             _ if self.clock().is_paused() => "stopped".into(),
-            (supervisor::State::Waiting, Some(dvm)) if self.limits.is_queued() => format!("waiting for slots of the DVM {dvm}"),
+            (supervisor::State::Waiting, Some(dvm)) if self.limits.is_queued() => {
+                format!("waiting for slots of the DVM {dvm}")
+            }
             (supervisor::State::Waiting, _) => "starting".into(),
             (supervisor::State::Running, _) => "running".into(),
             (supervisor::State::Ending, _) => "ending".into(),

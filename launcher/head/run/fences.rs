@@ -2,8 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
 
-use protocol::DaemonId;
 use pmix::{Fence, Parcel, Release};
+use protocol::DaemonId;
 use rmaps::{JobId, Proc, Rank};
 
 use super::job::{Job, Phase};
@@ -38,14 +38,17 @@ impl Fences {
         parcel: Option<Parcel>,
         jobs: &BTreeMap<JobId, Job>,
     ) -> Entered {
-        let member = |(id, ranks)| Some((jobs.get(id).filter(|job| job.phase() != Phase::Draining)?, ranks));
+        let member =
+            |(id, ranks)| Some((jobs.get(id).filter(|job| job.phase() != Phase::Draining)?, ranks));
         let members: Option<Vec<(&Job, &rmaps::RangeSet)>> =
             fence.members.iter().map(|(id, ranks)| member((id, ranks))).collect();
         // A fence with a failed rank is ignored. The node is about to hear of that rank.
         let has_failed_rank = |members: &Vec<(&Job, &rmaps::RangeSet)>| {
             members.iter().any(|(job, ranks)| job.lost.iter().any(|it| ranks.contains(it.0)))
         };
-        let Some(members) = members.filter(|it| !has_failed_rank(it)) else { return Entered::Incomplete };
+        let Some(members) = members.filter(|it| !has_failed_rank(it)) else {
+            return Entered::Incomplete;
+        };
 
         let rounds = self.all.entry(fence.clone()).or_insert_with(|| {
             let daemons = members.iter().flat_map(|(job, ranks)| {

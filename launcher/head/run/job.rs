@@ -151,10 +151,11 @@ impl Job {
         }
         let host = self.host_of(daemon).map(str::to_owned);
         let failures = &mut self.preparation.failures;
-        let position = failures.iter().position(|known| known.cause == cause).unwrap_or_else(|| {
-            failures.push(Failure::of(cause));
-            failures.len() - 1
-        });
+        let position =
+            failures.iter().position(|known| known.cause == cause).unwrap_or_else(|| {
+                failures.push(Failure::of(cause));
+                failures.len() - 1
+            });
         failures[position].hosts.extend(host);
         self.awaited.remove(&daemon);
     }

@@ -39,7 +39,13 @@ impl Jobs {
     }
 
     /// Tells whether that completed the fence. The error is a rank of the fence that has ended.
-    pub fn enter_fence(&mut self, daemon: DaemonId, fence: Fence, data: Option<Parcel>, out: &mut Outbox) -> Result<bool, Proc> {
+    pub fn enter_fence(
+        &mut self,
+        daemon: DaemonId,
+        fence: Fence,
+        data: Option<Parcel>,
+        out: &mut Outbox,
+    ) -> Result<bool, Proc> {
         match self.fences.enter(daemon, &fence, data, &self.all) {
             Entered::Incomplete => Ok(false),
             Entered::Impossible(ended) => Err(ended),

@@ -45,7 +45,8 @@ impl TimeLimits {
     }
 
     pub fn deadline(&self) -> Option<Duration> {
-        let end_of_run_time = self.started.zip(self.run_timeout).map(|(start, limit)| start + limit);
+        let end_of_run_time =
+            self.started.zip(self.run_timeout).map(|(start, limit)| start + limit);
         self.timeout.into_iter().chain(end_of_run_time).min()
     }
 

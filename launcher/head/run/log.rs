@@ -29,7 +29,13 @@ pub struct Log {
 
 impl Log {
     /// The rank is answered once the last entry is written, so a slow reader slows the rank.
-    pub fn add(&mut self, asker: Asker, mut entries: Vec<LogEntry>, out: &mut Outbox, now: Instant) {
+    pub fn add(
+        &mut self,
+        asker: Asker,
+        mut entries: Vec<LogEntry>,
+        out: &mut Outbox,
+        now: Instant,
+    ) {
         let Some(last) = entries.pop() else {
             return out.answer(asker, Answer::Plain(Status::NotSupported));
         };
@@ -58,7 +64,8 @@ impl Log {
             return;
         }
         self.kept += record.entry.text.len() + size_of_val(&record);
-        self.due = if self.kept > MAX_KEPT { Some(now) } else { self.due.or(Some(now + REPEAT_WINDOW)) };
+        self.due =
+            if self.kept > MAX_KEPT { Some(now) } else { self.due.or(Some(now + REPEAT_WINDOW)) };
         self.firsts.push((record.clone(), BTreeSet::new()));
         write(record, asker, out);
     }

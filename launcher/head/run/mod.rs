@@ -346,7 +346,8 @@ impl Run {
         match &self.out.audience {
             Audience::Cluster(_) => self.out.request(Effect::Shutdown),
             Audience::Some(daemons) => {
-                self.closing = daemons.iter().copied().filter(|&it| cluster.is_linked(it)).collect();
+                self.closing =
+                    daemons.iter().copied().filter(|&it| cluster.is_linked(it)).collect();
                 self.out.send_all(RunDown::Close);
             }
         }

@@ -61,7 +61,14 @@ pub struct Outbox {
 
 impl Outbox {
     pub fn new(run: RunId, audience: Audience, window: Window) -> Self {
-        Self { run, audience, has_client: true, window, streams: Default::default(), effects: VecDeque::new() }
+        Self {
+            run,
+            audience,
+            has_client: true,
+            window,
+            streams: Default::default(),
+            effects: VecDeque::new(),
+        }
     }
 
     pub fn poll(&mut self) -> Option<Effect> {
@@ -74,16 +81,16 @@ impl Outbox {
 
     pub fn tell_client(&mut self, action: ClientAction) {
         if self.has_client {
- self.request(Effect::Act(Action::Client(self.run, action)));
-}
+            self.request(Effect::Act(Action::Client(self.run, action)));
+        }
     }
 
     /// Adds a daemon to the audience, and tells whether it is new there.
     pub fn include(&mut self, daemon: DaemonId) -> bool {
         match &mut self.audience {
-Audience::Cluster(_) => false,
-Audience::Some(daemons) => daemons.insert(daemon),
-}
+            Audience::Cluster(_) => false,
+            Audience::Some(daemons) => daemons.insert(daemon),
+        }
     }
 
     pub fn send(&mut self, daemon: DaemonId, message: RunDown) {

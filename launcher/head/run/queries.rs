@@ -38,18 +38,26 @@ impl Inquiry {
     }
 
     /// Queries that have no answer are left out.
-    pub fn answer(&self, jobs: &Jobs, hosts: &[ListedHost], allocation: Option<&Allocation>) -> Answer {
+    pub fn answer(
+        &self,
+        jobs: &Jobs,
+        hosts: &[ListedHost],
+        allocation: Option<&Allocation>,
+    ) -> Answer {
         let living = jobs.all.values().filter(|job| job.phase() != Phase::Draining);
         let plans = Vec::from_iter(living.map(|job| &*job.plan));
         let sets = || plans.iter().flat_map(|plan| process_sets(plan));
         let set_names = || BTreeSet::from_iter(sets().map(|(name, _)| name.clone()));
         let fact = |query: &Query| {
             Some(match query {
-                Query::Namespaces => Fact::Names(plans.iter().map(|it| it.namespace.clone()).collect()),
+                Query::Namespaces => {
+                    Fact::Names(plans.iter().map(|it| it.namespace.clone()).collect())
+                }
                 Query::SetCount => Fact::Count(set_names().len()),
                 Query::SetNames => Fact::Names(set_names().into_iter().collect()),
                 Query::SetMembers(wanted) => {
-                    let members = sets().filter(|(name, _)| *name == wanted).map(|(_, ranks)| ranks);
+                    let members =
+                        sets().filter(|(name, _)| *name == wanted).map(|(_, ranks)| ranks);
                     Fact::Ranks(non_empty(members.collect())?)
                 }
                 Query::AllocationId => Fact::Names(vec![allocation?.id.clone()?]),
@@ -80,7 +88,8 @@ impl Inquiry {
                 pid,
             })
         };
-        let mut rows = Vec::from_iter(self.states.iter().flat_map(HostState::ranks).filter_map(process));
+        let mut rows =
+            Vec::from_iter(self.states.iter().flat_map(HostState::ranks).filter_map(process));
         rows.sort_by(|a, b| (&a.namespace, a.rank).cmp(&(&b.namespace, b.rank)));
         rows
     }

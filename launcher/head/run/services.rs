@@ -64,7 +64,12 @@ impl Services {
             Question::Publish { pairs, lifetime, is_for_own_job } => {
                 let namespace = cx.jobs.all.get(&owner.job).map_or("", |job| &job.plan.namespace);
                 let entry = |(key, value)| Entry {
-                    published: Published { namespace: namespace.into(), rank: owner.rank, key, value },
+                    published: Published {
+                        namespace: namespace.into(),
+                        rank: owner.rank,
+                        key,
+                        value,
+                    },
                     owner,
                     lifetime,
                     is_for_own_job,
@@ -72,7 +77,9 @@ impl Services {
                 let status = self.names.publish(pairs.into_iter().map(entry).collect());
                 cx.out.answer(asker, Answer::Plain(status));
             }
-            Question::Unpublish(keys) => cx.out.answer(asker, Answer::Plain(self.names.unpublish(owner, &keys))),
+            Question::Unpublish(keys) => {
+                cx.out.answer(asker, Answer::Plain(self.names.unpublish(owner, &keys)))
+            }
             Question::Lookup { keys, needed } => self.names.look_up(asker, keys, needed),
             Question::Abandoned => self.names.abandon(asker),
             Question::Spawn(spawn) => cx.out.tell_client(ClientAction::ReadHosts(asker, spawn)),

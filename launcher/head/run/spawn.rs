@@ -23,7 +23,10 @@ pub fn request(
     let (parent_app, origin) = match plan.and_then(|it| Some((it, it.layout.seat(parent.rank)?))) {
         Some((plan, location)) => {
             let parent = (plan.namespace.clone(), parent.rank);
-            (&plan.apps[location.app.index()], Some(Origin { parent, preput: spawn.preput.clone() }))
+            (
+                &plan.apps[location.app.index()],
+                Some(Origin { parent, preput: spawn.preput.clone() }),
+            )
         }
         // A tool is no parent, so its job inherits from the first program on the command line.
         None if parent.job == JobId::TOOLS => (&base.apps[0], None),
@@ -72,7 +75,8 @@ fn app(program: &Program, parent: &App, common: &mut Common) -> App {
     App {
         command: program.command.clone(),
         search: program.search.clone(),
-        directory: own_directory.map_or(parent.directory.clone(), |it| Directory::Required(it.into())),
+        directory: own_directory
+            .map_or(parent.directory.clone(), |it| Directory::Required(it.into())),
         variables,
         removed: parent.removed.clone(),
         process_set: None,

@@ -153,7 +153,9 @@ impl Supervisor {
         self.act_on_aborts(cx);
         self.outcome.record(Cause::Interrupted(signal), None, None);
         match self.interrupt.replace((signal, cx.now)) {
-            Some((Signal::INT, then)) if signal == Signal::INT && cx.now - then > REPEAT_INTERVAL => {
+            Some((Signal::INT, then))
+                if signal == Signal::INT && cx.now - then > REPEAT_INTERVAL =>
+            {
                 self.is_urgent = true;
                 self.kill(cx);
             }
@@ -204,10 +206,12 @@ impl Supervisor {
     /// the user has a message already, and with `--grace 0` expects no checkpoint.
     pub fn grace_ended(&mut self, job: &mut Job, out: &mut Outbox, now: Instant) {
         let mut causes = self.outcome.failures.iter().map(|failure| &failure.cause);
-        let was_asked = self.is_cancelled() || causes.any(|it| matches!(it, Cause::DaemonSignalled(_)));
+        let was_asked =
+            self.is_cancelled() || causes.any(|it| matches!(it, Cause::DaemonSignalled(_)));
         for daemon in job.busy_daemons().filter(|_| was_asked && !self.grace.is_zero()) {
             for rank in job.living_on(daemon) {
-                let (cause, proc) = (Cause::KilledAfterGrace(self.grace), Proc { job: job.plan.job, rank });
+                let (cause, proc) =
+                    (Cause::KilledAfterGrace(self.grace), Proc { job: job.plan.job, rank });
                 self.outcome.record(cause, Some(proc), job.host_of(daemon));
             }
         }
@@ -288,7 +292,8 @@ impl Supervisor {
     /// Records the failure of a rank. Once the run is ending, ranks die of our signals or because
     /// their peers are gone. They are then only added to a cause that is known already.
     fn record(&mut self, proc: Proc, cause: Cause, cx: &Context<'_>) {
-        let is_our_signal = matches!(cause, Cause::Ended(Exit::Killed(Signal::TERM | Signal::KILL)));
+        let is_our_signal =
+            matches!(cause, Cause::Ended(Exit::Killed(Signal::TERM | Signal::KILL)));
         if self.state == State::Running || (!is_our_signal && self.outcome.knows(&cause)) {
             self.outcome.record(cause, Some(proc), cx.jobs.host_with(proc));
         }

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::time::{Duration, Instant};
 
 use fastrand::Rng;
-use protocol::DaemonId;
+use protocol::{DaemonId, RunId};
 
 use super::Happening;
 
@@ -14,7 +14,7 @@ pub enum Channel {
     /// From a daemon's link to its node.
     Down(DaemonId),
     Within(DaemonId),
-    Console,
+    Client(RunId),
 }
 
 pub struct Agenda {

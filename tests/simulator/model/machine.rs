@@ -1,6 +1,6 @@
 //! A node with a made-up driver, and its ranks.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::{IpAddr, Ipv4Addr};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -18,6 +18,7 @@ use protocol::{
 };
 use prun_launcher::head::{self, LOCAL};
 use rmaps::{JobId, NodeId, Proc, Rank};
+use serde_json::json;
 
 use super::agenda::Channel;
 use super::network::Packet;
@@ -45,6 +46,8 @@ pub struct Machine {
     runs: BTreeMap<RunId, (Window, u32)>,
     /// The steps that were prepared and have not been swept.
     steps: BTreeMap<(RunId, JobId), (Arc<Plan>, NodeId)>,
+    /// Those of them that were started.
+    started: BTreeSet<(RunId, JobId)>,
     /// Each rank's position in its script, and what the reply to its last request must contain.
     ranks: BTreeMap<(RunId, Proc), (usize, Bytes)>,
 }
@@ -52,6 +55,28 @@ pub struct Machine {
 impl Machine {
     pub fn has_ranks(&self) -> bool {
         !self.ranks.is_empty()
+    }
+
+    /// No core or GPU of a step that starts may belong to another step that has not been swept.
+    fn check_nothing_is_shared(&self, new: (RunId, JobId)) {
+        let bindings = |step| {
+            let (plan, node): &(Arc<Plan>, _) = &self.steps[step];
+            plan.bindings.on(*node).iter()
+        };
+        let cpus = |step| BTreeSet::from_iter(bindings(step).flat_map(|it| it.cpus.iter()));
+        let gpus = |step| {
+            BTreeSet::from_iter(
+                bindings(step).flat_map(|it| &it.gpu).flat_map(|it| it.name().split(',')),
+            )
+        };
+        for other in &self.started {
+            assert!(cpus(&new).is_disjoint(&cpus(other)), "{new:?} and {other:?} share a core");
+            assert!(gpus(&new).is_disjoint(&gpus(other)), "{new:?} and {other:?} share a GPU");
+        }
+    }
+
+    pub fn is_idle(&self) -> bool {
+        self.runs.is_empty()
     }
 
     fn ranks_of(&self, run: RunId, job: JobId) -> Vec<Proc> {
@@ -113,6 +138,7 @@ impl World {
                 timer: None,
                 runs: BTreeMap::new(),
                 steps: BTreeMap::new(),
+                started: BTreeSet::new(),
                 ranks: BTreeMap::new(),
             },
         );
@@ -207,6 +233,12 @@ impl World {
                     RunEvent::Report(RunUp::Inspected(serial, state.into())),
                 );
             }
+            RunAction::FindGpus(_) => {
+                let gpu =
+                    |name| json!({ "variables": [["CUDA_VISIBLE_DEVICES", name]], "near": [] });
+                let gpus = serde_json::from_value(json!([gpu("0"), gpu("1")])).unwrap();
+                self.tell_run(daemon, run, RunEvent::Report(RunUp::Gpus(gpus)));
+            }
             RunAction::Close => {
                 assert!(machine.steps.keys().all(|it| it.0 != run), "a step outlives its run");
                 machine.runs.remove(&run);
@@ -222,6 +254,8 @@ impl World {
         let Some((plan, node)) = machine.steps.get(&(run, job)) else { return };
         match action {
             StepAction::Start(_) => {
+                machine.check_nothing_is_shared((run, job));
+                machine.started.insert((run, job));
                 let seats = plan.layout.seats_on(*node);
                 let procs = Vec::from_iter(seats.map(|seat| Proc { job, rank: seat.rank }));
                 machine.ranks.extend(procs.iter().map(|&proc| ((run, proc), (0, Bytes::new()))));
@@ -235,7 +269,9 @@ impl World {
             }
             StepAction::Sweep => {
                 self.signal(daemon, run, job, Signal::KILL, |_| true);
-                self.machines.get_mut(&daemon).unwrap().steps.remove(&(run, job));
+                let machine = self.machines.get_mut(&daemon).unwrap();
+                machine.steps.remove(&(run, job));
+                machine.started.remove(&(run, job));
                 self.tell_step(daemon, run, job, StepEvent::Swept);
             }
             StepAction::Feed(_) => {}
@@ -252,7 +288,7 @@ impl World {
         is_meant: impl Fn(Rank) -> bool,
     ) {
         for proc in self.machines[&daemon].ranks_of(run, job) {
-            let obeys = signal.asks_to_end() && !self.scripts.ignores_signals(proc.rank);
+            let obeys = signal.asks_to_end() && !self.scripts[&run].ignores_signals(proc.rank);
             if is_meant(proc.rank) && (obeys || signal == Signal::KILL) {
                 self.end(daemon, run, proc, Exit::Killed(signal));
             }
@@ -274,7 +310,7 @@ impl World {
         else {
             return;
         };
-        let step = self.scripts.step(proc.rank, *next);
+        let step = self.scripts[&run].step(proc, *next);
         (*next, *expected) = (*next + 1, Bytes::new());
         match step {
             Step::Ask(client, request, reply) => {

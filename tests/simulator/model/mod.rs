@@ -3,22 +3,26 @@
 //! Each channel keeps its order, as a socket does. Nothing else does.
 
 mod agenda;
+pub mod client;
 mod machine;
 mod meter;
 pub mod network;
 pub mod rank;
 
 use std::collections::BTreeMap;
+use std::ffi::OsString;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use fastrand::Rng;
-use protocol::{Ascending, DaemonId, Descending, Down, News, Order, RunDown, link};
-use prun_launcher::head::{Action, Event, Head, LOCAL, Printout};
-use prun_launcher::spec::Run;
+use pfexec::Signal;
+use protocol::{Ascending, DaemonId, Descending, Down, News, Order, RunDown, RunId, link};
+use prun_launcher::head::{Action, ClientEvent, Event, Head, LOCAL, OWNER};
+use prun_launcher::spec::Launch;
 use rmaps::Topology;
 
 use self::agenda::{Agenda, Channel};
+use self::client::{ClientEnding, Submission};
 use self::machine::{Input, Machine};
 use self::meter::Meter;
 use self::network::{Network, Packet, Traffic};
@@ -55,6 +59,10 @@ pub struct Ending {
     pub head: Traffic,
     /// On the links of the first daemon, which relays if any does, and of the last, which never does.
     pub daemons: [Traffic; 2],
+    /// The jobs of a DVM.
+    pub clients: BTreeMap<RunId, ClientEnding>,
+    /// The daemon that a fault has struck.
+    pub struck: Option<DaemonId>,
 }
 
 pub struct World {
@@ -65,7 +73,9 @@ pub struct World {
     settings: mca::Settings,
     topology: Arc<Topology>,
     machines: BTreeMap<DaemonId, Machine>,
-    scripts: Scripts,
+    scripts: BTreeMap<RunId, Scripts>,
+    /// The jobs that wait for a DVM to open.
+    submissions: Vec<Submission>,
     planned: Option<Instant>,
     /// A host that never answers.
     pub silent: Option<String>,
@@ -77,8 +87,12 @@ pub struct World {
     ending: Ending,
 }
 
+fn words(command: &str) -> Vec<OsString> {
+    command.split_whitespace().map(Into::into).collect()
+}
+
 impl World {
-    /// Hosts whose names agree up to a dot are one node. The launcher runs on `head`.
+    /// A plain launch. Hosts whose names agree up to a dot are one node. The launcher runs on `head`.
     pub fn new(
         rng: Rng,
         command: &str,
@@ -87,28 +101,38 @@ impl World {
         network: Network,
         scripts: Scripts,
     ) -> Self {
+        let parse = || Launch::new("prun".as_ref(), words(command), environment.clone()).unwrap();
+        Self::launch(rng, parse, topology, network, scripts)
+    }
+
+    /// A DVM. It runs the jobs of [`Self::submit`], and is stopped once they have ended.
+    pub fn dvm(rng: Rng, options: &str, topology: Topology, network: Network) -> Self {
+        let parse = || Launch::of_dvm("dvm".as_ref(), &words(options), Default::default()).unwrap();
+        Self::launch(rng, parse, topology, network, Scripts::Listed(Vec::new()))
+    }
+
+    fn launch(
+        rng: Rng,
+        parse: impl FnOnce() -> Launch,
+        topology: Topology,
+        network: Network,
+        scripts: Scripts,
+    ) -> Self {
         let mut meters = [Meter::default(), Meter::default()];
-        let mut run = meters[0].measure(|| {
-            Run::new(
-                "prun".as_ref(),
-                command.split(' ').map(Into::into).collect(),
-                environment.clone(),
-            )
-            .unwrap()
-        });
+        let Launch { cluster, request, startup, .. } = meters[0].measure(parse);
         let agenda = Agenda::new(rng, network.jitter);
-        run.policy.began = agenda.now;
         Self {
-            network: network.with_fanout(run.reach.launcher.fanout),
-            probe: DaemonId(run.hosts.len() as u32),
+            network: network.with_fanout(startup.launcher.fanout),
+            probe: DaemonId(cluster.hosts.len() as u32),
             head: meters[0]
-                .measure(|| Head::new("prun-abcdef".into(), run.hosts, run.job, run.policy)),
+                .measure(|| Head::new("prun-abcdef".into(), cluster, request, agenda.now)),
             head_timer: None,
-            settings: run.reach.settings,
+            settings: startup.settings,
             topology: topology.into(),
             agenda,
             machines: BTreeMap::new(),
-            scripts,
+            scripts: [(OWNER, scripts)].into(),
+            submissions: Vec::new(),
             planned: None,
             silent: None,
             fault: None,
@@ -117,7 +141,8 @@ impl World {
         }
     }
 
-    pub fn after(&mut self, delay: Duration, event: Event) {
+    pub fn signal_after(&mut self, delay: Duration, signal: Signal) {
+        let event = Event::Client(OWNER, ClientEvent::Signal(signal));
         self.agenda.add(self.agenda.now + delay, Happening::Head(event));
     }
 
@@ -129,7 +154,7 @@ impl World {
     /// and of a daemon's mean something only if no other thread runs.
     pub fn run_measured(mut self) -> (Ending, [usize; 2]) {
         self.boot(LOCAL, "head");
-        while let Some(happening) = self.agenda.next() {
+        while let Some(happening) = self.agenda.next().or_else(|| self.stop_idle_dvm()) {
             match happening {
                 // A timer that has been set anew does not fire at its old time.
                 Happening::Head(Event::Timeout)
@@ -167,7 +192,7 @@ impl World {
     }
 
     fn act_for_head(&mut self, action: &Action) {
-        let answer = match action {
+        match action {
             Action::Connect(hosts) => {
                 for (daemon, host) in Vec::from_iter(
                     hosts.iter().filter(|(_, host)| Some(&host.name) != self.silent.as_ref()),
@@ -177,15 +202,12 @@ impl World {
                     });
                     self.boot(*daemon, &host.name);
                 }
-                return;
             }
             &Action::Disconnect(daemon) => {
-                return self
-                    .agenda
-                    .send(Channel::Within(daemon), Happening::Node(daemon, Input::HeadLost));
+                self.agenda.send(Channel::Within(daemon), Happening::Node(daemon, Input::HeadLost));
             }
             Action::Send(daemon, message) => {
-                return self.route(
+                self.route(
                     LOCAL,
                     Packet::down(&Descending::To(Some(*daemon), Order::Node(message.clone()))),
                 );
@@ -196,26 +218,12 @@ impl World {
                     (self.ending.plan_bytes, self.planned, self.agenda.hops) =
                         (packet.frame.len(), Some(self.agenda.now), 0);
                 }
-                return self.route(LOCAL, packet);
+                self.route(LOCAL, packet);
             }
-            Action::Print(printout) => {
-                if let Printout::Output(output, _) = printout {
-                    self.ending.lines.push(String::from_utf8(output.bytes.to_vec()).unwrap());
-                }
-                Event::Printed(printout.stream(), Ok(()))
-            }
-            Action::ReadSlotRecord { .. } => Event::SlotRecord(Vec::new()),
-            Action::WriteSlotRecord(_) => return,
-            Action::ReadInput => Event::Input(None),
-            Action::Report(_) => Event::Reported(Ok(())),
-            &Action::Exit(status) => {
-                return (self.ending.status, self.ending.took) =
-                    (Some(status), self.agenda.elapsed());
-            }
-            Action::Progress(_) | Action::Open(_) | Action::EmptyFiles => return,
-            other => panic!("no script leads to {other:?}"),
-        };
-        self.agenda.send(Channel::Console, Happening::Head(answer));
+            Action::Client(run, action) => self.act_for_client(*run, action),
+            Action::OpenDvm => self.open_dvm(),
+            Action::Progress(_) => {}
+        }
     }
 
     /// Does with a packet what the head's driver or a relay would.
@@ -276,7 +284,7 @@ impl World {
         else {
             return;
         };
-        self.ending.was_hurt = machine.has_ranks();
+        (self.ending.was_hurt, self.ending.struck) = (machine.has_ranks(), Some(daemon));
         match fault {
             Fault::Rank => self.kill_a_rank(daemon),
             Fault::Daemon => self.drive_node(daemon, Input::HeadLost),

@@ -43,7 +43,11 @@ pub enum Scripts {
 }
 
 impl Scripts {
-    pub(super) fn step(&self, Rank(rank): Rank, index: usize) -> Step {
+    /// The ranks of a spawned job only print a line.
+    pub(super) fn step(&self, Proc { job, rank: Rank(rank) }: Proc, index: usize) -> Step {
+        if job > JobId::FIRST {
+            return if index == 0 { Step::Print("spawned\n".into()) } else { Step::Exit(0) };
+        }
         let (startup, size) = match *self {
             Self::Listed(ref scripts) => return scripts[rank as usize].steps[index].clone(),
             Self::Ring(startup, size) => (startup, size),
@@ -105,7 +109,7 @@ impl Scripts {
     }
 
     pub(super) fn ignores_signals(&self, rank: Rank) -> bool {
-        matches!(self, Self::Listed(scripts) if scripts[rank.index()].ignores_signals)
+        matches!(self, Self::Listed(scripts) if scripts.get(rank.index()).is_some_and(|it| it.ignores_signals))
     }
 }
 
@@ -140,6 +144,18 @@ fn hello(rank: u32) -> Vec<u8> {
     ]
     .concat();
     [[0, 0, body.len() as u32, 0].map(u32::to_ne_bytes).as_flattened(), &body].concat()
+}
+
+/// A request to spawn so many ranks. The rank goes on whether or not that succeeds.
+pub fn pmi_spawn(ranks: u32) -> Step {
+    let request = format!(
+        "mcmd=spawn\nnprocs={ranks}\nexecname=child\ntotspawns=1\nspawnssofar=1\nargcnt=0\npreput_num=0\ninfo_num=0\nendcmd\n"
+    );
+    Step::Ask(
+        Client::Pmi(Proc { job: JobId::FIRST, rank: Rank(0) }),
+        request.into(),
+        "spawn_result".into(),
+    )
 }
 
 /// An MPICH program's start-up, twice over: each rank posts a value and reads its neighbour's.
