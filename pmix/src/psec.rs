@@ -23,8 +23,10 @@ pub(crate) static FRAMEWORK: mca::Framework<()> = mca::Framework::new(
 
 const SOCK_DIAG_BY_FAMILY: u16 = 20;
 const REQUEST_LENGTH: usize = 72;
-/// Offsets in the reply: of the message's type, and of the uid, which the inode follows.
+const TCP_ESTABLISHED: u8 = 1;
+/// Offsets in the reply. The inode follows the uid.
 const TYPE_AT: usize = 4;
+const STATE_AT: usize = 17;
 const UID_AT: usize = 80;
 
 /// Whether our own user holds the socket that connected from `client` to `server`.
@@ -43,8 +45,9 @@ pub fn is_own_user(client: SocketAddrV4, server: SocketAddrV4) -> io::Result<boo
     }
     let mut owner = &reply[UID_AT..];
     let (uid, inode) = (owner.get_u32_ne(), owner.get_u32_ne());
-    // A socket that was closed already has no inode, and claims to be root's.
-    Ok(inode != 0 && uid == geteuid().as_raw())
+    // If the connection has gone, the kernel answers with any socket that listens on the client's
+    // port. A socket that was closed has no inode, and claims to be root's.
+    Ok(reply[STATE_AT] == TCP_ESTABLISHED && inode != 0 && uid == geteuid().as_raw())
 }
 
 /// An `nlmsghdr` and an `inet_diag_req_v2` that name one socket.
@@ -55,7 +58,7 @@ fn request(source: SocketAddrV4, destination: SocketAddrV4) -> Vec<u8> {
     request.put_u16_ne(libc::NLM_F_REQUEST as u16);
     request.put_bytes(0, 8); // sequence number and sender
     request.put_slice(&[libc::AF_INET as u8, libc::IPPROTO_TCP as u8, 0, 0]);
-    request.put_u32_ne(u32::MAX); // in any state
+    request.put_u32_ne(u32::MAX); // the kernel ignores this filter of states when it looks up one socket
     request.put_u16(source.port());
     request.put_u16(destination.port());
     for address in [source, destination] {
@@ -85,5 +88,12 @@ mod tests {
         assert!(is_own_user(client, server).unwrap());
         drop(stream);
         assert!(!is_own_user(client, server).unwrap());
+    }
+
+    #[test]
+    fn our_listener_on_the_clients_port_is_not_taken_for_the_client() {
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let Ok(SocketAddr::V4(client)) = listener.local_addr() else { panic!("not IPv4") };
+        assert!(!is_own_user(client, SocketAddrV4::new(*client.ip(), 1)).unwrap());
     }
 }
