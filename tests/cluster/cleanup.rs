@@ -19,10 +19,8 @@ fn littering(place: &str) -> Running {
 #[test]
 fn the_job_ends_with_its_ranks_though_children_hold_its_output() {
     everywhere(|place| {
-        assert_eq!(
-            ok(format!("prun {place} sh -c '{LITTER}; printf done'; ! pgrep sleep")).stdout,
-            "donedone"
-        );
+        let rank = format!("{LITTER}; until [ $(pgrep -c sleep) -ge 8 ]; do :; done; printf done");
+        assert_eq!(ok(format!("prun {place} sh -c '{rank}' && ! pgrep sleep")).stdout, "donedone");
     });
 }
 
@@ -30,9 +28,12 @@ fn the_job_ends_with_its_ranks_though_children_hold_its_output() {
 fn registered_files_go_when_the_job_ends() {
     everywhere(|place| {
         Library::Pmix4.build("tests/programs/client.c");
-        ok(format!(
-            "mkdir -p tree/below; touch file; prun {place} ./client cleanup $PWD/file $PWD/tree; [ ! -e file -a ! -e tree ]"
-        ));
+        ok("mkdir -p here/tree/below; touch here/file here/other");
+        // The files must last as long as the rank does, and their neighbour must stay.
+        let rank = "./client cleanup $PWD/here/file $PWD/here/tree && ls here/file here/tree/below \
+                    && touch seen.$PRUN_RANK && until [ -e seen.0 -a -e seen.1 ]; do sleep 0.01; done";
+        ok(format!("prun {place} sh -c '{rank}' && rm seen.*"));
+        assert_eq!(ok("ls here").stdout, "other\n");
     });
 }
 

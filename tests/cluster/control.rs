@@ -93,7 +93,11 @@ fn another_user_gets_no_answer() {
         let call = "import socket, sys; s = socket.socket(socket.AF_UNIX); s.connect('\\0' + sys.argv[1]); s.settimeout(20); print(s.recv(1))";
         assert_eq!(ok(format!("setpriv --reuid nobody python3 -c \"{call}\" $(grep -om1 'prun-.*/Job/.*' /proc/net/unix)")).stdout, "b''\n");
         until("ls $TMPDIR/*/pmix.head.tool.*");
-        assert_ne!(sh("setpriv --reuid nobody timeout 20 ./tool \"$(head -n 1 $TMPDIR/*/pmix.head.tool.*)\" 9").status, 0);
+        // The tool must run, and fail to connect. The same call works for the owner.
+        let tool = "timeout 20 ./tool \"$(head -n 1 $TMPDIR/*/pmix.head.tool.*)\"";
+        let stranger = sh(format!("setpriv --reuid nobody {tool}")).ended(1, &["PMIx_tool_init"]);
+        assert_eq!(stranger.stdout, "");
+        assert_eq!(ok(tool).stdout.lines().count(), 2);
         job.signal(SIGTERM);
         job.wait().ended(143, &[]);
     });

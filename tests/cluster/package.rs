@@ -69,8 +69,17 @@ fn a_node_that_cannot_run_the_binary_is_explained() {
 fn every_framework_has_a_component() {
     cluster(|| {
         let names = "bfrops gds pcompress pdl pfexec pgpu pif pinstalldirs plog pmdl pnet preg prm psec psensor psquash pstat ptl";
-        names.split(' ').for_each(|name| {
-            _ = ok(format!("prun-info --parsable | grep -q '^mca:{name}:[a-z0-9]*:'"))
-        });
+        let listed = ok("prun-info --parsable | grep '^mca:.*:version:' | cut -d: -f2,3").stdout;
+        for name in names.split(' ') {
+            let prefix = format!("{name}:");
+            let components =
+                Vec::from_iter(listed.lines().filter_map(|it| it.strip_prefix(&prefix)));
+            assert!(!components.is_empty(), "{name}");
+            // A launch consults the framework, and knows the same components as the list.
+            let refusal = sh(format!("prun -n 1 --map-by gpu --mca {name} nonsense true"))
+                .ended(2, &components);
+            let known = refusal.stderr.lines().last().unwrap();
+            assert_eq!(known.split(", ").count(), components.len(), "{refusal}");
+        }
     });
 }
