@@ -78,10 +78,19 @@ pub enum PeerMessage {
 pub struct Event {
     pub(crate) code: i32,
     pub(crate) source: Proc,
+    /// The request that waits for this event, on the node of its source.
+    pub(crate) request: Option<Ticket>,
     pub(crate) is_alert: bool,
     pub(crate) is_for_own_job: bool,
     /// Packed key-values.
     pub(crate) infos: Bytes,
+}
+
+impl Event {
+    /// The length of its data, in bytes.
+    pub fn size(&self) -> usize {
+        self.infos.len()
+    }
 }
 
 /// Pairs an answer with its question, on one node.

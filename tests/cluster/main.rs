@@ -14,6 +14,7 @@ mod dialects;
 mod dvm;
 mod environment;
 mod faults;
+mod floods;
 mod gridengine;
 mod hosts;
 mod info;

@@ -1,4 +1,7 @@
 //! The sockets through which ranks reach the server.
+//!
+//! A client is read one small piece at a time, and only when the server asks for the next. So the
+//! replies that can wait for a client are bounded by the server's limit on its open requests.
 
 use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
@@ -22,17 +25,29 @@ const BACKLOG: u32 = 65_535;
 /// The wait after `accept` has run out of descriptors or memory.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(50);
 const READ_SIZE: usize = 1024;
+/// A client misses events while this many bytes wait for it. Waiting would hold up their sender.
+const MAX_UNWRITTEN: usize = 16 << 20;
+
+enum Step {
+    Write(Bytes),
+    Read,
+}
+
+struct Connection {
+    steps: UnboundedSender<Step>,
+    unwritten: Rc<Cell<usize>>,
+}
 
 #[derive(Clone)]
 pub struct Clients {
-    replies: Rc<RefCell<HashMap<Client, UnboundedSender<Bytes>>>>,
+    connections: Rc<RefCell<HashMap<Client, Connection>>>,
     address: Rc<Cell<Option<SocketAddrV4>>>,
     events: Events,
 }
 
 impl Clients {
     pub fn new(events: Events) -> Self {
-        Self { replies: Rc::default(), address: Rc::default(), events }
+        Self { connections: Rc::default(), address: Rc::default(), events }
     }
 
     /// The address for PMIx clients. The first call starts to listen.
@@ -68,20 +83,28 @@ impl Clients {
 
     /// Moves bytes both ways, until either side closes.
     pub async fn serve(&self, client: Client, mut stream: impl AsyncRead + AsyncWrite + Unpin) {
-        let (sender, mut replies) = mpsc::unbounded_channel::<Bytes>();
-        self.replies.borrow_mut().insert(client, sender);
-        let mut input = BytesMut::new();
+        let ((sender, mut steps), unwritten) = (mpsc::unbounded_channel(), Rc::new(Cell::new(0)));
+        let connection = Connection { steps: sender, unwritten: unwritten.clone() };
+        self.connections.borrow_mut().insert(client, connection);
+        let (mut input, mut may_read) = (BytesMut::new(), true);
         loop {
             input.reserve(READ_SIZE);
             tokio::select! {
                 biased;
-                reply = replies.recv() => match reply {
-                    // What a client sent before it went is still to be read.
-                    Some(reply) => _ = stream.write_all(&reply).await,
+                step = steps.recv() => match step {
+                    Some(Step::Write(bytes)) => {
+                        // If the client has gone, what it sent before is still to be read.
+                        _ = stream.write_all(&bytes).await;
+                        unwritten.update(|it| it - bytes.len());
+                    }
+                    Some(Step::Read) => may_read = true,
                     None => break,
                 },
-                read = stream.read_buf(&mut input) => match read {
-                    Ok(1..) => self.events.push(Event::Received(client, input.split().freeze())),
+                read = stream.read_buf(&mut input), if may_read => match read {
+                    Ok(1..) => {
+                        may_read = false;
+                        self.events.push(Event::Received(client, input.split().freeze()));
+                    }
                     _ => break,
                 },
             }
@@ -90,13 +113,28 @@ impl Clients {
     }
 
     pub fn reply(&self, client: Client, bytes: Bytes) {
-        if let Some(replies) = self.replies.borrow().get(&client) {
-            _ = replies.send(bytes);
+        if let Some(connection) = self.connections.borrow().get(&client) {
+            connection.unwritten.update(|it| it + bytes.len());
+            _ = connection.steps.send(Step::Write(bytes));
+        }
+    }
+
+    pub fn notify(&self, client: Client, event: Bytes) {
+        match self.connections.borrow().get(&client).map(|it| it.unwritten.get()) {
+            Some(MAX_UNWRITTEN..) => log::debug!("{client:?} does not read, and misses an event"),
+            _ => self.reply(client, event),
+        }
+    }
+
+    /// Reads the next piece, once the replies so far are written.
+    pub fn read(&self, client: Client) {
+        if let Some(connection) = self.connections.borrow().get(&client) {
+            _ = connection.steps.send(Step::Read);
         }
     }
 
     pub fn drop(&self, client: Client) {
-        self.replies.borrow_mut().remove(&client);
+        self.connections.borrow_mut().remove(&client);
         self.events.push(Event::Disconnected(client));
     }
 }

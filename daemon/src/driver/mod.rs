@@ -104,6 +104,8 @@ impl Driver {
                     }
                     Action::Feed(None) => self.input = None,
                     Action::Reply(client, bytes) => self.clients.reply(client, bytes),
+                    Action::Notify(client, bytes) => self.clients.notify(client, bytes),
+                    Action::Read(client) => self.clients.read(client),
                     Action::Drop(client) => self.clients.drop(client),
                     Action::MakeDirectory(path) => _ = std::fs::create_dir(path),
                     Action::Register(kind, path) => self.session.register(kind, &path),

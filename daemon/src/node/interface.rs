@@ -65,6 +65,8 @@ pub enum Action {
     Tunnel(u64, Option<Bytes>),
     Feed(Option<Bytes>),
     Reply(Client, Bytes),
+    Notify(Client, Bytes),
+    Read(Client),
     Drop(Client),
     MakeDirectory(PathBuf),
     Register(Leftover, PathBuf),
@@ -78,6 +80,8 @@ impl From<pmix::Action> for Action {
         use pmix::Action as Server;
         match action {
             Server::Reply(client, bytes) => Self::Reply(client, bytes),
+            Server::Event(client, bytes) => Self::Notify(client, bytes),
+            Server::Read(client) => Self::Read(client),
             Server::Drop(client) => Self::Drop(client),
             Server::MakeDirectory(path) => Self::MakeDirectory(path),
             Server::Register(Cleanup::File, path) => Self::Register(Leftover::File, path),

@@ -7,7 +7,9 @@ use rmaps::{JobId, Proc};
 
 use super::outbox::{Call, Caller, Outbox};
 use crate::bfrops::{Data, Format, Info, Infos, Packer, Unpacker, Value, code, info};
-use crate::{Answer, Fact, Lifetime, Published, Query, Question, Report, Status, Ticket, pmi};
+use crate::{
+    Answer, Event, Fact, Lifetime, Published, Query, Question, Report, Status, Ticket, pmi,
+};
 
 const SET_MEMBERS: &str = "pmix.qry.pmems";
 const PROCESSES: &str = "pmix.qry.ptable";
@@ -28,9 +30,21 @@ pub(super) struct Errands {
 
 impl Errands {
     pub fn ask(&mut self, caller: Caller, question: Question, outbox: &mut Outbox) {
+        outbox.report(Report::Ask(self.add(caller), caller.proc(), question));
+    }
+
+    pub fn add(&mut self, caller: Caller) -> Ticket {
         self.issued += 1;
         self.open.insert(Ticket(self.issued), caller);
-        outbox.report(Report::Ask(Ticket(self.issued), caller.proc(), question));
+        Ticket(self.issued)
+    }
+
+    /// Answers the request that raised `event`, if that was made on this node.
+    pub fn confirm(&mut self, event: &Event, outbox: &mut Outbox) {
+        let is_ours = |id: &Ticket| self.open.get(id).is_some_and(|it| it.proc() == event.source);
+        if let Some(id) = event.request.filter(is_ours) {
+            self.answer(id, Answer::Plain(Status::Success), outbox);
+        }
     }
 
     pub fn abandon(&mut self, call: Call, outbox: &mut Outbox) {

@@ -5,8 +5,8 @@ use std::collections::{BTreeSet, HashMap, HashSet, VecDeque};
 use rmaps::{JobId, Proc, Rank};
 
 use super::job::Job;
-use super::outbox::{Call, Outbox, Peer};
-use super::{Client, Server};
+use super::outbox::{Call, Caller, Outbox, Peer};
+use super::{Action, Client, Server};
 use crate::bfrops::{Data, Format, Info, Infos, Packer, Unpacker, Value, code, info};
 use crate::request::{EVERY_RANK, command};
 use crate::{Event, Fate, Report, Status, ptl};
@@ -75,13 +75,15 @@ impl Notice {
             && self.sender != Some(peer.proc)
             && self.told.insert(peer.client)
         {
-            outbox.reply(Call { peer: *peer, tag: ptl::Tag::EVENT }, |message| {
-                message
-                    .number(code::BYTE, command::NOTIFY)
-                    .number(code::STATUS, code)
-                    .item(code::PROC, &self.source.1)
-                    .infos(&self.infos)
-            });
+            let message = Packer::new(peer.format)
+                .number(code::BYTE, command::NOTIFY)
+                .number(code::STATUS, code)
+                .item(code::PROC, &self.source.1)
+                .infos(&self.infos)
+                .finish();
+            outbox
+                .actions
+                .push_back(Action::Event(peer.client, ptl::reply(ptl::Tag::EVENT, &message)));
         }
     }
 }
@@ -144,11 +146,12 @@ impl Events {
 }
 
 impl Server {
-    pub(super) fn notify(&mut self, source: Proc, code: i32, range: u8, infos: &Infos) -> Status {
+    pub(super) fn notify(&mut self, call: Call, code: i32, range: u8, infos: &Infos) {
         let infos = Packer::new(Format::V41).key_values(&infos.0).finish();
         let event = Event {
             code,
-            source,
+            source: call.peer.proc,
+            request: None,
             is_alert: false,
             is_for_own_job: range == range::NAMESPACE,
             infos,
@@ -157,9 +160,13 @@ impl Server {
             range::HOST | range::PROCESS => {}
             range::NODE => self.raise(&event),
             // Clients themselves drop an event whose custom range leaves them out.
-            _ => self.outbox.report(Report::Notify(event)),
+            _ => {
+                // The caller is answered when the event comes back from the head. That slows a flood.
+                let request = Some(self.errands.add(Caller::Pmix(call)));
+                return self.outbox.report(Report::Notify(Event { request, ..event }));
+            }
         }
-        Status::Success
+        self.outbox.status(call, Status::Success);
     }
 
     /// Tells a rank's job that a sensor on it has tripped.
@@ -171,6 +178,7 @@ impl Server {
         self.outbox.report(Report::Notify(Event {
             code,
             source,
+            request: None,
             is_alert: true,
             is_for_own_job: true,
             infos,

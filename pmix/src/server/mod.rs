@@ -30,7 +30,7 @@ use self::collective::Entrant;
 use self::errands::Errands;
 use self::events::Events;
 use self::job::Job;
-use self::outbox::{Call, Outbox, Peer};
+use self::outbox::{Call, Outbox, PMIX_REQUEST_COST, Peer};
 pub use self::tools::rendezvous;
 use self::topology::Topology;
 pub use self::topology::TopologyXml;
@@ -51,6 +51,11 @@ pub enum Client {
 #[derive(Debug, PartialEq, Eq)]
 pub enum Action {
     Reply(Client, Bytes),
+    /// Like a reply, but the client has not asked for it. It may be left out if the client does not read.
+    Event(Client, Bytes),
+    /// Read the client's next piece of input, once the replies so far are written. The first piece
+    /// needs no such permission.
+    Read(Client),
     /// Close the connection, after the replies so far.
     Drop(Client),
     /// Make a rank's own directory, before the replies that follow.
@@ -175,6 +180,8 @@ impl Server {
         }
     }
 
+    /// Serves all whole requests in a piece of input. Keep the pieces small: the limit on a client's
+    /// open requests is checked only between them.
     pub fn handle_bytes(&mut self, client: Client, bytes: &[u8], now: Instant) {
         let mut connection = self.connections.remove(&client).unwrap_or_default();
         connection.input.extend_from_slice(bytes);
@@ -183,7 +190,10 @@ impl Server {
             Client::Pmi(proc) => self.read_pmi(proc, &mut connection.input, &mut connection.pmi),
         };
         match served {
-            Ok(()) => _ = self.connections.insert(client, connection),
+            Ok(()) => {
+                self.connections.insert(client, connection);
+                self.outbox.read_on(client);
+            }
             Err(Malformed) => self.outbox.actions.push_back(Action::Drop(client)),
         }
     }
@@ -191,6 +201,7 @@ impl Server {
     pub fn handle_disconnect(&mut self, client: Client) {
         self.connections.remove(&client);
         self.tools.remove(&client);
+        self.outbox.forget(client);
         self.events.forget(client);
     }
 
@@ -220,7 +231,10 @@ impl Server {
             Order::Release(fence, result) => self.release(&fence, result),
             Order::Peer(message) => self.handle_peer(message),
             Order::Answer(ticket, answer) => self.errands.answer(ticket, answer, &mut self.outbox),
-            Order::Event(event) => self.raise(&event),
+            Order::Event(event) => {
+                self.raise(&event);
+                self.errands.confirm(&event, &mut self.outbox);
+            }
             Order::Ended(proc, fate) => {
                 let Some(job) = self.jobs.get_mut(&proc.job) else { return };
                 self.events.ended(job, proc.rank, fate, &mut self.outbox);
@@ -267,7 +281,8 @@ impl Server {
         };
         while let Some((tag, body)) = ptl::take_request(&mut connection.input)? {
             if tag.is_request() {
-                self.serve_pmix(Call { peer, tag }, &body, now);
+                let cost = self.outbox.charge(client, body.len() + PMIX_REQUEST_COST);
+                self.serve_pmix(Call { peer, tag, cost }, &body, now);
             } else if tag == ptl::Tag::HEARTBEAT {
                 self.outbox.actions.push_back(Action::Heartbeat(peer.proc));
             }

@@ -1,6 +1,9 @@
-//! Who waits for a reply, and the way to them.
+//! The requests that wait for a reply, and the actions that wait for the driver.
+//!
+//! Each open request has a cost. A client whose requests cost too much is not read until some are
+//! answered. This bounds all that it can have waiting here, on the links and at the head.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::{HashMap, HashSet, VecDeque};
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
@@ -9,6 +12,14 @@ use rmaps::Proc;
 use super::{Action, Client};
 use crate::bfrops::{Format, Infos, Packer};
 use crate::{Report, Status, pmi, ptl};
+
+const MAX_OPEN_COST: usize = 4 << 20;
+/// Added to a request's length, so that a client has at most 4,096 open.
+pub(super) const PMIX_REQUEST_COST: usize = MAX_OPEN_COST / 4096;
+/// A PMI client waits for each reply, though several of its threads may do so at once.
+pub(super) const PMI_REQUEST_COST: usize = MAX_OPEN_COST / 64;
+/// The head hears of this many different requests that are not served.
+const MAX_REFUSALS: usize = 100;
 
 /// A PMIx client that has been admitted.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -24,6 +35,7 @@ pub(super) struct Peer {
 pub(super) struct Call {
     pub peer: Peer,
     pub tag: ptl::Tag,
+    pub cost: usize,
 }
 
 /// One request of a PMI client.
@@ -55,9 +67,54 @@ pub(super) struct Outbox {
     pub actions: VecDeque<Action>,
     /// Of the calls that have a time-out and no reply yet.
     pub deadlines: HashMap<Call, Instant>,
+    loads: HashMap<Client, Load>,
+    refusals: HashSet<String>,
+}
+
+#[derive(Debug, Default)]
+struct Load {
+    /// The cost of the client's open requests.
+    cost: usize,
+    /// The driver waits for [`Action::Read`].
+    is_paused: bool,
 }
 
 impl Outbox {
+    /// Counts a new request, and returns its cost.
+    pub fn charge(&mut self, client: Client, cost: usize) -> usize {
+        self.loads.entry(client).or_default().cost += cost;
+        cost
+    }
+
+    /// A request has been answered, or needs no answer.
+    pub fn refund(&mut self, client: Client, cost: usize) {
+        let Some(load) = self.loads.get_mut(&client) else { return };
+        load.cost = load.cost.saturating_sub(cost);
+        if load.is_paused {
+            self.read_on(client);
+        }
+    }
+
+    /// Lets the driver read from the client, now or when enough of its requests are answered.
+    pub fn read_on(&mut self, client: Client) {
+        let load = self.loads.entry(client).or_default();
+        load.is_paused = load.cost >= MAX_OPEN_COST;
+        if !load.is_paused {
+            self.actions.push_back(Action::Read(client));
+        }
+    }
+
+    pub fn forget(&mut self, client: Client) {
+        self.loads.remove(&client);
+    }
+
+    /// Tells the user, once, of a request that is not served.
+    pub fn refuse(&mut self, what: String) {
+        if self.refusals.len() < MAX_REFUSALS && self.refusals.insert(what.clone()) {
+            self.report(Report::Refused(what));
+        }
+    }
+
     pub fn report(&mut self, report: Report) {
         self.actions.push_back(Action::Report(report));
     }
@@ -81,6 +138,7 @@ impl Outbox {
             call.peer.client,
             ptl::reply(call.tag, &fill(&mut Packer::new(call.peer.format)).finish()),
         );
+        self.refund(call.peer.client, call.cost);
     }
 
     pub fn status(&mut self, call: Call, status: Status) {
@@ -89,6 +147,7 @@ impl Outbox {
 
     pub fn pmi_reply(&mut self, call: PmiCall, is_ok: bool, fields: &[(&str, &[u8])]) {
         self.send(Client::Pmi(call.proc), call.version.reply(call.answer, is_ok, fields));
+        self.refund(Client::Pmi(call.proc), PMI_REQUEST_COST);
     }
 
     pub fn conclude(&mut self, caller: Caller, status: Status) {

@@ -7,8 +7,8 @@ use rmaps::Proc;
 
 use super::collective::Entrant;
 use super::job::Job;
-use super::outbox::{Caller, Outbox, PmiCall};
-use super::{Action, Cleanup, Server, Stage, errands, spawn, topology};
+use super::outbox::{Caller, Outbox, PMI_REQUEST_COST, PmiCall};
+use super::{Action, Cleanup, Client, Server, Stage, errands, spawn, topology};
 use crate::bfrops::Value;
 use crate::fence::Record;
 use crate::pmi::{MAX_KEY, MAX_NAME, MAX_VALUE, Message, Version, process_mapping};
@@ -84,6 +84,7 @@ impl Server {
                 Version::Two => TWO.iter().copied().find(|it| name == it.0),
             };
             let (answer, command) = known.unwrap_or(("unknown", Command::Unknown));
+            self.outbox.charge(Client::Pmi(proc), PMI_REQUEST_COST);
             self.serve_pmi(
                 PmiCall { proc, version: session.version, answer },
                 command,
@@ -122,6 +123,7 @@ impl Server {
                 match is_last {
                     true => spawn::from_pmi1(&std::mem::take(&mut session.spawn)),
                     false => {
+                        self.outbox.refund(Client::Pmi(proc), PMI_REQUEST_COST);
                         return if session.spawn.len() < MAX_BLOCKS {
                             Ok(())
                         } else {

@@ -79,7 +79,7 @@ impl Server {
             Request::Spawn(options, apps) => match spawn::from_pmix(&options, &apps) {
                 Ok(question) => FromHead(question.ok_or(Status::BadParameter)?),
                 Err(unserved) => {
-                    self.outbox.report(Report::Refused(unserved));
+                    self.outbox.refuse(unserved);
                     Now(Status::NotSupported)
                 }
             },
@@ -96,7 +96,10 @@ impl Server {
             Request::ResolvePeers { host, namespace } => {
                 self.resolve_peers(call, &host, &namespace).map(|()| SeenTo)?
             }
-            Request::Notify { code, range, infos } => Now(self.notify(proc, code, range, &infos)),
+            Request::Notify { code, range, infos } => {
+                self.notify(call, code, range, &infos);
+                SeenTo
+            }
             Request::Register(codes) => {
                 self.outbox.status(call, Status::Success);
                 self.events.register(peer, codes, &mut self.outbox);
@@ -104,6 +107,8 @@ impl Server {
             }
             Request::Deregister(codes) => {
                 self.events.deregister(peer.client, &codes);
+                // The client expects no reply.
+                self.outbox.refund(peer.client, call.cost);
                 SeenTo
             }
             Request::JobControl(targets, options) => match control::signal(&options) {

@@ -57,7 +57,7 @@ fn request(body: &[u8]) -> Vec<u8> {
 
 fn answer(server: &mut Server, client: Client, bytes: &[u8]) -> Vec<Action> {
     server.handle_bytes(client, bytes, Instant::now());
-    std::iter::from_fn(|| server.poll_action()).collect()
+    std::iter::from_fn(|| server.poll_action()).filter(|it| *it != Action::Read(client)).collect()
 }
 
 #[test]
@@ -107,6 +107,20 @@ fn a_barrier_that_needs_an_ended_rank_is_reported_whichever_comes_first() {
     assert_eq!(answer(&mut late, Client::Pmi(FIRST), b"cmd=barrier_in\n"), []);
     late.handle_exit(second);
     assert_eq!(late.poll_action(), Some(Action::Report(Report::Awaited(second))));
+}
+
+#[test]
+fn a_client_with_too_many_open_requests_is_not_read_until_one_is_answered() {
+    let (mut server, client) = (server(), Client::Pmi(FIRST));
+    let is_read = |server: &mut Server| {
+        Vec::from_iter(std::iter::from_fn(|| server.poll_action())).contains(&Action::Read(client))
+    };
+    for open in 1..=64 {
+        server.handle_bytes(client, b"cmd=lookup_name service=a\n", Instant::now());
+        assert_eq!(is_read(&mut server), open < 64);
+    }
+    server.handle_order(Order::Answer(crate::Ticket(1), crate::Answer::Plain(Status::NotFound)));
+    assert!(is_read(&mut server));
 }
 
 proptest! {

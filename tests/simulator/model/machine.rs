@@ -186,7 +186,8 @@ impl World {
                 self.tell(daemon, Input::Other(Event::Report(Up::Inspected(serial, state.into()))));
             }
             Action::Sweep => self.tell(daemon, Input::Other(Event::Swept)),
-            Action::Feed(_) | Action::MakeDirectory(_) | Action::Register(..) => {}
+            Action::Read(_) | Action::Feed(_) | Action::MakeDirectory(_) | Action::Register(..) => {
+            }
             Action::Exit => {
                 self.machines.remove(&daemon);
                 match daemon {

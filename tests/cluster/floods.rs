@@ -1,0 +1,60 @@
+//! Ranks that send too much, or read too little.
+
+use crate::support::*;
+
+/// The most memory that any of prun's processes has had so far, in MiB.
+fn peak_memory() -> u32 {
+    let peaks =
+        ok("for pid in $(pgrep -x prun); do awk '/VmHWM/ { print $2 }' /proc/$pid/status; done");
+    peaks.stdout.lines().map(|kib| kib.parse::<u32>().unwrap() / 1024).max().unwrap()
+}
+
+#[test]
+fn a_rank_that_logs_to_a_stalled_reader_is_slowed_and_loses_nothing() {
+    cluster(|| {
+        Library::Pmix4.build("tests/programs/flood.c");
+        for host in ["head", "n1"] {
+            ok("rm -f sent go ended");
+            let rank =
+                "sh -c './flood log 8000 && touch ended && until [ -e go ]; do sleep 0.01; done'";
+            let reader = "until [ -e read ]; do sleep 0.01; done; grep -c xxx";
+            let job = Running::start(format!("prun -H {host} {rank} > >({reader})"));
+            until("[ -e sent ]");
+            ok("touch read");
+            until("[ -e ended ]");
+            assert!(peak_memory() < 50, "{} MiB for 80 MB of records", peak_memory());
+            ok("rm read; touch go");
+            assert_eq!(job.wait().ended(0, &[]).stdout, "8000\n");
+        }
+    });
+}
+
+#[test]
+fn a_rank_that_does_not_read_misses_events_and_holds_nobody_up() {
+    everywhere(|place| {
+        Library::Pmix4.build("tests/programs/flood.c");
+        ok("rm -f stopped sent ended");
+        let job = Running::start(format!("prun {place} ./flood event 8000"));
+        until("pgrep -x -r T flood >pid && mv pid stopped");
+        until("[ -e sent ]");
+        assert!(peak_memory() < 60, "{} MiB for 80 MB of events", peak_memory());
+        ok("kill -CONT $(cat stopped)");
+        let heard: u32 = job.wait().ended(0, &[]).stdout.trim().parse().unwrap();
+        assert!((1600..4000).contains(&heard), "16 MiB are kept for it, but it got {heard}");
+    });
+}
+
+/// The first kind of request is never answered. The replies to the second are never read.
+#[test]
+fn a_rank_that_floods_requests_is_blocked_and_does_not_delay_the_timeout() {
+    cluster(|| {
+        for request in ["barrier_in", "get_maxes"] {
+            // It ends only if prun takes all 4 MB.
+            let flood = format!("yes cmd={request} | head -c 4M >&$PMI_FD; echo taken");
+            let job = format!("prun --timeout 2 -n 1 bash -c '{flood}' : -n 1 sleep 999");
+            let ran =
+                sh(format!("timeout -s KILL 20 {job}")).ended(124, &["did not end within 2 s"]);
+            assert_eq!(ran.stdout, "");
+        }
+    });
+}
