@@ -5,7 +5,7 @@ use std::ffi::OsString;
 use daemon::tree::{ListenOptions, Relay, Ticket, Uplink};
 use pfexec::Places;
 use prm::plm::shell::Channel;
-use prm::plm::{GREETING, starter};
+use prm::plm::{greeting, starter};
 use tokio::io::{AsyncWriteExt, BufReader};
 
 use crate::message::Message;
@@ -18,7 +18,7 @@ pub fn serve_on_stdio(arguments: &[OsString]) -> ! {
     _ = nix::sys::prctl::set_name(c"prun");
     worker::run(&Places::from_words(arguments), false, async |worker, signals| {
         let (reader, mut writer) = pfexec::stdio::own_streams()?;
-        writer.write_all(GREETING.as_bytes()).await?;
+        writer.write_all(greeting().as_bytes()).await?;
         let channel = Channel {
             reader: Box::new(BufReader::new(reader)),
             writer: Box::new(writer),

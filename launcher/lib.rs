@@ -28,7 +28,11 @@ use std::io::{self, Write};
 
 use crate::message::Message;
 
+/// A hash of prun's source. Only processes with the same one talk to each other.
+pub const BUILD: &str = env!("PRUN_BUILD");
+
 pub fn main() -> ! {
+    prm::plm::build::set(BUILD);
     let mut words = env::args_os();
     let (called_as, arguments) = (words.next().unwrap_or_default(), Vec::from_iter(words));
     match arguments.split_first() {

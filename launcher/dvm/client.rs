@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use daemon::link;
 use prm::hosts::{Host, Slots};
-use prm::plm::GREETING;
+use prm::plm::greeting;
 use prm::plm::shell::Channel;
 use prm::{Allocation, Origin};
 use tokio::io::{AsyncReadExt, BufReader};
@@ -83,7 +83,7 @@ impl Client {
             stream.set_nonblocking(true)?;
             let (reader, writer) = tokio::net::UnixStream::from_std(stream)?.into_split();
             let mut reader = BufReader::new(reader);
-            reader.read_exact(&mut [0; GREETING.len()]).await?;
+            reader.read_exact(&mut vec![0; greeting().len()]).await?;
             io::Result::Ok(Channel {
                 reader: Box::new(reader),
                 writer: Box::new(writer),

@@ -184,6 +184,9 @@ fn launch_hint(kind: Kind, host: &str) -> Option<String> {
         Kind::OldCLibrary => {
             "its C library is older than the one that prun was built with; build prun there, or statically"
         }
+        Kind::OtherBuild => {
+            "install the same prun on every host; if it was just replaced, start the job again"
+        }
         Kind::WrongCpu => {
             "prun runs its own binary on every host, so all need the launcher's kind of CPU"
         }

@@ -6,6 +6,7 @@ mod agents;
 mod applications;
 mod arguments;
 mod buffering;
+mod builds;
 mod callers;
 mod cleanup;
 mod command_lines;

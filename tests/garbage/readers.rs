@@ -7,7 +7,7 @@ use rmaps::{AppId, DaemonId, JobId, Layout, NodeId, Proc, Rank};
 
 use daemon::link;
 use daemon::tree::door::{Answer, Caller};
-use daemon::tree::{Ascending, Descending, Ticket};
+use daemon::tree::{Ascending, Descending, ListenOptions, Ticket};
 
 /// The first byte chooses the reader. It must neither panic nor take much more memory than the input.
 pub fn read(input: &[u8]) {
@@ -47,6 +47,9 @@ pub fn read(input: &[u8]) {
                 link::decode::<Caller>(bytes),
                 link::decode::<Answer>(bytes),
                 Ticket::from_text(&String::from_utf8_lossy(bytes)),
+                Ticket::from_text(&as_word(bytes)),
+                ListenOptions::from_word(&as_word(bytes)),
+                link::receive_blocking::<Caller>(&mut &*bytes),
             ));
         }
     };
@@ -68,6 +71,11 @@ pub fn read(input: &[u8]) {
             _ => {}
         }
     }
+}
+
+/// With the right build and in hex, so that the bytes get past those checks and reach the decoder.
+fn as_word(bytes: &[u8]) -> String {
+    prm::plm::build::tag(&String::from_iter(bytes.iter().map(|byte| format!("{byte:02x}"))))
 }
 
 /// One rank here, and one elsewhere.

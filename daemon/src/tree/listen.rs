@@ -11,12 +11,12 @@ use pnet::LinkPolicy;
 use pnet::pif::Interface;
 use prm::plm::shell::Channel;
 use prm::plm::{Kind, LISTENING, LinkError};
-use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use tokio::sync::mpsc;
 use tokio::time::timeout;
 
 use super::door::{Answer, Caller, Door};
+use super::word::{decode, encode};
 use crate::protocol::DaemonId;
 
 /// While it waits, the daemon prints an empty line this often. That fails once the parent has gone.
@@ -76,13 +76,4 @@ pub(super) async fn connect(
         drop(writer);
     });
     Ok(Channel { last_words, ..channel })
-}
-
-fn encode(value: &impl Serialize) -> io::Result<String> {
-    postcard::to_stdvec(value).map(hex::encode).map_err(io::Error::other)
-}
-
-fn decode<T: DeserializeOwned>(word: &str) -> io::Result<T> {
-    let value = hex::decode(word).ok().and_then(|bytes| postcard::from_bytes(&bytes).ok());
-    value.ok_or_else(|| io::Error::other("the host has another version of prun"))
 }

@@ -11,6 +11,7 @@ mod noise;
 mod pulse;
 mod relay;
 mod ticket;
+mod word;
 
 use std::time::Duration;
 

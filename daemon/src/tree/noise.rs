@@ -4,7 +4,7 @@
 
 use std::io;
 
-use prm::plm::GREETING;
+use prm::plm::build;
 use prm::plm::shell::Channel;
 use snow::{Builder, StatelessTransportState};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader};
@@ -27,12 +27,14 @@ pub enum Side {
 
 pub async fn secure(mut stream: TcpStream, key: &Key, side: Side) -> io::Result<Channel> {
     stream.set_nodelay(true)?;
-    let build = || {
-        // With the protocol's version in the prologue, another version cannot shake hands.
-        let builder = Builder::new(PATTERN.parse()?).prologue(GREETING.as_bytes())?.psk(0, key)?;
+    let peer = stream.peer_addr()?;
+    let start = || {
+        // With the build in the prologue, another build cannot complete the handshake.
+        let builder =
+            Builder::new(PATTERN.parse()?).prologue(build::own().as_bytes())?.psk(0, key)?;
         if side == Side::Caller { builder.build_initiator() } else { builder.build_responder() }
     };
-    let mut handshake = build().map_err(broken)?;
+    let mut handshake = start().map_err(broken)?;
     let mut message = [0; HANDSHAKE_LENGTH];
     while !handshake.is_handshake_finished() {
         if handshake.is_my_turn() {
@@ -50,9 +52,15 @@ pub async fn secure(mut stream: TcpStream, key: &Key, side: Side) -> io::Result<
     spawn_local(async move {
         let (wire_in, wire_out) = stream.split();
         // Each direction ends by itself. Whatever the reason, its reader sees the end of the stream.
-        _ = tokio::join!(
-            decrypt(&cipher, BufReader::new(wire_in), plain_in),
-            encrypt(&cipher, plain_out, wire_out)
+        let note = |verb, result: io::Result<()>| match result {
+            Err(error) if error.kind() != io::ErrorKind::UnexpectedEof => {
+                log::debug!("cannot {verb} {peer} over TCP: {error}")
+            }
+            _ => {}
+        };
+        tokio::join!(
+            async { note("read from", decrypt(&cipher, BufReader::new(wire_in), plain_in).await) },
+            async { note("write to", encrypt(&cipher, plain_out, wire_out).await) }
         );
     });
     Ok(Channel {

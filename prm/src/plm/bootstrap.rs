@@ -17,12 +17,12 @@ use tokio::io::{AsyncBufRead, AsyncBufReadExt, AsyncReadExt, AsyncWrite, AsyncWr
 use tokio::time::sleep;
 
 use super::shell::{Channel, LastWords, own_binary_error};
-use super::{Kind, LinkError};
+use super::{Kind, LinkError, build};
 
 /// Makes `prun` a daemon whose link is its standard input and output. Its [`Places`] follow.
 pub const DAEMON_ARGUMENT: &str = "--daemon";
-/// A daemon's first line. The number is the version of the link's protocol.
-pub const GREETING: &str = "prun:daemon 1\n";
+/// Starts a daemon's first line. Its build follows.
+const GREETING: &str = "prun:daemon ";
 const ABSENT: &str = "prun:absent\n";
 const SEND: &str = "prun:send\n";
 
@@ -73,18 +73,26 @@ impl Binary {
             self.copy
                 .get_or_try_init(async || Copy::read(&self.arguments).map_err(own_binary_error))
         };
-        let recognize =
-            |line: &str| [GREETING, ABSENT, SEND].into_iter().find(|it| line.ends_with(it));
+        let recognize = |line: &str| match line.rfind(GREETING) {
+            Some(start) => Some(line[start..].to_owned()),
+            None => [ABSENT, SEND].into_iter().find(|it| line.ends_with(it)).map(str::to_owned),
+        };
         loop {
             let sending = send(&mut channel.writer, message);
             message = match read_while(sending, &mut channel.reader, recognize).await {
-                Ok(ABSENT) => copy().await?.script.as_bytes(),
-                Ok(SEND) => &copy().await?.bytes,
-                Ok(_) => return Ok(channel),
+                Ok(line) if line == ABSENT => copy().await?.script.as_bytes(),
+                Ok(line) if line == SEND => &copy().await?.bytes,
+                Ok(line) if line == greeting() => return Ok(channel),
+                Ok(_) => return Err(build::mismatch()),
                 Err(stdout) => return Err(start_error(&Ended::wait(channel, stdout).await.output)),
             };
         }
     }
+}
+
+/// The first line of a daemon whose link is its standard input and output.
+pub fn greeting() -> String {
+    format!("{GREETING}{}\n", build::own())
 }
 
 /// The login has worked, so the usual hint about it would mislead.

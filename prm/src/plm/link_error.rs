@@ -5,6 +5,8 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::build;
+
 /// How many of another program's last lines are shown to the user.
 const SHOWN_LINES: usize = 2;
 
@@ -45,6 +47,8 @@ pub enum Kind {
     AgentHasNoPipe,
     OldCLibrary,
     WrongCpu,
+    /// The host's prun was built from other source.
+    OtherBuild,
     /// The daemon could only be reached through another, which was lost.
     RelayLost,
 }
@@ -71,8 +75,10 @@ const LOGIN_PHRASES: [(&[&str], Kind); 9] = [
     (&["is not a TTY"], Kind::AgentHasNoPipe),
 ];
 
-/// Phrases of the dynamic loader, of shells and of srun. The first row that matches counts.
-const START_PHRASES: [(&[&str], Kind); 4] = [
+/// Phrases of the dynamic loader, of shells, of srun and of prun. The first row that matches counts.
+const START_PHRASES: [(&[&str], Kind); 5] = [
+    // The second is from builds that have no hash of their source.
+    (&[build::MISMATCH, "another version of prun"], Kind::OtherBuild),
     (&["version `GLIBC_"], Kind::OldCLibrary),
     (&["Exec format error", "cannot execute binary file", "Syntax error"], Kind::WrongCpu),
     // prun is not at its own path on that node.
@@ -91,7 +97,10 @@ impl LinkError {
 
     /// From the output of a command that was to execute prun's binary.
     pub fn from_start(output: &str) -> Self {
-        Self::new(classify(&START_PHRASES, output).unwrap_or_default(), last_lines(output))
+        match classify(&START_PHRASES, output).unwrap_or_default() {
+            Kind::OtherBuild => build::mismatch(),
+            kind => Self::new(kind, last_lines(output)),
+        }
     }
 
     /// From the output of a remote shell that ended before its command had answered.

@@ -4,6 +4,7 @@
 //! A scheduler's [`starter`] runs many, which then call back over TCP.
 
 pub(crate) mod bootstrap;
+pub mod build;
 mod link_error;
 mod rsh;
 pub mod shell;
@@ -20,7 +21,7 @@ use std::time::Duration;
 
 use mca::{Component, Framework, Param, Settings};
 
-pub use self::bootstrap::{DAEMON_ARGUMENT, GREETING, LISTEN_ARGUMENT, LISTENING, OWN_BINARY};
+pub use self::bootstrap::{DAEMON_ARGUMENT, LISTEN_ARGUMENT, LISTENING, OWN_BINARY, greeting};
 pub use self::link_error::{Kind, LinkError};
 use self::shell::{RemoteShell, Shells};
 use self::starter::Starter;

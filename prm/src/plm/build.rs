@@ -1,0 +1,36 @@
+//! Telling builds of prun apart. A link's messages have no versions, so both of its ends must be
+//! built from the same source.
+
+use std::io;
+use std::sync::OnceLock;
+
+use super::{Kind, LinkError};
+
+static BUILD: OnceLock<&str> = OnceLock::new();
+
+/// A daemon that was started by another build ends with these words. Its launcher looks for them.
+pub(super) const MISMATCH: &str = "another build";
+
+/// The top-level package has the hash of the source, so that an edit does not rebuild this crate.
+pub fn set(hash: &'static str) {
+    _ = BUILD.set(hash);
+}
+
+pub fn own() -> &'static str {
+    BUILD.get().unwrap_or(&"unknown")
+}
+
+/// Puts our build in front of a word for another prun.
+pub fn tag(word: &str) -> String {
+    format!("{}.{word}", own())
+}
+
+/// Undoes [`tag`], if the word comes from our own build.
+pub fn untag(tagged: &str) -> io::Result<&str> {
+    let word = tagged.strip_prefix(own()).and_then(|rest| rest.strip_prefix('.'));
+    word.ok_or_else(|| io::Error::other(mismatch()))
+}
+
+pub(super) fn mismatch() -> LinkError {
+    LinkError::new(Kind::OtherBuild, format!("its prun is {MISMATCH} than the launcher's"))
+}
