@@ -11,6 +11,7 @@ mod console;
 pub mod control;
 pub mod ctl;
 mod daemon_mode;
+mod debug_log;
 mod display;
 mod driver;
 mod dvm;

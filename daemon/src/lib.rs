@@ -3,6 +3,7 @@
 //! The [`node`] decides and the [`driver`] acts. On the launcher's own machine both run inside the
 //! launcher. Elsewhere they are a daemon at the end of a [`link`] in the [`tree`].
 
+pub mod debug_log;
 pub mod driver;
 mod environment;
 mod iof;

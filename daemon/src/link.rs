@@ -12,7 +12,7 @@ use tokio::sync::mpsc::UnboundedReceiver;
 const MAX_MESSAGE_MIB: u32 = 1024;
 /// Messages that are waiting go out in one write, up to about this size.
 const BATCH: usize = 64 << 10;
-/// Room for this much is made on a frame's word: the longest line of output, and some.
+/// The most that is allocated from a frame's stated length, before its bytes arrive.
 const TRUSTED_LENGTH: usize = 2 << 20;
 const PREFIX: usize = size_of::<u32>();
 
@@ -58,19 +58,23 @@ fn checked(length: u64) -> io::Result<u64> {
     }
 }
 
-/// `None` once the stream has ended. Past a point, memory follows the bytes that come and not the
-/// length that was announced.
+/// `None` if the stream ends between two messages.
 pub async fn receive_one<T: DeserializeOwned>(
     reader: &mut (impl AsyncRead + Unpin),
 ) -> io::Result<Option<T>> {
-    let Ok(length) = reader.read_u32().await else { return Ok(None) };
-    let length = checked(length.into())?;
+    let mut prefix = [0; PREFIX];
+    match reader.read(&mut prefix).await? {
+        0 => return Ok(None),
+        read => _ = reader.read_exact(&mut prefix[read..]).await?,
+    }
+    let length = checked(u32::from_be_bytes(prefix).into())?;
     let mut frame = Vec::with_capacity(PREFIX + (length as usize).min(TRUSTED_LENGTH));
     frame.resize(PREFIX, 0);
-    let is_whole =
-        AsyncReadExt::take(reader, length).read_to_end(&mut frame).await? == length as usize;
+    if AsyncReadExt::take(reader, length).read_to_end(&mut frame).await? < length as usize {
+        return Err(io::Error::new(io::ErrorKind::UnexpectedEof, "a message was cut short"));
+    }
     count(1, frame.len());
-    is_whole.then(|| decode(&frame)).transpose()
+    decode(&frame).map(Some)
 }
 
 /// Delivers messages until the stream ends.
@@ -80,6 +84,8 @@ pub async fn receive<T: DeserializeOwned>(
 ) -> io::Result<()> {
     while let Some(message) = receive_one(&mut reader).await? {
         deliver(message);
+        // Without this, one turn could deliver more small messages than their handler takes in one.
+        tokio::task::coop::consume_budget().await;
     }
     Ok(())
 }
@@ -91,7 +97,7 @@ pub async fn send_one(
     writer.write_all(&frame(message)?).await
 }
 
-/// Sends messages until there can be no more, then ends the stream.
+/// Sends messages until there can be no more, then ends the stream. The caller bounds the queue.
 pub async fn send<T: Serialize>(
     mut writer: impl AsyncWrite + Unpin,
     mut messages: UnboundedReceiver<T>,
@@ -134,12 +140,15 @@ mod tests {
     }
 
     #[tokio::test]
-    async fn a_message_that_was_cut_short_is_not_delivered() {
+    async fn a_message_that_was_cut_short_is_an_error() {
         let mut stream = Vec::new();
         encode(&"one", &mut stream).unwrap();
         encode(&"two", &mut stream).unwrap();
         assert_eq!(received(&stream).await.unwrap(), ["one", "two"]);
-        assert_eq!(received(&stream[..stream.len() - 1]).await.unwrap(), ["one"]);
+        for missing in 1..8 {
+            let error = received(&stream[..stream.len() - missing]).await.unwrap_err();
+            assert_eq!(error.kind(), io::ErrorKind::UnexpectedEof);
+        }
     }
 
     #[tokio::test]

@@ -1,4 +1,8 @@
 //! The queue through which a driver's tasks reach its state machine.
+//!
+//! It has no bound of its own, since a task must never wait to push. Each source is bounded before
+//! it: output and input by credit, a client by being read one piece at a time, a link by what its
+//! other end may send, and the rest by the number of ranks.
 
 use std::time::Instant;
 

@@ -31,6 +31,7 @@ pub const APPENDICES: [(&str, &[(&str, &str)]); 4] = [
     ]),
     ("ENVIRONMENT", &[
         ("PRUN_MCA_NAME, OMPI_MCA_NAME", "As --mca NAME."),
+        ("PRUN_LOG", "With the value debug, prun and its daemons log what they do to standard error."),
         ("MPIEXEC_TIMEOUT", "As --timeout."),
         ("HYDRA_*, I_MPI_HYDRA_*, I_MPI_PIN*, I_MPI_PERHOST", "As under Hydra and Intel MPI."),
         ("PRUN_RANK, PRUN_SIZE, PRUN_LOCAL_RANK, PRUN_LOCAL_SIZE, PRUN_NODE_ID", "Set for each rank, beside the launcher's own variables."),

@@ -202,7 +202,7 @@ impl Links {
             // The relay may lack a key or a route that the head has.
             News::Refused(_) | News::Closed(_) if self.take_over(daemon) => None,
             News::Refused(error) => Some(Event::Refused(daemon, error)),
-            News::Pulse { .. } => None,
+            News::Pulse { .. } | News::Log(_) => None,
             News::Closed(error) => {
                 self.starting.remove(&daemon);
                 self.shape.remove(daemon);

@@ -44,6 +44,7 @@ pub fn launch(mut run: Run) -> ! {
         &run.reach.places.clone(),
         run.job.stdin != Readers::None,
         async |worker, signals| {
+            let _log = crate::debug_log::DebugLog::start();
             let (events, inbox) = Mailbox::new();
             tokio::select! {
                 status = drive(run, report, worker, events.clone(), inbox) => status,

@@ -73,6 +73,10 @@ impl Driver {
 
     /// Serves the node until the head is done with it, or is lost.
     pub async fn run(mut self, mut inbox: Inbox<Event>, send: impl Fn(Up)) {
+        let send = |m: Up| {
+            log::debug!("TEMP up {:.12}", format!("{m:?}"));
+            send(m)
+        };
         let mut node = Node::new(self.check_in.clone());
         loop {
             while let Some(action) = node.poll_action() {
@@ -116,6 +120,7 @@ impl Driver {
             let deadline = node.poll_timeout().into_iter().chain(self.sensors.due()).min();
             let (event, now) =
                 (inbox.next(deadline).await.unwrap_or(Event::Timeout), Instant::now());
+            log::debug!("TEMP {:.13}", format!("{event:?}"));
             for event in self.observe(&event, now).into_iter().chain([event]) {
                 node.handle(event, now);
             }

@@ -79,7 +79,11 @@ impl Tunnels {
         spawn_local(async move {
             let feed = async {
                 // It may wait for its job for any time.
-                link::send_one(&mut stdin, &Descending::Pulse(Duration::ZERO)).await?;
+                link::send_one(
+                    &mut stdin,
+                    &Descending::Pulse { limit: Duration::ZERO, wants_log: false },
+                )
+                .await?;
                 while let Some(piece) = pieces.recv().await {
                     stdin.write_all(&piece).await?;
                 }

@@ -1,6 +1,7 @@
 //! The links from one process to its children, and the way to each daemon below them.
 
 use std::collections::HashMap;
+use std::io;
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -8,19 +9,24 @@ use pfexec::Children;
 use prm::hosts::Host;
 use prm::plm::shell::{Channel, LastWords, Shells, Started};
 use prm::plm::{Kind, LinkError};
-use tokio::sync::mpsc::{self, UnboundedReceiver, UnboundedSender};
+use tokio::sync::mpsc::UnboundedReceiver;
 use tokio::task::{JoinHandle, spawn_local};
 
 use super::pulse::{Limit, Watchdog};
+use super::queue::{Queue, Queued};
 use super::{Ascending, Descending, ListenOptions, News, Order, listen};
+use crate::debug_log;
 use crate::link;
 use crate::protocol::{DaemonId, Down, Up};
+
+/// A link is cut when this much of what ranks broadcast waits for it. See [`unbounded_size`].
+const MAX_BACKLOG_MIB: usize = 256;
 
 /// Hands on what came over the link to a child. It must reach [`Branches::hear`], in order.
 type Deliver = Rc<dyn Fn(DaemonId, Ascending)>;
 
 pub struct Branches {
-    links: HashMap<DaemonId, (UnboundedSender<Descending>, JoinHandle<()>)>,
+    links: HashMap<DaemonId, (Queue<Descending>, JoinHandle<()>)>,
     /// The child that leads to each daemon, learnt from its check-in. A child leads to itself.
     routes: HashMap<DaemonId, DaemonId>,
     deliver: Deliver,
@@ -51,8 +57,12 @@ impl Branches {
         children: Children,
     ) {
         let (deliver, options) = (self.deliver.clone(), ListenOptions::word(settings));
+        log::debug!("daemon {child}: logging in to {}", host.name);
         self.add_link(child, async move {
-            let on_retry = |error| deliver(child, Ascending(None, News::Refused(error)));
+            let on_retry = |error| {
+                log::debug!("daemon {child}: trying again after: {error}");
+                deliver(child, Ascending(None, News::Refused(error)))
+            };
             let options = options.map_err(LinkError::other)?;
             match shells.start(&host, &options, &children, on_retry).await? {
                 Started::Linked(channel) => Ok(channel),
@@ -75,31 +85,37 @@ impl Branches {
         child: DaemonId,
         channel: impl Future<Output = Result<Channel, LinkError>> + 'static,
     ) {
-        let (sender, outgoing) = mpsc::unbounded_channel();
+        let (sender, outgoing) = Queue::new(MAX_BACKLOG_MIB << 20);
         let (deliver, limits, pulses) =
             (self.deliver.clone(), self.limit.subscribe(), sender.clone());
         let task = spawn_local(async move {
             let error = match channel.await {
                 Ok(channel) => {
+                    log::debug!("daemon {child}: the link is open");
                     let watchdog = Watchdog::default();
+                    let beat = |limit| {
+                        pulses.push(Descending::Pulse { limit, wants_log: debug_log::is_on() })
+                    };
                     let receive = |message| {
                         watchdog.hear();
                         match message {
                             Ascending(_, News::Pulse { is_stopping }) => {
                                 watchdog.is_excused.set(is_stopping)
                             }
+                            Ascending(_, News::Log(line)) => debug_log::pass_on(line),
                             message => deliver(child, message),
                         }
                     };
                     let words = tokio::select! {
                         biased;
-                        words = watchdog.watch(limits, |limit| _ = pulses.send(Descending::Pulse(limit))) => words,
-                        words = carry(channel, outgoing, receive) => words,
+                        words = watchdog.watch(limits, beat) => words,
+                        words = carry(child, channel, outgoing, receive) => words,
                     };
                     LinkError::other(words)
                 }
                 Err(error) => error,
             };
+            log::debug!("daemon {child}: the link has ended: {error:?}");
             deliver(child, Ascending(None, News::Closed(error)));
         });
         self.routes.insert(child, child);
@@ -109,6 +125,7 @@ impl Branches {
     /// Closes the link to a child. Returns the news of those that could only be reached through it.
     pub fn cut(&mut self, child: DaemonId) -> Vec<(DaemonId, News)> {
         let Some((_, task)) = self.links.remove(&child) else { return Vec::new() };
+        log::debug!("daemon {child}: closing the link");
         task.abort();
         let below =
             self.routes.extract_if(|_, via| *via == child).filter(|&(daemon, _)| daemon != child);
@@ -141,38 +158,66 @@ impl Branches {
     }
 
     pub fn send(&self, daemon: DaemonId, order: Order) {
-        if let Some((&child, (sender, _))) =
-            self.routes.get(&daemon).and_then(|via| self.links.get_key_value(via))
-        {
-            _ = sender.send(Descending::To((daemon != child).then_some(daemon), order));
+        match self.routes.get(&daemon) {
+            Some(&child) => {
+                self.push(child, Descending::To((daemon != child).then_some(daemon), order))
+            }
+            None => log::debug!("daemon {daemon}: there is no link, so a message is dropped"),
         }
     }
 
     pub fn broadcast(&self, message: &Down) {
-        self.links
-            .values()
-            .for_each(|(sender, _)| _ = sender.send(Descending::All(message.clone())));
+        self.links.keys().for_each(|&child| self.push(child, Descending::All(message.clone())));
+    }
+
+    fn push(&self, child: DaemonId, message: Descending) {
+        let Some((queue, _)) = self.links.get(&child) else { return };
+        let Some(size) = unbounded_size(&message) else { return queue.push(message) };
+        if !queue.offer(message, size) {
+            let text = format!(
+                "ranks send events or signals faster than its link takes them, and {MAX_BACKLOG_MIB} MiB are waiting"
+            );
+            (self.deliver)(child, Ascending(None, News::Closed(LinkError::other(text))));
+        }
     }
 }
 
-/// Carries messages both ways, and returns the link's last words.
+/// The size of a message that a rank can cause again and again without waiting for this link.
+fn unbounded_size(message: &Descending) -> Option<usize> {
+    let (Descending::All(message) | Descending::To(_, Order::Node(message))) = message else {
+        return None;
+    };
+    match message {
+        Down::Server(pmix::Order::Event(event)) => Some(event.size()),
+        Down::SignalSome(..) => Some(0),
+        _ => None,
+    }
+}
+
+/// Carries messages both ways. Returns what is known about why the link has ended.
 async fn carry(
+    child: DaemonId,
     channel: Channel,
-    outgoing: UnboundedReceiver<Descending>,
+    outgoing: UnboundedReceiver<Queued<Descending>>,
     deliver: impl FnMut(Ascending),
 ) -> String {
     let Channel { reader, writer, last_words } = channel;
+    let mut failure = None;
     // What a daemon sent before it stopped listening still counts, so only receiving ends the link.
     let sending = async {
-        _ = link::send(writer, outgoing).await;
+        if let Err(error) = link::send(writer, outgoing).await {
+            log::debug!("daemon {child}: cannot write to the link: {error}");
+            failure = Some(error);
+        }
         std::future::pending().await
     };
     let received = tokio::select! {
         received = link::receive(reader, deliver) => received,
         never = sending => never,
     };
-    match received {
-        Ok(()) => LastWords::read(last_words).await,
-        Err(error) => error.to_string(),
-    }
+    // That the other end has gone is no news beside its own words.
+    let failure = failure.filter(|it| it.kind() != io::ErrorKind::BrokenPipe);
+    let errors = [failure, received.err()].into_iter().flatten().map(|it| it.to_string());
+    let words = Some(LastWords::read(last_words).await).filter(|it| !it.is_empty());
+    Vec::from_iter(words.into_iter().chain(errors)).join("; ")
 }

@@ -63,6 +63,7 @@ impl Call {
     pub async fn answer(mut self, answer: Answer) -> Result<Channel, String> {
         link::send_one(&mut self.channel.writer, &answer)
             .await
+            .inspect_err(|error| log::debug!("cannot answer a daemon's call: {error}"))
             .map_err(|error| error.to_string())?;
         Ok(self.channel)
     }
@@ -177,17 +178,27 @@ async fn accept(listener: TcpListener, key: Key, on_call: Rc<impl Fn(Call) + 'st
         if accepted.is_err() || unproven.len() == MAX_UNPROVEN {
             unproven.pop_front().inspect(|oldest| oldest.abort());
         }
-        let Ok((stream, _)) = accepted else {
+        let Ok((stream, peer)) =
+            accepted.inspect_err(|it| log::debug!("cannot accept a call: {it}"))
+        else {
             sleep(PAUSE).await;
             continue;
         };
         let on_call = on_call.clone();
-        unproven.push_back(spawn_local(timeout(PATIENCE, async move {
-            let mut channel = noise::secure(stream, &key, Side::Listener).await.ok()?;
-            let caller = link::receive_one(&mut channel.reader).await.ok()??;
-            on_call(Call { caller, channel });
-            Some(())
-        })));
+        let handshake = async move {
+            let mut channel = noise::secure(stream, &key, Side::Listener).await?;
+            let caller = link::receive_one(&mut channel.reader).await?;
+            io::Result::Ok(Call { caller: caller.ok_or(io::ErrorKind::UnexpectedEof)?, channel })
+        };
+        unproven.push_back(spawn_local(async move {
+            match timeout(PATIENCE, handshake).await.unwrap_or_else(|late| Err(late.into())) {
+                Ok(call) => {
+                    log::debug!("a daemon calls from {peer}");
+                    on_call(call)
+                }
+                Err(error) => log::debug!("a call from {peer} has failed: {error}"),
+            }
+        }));
     }
 }
 

@@ -9,6 +9,7 @@ pub mod door;
 mod listen;
 mod noise;
 mod pulse;
+mod queue;
 mod relay;
 mod ticket;
 mod word;
@@ -31,8 +32,13 @@ use crate::protocol::{DaemonId, Down, Up};
 pub enum Descending {
     All(Down),
     To(Option<DaemonId>, Order),
-    /// For the link's end alone, with how long the link may be silent.
-    Pulse(Duration),
+    /// For the link's end alone.
+    Pulse {
+        /// How long the link may be silent.
+        limit: Duration,
+        /// Whether the launcher wants [`News::Log`].
+        wants_log: bool,
+    },
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -55,7 +61,9 @@ pub enum News {
     Refused(LinkError),
     /// The link has closed, or could not be made.
     Closed(LinkError),
-    /// The answer to one. A daemon that is about to be stopped says so, and is then excused from more.
+    /// A line of the debug log, from the link's end or from below it.
+    Log(String),
+    /// The answer to a pulse. A daemon that is about to be stopped says so, and is then excused from more.
     Pulse {
         is_stopping: bool,
     },

@@ -7,12 +7,13 @@ use std::time::Duration;
 use pfexec::{Children, Signal, Signals, Worker};
 use prm::plm::shell::{Channel, Shells};
 use prm::plm::{Launcher, Way, starter};
-use tokio::sync::mpsc::{self, UnboundedSender};
 use tokio::task::spawn_local;
 
 use super::door::{Answer, Call, Caller, Door};
 use super::pulse::Watchdog;
+use super::queue::Queue;
 use super::{Ascending, Branches, Descending, News, Order, Ticket, listen};
+use crate::debug_log;
 use crate::driver::{Driver, Events};
 use crate::link;
 use crate::mailbox::{Inbox, Mailbox};
@@ -21,6 +22,9 @@ use crate::protocol::{CheckIn, DaemonId, Up};
 
 /// How long to wait for the first pulse, which tells the real limit.
 const FIRST_LIMIT: Duration = Duration::from_secs(60);
+
+/// Lines of the debug log are dropped while this many bytes of them wait for the parent.
+const MAX_LOG_BACKLOG: usize = 1 << 20;
 
 /// How a daemon comes by the link to its parent.
 pub enum Uplink {
@@ -41,7 +45,7 @@ enum Work {
 
 pub struct Relay {
     node: Events,
-    up: UnboundedSender<Ascending>,
+    up: Queue<Ascending>,
     branches: Branches,
     children: Children,
     /// Shared by all logins, so that the limit on their number holds.
@@ -55,19 +59,17 @@ impl Relay {
         let check_in = CheckIn::gather(pnet::pif::interfaces());
         let (work, inbox) = Mailbox::new();
         let is_tcp = !matches!(uplink, Uplink::Given(_));
-        let Channel { reader, writer, .. } = tokio::select! {
+        let (Channel { reader, writer, .. }, earlier_error) = tokio::select! {
             channel = connect(uplink, &check_in, work.clone()) => channel?,
             () = async { while signals.next().await.is_ok_and(|signal| !signal.asks_to_end()) {} } => return Ok(()),
         };
 
         let (node, events) = Mailbox::new();
-        let (up, outgoing) = mpsc::unbounded_channel();
+        let (up, outgoing) = Queue::new(MAX_LOG_BACKLOG);
         let driver = Driver::new(worker, check_in, None, node.clone());
         let (node_up, done, below) = (up.clone(), work.clone(), work.clone());
         spawn_local(async move {
-            driver
-                .run(events, |message| _ = node_up.send(Ascending(None, News::Node(message))))
-                .await;
+            driver.run(events, |message| node_up.push(Ascending(None, News::Node(message)))).await;
             done.push(Work::NodeDone);
         });
         let branches = Branches::new(FIRST_LIMIT, move |child, message| {
@@ -75,15 +77,23 @@ impl Relay {
         });
         let (limit, watchdog, answers) =
             (branches.limit.clone(), Watchdog::default(), up.downgrade());
+        let mut unstarted_log = Some((up.downgrade(), earlier_error));
         let is_stopping = std::cell::Cell::new(false);
         let answer = || {
-            _ = answers
-                .upgrade()
-                .map(|up| up.send(Ascending(None, News::Pulse { is_stopping: is_stopping.get() })))
+            if let Some(up) = answers() {
+                up.push(Ascending(None, News::Pulse { is_stopping: is_stopping.get() }));
+            }
         };
         let receive = |message| {
             watchdog.hear();
-            let Descending::Pulse(new) = message else { return work.push(Work::Above(message)) };
+            let Descending::Pulse { limit: new, wants_log } = message else {
+                return work.push(Work::Above(message));
+            };
+            if let Some((up, earlier_error)) = unstarted_log.take_if(|_| wants_log) {
+                start_log(up, earlier_error);
+                // Children that have called already get a pulse now, and start their logs too.
+                limit.send_replace(new);
+            }
             limit.send_if_modified(|old| std::mem::replace(old, new) != new);
             answer();
         };
@@ -100,6 +110,7 @@ impl Relay {
 
         let pass_signals = async {
             while let Ok(signal) = signals.next().await {
+                log::debug!("the daemon got {signal}");
                 if signal.asks_to_end() {
                     node.push(Event::Report(Up::Signalled(signal)));
                 } else if [Signal::TSTP, Signal::CONT].contains(&signal) {
@@ -119,7 +130,9 @@ impl Relay {
         tokio::select! {
             sent = sending => sent,
             received = link::receive(reader, receive) => received,
-            _ = watchdog.watch(limit.subscribe(), |_| ()) => Ok(()),
+            silence = watchdog.watch(limit.subscribe(), |_| ()) => {
+                Err(io::Error::other(format!("the daemon lost its link to the launcher: {silence}")))
+            }
             () = pass_signals => Ok(()),
         }
     }
@@ -138,7 +151,7 @@ impl Relay {
                     self.branches.send(daemon, order)
                 }
                 Work::Above(Descending::To(None, order)) => self.obey(order),
-                Work::Above(Descending::Pulse(_)) => {}
+                Work::Above(Descending::Pulse { .. }) => {}
                 Work::Below(child, message) => {
                     let news = self.branches.hear(child, message);
                     self.report(news);
@@ -158,11 +171,12 @@ impl Relay {
             Order::Node(message) => self.node.push(Event::Head(message)),
             Order::Adopt(child, details) => {
                 let (host, settings) = *details;
-                if self.shells.is_none()
-                    && let Ok(Way::Shells(shells)) =
-                        Launcher::select(&settings, None).map(|it| it.way)
-                {
-                    self.shells = Some(shells);
+                if self.shells.is_none() {
+                    match Launcher::select(&settings, None).map(|it| it.way) {
+                        Ok(Way::Shells(shells)) => self.shells = Some(shells),
+                        Ok(Way::Starter(_)) => {}
+                        Err(error) => log::debug!("daemon {child}: cannot log in: {error}"),
+                    }
                 }
                 match self.shells.clone() {
                     Some(shells) => self.branches.log_in(
@@ -182,28 +196,48 @@ impl Relay {
     }
 
     fn report(&self, news: Vec<(DaemonId, News)>) {
-        news.into_iter().for_each(|(daemon, news)| _ = self.up.send(Ascending(Some(daemon), news)));
+        news.into_iter().for_each(|(daemon, news)| self.up.push(Ascending(Some(daemon), news)));
+    }
+}
+
+fn start_log(
+    up: impl Fn() -> Option<Queue<Ascending>> + Send + Sync + 'static,
+    earlier_error: Option<io::Error>,
+) {
+    debug_log::start(move |line| {
+        let size = line.len();
+        up().is_some_and(|up| up.offer(Ascending(None, News::Log(line)), size))
+    });
+    log::debug!("the daemon runs as process {}", std::process::id());
+    if let Some(error) = earlier_error {
+        log::debug!("while the daemon joined the tree: {error}");
     }
 }
 
 /// The head answers a first call with a place in the tree. If that parent cannot be reached, the
-/// head takes the daemon itself.
-async fn connect(uplink: Uplink, check_in: &CheckIn, work: Mailbox<Work>) -> io::Result<Channel> {
+/// head takes the daemon itself. An error that was overcome is returned too, for the log.
+async fn connect(
+    uplink: Uplink,
+    check_in: &CheckIn,
+    work: Mailbox<Work>,
+) -> io::Result<(Channel, Option<io::Error>)> {
     let (name, ticket) = match uplink {
-        Uplink::Given(channel) => return Ok(channel),
-        Uplink::Listen(policy) => return listen::accept(&check_in.interfaces, &policy).await,
+        Uplink::Given(channel) => return Ok((channel, None)),
+        Uplink::Listen(policy) => {
+            return Ok((listen::accept(&check_in.interfaces, &policy).await?, None));
+        }
         Uplink::Call(name, ticket) => (name, ticket),
     };
     let door = ticket.relays.then(|| {
         Door::open(&check_in.interfaces, &ticket.policy, move |call| work.push(Work::Call(call)))
     });
-    let (id, parent) = match ticket.door.call(&Caller::New(name, door.and_then(Result::ok))).await?
-    {
-        (Answer::Stay, channel) => return Ok(channel),
+    let (door, error) = door.transpose().map_or_else(|error| (None, Some(error)), |it| (it, None));
+    let (id, parent) = match ticket.door.call(&Caller::New(name, door)).await? {
+        (Answer::Stay, channel) => return Ok((channel, error)),
         (Answer::Go(id, parent), _) => (id, parent),
     };
     match parent.call(&Caller::Sent(id)).await {
-        Ok((_, channel)) => Ok(channel),
-        Err(_) => Ok(ticket.door.call(&Caller::Sent(id)).await?.1),
+        Ok((_, channel)) => Ok((channel, error)),
+        Err(error) => Ok((ticket.door.call(&Caller::Sent(id)).await?.1, Some(error))),
     }
 }

@@ -89,7 +89,7 @@ impl Network {
         self.linked.insert(daemon);
         let parent = self.parent(daemon);
         for frame in [
-            encoded(&Descending::Pulse(Duration::from_secs(30))),
+            encoded(&Descending::Pulse { limit: Duration::from_secs(30), wants_log: false }),
             encoded(&Ascending(None, News::Pulse { is_stopping: false })),
         ] {
             self.count([parent, daemon], frame.len());
