@@ -19,7 +19,12 @@ pub trait Fabric: Sync {
     fn provide(&self, key: [u64; 2]) -> Vec<(&'static str, OsString)>;
 }
 
-/// One port.
+/// Whether a device is Omni-Path's or True Scale's. Both are listed among the InfiniBand devices.
+pub(crate) fn uses_psm(device: &str) -> bool {
+    device.starts_with("hfi1") || device.starts_with("qib")
+}
+
+/// One port of a device.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Device {
     /// As libraries name it: `mlx5_0:1`.

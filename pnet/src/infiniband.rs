@@ -4,8 +4,7 @@ use std::ffi::OsString;
 
 use nix::sys::resource::{Resource::RLIMIT_MEMLOCK, getrlimit, setrlimit};
 
-use crate::fabric::Fabric;
-use crate::omnipath::OmniPath;
+use crate::fabric::{Fabric, uses_psm};
 
 pub(crate) static COMPONENT: mca::Component<Option<&dyn Fabric>> =
     mca::Component::new("infiniband", "InfiniBand and RoCE devices", Some(&InfiniBand));
@@ -14,7 +13,7 @@ pub(crate) struct InfiniBand;
 
 impl Fabric for InfiniBand {
     fn drives(&self, device: &str) -> bool {
-        !OmniPath.drives(device)
+        !uses_psm(device)
     }
 
     /// Registered memory is locked memory, and a remote login often starts with a low soft limit.

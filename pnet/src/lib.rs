@@ -5,9 +5,7 @@
 
 mod endpoints;
 mod fabric;
-mod filter;
 mod infiniband;
-mod links;
 mod networks;
 mod omnipath;
 pub mod pif;
@@ -23,9 +21,9 @@ use serde::{Deserialize, Serialize};
 pub use self::endpoints::Endpoints;
 use self::fabric::Fabric;
 pub use self::fabric::{Device, Inventory};
-use self::filter::Filter;
-pub use self::links::{LinkPolicy, NoInterface};
 pub use self::networks::Networks;
+use self::pif::filter::Filter;
+pub use self::pif::links::{LinkPolicy, NoInterface};
 pub use self::tcp::ReserveError;
 
 /// TCP is no fabric: every node has it.

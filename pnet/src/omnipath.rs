@@ -2,7 +2,7 @@
 
 use std::ffi::OsString;
 
-use crate::fabric::Fabric;
+use crate::fabric::{Fabric, uses_psm};
 use crate::infiniband::InfiniBand;
 
 pub(crate) static COMPONENT: mca::Component<Option<&dyn Fabric>> =
@@ -12,7 +12,7 @@ pub(crate) struct OmniPath;
 
 impl Fabric for OmniPath {
     fn drives(&self, device: &str) -> bool {
-        device.starts_with("hfi1") || device.starts_with("qib")
+        uses_psm(device)
     }
 
     /// PSM lets only endpoints with the same key talk, and Open MPI does not open it without one.

@@ -8,7 +8,7 @@ use rmaps::Rank;
 use serde::{Deserialize, Serialize};
 
 use crate::fabric::Fabric;
-use crate::filter::{Filter, Ports, Selectors};
+use crate::pif::filter::{Filter, Ports, Selectors};
 use crate::pif::{self, Interface};
 use crate::{Config, Endpoints, Networks};
 

@@ -1,12 +1,12 @@
 //! Getting what a rank has committed, from this node or another, and what is known of a job.
 
 use bytes::Bytes;
-use rmaps::{DaemonId, Proc, Rank, Seat};
+use rmaps::{Proc, Rank, Seat};
 
 use super::job::Job;
-use super::outbox::{Call, Caller, Outbox};
+use super::outbox::{Asker, Call, Caller, Outbox, about};
 use super::{Server, resolve, topology};
-use crate::bfrops::{Data, Format, Info, Infos, Packer, Unpacker, Value, WireProc, code, info};
+use crate::bfrops::{Format, Info, Infos, Unpacker, Value, WireProc, code, info};
 use crate::fence::Record;
 use crate::request::EVERY_RANK;
 use crate::{Parcel, PeerMessage, Report, Status};
@@ -14,14 +14,6 @@ use crate::{Parcel, PeerMessage, Report, Status};
 const CONTEXT_KEY: &str = "pmix.grp.ctxid";
 /// The flag of an attribute that tells values of one key apart.
 const QUALIFIER: u32 = 8;
-
-/// One who waits for a rank's data.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub(super) enum Asker {
-    Get(Call),
-    Refresh(Call),
-    Node(DaemonId, Bytes),
-}
 
 impl Server {
     pub(super) fn get(
@@ -250,17 +242,4 @@ impl Job {
         });
         Ok(())
     }
-}
-
-/// The part of a reply that is about one rank: `keys`, then those that are `packed` already.
-pub(super) fn about<'a>(
-    reply: &'a mut Packer,
-    namespace: &str,
-    rank: u32,
-    keys: &[Info],
-    packed: &[u8],
-) -> &'a mut Packer {
-    reply.nested(|blob| {
-        blob.item(code::PROC, &Data::proc(namespace, rank)).key_values(keys).raw(packed)
-    })
 }

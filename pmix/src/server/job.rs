@@ -6,10 +6,9 @@ use std::net::SocketAddrV4;
 use std::time::Instant;
 
 use bytes::Bytes;
-use rmaps::{Proc, Rank};
+use rmaps::{DaemonId, Proc, Rank};
 
-use super::data::Asker;
-use super::outbox::{Call, PmiCall};
+use super::outbox::{Asker, Call, PmiCall};
 use super::{Client, Stage};
 use crate::bfrops::Format;
 use crate::fence::Record;
@@ -18,6 +17,8 @@ use crate::{JobInfo, pmi};
 
 /// The release whose behaviour the server follows. Clients adapt to it.
 pub(super) const PMIX_VERSION: &str = "4.2.2";
+/// The namespace of the servers.
+pub(super) const SERVERS: &str = "prun";
 
 #[derive(Debug)]
 pub(super) struct Job {
@@ -96,9 +97,7 @@ impl JobInfo {
         // A client takes the newest suffix that it knows, and that format.
         for format in &self.config.formats {
             let name = if *format == Format::V3 { "PMIX_SERVER_URI3" } else { "PMIX_SERVER_URI41" };
-            variables.extend(
-                address.map(|address| (name, super::tools::uri(self.here.0, address).into())),
-            );
+            variables.extend(address.map(|address| (name, uri(self.here.0, address).into())));
         }
         variables
     }
@@ -106,4 +105,8 @@ impl JobInfo {
     pub fn own_variables(rank: Rank) -> [(&'static str, OsString); 2] {
         ["PMI_RANK", "PMIX_RANK"].map(|name| (name, rank.to_string().into()))
     }
+}
+
+pub(super) fn uri(daemon: DaemonId, address: SocketAddrV4) -> String {
+    format!("{SERVERS}.{daemon};tcp4://{address}")
 }

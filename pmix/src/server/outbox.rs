@@ -7,10 +7,10 @@ use std::collections::{HashMap, HashSet, VecDeque};
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
-use rmaps::Proc;
+use rmaps::{DaemonId, Proc};
 
 use super::{Action, Client};
-use crate::bfrops::{Format, Infos, Packer};
+use crate::bfrops::{Data, Format, Info, Infos, Packer, code};
 use crate::{Report, Status, pmi, ptl};
 
 const MAX_OPEN_COST: usize = 4 << 20;
@@ -60,6 +60,14 @@ impl Caller {
             Self::Pmi(call) => call.proc,
         }
     }
+}
+
+/// A request that waits for a rank's data.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(super) enum Asker {
+    Get(Call),
+    Refresh(Call),
+    Node(DaemonId, Bytes),
 }
 
 #[derive(Debug, Default)]
@@ -158,5 +166,30 @@ impl Outbox {
                 self.pmi_reply(call, false, &[("msg", format!("{status:?}").as_bytes())])
             }
         }
+    }
+}
+
+/// The part of a reply that is about one rank: `keys`, then those that are `packed` already.
+pub(super) fn about<'a>(
+    reply: &'a mut Packer,
+    namespace: &str,
+    rank: u32,
+    keys: &[Info],
+    packed: &[u8],
+) -> &'a mut Packer {
+    reply.nested(|blob| {
+        blob.item(code::PROC, &Data::proc(namespace, rank)).key_values(keys).raw(packed)
+    })
+}
+
+/// Answers a PMI request for a value.
+pub(super) fn found(call: PmiCall, value: Option<&Bytes>, outbox: &mut Outbox) {
+    match (call.version, value) {
+        (pmi::Version::One, Some(value)) => outbox.pmi_reply(call, true, &[("value", value)]),
+        (pmi::Version::One, None) => outbox.conclude(Caller::Pmi(call), Status::NotFound),
+        (pmi::Version::Two, Some(value)) => {
+            outbox.pmi_reply(call, true, &[("found", b"TRUE"), ("value", value)])
+        }
+        (pmi::Version::Two, None) => outbox.pmi_reply(call, true, &[("found", b"FALSE")]),
     }
 }

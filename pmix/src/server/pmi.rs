@@ -7,7 +7,7 @@ use rmaps::Proc;
 
 use super::collective::Entrant;
 use super::job::Job;
-use super::outbox::{Caller, Outbox, PMI_REQUEST_COST, PmiCall};
+use super::outbox::{Caller, Outbox, PMI_REQUEST_COST, PmiCall, found};
 use super::{Action, Cleanup, Client, Server, Stage, errands, spawn, topology};
 use crate::bfrops::Value;
 use crate::fence::Record;
@@ -282,16 +282,5 @@ impl Job {
             self.info.here.1.map_or(0, |node| node.0),
         );
         ["shm", "vci"].map(|kind| format!("/dev/shm/mpich_{kind}_{world:x}_{node}").into())
-    }
-}
-
-pub(super) fn found(call: PmiCall, value: Option<&Bytes>, outbox: &mut Outbox) {
-    match (call.version, value) {
-        (Version::One, Some(value)) => outbox.pmi_reply(call, true, &[("value", value)]),
-        (Version::One, None) => outbox.conclude(Caller::Pmi(call), Status::NotFound),
-        (Version::Two, Some(value)) => {
-            outbox.pmi_reply(call, true, &[("found", b"TRUE"), ("value", value)])
-        }
-        (Version::Two, None) => outbox.pmi_reply(call, true, &[("found", b"FALSE")]),
     }
 }

@@ -6,8 +6,7 @@
 use rmaps::NodeId;
 
 use super::Server;
-use super::data::about;
-use super::outbox::Call;
+use super::outbox::{Call, about};
 use crate::bfrops::{Data, code};
 use crate::request::EVERY_RANK;
 use crate::{JobInfo, Status};

@@ -5,19 +5,14 @@ use std::net::SocketAddrV4;
 use bytes::Bytes;
 use rmaps::{DaemonId, JobId, Proc, Rank};
 
-use super::job::PMIX_VERSION;
+use super::job::{PMIX_VERSION, SERVERS, uri};
 use super::outbox::Peer;
 use super::{Client, Server};
 use crate::bfrops::Format;
 use crate::{Status, ptl};
 
-/// The namespaces of the servers, and of tools that bring none.
-const SERVERS: &str = "prun";
+/// The namespace of tools that have none of their own.
 const TOOLS: &str = "prun-tools";
-
-pub(super) fn uri(daemon: DaemonId, address: SocketAddrV4) -> String {
-    format!("{SERVERS}.{daemon};tcp4://{address}")
-}
 
 /// The name and the text of the file by which `PMIx_tool_init` finds the server of a process.
 pub fn rendezvous(

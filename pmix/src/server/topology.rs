@@ -5,9 +5,8 @@ use std::path::PathBuf;
 
 use bytes::Bytes;
 
-use super::data::about;
-use super::outbox::Caller;
-use super::{Action, Server, pmi};
+use super::outbox::{Caller, about, found};
+use super::{Action, Server};
 use crate::Status;
 use crate::bfrops::{Value, info};
 use crate::request::EVERY_RANK;
@@ -53,7 +52,7 @@ impl Server {
             (Topology::Known(xml), Caller::Pmi(call), _) => {
                 let path =
                     xml.as_ref().map(|it| Bytes::copy_from_slice(it.file.as_os_str().as_bytes()));
-                pmi::found(call, path.as_ref(), &mut self.outbox);
+                found(call, path.as_ref(), &mut self.outbox);
             }
             (Topology::Known(Some(xml)), Caller::Pmix(call), Some(job)) => {
                 // It is not compressed: libpmix 4.2 to 6.1 hand a compressed string to the caller as it is.

@@ -1,5 +1,8 @@
 //! Interfaces: a node's network addresses.
 
+pub(crate) mod filter;
+pub(crate) mod links;
+
 use std::fs;
 use std::net::IpAddr;
 
@@ -14,7 +17,7 @@ pub static FRAMEWORK: mca::Framework<()> = mca::Framework::new(
     "Network interfaces",
     &[&mca::Component::new("posix", "getifaddrs", ())],
 )
-.with(crate::links::PARAMS)
+.with(links::PARAMS)
 .shared_with_libpmix(&["posix_ipv4", "linux_ipv6"]);
 
 /// One address of an interface that is up.

@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use mca::{Declaration, Param, Settings};
 use serde::{Deserialize, Serialize};
 
-use crate::filter::{Filter, Ports, Selectors};
+use crate::pif::filter::{Filter, Ports, Selectors};
 use crate::pif::{self, Interface};
 
 pub(crate) static PARAMS: &[&Declaration] = &[
