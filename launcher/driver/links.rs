@@ -10,7 +10,7 @@ use std::rc::Rc;
 use daemon::mailbox::Mailbox;
 use daemon::node;
 use daemon::protocol::{CheckIn, DaemonId, Down, Problem, Up};
-use daemon::tree::door::{Answer, Call, Caller, Door};
+use daemon::tree::callback::{Answer, Call, CallbackAddress, Caller};
 use daemon::tree::{Ascending, Branches, News, Order, Ticket};
 use pfexec::{Children, Session, Worker};
 use pnet::pif::Interface;
@@ -50,7 +50,7 @@ pub struct Links {
     queue: VecDeque<DaemonId>,
     /// Those that a scheduler starts, by name, until they call.
     expected: HashMap<String, DaemonId>,
-    doors: HashMap<DaemonId, Door>,
+    doors: HashMap<DaemonId, CallbackAddress>,
     interfaces: Vec<Interface>,
     children: Children,
     session: Session,
@@ -132,12 +132,13 @@ impl Links {
         let names: Vec<_> = hosts.iter().map(|(_, host)| host.name.clone()).collect();
         let (calls, failures) = (self.events.clone(), self.events.clone());
         let Reach { launcher, policy, places, .. } = &self.reach;
-        let door = Door::open(&self.interfaces, policy, move |call| {
+        let door = CallbackAddress::open(&self.interfaces, policy, move |call| {
             calls.push(Work::Link(Notice::Call(call)))
         });
         let (relays, policy, places) =
             (names.len() > launcher.fanout, policy.clone(), places.clone());
-        let ticket = door.and_then(|door| Ticket { door, relays, policy, places }.to_text());
+        let ticket =
+            door.and_then(|door| Ticket { callback: door, relays, policy, places }.to_text());
         let fail =
             move |host: &str, error| failures.push(Work::Link(Notice::Failed(host.into(), error)));
         let on_failure = Rc::new({
@@ -202,7 +203,7 @@ impl Links {
             // The relay may lack a key or a route that the head has.
             News::Refused(_) | News::Closed(_) if self.take_over(daemon) => None,
             News::Refused(error) => Some(Event::Refused(daemon, error)),
-            News::Pulse { .. } | News::Log(_) => None,
+            News::Heartbeat { .. } | News::Log(_) => None,
             News::Closed(error) => {
                 self.starting.remove(&daemon);
                 self.shape.remove(daemon);

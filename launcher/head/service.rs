@@ -5,7 +5,7 @@ use std::time::Instant;
 
 use daemon::protocol::{DaemonId, Down, Warning};
 use pfexec::Signal;
-use pmix::{Answer, Order, Published, Question, Report, Status, Ticket};
+use pmix::{Answer, Order, Published, Question, Report, RequestId, Status};
 use rmaps::Proc;
 
 use super::fences::Entered;
@@ -16,7 +16,7 @@ use super::{Action, Cause, Head, Milestone, Printout};
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Asker {
     pub daemon: DaemonId,
-    pub ticket: Ticket,
+    pub ticket: RequestId,
     pub proc: Proc,
 }
 

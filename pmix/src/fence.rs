@@ -133,9 +133,9 @@ impl<W> Fences<W> {
         oldest.into_iter().flat_map(|round| round.waiters.into_values()).collect()
     }
 
-    /// Ends all rounds of the fences that are `doomed`.
-    pub fn abandon(&mut self, doomed: impl Fn(&Fence) -> bool) -> Vec<W> {
-        let rounds = self.0.extract_if(|fence, _| doomed(fence)).flat_map(|(_, rounds)| rounds);
+    /// Ends all rounds of the fences that are `must_fail`.
+    pub fn abandon(&mut self, must_fail: impl Fn(&Fence) -> bool) -> Vec<W> {
+        let rounds = self.0.extract_if(|fence, _| must_fail(fence)).flat_map(|(_, rounds)| rounds);
         rounds.flat_map(|round| round.waiters.into_values()).collect()
     }
 

@@ -27,7 +27,7 @@ pub enum Report {
     /// MPICH 5 has none at its start, and then waits for the others in shared memory.
     NeedsAll(JobId),
     Tell(DaemonId, PeerMessage),
-    Ask(Ticket, Proc, Question),
+    Ask(RequestId, Proc, Question),
     /// For all nodes.
     Notify(Event),
     /// A rank wants to hear of every rank's end, not only of failures.
@@ -43,7 +43,7 @@ pub enum Report {
 pub enum Order {
     Release(Fence, Result<Release, Status>),
     Peer(PeerMessage),
-    Answer(Ticket, Answer),
+    Answer(RequestId, Answer),
     Event(Event),
     Ended(Proc, Fate),
     /// All of the job's ranks have ended, or none will start.
@@ -79,7 +79,7 @@ pub struct Event {
     pub(crate) code: i32,
     pub(crate) source: Proc,
     /// The request that waits for this event, on the node of its source.
-    pub(crate) request: Option<Ticket>,
+    pub(crate) request: Option<RequestId>,
     pub(crate) is_alert: bool,
     pub(crate) is_for_own_job: bool,
     /// Packed key-values.
@@ -95,7 +95,7 @@ impl Event {
 
 /// Pairs an answer with its question, on one node.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-pub struct Ticket(pub(crate) u64);
+pub struct RequestId(pub(crate) u64);
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Question {
@@ -112,7 +112,7 @@ pub enum Question {
     },
     /// No keys stand for all that the rank has published.
     Unpublish(Vec<Bytes>),
-    /// The lookup with this ticket has timed out.
+    /// The lookup with this id has timed out.
     Abandoned,
     Spawn(Spawn),
     Query(Vec<Query>),

@@ -6,7 +6,7 @@ use pmix::{Client, JobInfo, Server};
 use rmaps::{AppId, DaemonId, JobId, Layout, NodeId, Proc, Rank};
 
 use daemon::link;
-use daemon::tree::door::{Answer, Caller};
+use daemon::tree::callback::{Answer, Caller};
 use daemon::tree::{Ascending, Descending, ListenOptions, Ticket};
 
 /// The first byte chooses the reader. It must neither panic nor take much more memory than the input.

@@ -81,7 +81,7 @@ impl Tunnels {
                 // It may wait for its job for any time.
                 link::send_one(
                     &mut stdin,
-                    &Descending::Pulse { limit: Duration::ZERO, wants_log: false },
+                    &Descending::Heartbeat { limit: Duration::ZERO, wants_log: false },
                 )
                 .await?;
                 while let Some(piece) = pieces.recv().await {

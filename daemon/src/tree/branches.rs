@@ -12,7 +12,7 @@ use prm::plm::{Kind, LinkError};
 use tokio::sync::mpsc::UnboundedReceiver;
 use tokio::task::{JoinHandle, spawn_local};
 
-use super::pulse::{Limit, Watchdog};
+use super::heartbeat::{Limit, Watchdog};
 use super::queue::{Queue, Queued};
 use super::{Ascending, Descending, ListenOptions, News, Order, listen};
 use crate::debug_log;
@@ -86,7 +86,7 @@ impl Branches {
         channel: impl Future<Output = Result<Channel, LinkError>> + 'static,
     ) {
         let (sender, outgoing) = Queue::new(MAX_BACKLOG_MIB << 20);
-        let (deliver, limits, pulses) =
+        let (deliver, limits, heartbeats) =
             (self.deliver.clone(), self.limit.subscribe(), sender.clone());
         let task = spawn_local(async move {
             let error = match channel.await {
@@ -94,12 +94,13 @@ impl Branches {
                     log::debug!("daemon {child}: the link is open");
                     let watchdog = Watchdog::default();
                     let beat = |limit| {
-                        pulses.push(Descending::Pulse { limit, wants_log: debug_log::is_on() })
+                        heartbeats
+                            .push(Descending::Heartbeat { limit, wants_log: debug_log::is_on() })
                     };
                     let receive = |message| {
                         watchdog.hear();
                         match message {
-                            Ascending(_, News::Pulse { is_stopping }) => {
+                            Ascending(_, News::Heartbeat { is_stopping }) => {
                                 watchdog.is_excused.set(is_stopping)
                             }
                             Ascending(_, News::Log(line)) => debug_log::pass_on(line),

@@ -15,7 +15,7 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::mpsc;
 use tokio::time::timeout;
 
-use super::door::{Answer, Caller, Door};
+use super::callback::{Answer, CallbackAddress, Caller};
 use super::word::{decode, encode};
 use crate::protocol::DaemonId;
 
@@ -46,7 +46,7 @@ impl ListenOptions {
 /// The daemon's side.
 pub(super) async fn accept(interfaces: &[Interface], policy: &LinkPolicy) -> io::Result<Channel> {
     let (sender, mut calls) = mpsc::unbounded_channel();
-    let door = Door::open(interfaces, policy, move |call| _ = sender.send(call))?;
+    let door = CallbackAddress::open(interfaces, policy, move |call| _ = sender.send(call))?;
     // A start-up file may have left a line unfinished.
     writeln!(io::stdout(), "\n{LISTENING}{}", encode(&door)?)?;
     for _ in 0..MAX_CHECKS {
@@ -64,7 +64,7 @@ pub(super) async fn connect(
     address: &str,
     shell: Channel,
 ) -> Result<Channel, LinkError> {
-    let door: Door = decode(address).map_err(LinkError::other)?;
+    let door: CallbackAddress = decode(address).map_err(LinkError::other)?;
     let (_, channel) = door.call(&Caller::Sent(child)).await.map_err(|error| {
         let text = format!("the remote shell cannot carry prun's traffic, and TCP fails: {error}");
         LinkError::new(Kind::AgentHasNoPipe, text)

@@ -5,10 +5,10 @@
 //! crosses each link once.
 
 mod branches;
-pub mod door;
+pub mod callback;
+mod heartbeat;
 mod listen;
 mod noise;
-mod pulse;
 mod queue;
 mod relay;
 mod ticket;
@@ -33,7 +33,7 @@ pub enum Descending {
     All(Down),
     To(Option<DaemonId>, Order),
     /// For the link's end alone.
-    Pulse {
+    Heartbeat {
         /// How long the link may be silent.
         limit: Duration,
         /// Whether the launcher wants [`News::Log`].
@@ -63,8 +63,8 @@ pub enum News {
     Closed(LinkError),
     /// A line of the debug log, from the link's end or from below it.
     Log(String),
-    /// The answer to a pulse. A daemon that is about to be stopped says so, and is then excused from more.
-    Pulse {
+    /// The answer to a heartbeat. A daemon that is about to be stopped says so, and is then excused from more.
+    Heartbeat {
         is_stopping: bool,
     },
 }

@@ -9,8 +9,8 @@ use prm::plm::shell::{Channel, Shells};
 use prm::plm::{Launcher, Way, starter};
 use tokio::task::spawn_local;
 
-use super::door::{Answer, Call, Caller, Door};
-use super::pulse::Watchdog;
+use super::callback::{Answer, Call, CallbackAddress, Caller};
+use super::heartbeat::Watchdog;
 use super::queue::Queue;
 use super::{Ascending, Branches, Descending, News, Order, Ticket, listen};
 use crate::debug_log;
@@ -20,7 +20,7 @@ use crate::mailbox::{Inbox, Mailbox};
 use crate::node::Event;
 use crate::protocol::{CheckIn, DaemonId, Up};
 
-/// How long to wait for the first pulse, which tells the real limit.
+/// How long to wait for the first heartbeat, which tells the real limit.
 const FIRST_LIMIT: Duration = Duration::from_secs(60);
 
 /// Lines of the debug log are dropped while this many bytes of them wait for the parent.
@@ -81,17 +81,17 @@ impl Relay {
         let is_stopping = std::cell::Cell::new(false);
         let answer = || {
             if let Some(up) = answers() {
-                up.push(Ascending(None, News::Pulse { is_stopping: is_stopping.get() }));
+                up.push(Ascending(None, News::Heartbeat { is_stopping: is_stopping.get() }));
             }
         };
         let receive = |message| {
             watchdog.hear();
-            let Descending::Pulse { limit: new, wants_log } = message else {
+            let Descending::Heartbeat { limit: new, wants_log } = message else {
                 return work.push(Work::Above(message));
             };
             if let Some((up, earlier_error)) = unstarted_log.take_if(|_| wants_log) {
                 start_log(up, earlier_error);
-                // Children that have called already get a pulse now, and start their logs too.
+                // Children that have called already get a heartbeat now, and start their logs too.
                 limit.send_replace(new);
             }
             limit.send_if_modified(|old| std::mem::replace(old, new) != new);
@@ -151,7 +151,7 @@ impl Relay {
                     self.branches.send(daemon, order)
                 }
                 Work::Above(Descending::To(None, order)) => self.obey(order),
-                Work::Above(Descending::Pulse { .. }) => {}
+                Work::Above(Descending::Heartbeat { .. }) => {}
                 Work::Below(child, message) => {
                     let news = self.branches.hear(child, message);
                     self.report(news);
@@ -229,7 +229,9 @@ async fn connect(
         Uplink::Call(name, ticket) => (name, ticket),
     };
     let door = ticket.relays.then(|| {
-        Door::open(&check_in.interfaces, &ticket.policy, move |call| work.push(Work::Call(call)))
+        CallbackAddress::open(&check_in.interfaces, &ticket.policy, move |call| {
+            work.push(Work::Call(call))
+        })
     });
     let (door, error) = door.transpose().map_or_else(|error| (None, Some(error)), |it| (it, None));
     let (id, parent) = match ticket.door.call(&Caller::New(name, door)).await? {

@@ -6,14 +6,14 @@ use pfexec::Places;
 use pnet::LinkPolicy;
 use serde::{Deserialize, Serialize};
 
-use super::door::Door;
+use super::callback::CallbackAddress;
 use super::word;
 
 /// It holds a secret.
 #[derive(Serialize, Deserialize)]
 pub struct Ticket {
     /// The head's.
-    pub door: Door,
+    pub door: CallbackAddress,
     /// The head cannot take all daemons itself.
     pub relays: bool,
     pub policy: LinkPolicy,

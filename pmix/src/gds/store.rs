@@ -30,12 +30,12 @@ pub(crate) struct Store {
 impl Store {
     pub fn commit(&mut self, rank: Rank, local: Option<Bytes>, remote: Option<Bytes>) {
         // Open MPI's ranks post which point-to-point layer they chose, or their transports' addresses.
-        let is_telling = |data: &Bytes| {
+        let is_from_open_mpi = |data: &Bytes| {
             [b"btl.", b"pml.", b"mtl."]
                 .iter()
                 .any(|stem| memchr::memmem::find(data, *stem).is_some())
         };
-        self.is_open_mpis = self.is_open_mpis || local.iter().chain(&remote).any(is_telling);
+        self.is_open_mpis = self.is_open_mpis || local.iter().chain(&remote).any(is_from_open_mpi);
         let committed = self.own.entry(rank).or_default();
         committed.local = local.unwrap_or(committed.local.clone());
         committed.remote = remote.unwrap_or(committed.remote.clone());

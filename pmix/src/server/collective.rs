@@ -181,9 +181,9 @@ impl Server {
         }
     }
 
-    pub(super) fn fail_fences(&mut self, doomed: impl Fn(&Fence) -> bool) {
+    pub(super) fn fail_fences(&mut self, must_fail: impl Fn(&Fence) -> bool) {
         self.fences
-            .abandon(doomed)
+            .abandon(must_fail)
             .iter()
             .for_each(|it| self.outbox.conclude(it.caller, Status::ProcAborted));
     }

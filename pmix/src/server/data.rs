@@ -37,17 +37,17 @@ impl Server {
         }
         let is_known = job.store.has(seat.rank, key) && !options.flag("pmix.get.refresh");
         // Reserved keys are the launcher's to give, so there is no commit to wait for.
-        let is_in_vain = key.starts_with(b"pmix")
+        let cannot_wait = key.starts_with(b"pmix")
             || options.flag("pmix.immediate")
             || job.proc(seat.rank) == call.peer.proc;
         // Without a time-out a later commit is not waited for. Open MPI asks for keys that never come.
-        let is_patient = outbox.deadlines.contains_key(&call) && !job.store.is_open_mpis;
-        match is_known || is_in_vain {
+        let waits_for_key = outbox.deadlines.contains_key(&call) && !job.store.is_open_mpis;
+        match is_known || cannot_wait {
             true => job.answer(Asker::Get(call), seat, outbox),
             false => job.wait_for(
                 seat,
                 Asker::Get(call),
-                Bytes::copy_from_slice(if is_patient { key } else { b"" }),
+                Bytes::copy_from_slice(if waits_for_key { key } else { b"" }),
                 outbox,
             ),
         }

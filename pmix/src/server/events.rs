@@ -162,7 +162,7 @@ impl Server {
             // Clients themselves drop an event whose custom range leaves them out.
             _ => {
                 // The caller is answered when the event comes back from the head. That slows a flood.
-                let request = Some(self.errands.add(Caller::Pmix(call)));
+                let request = Some(self.host_requests.add(Caller::Pmix(call)));
                 return self.outbox.report(Report::Notify(Event { request, ..event }));
             }
         }

@@ -37,7 +37,7 @@ pub(super) struct Job {
     /// Commits whose replies are held back, and until when.
     pub held: Option<(Vec<Call>, Instant)>,
     /// The clients that have been sent the data of all their neighbours.
-    pub briefed: HashSet<Client>,
+    pub sent_neighbours: HashSet<Client>,
 }
 
 #[derive(Debug, Default)]
@@ -63,7 +63,7 @@ impl Job {
             store: Store::default(),
             askers: HashMap::new(),
             held: None,
-            briefed: HashSet::new(),
+            sent_neighbours: HashSet::new(),
             pmi: PmiSpace { values, ..PmiSpace::default() },
         }
     }

@@ -3,8 +3,8 @@
 mod collective;
 mod control;
 mod data;
-mod errands;
 mod events;
+mod host_requests;
 mod job;
 mod outbox;
 mod pmi;
@@ -27,8 +27,8 @@ use rmaps::{JobId, Proc, RangeSet, Rank};
 use serde::{Deserialize, Serialize};
 
 use self::collective::Entrant;
-use self::errands::Errands;
 use self::events::Events;
+use self::host_requests::HostRequests;
 use self::job::Job;
 use self::outbox::{Call, Outbox, PMIX_REQUEST_COST, Peer};
 pub use self::tools::rendezvous;
@@ -113,7 +113,7 @@ pub struct Server {
     connections: HashMap<Client, Connection>,
     fences: Fences<Entrant>,
     groups: HashMap<Bytes, Arc<[(JobId, RangeSet)]>>,
-    errands: Errands,
+    host_requests: HostRequests,
     events: Events,
     topology: Topology,
     /// The callers of abort. While they wait, they cannot make other ranks fail.
@@ -136,7 +136,7 @@ impl Server {
     /// This node's ranks that have not ended, and the fences that some of them are in.
     pub fn activities(&self) -> (Vec<(Proc, Activity)>, Vec<Fence>) {
         let (fences, entrants) = self.fences.open();
-        let askers = self.jobs.values().flat_map(Job::waiting).chain(self.errands.waiting());
+        let askers = self.jobs.values().flat_map(Job::waiting).chain(self.host_requests.waiting());
         let askers = HashSet::<Proc>::from_iter(askers);
         let living = self.jobs.values().flat_map(|job| {
             job.stages
@@ -173,7 +173,7 @@ impl Server {
                 Some(fence) => self.outbox.report(Report::Withdraw(fence)),
                 None => {
                     self.jobs.values_mut().for_each(|job| job.forget_asker(call));
-                    self.errands.abandon(call, &mut self.outbox);
+                    self.host_requests.abandon(call, &mut self.outbox);
                     self.outbox.status(call, Status::Timeout);
                 }
             }
@@ -230,10 +230,10 @@ impl Server {
         match order {
             Order::Release(fence, result) => self.release(&fence, result),
             Order::Peer(message) => self.handle_peer(message),
-            Order::Answer(ticket, answer) => self.errands.answer(ticket, answer, &mut self.outbox),
+            Order::Answer(id, answer) => self.host_requests.answer(id, answer, &mut self.outbox),
             Order::Event(event) => {
                 self.raise(&event);
-                self.errands.confirm(&event, &mut self.outbox);
+                self.host_requests.confirm(&event, &mut self.outbox);
             }
             Order::Ended(proc, fate) => {
                 let Some(job) = self.jobs.get_mut(&proc.job) else { return };
@@ -249,7 +249,7 @@ impl Server {
                 job.dismiss_askers(&mut self.outbox);
                 self.events.job_ended(&job, &mut self.outbox);
                 self.groups.retain(|_, members| members.iter().all(|&(member, _)| member != id));
-                self.errands.forget(id);
+                self.host_requests.forget(id);
                 self.fail_fences(|fence| fence.spans(id));
             }
         }

@@ -8,7 +8,7 @@ use rmaps::Proc;
 use super::collective::Entrant;
 use super::job::Job;
 use super::outbox::{Caller, Outbox, PMI_REQUEST_COST, PmiCall, found};
-use super::{Action, Cleanup, Client, Server, Stage, errands, spawn, topology};
+use super::{Action, Cleanup, Client, Server, Stage, host_requests, spawn, topology};
 use crate::bfrops::Value;
 use crate::fence::Record;
 use crate::pmi::{MAX_KEY, MAX_NAME, MAX_VALUE, Message, Version, process_mapping};
@@ -107,7 +107,8 @@ impl Server {
         let service = || message.field("service").or(message.field("name")).ok_or(Malformed);
         let question = match command {
             Command::Publish => {
-                let port = errands::pack(Value::text(message.field("port").ok_or(Malformed)?));
+                let port =
+                    host_requests::pack(Value::text(message.field("port").ok_or(Malformed)?));
                 Some(Question::Publish {
                     pairs: vec![(service()?, port)],
                     lifetime: Lifetime::Run,
@@ -144,7 +145,7 @@ impl Server {
             _ => return job.serve_pmi(call, command, &message, session, &mut self.outbox),
         };
         match question {
-            Some(question) => self.errands.ask(caller, question, &mut self.outbox),
+            Some(question) => self.host_requests.ask(caller, question, &mut self.outbox),
             None => self.outbox.conclude(caller, Status::BadParameter),
         }
         Ok(())

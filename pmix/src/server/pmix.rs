@@ -5,7 +5,7 @@ use std::time::Instant;
 use bytes::Bytes;
 
 use super::outbox::{Call, Caller};
-use super::{Server, Stage, control, errands, spawn};
+use super::{Server, Stage, control, host_requests, spawn};
 use crate::request::Request;
 use crate::{Question, Report, Status};
 
@@ -13,7 +13,7 @@ enum Reply {
     Now(Status),
     FromHead(Question),
     /// The part of the server that took the request sends it, now or later.
-    SeenTo,
+    Elsewhere,
 }
 
 impl Server {
@@ -31,9 +31,9 @@ impl Server {
         match self.dispatch(call, request, now).unwrap_or_else(Reply::Now) {
             Reply::Now(status) => self.outbox.status(call, status),
             Reply::FromHead(question) => {
-                self.errands.ask(Caller::Pmix(call), question, &mut self.outbox)
+                self.host_requests.ask(Caller::Pmix(call), question, &mut self.outbox)
             }
-            Reply::SeenTo => {}
+            Reply::Elsewhere => {}
         }
     }
 
@@ -54,27 +54,27 @@ impl Server {
                         self.outbox.reply(call, |reply| reply.raw(&packed));
                     }
                 }
-                SeenTo
+                Elsewhere
             }
             Request::Abort { code, message } => {
                 job?;
                 let message = String::from_utf8_lossy(&message).into_owned();
                 self.outbox.report(Report::Aborted { proc, code, message });
                 self.aborting.push(call);
-                SeenTo
+                Elsewhere
             }
             Request::Commit { local, remote } => {
                 job?.commit(call, local, remote, now, &mut self.outbox);
-                SeenTo
+                Elsewhere
             }
             Request::Finalize => {
                 _ = job.map(|job| job.stages.insert(proc.rank, Stage::Finalized));
                 Now(Status::Success)
             }
-            Request::Publish(infos) => FromHead(job.and(errands::publication(&infos))?),
-            Request::Lookup(keys, options) => FromHead(errands::lookup(keys, &options)?),
+            Request::Publish(infos) => FromHead(job.and(host_requests::publication(&infos))?),
+            Request::Lookup(keys, options) => FromHead(host_requests::lookup(keys, &options)?),
             Request::Unpublish(keys) => FromHead(Question::Unpublish(keys)),
-            Request::Query(queries) => FromHead(errands::queries(&queries)?),
+            Request::Query(queries) => FromHead(host_requests::queries(&queries)?),
             Request::Log(data, options) => FromHead(control::log(&data, &options)?),
             Request::Spawn(options, apps) => match spawn::from_pmix(&options, &apps) {
                 Ok(question) => FromHead(question.ok_or(Status::BadParameter)?),
@@ -84,32 +84,32 @@ impl Server {
                 }
             },
             Request::Collective(purpose, procs, options) => {
-                self.serve_collective(call, purpose, &procs, &options).map(|()| SeenTo)?
+                self.serve_collective(call, purpose, &procs, &options).map(|()| Elsewhere)?
             }
             Request::Get { target, options, key } => {
-                self.get(call, target, &key, &options).map(|()| SeenTo)?
+                self.get(call, target, &key, &options).map(|()| Elsewhere)?
             }
-            Request::Refresh(target) => self.refresh(call, target).map(|()| SeenTo)?,
+            Request::Refresh(target) => self.refresh(call, target).map(|()| Elsewhere)?,
             Request::ResolveNodes { namespace } => {
-                self.resolve_nodes(call, &namespace).map(|()| SeenTo)?
+                self.resolve_nodes(call, &namespace).map(|()| Elsewhere)?
             }
             Request::ResolvePeers { host, namespace } => {
-                self.resolve_peers(call, &host, &namespace).map(|()| SeenTo)?
+                self.resolve_peers(call, &host, &namespace).map(|()| Elsewhere)?
             }
             Request::Notify { code, range, infos } => {
                 self.notify(call, code, range, &infos);
-                SeenTo
+                Elsewhere
             }
             Request::Register(codes) => {
                 self.outbox.status(call, Status::Success);
                 self.events.register(peer, codes, &mut self.outbox);
-                SeenTo
+                Elsewhere
             }
             Request::Deregister(codes) => {
                 self.events.deregister(peer.client, &codes);
                 // The client expects no reply.
                 self.outbox.refund(peer.client, call.cost);
-                SeenTo
+                Elsewhere
             }
             Request::JobControl(targets, options) => match control::signal(&options) {
                 Some(signal) => FromHead(self.signal(proc, &targets, signal)?),

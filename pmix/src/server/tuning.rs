@@ -53,7 +53,7 @@ impl Job {
         if !(self.is_tuned()
             && is_among_them
             && self.store.own.len() == self.stages.len()
-            && self.briefed.insert(call.peer.client))
+            && self.sent_neighbours.insert(call.peer.client))
         {
             return Vec::new();
         }

@@ -84,13 +84,13 @@ impl Network {
         if self.parent(daemon) == place { daemon } else { self.towards(place, self.parent(daemon)) }
     }
 
-    /// Starting a daemon takes no time here. The order to a relay, and the first pulse, are counted.
+    /// Starting a daemon takes no time here. The order to a relay, and the first heartbeat, are counted.
     pub(super) fn link(&mut self, daemon: DaemonId, adoption: impl Fn() -> Order) {
         self.linked.insert(daemon);
         let parent = self.parent(daemon);
         for frame in [
-            encoded(&Descending::Pulse { limit: Duration::from_secs(30), wants_log: false }),
-            encoded(&Ascending(None, News::Pulse { is_stopping: false })),
+            encoded(&Descending::Heartbeat { limit: Duration::from_secs(30), wants_log: false }),
+            encoded(&Ascending(None, News::Heartbeat { is_stopping: false })),
         ] {
             self.count([parent, daemon], frame.len());
         }

@@ -1,6 +1,6 @@
 //! Noticing a link that has been cut. TCP alone would take a quarter of an hour, or for ever.
 //!
-//! The parent sends a pulse several times within the limit, and the child answers each. Silence is
+//! The parent sends a heartbeat several times within the limit, and the child answers each. Silence is
 //! counted in beats and not by the clock, so none passes while this process is stopped.
 
 use std::cell::Cell;

@@ -32,7 +32,7 @@ const PAUSE: Duration = Duration::from_millis(50);
 /// How to reach a listening process. Each has a key of its own, so a caller that finds another of
 /// the run's doors behind an ambiguous address does not get in there.
 #[derive(Clone, Serialize, Deserialize)]
-pub struct Door {
+pub struct CallbackAddress {
     addresses: Vec<IpAddr>,
     port: u16,
     key: Key,
@@ -42,7 +42,7 @@ pub struct Door {
 #[derive(Serialize, Deserialize)]
 pub enum Caller {
     /// Its host's name, and its own door if it can relay.
-    New(String, Option<Door>),
+    New(String, Option<CallbackAddress>),
     /// The head has told it who it is.
     Sent(DaemonId),
 }
@@ -50,7 +50,7 @@ pub enum Caller {
 #[derive(Serialize, Deserialize)]
 pub enum Answer {
     Stay,
-    Go(DaemonId, Door),
+    Go(DaemonId, CallbackAddress),
 }
 
 /// A caller that has proven itself, and waits for its answer.
@@ -69,7 +69,7 @@ impl Call {
     }
 }
 
-impl Door {
+impl CallbackAddress {
     /// Listens on all addresses, for as long as the runtime lasts.
     pub fn open(
         interfaces: &[Interface],
@@ -148,7 +148,7 @@ impl Door {
     }
 }
 
-impl fmt::Display for Door {
+impl fmt::Display for CallbackAddress {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let addresses: Vec<_> = self.addresses.iter().map(IpAddr::to_string).collect();
         write!(f, "port {} of {}", self.port, addresses.join(" or "))
@@ -209,15 +209,16 @@ mod tests {
     use super::*;
 
     /// A door on loopback that sends back what each caller sends.
-    fn echoing_door() -> Door {
+    fn echoing_door() -> CallbackAddress {
         let echo = async |call: Call| {
             let Channel { mut reader, mut writer, .. } = call.answer(Answer::Stay).await.unwrap();
             tokio::io::copy(&mut reader, &mut writer).await.unwrap();
         };
-        Door::open(&[], &LinkPolicy::default(), move |call| _ = spawn_local(echo(call))).unwrap()
+        CallbackAddress::open(&[], &LinkPolicy::default(), move |call| _ = spawn_local(echo(call)))
+            .unwrap()
     }
 
-    async fn echo(door: &Door, bytes: &[u8]) -> io::Result<Vec<u8>> {
+    async fn echo(door: &CallbackAddress, bytes: &[u8]) -> io::Result<Vec<u8>> {
         let (_, Channel { mut reader, mut writer, .. }) =
             door.call(&Caller::Sent(DaemonId(1))).await?;
         let mut echoed = Vec::new();
@@ -239,7 +240,7 @@ mod tests {
 
             let bytes: Vec<u8> = (0..200_000).map(|it| it as u8).collect();
             assert_eq!(echo(&door, &bytes).await.unwrap(), bytes);
-            assert!(echo(&Door { key: [1; 32], ..door }, b"").await.is_err());
+            assert!(echo(&CallbackAddress { key: [1; 32], ..door }, b"").await.is_err());
         };
         tokio::task::LocalSet::new().run_until(test).await;
     }

@@ -8,7 +8,7 @@ use rmaps::{JobId, Proc};
 use super::outbox::{Call, Caller, Outbox};
 use crate::bfrops::{Data, Format, Info, Infos, Packer, Unpacker, Value, code, info};
 use crate::{
-    Answer, Event, Fact, Lifetime, Published, Query, Question, Report, Status, Ticket, pmi,
+    Answer, Event, Fact, Lifetime, Published, Query, Question, Report, RequestId, Status, pmi,
 };
 
 const SET_MEMBERS: &str = "pmix.qry.pmems";
@@ -23,33 +23,34 @@ const QUERIES: [(&str, Query); 6] = [
 ];
 
 #[derive(Debug, Default)]
-pub(super) struct Errands {
+pub(super) struct HostRequests {
     issued: u64,
-    open: HashMap<Ticket, Caller>,
+    open: HashMap<RequestId, Caller>,
 }
 
-impl Errands {
+impl HostRequests {
     pub fn ask(&mut self, caller: Caller, question: Question, outbox: &mut Outbox) {
         outbox.report(Report::Ask(self.add(caller), caller.proc(), question));
     }
 
-    pub fn add(&mut self, caller: Caller) -> Ticket {
+    pub fn add(&mut self, caller: Caller) -> RequestId {
         self.issued += 1;
-        self.open.insert(Ticket(self.issued), caller);
-        Ticket(self.issued)
+        self.open.insert(RequestId(self.issued), caller);
+        RequestId(self.issued)
     }
 
     /// Answers the request that raised `event`, if that was made on this node.
     pub fn confirm(&mut self, event: &Event, outbox: &mut Outbox) {
-        let is_ours = |id: &Ticket| self.open.get(id).is_some_and(|it| it.proc() == event.source);
+        let is_ours =
+            |id: &RequestId| self.open.get(id).is_some_and(|it| it.proc() == event.source);
         if let Some(id) = event.request.filter(is_ours) {
             self.answer(id, Answer::Plain(Status::Success), outbox);
         }
     }
 
     pub fn abandon(&mut self, call: Call, outbox: &mut Outbox) {
-        for (ticket, _) in self.open.extract_if(|_, caller| *caller == Caller::Pmix(call)) {
-            outbox.report(Report::Ask(ticket, call.peer.proc, Question::Abandoned));
+        for (id, _) in self.open.extract_if(|_, caller| *caller == Caller::Pmix(call)) {
+            outbox.report(Report::Ask(id, call.peer.proc, Question::Abandoned));
         }
     }
 
@@ -61,8 +62,8 @@ impl Errands {
         self.open.retain(|_, caller| caller.proc().job != job);
     }
 
-    pub fn answer(&mut self, ticket: Ticket, answer: Answer, outbox: &mut Outbox) {
-        let Some(caller) = self.open.remove(&ticket) else { return };
+    pub fn answer(&mut self, id: RequestId, answer: Answer, outbox: &mut Outbox) {
+        let Some(caller) = self.open.remove(&id) else { return };
         match (caller, answer) {
             (_, Answer::Plain(status)) => outbox.conclude(caller, status),
             (Caller::Pmix(call), Answer::Spawned(namespace)) => {
