@@ -45,7 +45,7 @@ impl Fence {
 pub(crate) enum Record {
     /// A PMIx rank's key-values, unparsed.
     Committed(Proc, Bytes),
-    /// Those that it brought to a group.
+    /// The key-values that a rank passed when it joined a group.
     Brought(Proc, Bytes),
     /// A PMI key and its value.
     Put(Bytes, Bytes),
@@ -81,7 +81,7 @@ impl Parcel {
 /// One occurrence of a fence on this node.
 #[derive(Debug)]
 pub(crate) struct Round<W> {
-    /// Each with what is needed to answer it.
+    /// The ranks that have entered, each with what is needed to answer it.
     pub waiters: BTreeMap<Proc, W>,
     /// How many of the members are on this node.
     pub needed: usize,
@@ -133,13 +133,13 @@ impl<W> Fences<W> {
         oldest.into_iter().flat_map(|round| round.waiters.into_values()).collect()
     }
 
-    /// Ends all rounds of the fences that are `must_fail`.
+    /// Ends all rounds of the fences for which `must_fail` holds.
     pub fn abandon(&mut self, must_fail: impl Fn(&Fence) -> bool) -> Vec<W> {
         let rounds = self.0.extract_if(|fence, _| must_fail(fence)).flat_map(|(_, rounds)| rounds);
         rounds.flat_map(|round| round.waiters.into_values()).collect()
     }
 
-    /// Takes a waiter out of its round. Where the head knows of the round already, it has to stay,
+    /// Takes a waiter out of its round. If the head knows of the round already, the waiter stays
     /// and the fence is returned.
     pub fn withdraw(&mut self, is_it: impl Fn(&W) -> bool) -> Option<Fence> {
         for (fence, rounds) in &mut self.0 {

@@ -19,7 +19,7 @@ pub enum Report {
     },
     /// All of this node's participants are in the fence.
     Enter(Fence, Option<Parcel>),
-    /// One of them has run out of patience. Unless the fence is complete, release this node alone.
+    /// A participant has timed out. Unless the fence is complete, release this node alone.
     Withdraw(Fence),
     /// A fence needs this rank, which has ended.
     Awaited(Proc),
@@ -28,9 +28,9 @@ pub enum Report {
     NeedsAll(JobId),
     Tell(DaemonId, PeerMessage),
     Ask(RequestId, Proc, Question),
-    /// For all nodes.
+    /// An event for all of the run's nodes. The sender needs it back too.
     Notify(Event),
-    /// A rank wants to hear of every rank's end, not only of failures.
+    /// A rank wants an event for every rank that ends, and not only for failures.
     WantsEndings,
     /// A rank asked for what is not served, and the user should know.
     Refused(String),
@@ -52,7 +52,7 @@ pub enum Order {
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Release {
-    /// No two releases of a run have the same, so it serves as a group's context.
+    /// It is unique within a run, so it serves as a group's context.
     pub serial: u64,
     pub parcels: Arc<[Parcel]>,
 }
@@ -60,7 +60,7 @@ pub struct Release {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Fate {
     Finished,
-    /// With this status. No fence can wait for it any more.
+    /// The rank ended with this status. Fences that include it fail.
     Failed(u8),
 }
 
@@ -69,7 +69,7 @@ pub enum Fate {
 pub enum PeerMessage {
     /// Asks for a rank's data as soon as it has committed `key`, or anything if that is empty.
     Fetch { proc: Proc, from: DaemonId, key: Bytes },
-    /// With the key that was asked for. `None` if the rank ended without a commit.
+    /// The answer, with the key that was asked for. The data is `None` if the rank ended without a commit.
     Fetched(Proc, Bytes, Option<Parcel>),
 }
 
@@ -110,7 +110,7 @@ pub enum Question {
         keys: Vec<Bytes>,
         needed: usize,
     },
-    /// No keys stand for all that the rank has published.
+    /// An empty list means all that the rank has published.
     Unpublish(Vec<Bytes>),
     /// The lookup with this id has timed out.
     Abandoned,
@@ -123,7 +123,7 @@ pub enum Question {
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct LogEntry {
     pub channel: Channel,
-    /// As in syslog.
+    /// One of syslog's priorities.
     pub priority: u8,
     pub text: String,
 }
@@ -161,7 +161,7 @@ pub struct Program {
     pub variables: Vec<(OsString, Edit)>,
     pub directory: Option<OsString>,
     pub search: Option<OsString>,
-    /// As in `-H`. None stand for those in `hostfile`, or else for all of the run's.
+    /// As in `-H`. An empty list means those in `hostfile`, or else all of the run's.
     pub hosts: Vec<String>,
     pub hostfile: Option<OsString>,
 }
@@ -170,7 +170,7 @@ pub struct Program {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Edit {
     Set(OsString),
-    /// Unless it is set.
+    /// Set it, unless it is set already.
     Add(OsString),
     /// A value and a separator.
     Prepend(OsString, OsString),
@@ -203,7 +203,7 @@ pub enum Query {
     AllocationId,
     AllocatedNodes,
     TimeRemaining,
-    /// Those that run, in this namespace or in all.
+    /// The ranks that run, in this namespace or in all.
     Processes(Option<String>),
 }
 

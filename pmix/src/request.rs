@@ -6,7 +6,7 @@ use crate::bfrops::{Data, Format, Info, Infos, Unpacker, WireProc, code};
 use crate::ptl::Version;
 use crate::{Malformed, Purpose};
 
-/// Ranks with a meaning of their own.
+/// Special rank numbers.
 pub(crate) const EVERY_RANK: u32 = u32::MAX - 1;
 pub(crate) const LOCAL_RANKS: [u32; 2] = [u32::MAX - 2, u32::MAX - 4];
 
@@ -78,7 +78,7 @@ pub(crate) enum Request {
         range: u8,
         infos: Infos,
     },
-    /// No codes stand for a default handler.
+    /// An empty list of codes registers a default handler.
     Register(Vec<i32>),
     /// It takes no reply. One would make the client print an error.
     Deregister(Vec<i32>),
@@ -153,7 +153,7 @@ impl Request {
             ),
             command::QUERY => Self::Query(body.array(code::QUERY)?),
             command::JOB_CONTROL => Self::JobControl(body.procs()?, body.infos()?),
-            // A tool that was given a URI takes us for too old to know the time stamp.
+            // A tool that was given a URI assumes an old server, and sends no time stamp.
             command::LOG => {
                 let mut stamped = body.clone();
                 stamped

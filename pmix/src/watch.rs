@@ -9,11 +9,11 @@ use serde::{Deserialize, Serialize};
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Watch {
     pub monitor: Monitor,
-    /// The rank's own name for it.
+    /// The name that the rank gave to the sensor.
     pub id: Option<Bytes>,
     /// The code of the event that it raises.
     pub alert: i32,
-    /// The rank counts as failed then. Otherwise it is for the job to react.
+    /// Whether the rank counts as failed when the sensor trips. If not, the job gets only the event.
     pub is_fatal: bool,
 }
 
@@ -29,7 +29,7 @@ pub enum Monitor {
         patience: Duration,
         signs: [bool; 3],
     },
-    /// The most resident bytes.
+    /// The limit on resident memory, in bytes.
     Memory(u64),
 }
 
@@ -43,7 +43,7 @@ impl Monitor {
         }
     }
 
-    /// PMIx's code for it.
+    /// PMIx's event code for this kind of sensor.
     pub fn alert(&self) -> i32 {
         match self {
             Self::Heartbeat { .. } => -109,

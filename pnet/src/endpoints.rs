@@ -21,7 +21,7 @@ struct Run {
 pub struct Endpoints(Vec<Run>);
 
 impl Endpoints {
-    /// Those of one node, whose ranks are in order.
+    /// The endpoints of one node, whose ranks are in order.
     pub fn of_node(address: IpAddr, ports: impl IntoIterator<Item = (Rank, u16)>) -> Self {
         let mut runs = Vec::<Run>::new();
         for (Rank(rank), port) in ports {

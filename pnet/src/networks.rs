@@ -12,7 +12,7 @@ use crate::pif::Interface;
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Networks {
     is_one_node: bool,
-    /// The fastest that all nodes are on. Where routers join them, there is none.
+    /// The fastest network that all nodes are on. There is none if only routers connect them.
     shared: Option<IpNet>,
     /// Two nodes have the same address in each of these, so it is not one network.
     ambiguous: BTreeSet<IpNet>,
@@ -41,7 +41,7 @@ impl Networks {
             }
         }
         members.retain(|network, (count, _)| *count == nodes.len() && !ambiguous.contains(network));
-        // Of equals the last wins, so backwards that is the lowest, and IPv4.
+        // The last of equal candidates wins. In reverse order that is the lowest address, and IPv4.
         let shared = members
             .into_iter()
             .rev()
@@ -66,7 +66,7 @@ impl Networks {
     /// The names of those interfaces that only seem to lead to other nodes, such as `docker0`.
     pub fn misleading<'a>(&self, interfaces: &'a [Interface]) -> BTreeSet<&'a str> {
         let is_ambiguous = |it: &Interface| self.ambiguous.contains(&it.network);
-        // An address for a service may stand beside the node's own, on the one real interface.
+        // A real interface may also carry a service address that several nodes share.
         let is_real = |name: &str| {
             interfaces
                 .iter()

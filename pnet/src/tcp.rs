@@ -28,7 +28,7 @@ static PORTS: Param<Ports> =
     Param::new("pnet_tcp_ports", "", "The ports that they may have, if not any")
         .also(&["pnet_tcp_static_ports"]);
 
-/// How often to start over for the sake of one run of ports.
+/// How many times to try for a range of consecutive ports.
 const FRESH_STARTS: usize = 16;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
@@ -54,7 +54,7 @@ impl Config {
         let address = networks
             .address(interfaces, self)
             .ok_or_else(|| ReserveError::NoAddress(pif::list(interfaces)))?;
-        // The kernel's choice is random, so jobs side by side do not compete for the same run.
+        // The kernel's choice is random, so concurrent jobs do not compete for the same range.
         let start = TcpListener::bind((address, 0))
             .and_then(|it| it.local_addr())
             .map_or(1024, |it| it.port());

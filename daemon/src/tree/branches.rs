@@ -101,7 +101,7 @@ impl Branches {
                         watchdog.hear();
                         match message {
                             Ascending(_, News::Heartbeat { is_stopping }) => {
-                                watchdog.is_excused.set(is_stopping)
+                                watchdog.is_suspended.set(is_stopping)
                             }
                             Ascending(_, News::Log(line)) => debug_log::pass_on(line),
                             message => deliver(child, message),
@@ -123,7 +123,7 @@ impl Branches {
         self.links.insert(child, (sender, task));
     }
 
-    /// Closes the link to a child. Returns the news of those that could only be reached through it.
+    /// Closes the link to a child. Returns a `Closed` for each daemon that was below it.
     pub fn cut(&mut self, child: DaemonId) -> Vec<(DaemonId, News)> {
         let Some((_, task)) = self.links.remove(&child) else { return Vec::new() };
         log::debug!("daemon {child}: closing the link");
@@ -135,7 +135,7 @@ impl Branches {
         below.map(|(daemon, _)| (daemon, News::Closed(error.clone()))).collect()
     }
 
-    /// Opens an envelope from `child`, and returns whom the news is about.
+    /// Unwraps a message from `child`. Returns each piece of news with the daemon that it is about.
     pub fn hear(
         &mut self,
         child: DaemonId,
@@ -216,7 +216,7 @@ async fn carry(
         received = link::receive(reader, deliver) => received,
         never = sending => never,
     };
-    // That the other end has gone is no news beside its own words.
+    // A broken pipe only says that the daemon has gone. Its standard error says why.
     let failure = failure.filter(|it| it.kind() != io::ErrorKind::BrokenPipe);
     let errors = [failure, received.err()].into_iter().flatten().map(|it| it.to_string());
     let words = Some(LastWords::read(last_words).await).filter(|it| !it.is_empty());

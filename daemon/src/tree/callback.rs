@@ -1,4 +1,4 @@
-//! Where daemons that a scheduler started call in: a TCP port behind a secret.
+//! The TCP port on which the head or a relay waits for daemons to call back. Callers need its key.
 
 use std::collections::VecDeque;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
@@ -21,16 +21,17 @@ use crate::link;
 use crate::protocol::DaemonId;
 
 const BACKLOG: u32 = 65_535;
-/// How long a connection may take to prove itself, on either side.
-const PATIENCE: Duration = Duration::from_secs(20);
-/// Past this many unproven connections the oldest is dropped, so silent ones cannot use up our files.
-const MAX_UNPROVEN: usize = 512;
+/// How long a connection may take to show that it has the key, on either side.
+const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(20);
+/// The most connections that are still in their handshake. The oldest is dropped beyond that, so
+/// that silent ones cannot use up our descriptors.
+const MAX_HANDSHAKES: usize = 512;
 /// A caller that was dropped for that reason tries again.
 const ATTEMPTS: u32 = 8;
-const PAUSE: Duration = Duration::from_millis(50);
+const RETRY_PAUSE: Duration = Duration::from_millis(50);
 
-/// How to reach a listening process. Each has a key of its own, so a caller that finds another of
-/// the run's doors behind an ambiguous address does not get in there.
+/// How to reach a listening process. Each has its own key, so a caller cannot join the wrong
+/// process when two hosts share an IP address.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct CallbackAddress {
     addresses: Vec<IpAddr>,
@@ -41,7 +42,7 @@ pub struct CallbackAddress {
 /// A caller's first message.
 #[derive(Serialize, Deserialize)]
 pub enum Caller {
-    /// Its host's name, and its own door if it can relay.
+    /// Its host's name, and its own address if it can relay.
     New(String, Option<CallbackAddress>),
     /// The head has told it who it is.
     Sent(DaemonId),
@@ -53,7 +54,7 @@ pub enum Answer {
     Go(DaemonId, CallbackAddress),
 }
 
-/// A caller that has proven itself, and waits for its answer.
+/// A caller that has shown the key, and waits for its answer.
 pub struct Call {
     pub caller: Caller,
     channel: Channel,
@@ -113,7 +114,7 @@ impl CallbackAddress {
         };
         let mut failures = 0;
         loop {
-            let error: io::Error = match timeout(PATIENCE, attempt())
+            let error: io::Error = match timeout(HANDSHAKE_TIMEOUT, attempt())
                 .await
                 .unwrap_or_else(|_| Err(io::ErrorKind::TimedOut.into()))
             {
@@ -124,11 +125,11 @@ impl CallbackAddress {
             if !was_dropped(&error) || failures == ATTEMPTS {
                 return Err(io::Error::other(format!("cannot connect to {self}: {error}")));
             }
-            sleep(PAUSE * failures).await;
+            sleep(RETRY_PAUSE * failures).await;
         }
     }
 
-    /// Tries all addresses side by side. Some lead nowhere, and say so only after minutes.
+    /// Tries all addresses at once, since an unreachable one may take minutes to fail.
     async fn reach(&self) -> io::Result<Channel> {
         let mut attempts = JoinSet::new();
         for &address in &self.addresses {
@@ -141,7 +142,7 @@ impl CallbackAddress {
         while result.is_err()
             && let Some(attempt) = attempts.join_next().await
         {
-            // A dropped connection shows that its address was right, so a dead one's error must not hide it.
+            // A dropped connection shows that its address was right, so keep that error over the others.
             result = attempt?.map_err(|new| result.err().filter(was_dropped).unwrap_or(new));
         }
         result
@@ -171,17 +172,17 @@ fn listen(address: SocketAddr) -> io::Result<TcpListener> {
 }
 
 async fn accept(listener: TcpListener, key: Key, on_call: Rc<impl Fn(Call) + 'static>) {
-    let mut unproven = VecDeque::<JoinHandle<_>>::new();
+    let mut handshakes = VecDeque::<JoinHandle<_>>::new();
     loop {
         let accepted = listener.accept().await;
-        unproven.retain(|task| !task.is_finished());
-        if accepted.is_err() || unproven.len() == MAX_UNPROVEN {
-            unproven.pop_front().inspect(|oldest| oldest.abort());
+        handshakes.retain(|task| !task.is_finished());
+        if accepted.is_err() || handshakes.len() == MAX_HANDSHAKES {
+            handshakes.pop_front().inspect(|oldest| oldest.abort());
         }
         let Ok((stream, peer)) =
             accepted.inspect_err(|it| log::debug!("cannot accept a call: {it}"))
         else {
-            sleep(PAUSE).await;
+            sleep(RETRY_PAUSE).await;
             continue;
         };
         let on_call = on_call.clone();
@@ -190,8 +191,11 @@ async fn accept(listener: TcpListener, key: Key, on_call: Rc<impl Fn(Call) + 'st
             let caller = link::receive_one(&mut channel.reader).await?;
             io::Result::Ok(Call { caller: caller.ok_or(io::ErrorKind::UnexpectedEof)?, channel })
         };
-        unproven.push_back(spawn_local(async move {
-            match timeout(PATIENCE, handshake).await.unwrap_or_else(|late| Err(late.into())) {
+        handshakes.push_back(spawn_local(async move {
+            match timeout(HANDSHAKE_TIMEOUT, handshake)
+                .await
+                .unwrap_or_else(|late| Err(late.into()))
+            {
                 Ok(call) => {
                     log::debug!("a daemon calls from {peer}");
                     on_call(call)
@@ -208,8 +212,8 @@ mod tests {
 
     use super::*;
 
-    /// A door on loopback that sends back what each caller sends.
-    fn echoing_door() -> CallbackAddress {
+    /// A listener on loopback that sends back what each caller sends.
+    fn echoing_listener() -> CallbackAddress {
         let echo = async |call: Call| {
             let Channel { mut reader, mut writer, .. } = call.answer(Answer::Stay).await.unwrap();
             tokio::io::copy(&mut reader, &mut writer).await.unwrap();
@@ -218,9 +222,9 @@ mod tests {
             .unwrap()
     }
 
-    async fn echo(door: &CallbackAddress, bytes: &[u8]) -> io::Result<Vec<u8>> {
+    async fn echo(callback: &CallbackAddress, bytes: &[u8]) -> io::Result<Vec<u8>> {
         let (_, Channel { mut reader, mut writer, .. }) =
-            door.call(&Caller::Sent(DaemonId(1))).await?;
+            callback.call(&Caller::Sent(DaemonId(1))).await?;
         let mut echoed = Vec::new();
         let send = async { writer.write_all(bytes).await.and(writer.shutdown().await) };
         tokio::try_join!(send, reader.read_to_end(&mut echoed))?;
@@ -228,19 +232,19 @@ mod tests {
     }
 
     #[tokio::test]
-    async fn only_the_key_opens_the_door_and_strangers_are_in_nobodys_way() {
+    async fn a_caller_needs_the_key_and_is_not_held_up_by_silent_connections() {
         let test = async {
-            let door = echoing_door();
+            let callback = echoing_listener();
             let mut strangers = Vec::new();
-            for _ in 0..MAX_UNPROVEN + 1 {
-                strangers.push(TcpStream::connect(("127.0.0.1", door.port)).await.unwrap());
+            for _ in 0..MAX_HANDSHAKES + 1 {
+                strangers.push(TcpStream::connect(("127.0.0.1", callback.port)).await.unwrap());
             }
             strangers[9].write_all(&[0xff; 100]).await.unwrap();
             assert_eq!(strangers[0].read(&mut [0]).await.unwrap(), 0, "the oldest is dropped");
 
             let bytes: Vec<u8> = (0..200_000).map(|it| it as u8).collect();
-            assert_eq!(echo(&door, &bytes).await.unwrap(), bytes);
-            assert!(echo(&CallbackAddress { key: [1; 32], ..door }, b"").await.is_err());
+            assert_eq!(echo(&callback, &bytes).await.unwrap(), bytes);
+            assert!(echo(&CallbackAddress { key: [1; 32], ..callback }, b"").await.is_err());
         };
         tokio::task::LocalSet::new().run_until(test).await;
     }

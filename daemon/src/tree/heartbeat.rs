@@ -1,7 +1,7 @@
-//! Noticing a link that has been cut. TCP alone would take a quarter of an hour, or for ever.
+//! Heartbeats, which detect a link that was cut. TCP alone takes 15 minutes, or never notices.
 //!
 //! The parent sends a heartbeat several times within the limit, and the child answers each. Silence is
-//! counted in beats and not by the clock, so none passes while this process is stopped.
+//! counted in heartbeats, so the time for which this process was stopped does not count.
 
 use std::cell::Cell;
 use std::time::Duration;
@@ -11,14 +11,14 @@ use tokio::time::sleep;
 
 const BEATS: u32 = 5;
 
-/// How long a link may be silent. Zero is any time.
+/// How long a link may be silent. Zero means no limit.
 pub type Limit = watch::Sender<Duration>;
 
 #[derive(Default)]
 pub struct Watchdog {
     has_heard: Cell<bool>,
     /// The other end has said that it is about to be stopped.
-    pub is_excused: Cell<bool>,
+    pub is_suspended: Cell<bool>,
 }
 
 impl Watchdog {
@@ -26,7 +26,7 @@ impl Watchdog {
         self.has_heard.set(true);
     }
 
-    /// Calls `beat` with the limit in force, until the link has been silent for too long. Returns the words for that.
+    /// Calls `beat` with the limit in force, until the link has been silent for too long. Returns the error message.
     pub async fn watch(
         &self,
         mut limits: watch::Receiver<Duration>,
@@ -35,7 +35,7 @@ impl Watchdog {
         let mut silent = 0;
         loop {
             let limit = *limits.borrow_and_update();
-            // The beat in which it fell silent does not count.
+            // The interval in which the silence began is not counted.
             if silent == BEATS - 1 {
                 return format!("it has not answered for {} s", limit.as_secs_f64());
             }
@@ -45,7 +45,7 @@ impl Watchdog {
                 Ok(()) = limits.changed() => self.hear(),
                 else => std::future::pending().await,
             }
-            silent = if self.has_heard.take() || self.is_excused.get() { 0 } else { silent + 1 };
+            silent = if self.has_heard.take() || self.is_suspended.get() { 0 } else { silent + 1 };
         }
     }
 }

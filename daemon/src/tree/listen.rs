@@ -21,7 +21,7 @@ use crate::protocol::DaemonId;
 
 /// While it waits, the daemon prints an empty line this often. That fails once the parent has gone.
 const CHECK_INTERVAL: Duration = Duration::from_millis(500);
-/// Some remote shells take output for ever, so the wait also has a limit.
+/// Some remote shells accept output even then, so the wait also has a limit.
 const MAX_CHECKS: u32 = 120;
 
 /// What a listening daemon must know before it has a link. Nothing in it is secret.
@@ -46,16 +46,16 @@ impl ListenOptions {
 /// The daemon's side.
 pub(super) async fn accept(interfaces: &[Interface], policy: &LinkPolicy) -> io::Result<Channel> {
     let (sender, mut calls) = mpsc::unbounded_channel();
-    let door = CallbackAddress::open(interfaces, policy, move |call| _ = sender.send(call))?;
+    let callback = CallbackAddress::open(interfaces, policy, move |call| _ = sender.send(call))?;
     // A start-up file may have left a line unfinished.
-    writeln!(io::stdout(), "\n{LISTENING}{}", encode(&door)?)?;
+    writeln!(io::stdout(), "\n{LISTENING}{}", encode(&callback)?)?;
     for _ in 0..MAX_CHECKS {
         if let Ok(Some(call)) = timeout(CHECK_INTERVAL, calls.recv()).await {
             return call.answer(Answer::Stay).await.map_err(io::Error::other);
         }
         writeln!(io::stdout())?;
     }
-    Err(io::Error::other(format!("the launcher did not connect to {door}")))
+    Err(io::Error::other(format!("the launcher did not connect to {callback}")))
 }
 
 /// The parent's side. `address` is what the daemon has printed through the remote shell.
@@ -64,8 +64,8 @@ pub(super) async fn connect(
     address: &str,
     shell: Channel,
 ) -> Result<Channel, LinkError> {
-    let door: CallbackAddress = decode(address).map_err(LinkError::other)?;
-    let (_, channel) = door.call(&Caller::Sent(child)).await.map_err(|error| {
+    let callback: CallbackAddress = decode(address).map_err(LinkError::other)?;
+    let (_, channel) = callback.call(&Caller::Sent(child)).await.map_err(|error| {
         let text = format!("the remote shell cannot carry prun's traffic, and TCP fails: {error}");
         LinkError::new(Kind::AgentHasNoPipe, text)
     })?;

@@ -21,18 +21,18 @@ use crate::node::Event;
 use crate::protocol::{CheckIn, DaemonId, Up};
 
 /// How long to wait for the first heartbeat, which tells the real limit.
-const FIRST_LIMIT: Duration = Duration::from_secs(60);
+const FIRST_HEARTBEAT_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// Lines of the debug log are dropped while this many bytes of them wait for the parent.
 const MAX_LOG_BACKLOG: usize = 1 << 20;
 
-/// How a daemon comes by the link to its parent.
+/// How a daemon gets the link to its parent.
 pub enum Uplink {
     /// A remote shell started it, and its standard streams are the link.
     Given(Channel),
     /// A scheduler started it on the host of this name.
     Call(String, Box<Ticket>),
-    /// A remote shell started it whose standard streams cannot be the link.
+    /// A remote shell started it, but cannot carry the link. The daemon listens on a TCP port.
     Listen(pnet::LinkPolicy),
 }
 
@@ -72,7 +72,7 @@ impl Relay {
             driver.run(events, |message| node_up.push(Ascending(None, News::Node(message)))).await;
             done.push(Work::NodeDone);
         });
-        let branches = Branches::new(FIRST_LIMIT, move |child, message| {
+        let branches = Branches::new(FIRST_HEARTBEAT_TIMEOUT, move |child, message| {
             below.push(Work::Below(child, message))
         });
         let (limit, watchdog, answers) =
@@ -114,7 +114,7 @@ impl Relay {
                 if signal.asks_to_end() {
                     node.push(Event::Report(Up::Signalled(signal)));
                 } else if [Signal::TSTP, Signal::CONT].contains(&signal) {
-                    // Slurm announces so that it suspends the step.
+                    // Slurm sends TSTP before it suspends the step, and CONT when it resumes it.
                     is_stopping.set(signal == Signal::TSTP);
                     answer();
                 } else if is_tcp && starter::is_signalled_without_launcher() {
@@ -228,18 +228,19 @@ async fn connect(
         }
         Uplink::Call(name, ticket) => (name, ticket),
     };
-    let door = ticket.relays.then(|| {
+    let callback = ticket.relays.then(|| {
         CallbackAddress::open(&check_in.interfaces, &ticket.policy, move |call| {
             work.push(Work::Call(call))
         })
     });
-    let (door, error) = door.transpose().map_or_else(|error| (None, Some(error)), |it| (it, None));
-    let (id, parent) = match ticket.door.call(&Caller::New(name, door)).await? {
+    let (callback, error) =
+        callback.transpose().map_or_else(|error| (None, Some(error)), |it| (it, None));
+    let (id, parent) = match ticket.callback.call(&Caller::New(name, callback)).await? {
         (Answer::Stay, channel) => return Ok((channel, error)),
         (Answer::Go(id, parent), _) => (id, parent),
     };
     match parent.call(&Caller::Sent(id)).await {
         Ok((_, channel)) => Ok((channel, error)),
-        Err(error) => Ok((ticket.door.call(&Caller::Sent(id)).await?.1, Some(error))),
+        Err(error) => Ok((ticket.callback.call(&Caller::Sent(id)).await?.1, Some(error))),
     }
 }

@@ -9,12 +9,12 @@ use serde::{Deserialize, Serialize};
 use super::callback::CallbackAddress;
 use super::word;
 
-/// It holds a secret.
+/// It holds the head's key, so it must stay private.
 #[derive(Serialize, Deserialize)]
 pub struct Ticket {
-    /// The head's.
-    pub door: CallbackAddress,
-    /// The head cannot take all daemons itself.
+    /// Where the head listens.
+    pub callback: CallbackAddress,
+    /// There are more daemons than the head takes itself, so each must be ready to relay.
     pub relays: bool,
     pub policy: LinkPolicy,
     pub places: Places,

@@ -30,7 +30,7 @@ pub(crate) static FRAMEWORK: mca::Framework<Format> = mca::Framework::new(
 )
 .shared_with_libpmix(&["v12", "v20", "v21", "v4"]);
 
-/// Each client has its own. What is stored, or sent between nodes, is in `V41`.
+/// The wire format. Each client chooses its own. What is stored, or sent between nodes, is in `V41`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) enum Format {
     V3,

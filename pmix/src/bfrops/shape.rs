@@ -45,7 +45,7 @@ pub(super) enum Shape {
     /// A C type whose width depends on the system. In format v3 a run of them starts with the code
     /// of the type that it stands for.
     System(u16),
-    /// Such a run starts so in both formats.
+    /// Like `System`, but the code is there in both formats.
     Pid,
     Text,
     /// A size, then that many bytes.
@@ -56,10 +56,10 @@ pub(super) enum Shape {
     Typed,
     /// A key, flags and a value.
     Attribute,
-    /// A type's code, a size, and so many of its data.
+    /// A type's code, a size, and that many elements.
     Array,
     Record(&'static [Shape]),
-    /// A count, and so many elements.
+    /// A count, and that many elements.
     List(&'static Shape, &'static Shape),
 }
 

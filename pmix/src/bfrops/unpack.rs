@@ -1,4 +1,4 @@
-//! From bytes to values. Nothing is allocated ahead of the bytes that justify it.
+//! From bytes to values. Memory is allocated only for bytes that have arrived.
 
 use bytes::Bytes;
 
@@ -86,7 +86,7 @@ impl<'a> Unpacker<'a> {
         (0..count).map(|_| self.data(of, depth)).collect()
     }
 
-    /// What a system's type stands for.
+    /// The fixed-width shape that a system-dependent type was written in.
     fn actual(&mut self, of: Shape) -> Read<Shape> {
         let inner = match of {
             Shape::System(inner) => inner,

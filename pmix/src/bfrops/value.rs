@@ -13,7 +13,7 @@ pub(crate) struct Value {
     pub data: Data,
 }
 
-/// It follows the shape of its type.
+/// A value's data, in the shape of its type.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum Data {
     /// Also a null string.

@@ -37,11 +37,11 @@ pub struct JobInfo {
     pub localities: Vec<Option<Locality>>,
     /// For instant-on. They are known once the job starts.
     pub endpoints: Option<Arc<pnet::Endpoints>>,
-    /// The server may bend its answers to suit Open MPI's start.
+    /// The server may change its replies to speed up Open MPI's start.
     pub is_tuned: bool,
     /// The node has more ranks than cores.
     pub is_crowded: bool,
-    /// The names of those that ranks may ask for.
+    /// The names of the sensors that ranks may ask for.
     pub sensors: Vec<String>,
 }
 
@@ -61,7 +61,7 @@ pub struct Origin {
 
 #[derive(Debug)]
 pub struct Locality {
-    /// The kernel's numbers.
+    /// The rank's CPUs, as the kernel numbers them.
     pub cpus: String,
     /// The cores, caches and so on that they are in.
     pub objects: String,

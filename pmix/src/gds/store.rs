@@ -12,7 +12,7 @@ use crate::bfrops::{Data, Format, Packer, code};
 pub(crate) struct Committed {
     /// For ranks on its own node.
     pub local: Bytes,
-    /// For the others.
+    /// For ranks on other nodes.
     pub remote: Bytes,
 }
 
@@ -41,7 +41,7 @@ impl Store {
         committed.remote = remote.unwrap_or(committed.remote.clone());
     }
 
-    /// Whether a rank is known here to have committed `key`. An empty one stands for any.
+    /// Whether a rank is known here to have committed `key`. An empty key matches any commit.
     pub fn has(&self, rank: Rank, key: &[u8]) -> bool {
         let needle = Packer::new(Format::V41).item(code::STRING, &Data::text(key)).finish();
         let own = self.own.get(&rank).into_iter().flat_map(|it| [&it.local, &it.remote]);

@@ -68,7 +68,7 @@ impl Server {
         Ok(())
     }
 
-    /// Whom a client means. The namespace may be a group's name.
+    /// The ranks that a client's name stands for. The namespace may be a group's name.
     pub(super) fn resolve(
         &self,
         namespace: &[u8],
@@ -108,7 +108,7 @@ impl Server {
         };
         let round = self.fences.enter(&fence, proc, entrant, needed);
         if !round.is_full() {
-            // Only a round's first rank need look: `handle_exit` sees to ranks that end later.
+            // Look for ended ranks only when a round starts. `handle_exit` reports later ones.
             let ended = jobs()
                 .filter(|_| round.waiters.len() == 1)
                 .flat_map(|(job, _)| job.ended.iter().map(|&rank| job.proc(rank)));

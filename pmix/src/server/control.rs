@@ -55,7 +55,7 @@ pub(super) fn log(data: &Infos, options: &Infos) -> Result<Question, Status> {
 }
 
 impl Server {
-    /// No targets stand for the caller's own job.
+    /// An empty list of targets means the caller's own job.
     pub(super) fn signal(
         &self,
         caller: Proc,
@@ -82,7 +82,7 @@ impl Server {
         alert: i32,
         options: &Infos,
     ) -> Result<(), Status> {
-        // So many periods may pass with no sign of life, and the next may not.
+        // `drops` periods may pass with no sign of life. The sensor trips after one more.
         let patience = |time, drops| {
             let [time, drops] =
                 [time, drops].map(|key| u64::from(options.number(key).unwrap_or(0) as u32));
@@ -131,7 +131,7 @@ impl Server {
 
     /// Open MPI registers its shared memory this way.
     pub(super) fn register_cleanup(&mut self, options: &Infos) -> Status {
-        // Each of these spares something. Ignoring one would remove more than was asked.
+        // These options keep some files. We do not serve them, and must not remove more than was asked.
         let spares = ["pmix.clnup.empty", "pmix.clnup.ignore", "pmix.clnup.lvtop"]
             .iter()
             .any(|key| options.flag(key));

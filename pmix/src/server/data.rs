@@ -36,7 +36,7 @@ impl Server {
             return job.get_brought(call, seat, context, outbox);
         }
         let is_known = job.store.has(seat.rank, key) && !options.flag("pmix.get.refresh");
-        // Reserved keys are the launcher's to give, so there is no commit to wait for.
+        // Reserved keys come from the launcher, so there is no commit to wait for.
         let cannot_wait = key.starts_with(b"pmix")
             || options.flag("pmix.immediate")
             || job.proc(seat.rank) == call.peer.proc;
@@ -137,7 +137,7 @@ impl Job {
         askers.extend((!askers.contains(&entry)).then_some(entry));
     }
 
-    /// No more of the rank's data will come.
+    /// Answers all who wait for the rank, since no more of its data will come.
     pub fn answer_askers(&mut self, rank: Rank, outbox: &mut Outbox) {
         self.answer_those(rank, |_, _| true, outbox);
     }
@@ -180,7 +180,7 @@ impl Job {
             .for_each(|askers| askers.retain(|(it, _)| *it != Asker::Get(call)));
     }
 
-    /// With all that we have on a rank. A client looks for its key there, and may not find it.
+    /// Replies with all that we have on a rank. The client looks for its key there, and may not find it.
     fn answer(&mut self, asker: Asker, seat: Seat, outbox: &mut Outbox) {
         let neighbours =
             if let Asker::Get(call) = asker { self.neighbours_for(call, seat) } else { Vec::new() };

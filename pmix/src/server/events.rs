@@ -1,4 +1,4 @@
-//! Events: who has registered for which, and delivering them, to late comers too.
+//! Events: who has registered for which, and their delivery. Recent ones are kept for later handlers.
 
 use std::collections::{BTreeSet, HashMap, HashSet, VecDeque};
 
@@ -21,7 +21,7 @@ pub(super) mod range {
 const PROC_ABORTED: i32 = -7;
 const JOB_ENDED: i32 = -145;
 const LEFT_UNFINALIZED: i32 = -200;
-/// The second is libpmix 3's.
+/// libpmix 3 uses the second code.
 const PROC_ENDED: [i32; 2] = [-201, -111];
 const KILLED_BY_SIGNAL: i32 = -402;
 const NONZERO_EXIT: i32 = -404;
@@ -34,12 +34,12 @@ const KEPT: usize = 256;
 struct Notice {
     /// A client gets it once, under the first of these that it has registered.
     codes: Vec<i32>,
-    /// A default handler will do too.
+    /// A client with a default handler gets it too.
     is_for_all: bool,
     source: (JobId, Data),
     /// The only job that gets it.
     audience: Option<JobId>,
-    /// Its own library has run its handlers already.
+    /// The rank that raised it does not get it: its library has run its handlers already.
     sender: Option<Proc>,
     infos: Vec<Info>,
     told: HashSet<Client>,
@@ -133,7 +133,7 @@ impl Events {
             info("pmix.evproc", Value::proc(&job.info.namespace, rank.0)),
             info("pmix.exit.code", Value::number(code::INT, status)),
         ];
-        // Its default handler aborts the job, which the user asked to go on.
+        // Open MPI's default handler aborts the job, but the user wants the job to go on.
         let is_for_all = fate != Fate::Finished && !job.store.is_open_mpis;
         self.deliver(Notice { is_for_all, ..Notice::new(job, rank.0, codes, infos) }, outbox);
     }

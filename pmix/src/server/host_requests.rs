@@ -119,7 +119,7 @@ fn unpack(packed: &Bytes) -> Option<Value> {
     }
 }
 
-/// The data and the directives come in one list.
+/// Reads a request to publish. Its data and its directives come in one list.
 pub(super) fn publication(infos: &Infos) -> Result<Question, Status> {
     let lifetime = match infos.number("pmix.persist") {
         Some(1) => Lifetime::FirstRead,

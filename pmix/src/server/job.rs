@@ -25,13 +25,13 @@ pub(super) struct Job {
     pub info: JobInfo,
     /// Built when the first client asks, so that other programs do not pay for it.
     packed_infos: HashMap<Format, Bytes>,
-    /// The ranks of this node.
+    /// The stage of each rank of this node.
     pub stages: BTreeMap<Rank, Stage>,
     pub ended: BTreeSet<Rank>,
     /// Ranks of any node that have failed, while the job goes on.
     pub lost: BTreeSet<Rank>,
     pub store: Store,
-    /// Each with the key that it waits for.
+    /// The requests that wait for each rank's data, each with the key that it needs.
     pub askers: HashMap<Rank, Vec<(Asker, Bytes)>>,
     pub pmi: PmiSpace,
     /// Commits whose replies are held back, and until when.

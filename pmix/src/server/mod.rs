@@ -47,7 +47,7 @@ pub enum Client {
     Pmi(Proc),
 }
 
-/// What the server wants done, or wants known.
+/// What the server asks its driver to do.
 #[derive(Debug, PartialEq, Eq)]
 pub enum Action {
     Reply(Client, Bytes),
@@ -81,7 +81,7 @@ pub enum Cleanup {
 /// How far a rank has come in any protocol.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Stage {
-    /// It has not called on the server. It need not be an MPI program at all.
+    /// It has not contacted the server. It need not be an MPI program at all.
     Started,
     Initialized,
     Finalized,
@@ -92,7 +92,7 @@ pub enum Stage {
 #[serde(rename_all = "kebab-case")]
 pub enum Activity {
     InFence,
-    /// For another rank's data, or for a name.
+    /// It waits for another rank's data, or for a published name.
     Waiting,
     Unconnected,
     Running,
@@ -118,7 +118,7 @@ pub struct Server {
     topology: Topology,
     /// The callers of abort. While they wait, they cannot make other ranks fail.
     aborting: Vec<Call>,
-    /// The namespace of each.
+    /// The namespace of each connected tool.
     tools: HashMap<Client, String>,
     tools_admitted: u32,
     outbox: Outbox,

@@ -1,4 +1,4 @@
-//! A request to start a job, from each protocol's words.
+//! Reads a request to spawn a job, in PMIx, PMI-1 and PMI-2.
 
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
@@ -9,7 +9,7 @@ use crate::bfrops::{Data, Info, Infos};
 use crate::pmi::Message;
 use crate::{Edit, Program, Question, Spawn, preg};
 
-/// Going on without these would not be what the caller asked for.
+/// A spawn with one of these attributes is refused, since ignoring it would start the wrong job.
 const UNSERVED: [&str; 5] =
     ["pmix.dbg", "pmix.debugger", "pmix.addhost", "pmix.preload", "pmix.alloc"];
 

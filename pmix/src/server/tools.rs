@@ -1,4 +1,4 @@
-//! Tools: programs on libpmix that are no ranks, and come to ask about jobs or to steer them.
+//! Tools: programs on libpmix that are not ranks. They connect to query or control jobs.
 
 use std::net::SocketAddrV4;
 

@@ -1,4 +1,4 @@
-//! Two departures from plain answers, which speed up the start of Open MPI on a node.
+//! Two changes to the usual replies, which speed up the start of Open MPI on a node.
 
 use std::time::{Duration, Instant};
 
@@ -9,7 +9,7 @@ use super::job::Job;
 use super::outbox::{Call, Outbox};
 use crate::Status;
 
-/// How long replies are held after the last commit, since not all ranks need make one.
+/// How long replies are held after the last commit, since some ranks may never commit.
 const HOLD: Duration = Duration::from_millis(500);
 
 impl Job {

@@ -39,7 +39,7 @@ impl Filter {
         self.include.cover(interface)
     }
 
-    /// `None` if any will do.
+    /// `None` if the user has set no limit.
     pub fn ports(&self) -> Option<&[RangeInclusive<u16>]> {
         Some(&self.ports.0[..]).filter(|it| !it.is_empty())
     }

@@ -33,7 +33,7 @@ static PORTS: Param<Ports> =
     Param::new("pif_base_ports", "", "The ports on which they listen, if not any")
         .also(&["oob_tcp_static_ipv4_ports", "oob_tcp_dynamic_ipv4_ports"]);
 
-/// The same for all nodes.
+/// The user's choice of interfaces and ports. It is the same for all nodes.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct LinkPolicy(Filter);
 

@@ -28,7 +28,7 @@ pub struct Interface {
     pub network: IpNet,
     /// It has a carrier. A bridge with nothing on it has none.
     pub is_running: bool,
-    /// In Mbit/s, where the driver tells.
+    /// In Mbit/s, if the driver reports it.
     pub speed: Option<u32>,
 }
 
@@ -44,14 +44,14 @@ impl Interface {
     }
 }
 
-/// Those that reach other hosts, for a message.
+/// Lists the interfaces that reach other hosts, for an error message.
 pub(crate) fn list(interfaces: &[Interface]) -> String {
     let usable = interfaces.iter().filter(|it| it.reaches_other_hosts());
     let words = Vec::from_iter(usable.map(|it| format!("{} {}", it.name, it.address)));
     if words.is_empty() { "none".into() } else { words.join(", ") }
 }
 
-/// This node's interfaces, sorted. A sandbox that forbids the question has none.
+/// This node's interfaces, sorted. The list is empty if a sandbox forbids listing them.
 pub fn interfaces() -> Vec<Interface> {
     let mut interfaces: Vec<_> = getifaddrs().into_iter().flatten().filter_map(usable).collect();
     interfaces.sort();
