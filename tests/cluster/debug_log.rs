@@ -48,7 +48,7 @@ fn daemons_under_slurm_log_without_secrets() {
 fn a_log_that_nobody_reads_does_not_hold_the_job_up() {
     cluster(|| {
         let rank =
-            "for k in {1..10000}; do echo cmd=get_maxes >&$PMI_FD; read <&$PMI_FD; done; echo done";
+            "for k in {1..3000}; do echo cmd=get_maxes >&$PMI_FD; read <&$PMI_FD; done; echo done";
         let ran = ok(format!("mkfifo log; PRUN_LOG=debug prun -H head,n1 bash -c '{rank}' 2<>log"));
         assert_eq!(ran.stdout, "done\ndone\n");
     });

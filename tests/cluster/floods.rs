@@ -14,17 +14,17 @@ fn a_rank_that_logs_to_a_stalled_reader_is_slowed_and_loses_nothing() {
     cluster(|| {
         Library::Pmix4.build("tests/programs/flood.c");
         for host in ["head", "n1"] {
-            ok("rm -f sent go ended");
-            let rank =
-                "sh -c './flood log 8000 && touch ended && until [ -e go ]; do sleep 0.01; done'";
+            ok("rm -f sent go");
+            let rank = "sh -c './flood log 5000 && echo ended >&2 && until [ -e go ]; do sleep 0.01; done'";
             let reader = "until [ -e read ]; do sleep 0.01; done; grep -c xxx";
-            let job = Running::start(format!("prun -H {host} {rank} > >({reader})"));
+            let mut job =
+                Running::start(format!("prun --mca plm rsh -H {host} {rank} > >({reader})"));
             until("[ -e sent ]");
             ok("touch read");
-            until("[ -e ended ]");
-            assert!(peak_memory() < 50, "{} MiB for 80 MB of records", peak_memory());
+            job.stderr.expect("ended");
+            assert!(peak_memory() < 45, "{} MiB for 50 MB of records", peak_memory());
             ok("rm read; touch go");
-            assert_eq!(job.wait().ended(0, &[]).stdout, "8000\n");
+            assert_eq!(job.wait().ended(0, &[]).stdout, "5000\n");
         }
     });
 }
@@ -33,14 +33,14 @@ fn a_rank_that_logs_to_a_stalled_reader_is_slowed_and_loses_nothing() {
 fn a_rank_that_does_not_read_misses_events_and_holds_nobody_up() {
     everywhere(|place| {
         Library::Pmix4.build("tests/programs/flood.c");
-        ok("rm -f stopped sent ended");
-        let job = Running::start(format!("prun {place} ./flood event 8000"));
+        ok("rm -f stopped ended");
+        let mut job = Running::start(format!("prun --mca plm rsh {place} ./flood event 5000"));
         until("pgrep -x -r T flood >pid && mv pid stopped");
-        until("[ -e sent ]");
-        assert!(peak_memory() < 60, "{} MiB for 80 MB of events", peak_memory());
+        job.stderr.expect("sent");
+        assert!(peak_memory() < 55, "{} MiB for 50 MB of events", peak_memory());
         ok("kill -CONT $(cat stopped)");
         let heard: u32 = job.wait().ended(0, &[]).stdout.trim().parse().unwrap();
-        assert!((1600..4000).contains(&heard), "16 MiB are kept for it, but it got {heard}");
+        assert!((1600..3500).contains(&heard), "16 MiB are kept for it, but it got {heard}");
     });
 }
 

@@ -1,7 +1,7 @@
 /* A client of the real libpmix that sends more than prun can pass on: flood log|event COUNT.
  *
  *   log      logs COUNT different lines of 10 kB without waiting, makes the file "sent", and then waits for all answers
- *   event    rank 0 raises COUNT events of 10 kB while rank 1 is stopped, and makes the file "sent".
+ *   event    rank 0 raises COUNT events of 10 kB while rank 1 is stopped, and says "sent".
  *            Once rank 1 runs again, it prints how many it got before a last event.
  */
 #include <semaphore.h>
@@ -53,7 +53,7 @@ int main(int argc, char **argv) {
         pmix_info_t *info = attribute("text", text, PMIX_STRING);
         while (access("stopped", F_OK)) usleep(1000);
         for (int k = 0; k < count; k++) raise_event(FLOOD, info);
-        mark("sent");
+        fputs("sent\n", stderr);
         for (; access("ended", F_OK); usleep(10000)) raise_event(LAST, info);
     } else {
         CHECK(PMIx_Register_event_handler((pmix_status_t[]){FLOOD, LAST}, 2, NULL, 0, hear, NULL, NULL) >= 0);
