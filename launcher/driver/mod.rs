@@ -15,10 +15,10 @@ use std::ops::ControlFlow::{self, Break, Continue};
 use std::time::Instant;
 
 use daemon::mailbox::{Inbox, Mailbox};
-use daemon::protocol::{DaemonId, Problem, Up};
 use nix::libc::{LOG_ERR, LOG_WARNING};
 use pfexec::Signal;
 use prm::hosts::{self, Host, Slots};
+use protocol::{DaemonId, Problem};
 use tokio::sync::oneshot;
 
 use self::links::{Links, Notice};
@@ -100,13 +100,8 @@ impl Driver {
         };
         if let Some(set) = &mut self.set {
             for event in &mut events {
-                match event {
-                    Event::Node(_, Up::Tunnel(id, bytes)) => set
-                        .pass_up(*id, bytes.take())
-                        .into_iter()
-                        .for_each(|(daemon, message)| self.links.send(daemon, message)),
-                    Event::Closed(daemon, _) => set.lose(*daemon),
-                    _ => {}
+                if let Event::Closed(daemon, _) = event {
+                    set.lose(*daemon)
                 }
             }
             events.extend(set.has_stopped(Instant::now()).then_some(Event::Signal(Signal::TERM)));
@@ -176,7 +171,7 @@ impl Driver {
         match dvm::listen(&charter.name, &address, move |id, call| events.push(Work::Set(id, call)))
         {
             Ok(()) => self.set = Some(dvm::Server::new(charter, members)),
-            Err(error) => self.tell(Event::Hopeless(Problem::NoSet(error.to_string()))),
+            Err(error) => self.tell(Event::Hopeless(Problem::NoDvm(error.to_string()))),
         }
     }
 

@@ -4,9 +4,8 @@ use std::collections::BTreeMap;
 use std::ffi::OsStr;
 use std::time::Instant;
 
-use daemon::protocol::{DaemonId, Down};
-use daemon::pstat::NodeState;
 use pfexec::Signal;
+use protocol::{DaemonId, Down, NodeState};
 
 use super::queries::Inquiry;
 use super::{Action, Head, HostAccount, Phase};
@@ -78,11 +77,12 @@ impl Head {
         );
         self.inspections.issued += 1;
         let (serial, deadline) = (self.inspections.issued, now + patience(wants_stacks));
-        self.actions.extend(
-            states
-                .keys()
-                .map(|&daemon| Action::Send(daemon, Down::Inspect { serial, wants_stacks })),
-        );
+        self.actions.extend(states.keys().map(|&daemon| {
+            Action::Send(
+                daemon,
+                Down::Run(super::RUN, protocol::RunDown::Inspect { serial, wants_stacks }),
+            )
+        }));
         self.inspections
             .open
             .insert(serial, Inspection { purpose, missing: states.len(), states, deadline });
@@ -127,7 +127,7 @@ impl Head {
     }
 
     fn overview(&self, hosts: Vec<HostState>, now: Instant) -> Overview {
-        let command = |apps: &[daemon::plan::App]| {
+        let command = |apps: &[protocol::App]| {
             Vec::from_iter(
                 apps.iter().map(|app| app.command.join(OsStr::new(" ")).display().to_string()),
             )

@@ -31,8 +31,8 @@ mod spawn;
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::time::Instant;
 
-use daemon::protocol::{DaemonId, Down};
 use pfexec::Signal;
+use protocol::{DaemonId, Down};
 use rmaps::{JobId, Proc};
 
 pub use self::account::{Account, HostAccount, Milestone};
@@ -55,6 +55,8 @@ use self::roster::Roster;
 pub use self::service::Asker;
 use self::spawn::Spawns;
 use crate::spec::{JobSpec, ListedHost, Policy};
+
+pub const RUN: protocol::RunId = protocol::RunId(1);
 
 type Actions = VecDeque<Action>;
 
@@ -245,7 +247,17 @@ impl Head {
     }
 
     fn signal_ranks(&mut self, signal: Signal) {
-        self.actions.push_back(Action::Broadcast(Down::Signal(signal)));
+        let messages =
+            self.jobs.keys().map(|&job| Down::Run(RUN, protocol::RunDown::Signal(job, signal)));
+        self.actions.extend(messages.map(Action::Broadcast));
+    }
+
+    fn signal_on(&mut self, daemon: DaemonId, signal: Signal) {
+        let spawned = self.jobs.keys().copied().filter(|&job| job != JobId::FIRST);
+        let messages = spawned
+            .chain([JobId::FIRST])
+            .map(|job| Down::Run(RUN, protocol::RunDown::Signal(job, signal)));
+        self.actions.extend(messages.map(|message| Action::Send(daemon, message)));
     }
 
     fn enter(&mut self, phase: Phase, deadline: Option<Instant>) {

@@ -1,4 +1,4 @@
-//! The sockets through which ranks reach the server.
+//! The sockets through which ranks reach their run's server.
 //!
 //! A client is read one small piece at a time, and only when the server asks for the next. So the
 //! replies that can wait for a client are bounded by the server's limit on its open requests.
@@ -15,10 +15,9 @@ use pmix::{Client, psec};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpSocket};
 use tokio::sync::mpsc::{self, UnboundedSender};
-use tokio::task::spawn_local;
+use tokio::task::{AbortHandle, spawn_local};
 
-use super::Events;
-use crate::node::Event;
+use crate::node::{RunEvent, RunEvents};
 
 /// All ranks connect at once. The kernel lowers this to its own limit.
 const BACKLOG: u32 = 65_535;
@@ -42,12 +41,13 @@ struct Connection {
 pub struct Clients {
     connections: Rc<RefCell<HashMap<Client, Connection>>>,
     address: Rc<Cell<Option<SocketAddrV4>>>,
-    events: Events,
+    listener: Rc<Cell<Option<AbortHandle>>>,
+    events: RunEvents,
 }
 
 impl Clients {
-    pub fn new(events: Events) -> Self {
-        Self { connections: Rc::default(), address: Rc::default(), events }
+    pub fn new(events: RunEvents) -> Self {
+        Self { connections: Rc::default(), address: Rc::default(), listener: Rc::default(), events }
     }
 
     /// The address for PMIx clients. The first call starts to listen.
@@ -61,9 +61,17 @@ impl Clients {
         let listener = socket.listen(BACKLOG)?;
         // A kernel that cannot even name this socket's owner would have us turn every rank away.
         psec::is_own_user(address, SocketAddrV4::new(Ipv4Addr::UNSPECIFIED, 0))?;
-        spawn_local(self.clone().accept(listener, address));
+        self.listener.set(Some(spawn_local(self.clone().accept(listener, address)).abort_handle()));
         self.address.set(Some(address));
         Ok(address)
+    }
+
+    /// Stops listening, and closes all connections.
+    pub fn close(&self) {
+        if let Some(listener) = self.listener.take() {
+            listener.abort();
+        }
+        self.connections.borrow_mut().clear();
     }
 
     async fn accept(self, listener: TcpListener, address: SocketAddrV4) {
@@ -74,7 +82,7 @@ impl Clients {
             };
             if psec::is_own_user(peer, address).unwrap_or(false) && stream.set_nodelay(true).is_ok()
             {
-                self.events.push(Event::Connected(client));
+                self.events.push(RunEvent::Connected(client));
                 let this = self.clone();
                 spawn_local(async move { this.serve(client, stream).await });
             }
@@ -103,7 +111,7 @@ impl Clients {
                 read = stream.read_buf(&mut input), if may_read => match read {
                     Ok(1..) => {
                         may_read = false;
-                        self.events.push(Event::Received(client, input.split().freeze()));
+                        self.events.push(RunEvent::Received(client, input.split().freeze()));
                     }
                     _ => break,
                 },
@@ -135,6 +143,6 @@ impl Clients {
 
     pub fn drop(&self, client: Client) {
         self.connections.borrow_mut().remove(&client);
-        self.events.push(Event::Disconnected(client));
+        self.events.push(RunEvent::Disconnected(client));
     }
 }

@@ -9,15 +9,14 @@ use pfexec::Children;
 use prm::hosts::Host;
 use prm::plm::shell::{Channel, LastWords, Shells, Started};
 use prm::plm::{Kind, LinkError};
+use protocol::{Ascending, DaemonId, Descending, Down, News, Order, RunDown, Up, link};
 use tokio::sync::mpsc::UnboundedReceiver;
 use tokio::task::{JoinHandle, spawn_local};
 
 use super::heartbeat::{Limit, Watchdog};
+use super::listen::{self, ListenOptions};
 use super::queue::{Queue, Queued};
-use super::{Ascending, Descending, ListenOptions, News, Order, listen};
 use crate::debug_log;
-use crate::link;
-use crate::protocol::{DaemonId, Down, Up};
 
 /// A link is cut when this much of what ranks broadcast waits for it. See [`unbounded_size`].
 const MAX_BACKLOG_MIB: usize = 256;
@@ -189,8 +188,8 @@ fn unbounded_size(message: &Descending) -> Option<usize> {
         return None;
     };
     match message {
-        Down::Server(pmix::Order::Event(event)) => Some(event.size()),
-        Down::SignalSome(..) => Some(0),
+        Down::Run(_, RunDown::Server(pmix::Order::Event(event))) => Some(event.size()),
+        Down::Run(_, RunDown::SignalSome(..)) => Some(0),
         _ => None,
     }
 }

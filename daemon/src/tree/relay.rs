@@ -7,18 +7,19 @@ use std::time::Duration;
 use pfexec::{Children, Signal, Signals, Worker};
 use prm::plm::shell::{Channel, Shells};
 use prm::plm::{Launcher, Way, starter};
+use protocol::{Ascending, CheckIn, DaemonId, Descending, News, Order, Up, link};
 use tokio::task::spawn_local;
 
+use super::branches::Branches;
 use super::callback::{Answer, Call, CallbackAddress, Caller};
 use super::heartbeat::Watchdog;
+use super::listen;
 use super::queue::Queue;
-use super::{Ascending, Branches, Descending, News, Order, Ticket, listen};
+use super::ticket::Ticket;
 use crate::debug_log;
-use crate::driver::{Driver, Events};
-use crate::link;
+use crate::driver::Driver;
 use crate::mailbox::{Inbox, Mailbox};
-use crate::node::Event;
-use crate::protocol::{CheckIn, DaemonId, Up};
+use crate::node::{Event, Events};
 
 /// How long to wait for the first heartbeat, which tells the real limit.
 const FIRST_HEARTBEAT_TIMEOUT: Duration = Duration::from_secs(60);
@@ -56,7 +57,7 @@ impl Relay {
     /// Serves until the node and all below it are done. Returns early if the parent or the guard is
     /// lost, since there is then only cleaning up to do.
     pub async fn serve(worker: &Worker, mut signals: Signals, uplink: Uplink) -> io::Result<()> {
-        let check_in = CheckIn::gather(pnet::pif::interfaces());
+        let check_in = crate::check_in::check_in(pnet::pif::interfaces());
         let (work, inbox) = Mailbox::new();
         let is_tcp = !matches!(uplink, Uplink::Given(_));
         let (Channel { reader, writer, .. }, earlier_error) = tokio::select! {
@@ -66,7 +67,7 @@ impl Relay {
 
         let (node, events) = Mailbox::new();
         let (up, outgoing) = Queue::new(MAX_LOG_BACKLOG);
-        let driver = Driver::new(worker, check_in, None, node.clone());
+        let driver = Driver::new(worker, check_in, node.clone());
         let (node_up, done, below) = (up.clone(), work.clone(), work.clone());
         spawn_local(async move {
             driver.run(events, |message| node_up.push(Ascending(None, News::Node(message)))).await;

@@ -5,10 +5,10 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use pfexec::stdio::TerminalSize;
-use rmaps::{Bindings, JobId, Layout, NodeId, NodeRanks, RangeSet, Rank};
+use rmaps::{Bindings, DaemonId, JobId, Layout, NodeId, NodeRanks, RangeSet, Rank};
 use serde::{Deserialize, Serialize};
 
-use crate::protocol::DaemonId;
+use crate::sensors::SensorConfig;
 
 pub type Variables = Vec<(OsString, OsString)>;
 
@@ -27,6 +27,10 @@ pub struct Plan {
     pub universe: u32,
     pub networks: pnet::Networks,
     pub origin: Option<pmix::Origin>,
+    /// A rank or a tool asked for the job.
+    pub is_spawned: bool,
+    /// The job's daemons serve other runs too.
+    pub in_dvm: bool,
     pub apps: Vec<App>,
     pub stdin: Stdin,
     pub common: Common,
@@ -51,7 +55,7 @@ pub struct Common {
     pub models: pmdl::Models,
     pub pmix: pmix::Config,
     pub pnet: pnet::Config,
-    pub sensors: crate::psensor::Config,
+    pub sensors: SensorConfig,
     /// The head wants to know what each rank has used, and which defaults were set.
     pub reports_usage: bool,
     pub reports_defaults: bool,
@@ -116,7 +120,7 @@ impl Stdin {
 }
 
 impl Plan {
-    pub(crate) fn node_of(&self, daemon: DaemonId) -> Option<NodeId> {
+    pub fn node_of(&self, daemon: DaemonId) -> Option<NodeId> {
         self.daemons.iter().position(|&it| it == daemon).map(|node| NodeId(node as u32))
     }
 
