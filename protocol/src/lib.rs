@@ -11,6 +11,7 @@ mod plan;
 mod problem;
 mod sensors;
 mod state;
+mod summary;
 
 pub use rmaps::DaemonId;
 
@@ -23,3 +24,4 @@ pub use self::plan::{App, Common, Directory, Plan, Stdin, Variables, Wrapper};
 pub use self::problem::{OsError, Problem, Warning};
 pub use self::sensors::{SensorConfig, Trip};
 pub use self::state::{Disk, Machine, NodeState, RankState};
+pub use self::summary::variant_name;

@@ -62,7 +62,10 @@ impl Driver {
         loop {
             while let Some(action) = node.poll_action() {
                 match action {
-                    Action::Send(message) => send(message),
+                    Action::Send(message) => {
+                        log::debug!("node sends {}", message.summary());
+                        send(message)
+                    }
                     Action::Open(id, window) => {
                         let launcher = self.launchers.0.borrow_mut().remove(&id);
                         let events = RunEvents(self.events.clone(), id);
@@ -82,8 +85,9 @@ impl Driver {
                     Action::Exit => return,
                 }
             }
-            let event = inbox.next(node.poll_timeout()).await;
-            node.handle(event.unwrap_or(Event::Timeout), Instant::now());
+            let event = inbox.next(node.poll_timeout()).await.unwrap_or(Event::Timeout);
+            log::debug!("node handles {}", event.summary());
+            node.handle(event, Instant::now());
         }
     }
 }

@@ -7,6 +7,7 @@ mod clean_exits;
 mod interface;
 mod run;
 mod step;
+mod summary;
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::time::Instant;
