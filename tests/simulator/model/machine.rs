@@ -212,7 +212,10 @@ impl World {
                 machine.runs.remove(&run);
                 self.tell_run(daemon, run, RunEvent::Closed);
             }
-            RunAction::MakeDirectory(_) | RunAction::Register(..) | RunAction::AdmitTools => {}
+            RunAction::Read(_)
+            | RunAction::MakeDirectory(_)
+            | RunAction::Register(..)
+            | RunAction::AdmitTools => {}
             other => panic!("no script leads to {other:?}"),
         }
     }
