@@ -16,7 +16,7 @@ fn a_rank_that_logs_to_a_stalled_reader_is_slowed_and_loses_nothing() {
         for host in ["head", "n1"] {
             ok("rm -f sent go");
             let rank = "sh -c './flood log 5000 && echo ended >&2 && until [ -e go ]; do sleep 0.01; done'";
-            let reader = "until [ -e read ]; do sleep 0.01; done; grep -c xxx";
+            let reader = "until [ -e read ]; do sleep 0.01; done; grep -c '[a-z]\\{99\\}'";
             let mut job =
                 Running::start(format!("prun --mca plm rsh -H {host} {rank} > >({reader})"));
             until("[ -e sent ]");
@@ -41,6 +41,20 @@ fn a_rank_that_does_not_read_misses_events_and_holds_nobody_up() {
         ok("kill -CONT $(cat stopped)");
         let heard: u32 = job.wait().ended(0, &[]).stdout.trim().parse().unwrap();
         assert!((1600..3500).contains(&heard), "16 MiB are kept for it, but it got {heard}");
+    });
+}
+
+#[test]
+fn a_link_that_takes_no_events_is_cut_at_its_cap() {
+    cluster(|| {
+        Library::Pmix4.build("tests/programs/flood.c");
+        let job = Running::start(
+            "prun --mca plm_base_link_timeout 0 -H head,n1 ./flood event 999 1000000",
+        );
+        until("pgrep -x -r T flood");
+        ok("pgrep -f '^[^ ]*prun --daemon' >daemon; kill -STOP $(cat daemon); touch stopped");
+        job.wait().ended(125, &["lost the daemon on n1", "256 MiB are waiting"]);
+        sh("kill -CONT $(cat daemon)");
     });
 }
 

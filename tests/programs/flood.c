@@ -1,7 +1,8 @@
-/* A client of the real libpmix that sends more than prun can pass on: flood log|event COUNT.
+/* A client of the real libpmix that sends more than prun can pass on: flood log|event COUNT [BYTES].
+ * Each message has 10 kB, or BYTES.
  *
- *   log      logs COUNT different lines of 10 kB without waiting, makes the file "sent", and then waits for all answers
- *   event    rank 0 raises COUNT events of 10 kB while rank 1 is stopped, and says "sent".
+ *   log      logs COUNT different lines without waiting, makes the file "sent", and then waits for all answers
+ *   event    rank 0 raises COUNT events while rank 1 is stopped, and says "sent".
  *            Once rank 1 runs again, it prints how many it got before a last event.
  */
 #include <semaphore.h>
@@ -13,7 +14,7 @@
 
 enum { FLOOD = PMIX_EXTERNAL_ERR_BASE - 1, LAST = PMIX_EXTERNAL_ERR_BASE - 2 };
 
-static char text[10000];
+static char text[1 << 20];
 static sem_t answers;
 static volatile int heard, has_ended;
 
@@ -38,7 +39,8 @@ static void mark(const char *name) { fclose(fopen(name, "w")); }
 
 int main(int argc, char **argv) {
     int count = atoi(argv[2]);
-    memset(text, 'x', sizeof text - 1);
+    /* Random, since libpmix may compress a long string. */
+    for (int k = argc > 3 ? atoi(argv[3]) : 10000; k--;) text[k] = 'a' + rand() % 26;
     sem_init(&answers, 0, 0);
     CHECK(PMIx_Init(&me, NULL, 0) == PMIX_SUCCESS);
     if (!strcmp(argv[1], "log")) {
