@@ -5,7 +5,7 @@ use std::ffi::OsString;
 use daemon::tree::{ListenOptions, Relay, Ticket, Uplink};
 use pfexec::{GuardOptions, Places};
 use prm::plm::shell::Channel;
-use prm::plm::{GREETING, starter};
+use prm::plm::{greeting, starter};
 use tokio::io::{AsyncWriteExt, BufReader};
 
 use crate::message::Message;
@@ -22,7 +22,7 @@ pub fn serve_on_stdio(arguments: &[OsString]) -> ! {
     worker::run_with(&Places::from_words(arguments), GUARD, async |worker, signals| {
         let (reader, mut writer) = pfexec::stdio::own_streams()?;
         pfexec::watch_link(&reader);
-        writer.write_all(GREETING.as_bytes()).await?;
+        writer.write_all(greeting().as_bytes()).await?;
         let channel = Channel {
             reader: Box::new(BufReader::new(reader)),
             writer: Box::new(writer),

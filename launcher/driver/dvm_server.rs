@@ -62,7 +62,9 @@ impl Server {
             for run in (1..=u32::MAX).map(RunId) {
                 let (stream, tell) = (socket::accept(&listener).await, tell.clone());
                 spawn_local(async move {
-                    _ = serve(stream, run, &tell).await;
+                    if let Err(error) = serve(stream, run, &tell).await {
+ log::debug!("the connection to client {run} has failed: {error}");
+}
                     tell(Call::Closed(run));
                 });
             }

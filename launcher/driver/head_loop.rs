@@ -4,13 +4,14 @@ use std::ops::ControlFlow::{self, Break, Continue};
 use std::time::Instant;
 
 use daemon::mailbox::{Inbox, Mailbox};
-use protocol::Problem;
+use log::debug;
+use protocol::{Problem, variant_name};
 
 use super::client::Client;
 use super::dvm_server::{Call, Server};
 use super::links::{Links, Notice};
 use super::progress::Progress;
-use crate::head::{Action, ClientEvent, Event, Head, OWNER};
+use crate::head::{Action, ClientAction, ClientEvent, Event, Head, OWNER};
 
 /// What the loop's tasks and threads send to it.
 pub enum Work {
@@ -42,6 +43,7 @@ impl HeadLoop {
                 _ => vec![Event::Timeout],
             };
             for event in events {
+ log_event(&event);
                 self.head.handle(event, Instant::now());
             }
             while let Some(action) = self.head.poll_action() {
@@ -53,6 +55,7 @@ impl HeadLoop {
     }
 
     fn act(&mut self, action: Action) -> ControlFlow<u8> {
+        log_action(&action);
         match (action, &self.dvm) {
             (Action::Connect(hosts), _) => self.links.connect(hosts),
             (Action::Disconnect(daemon), _) => self.links.disconnect(daemon),
@@ -73,5 +76,31 @@ impl HeadLoop {
             }
         }
         Continue(())
+    }
+}
+
+/// The log names only the kind of each event and action, since their fields can hold secrets.
+fn log_event(event: &Event) {
+    match event {
+        Event::Node(daemon, message) => debug!("head: from daemon {daemon}: {}", message.summary()),
+        Event::Client(run, ClientEvent::Signal(signal)) => debug!("head: run {run} got {signal}"),
+        Event::Client(run, event) => debug!("head: from client {run}: {}", variant_name(event)),
+        Event::Submit { run, .. } => debug!("head: client {run} has submitted a job"),
+        Event::ClientGone(run) => debug!("head: client {run} has gone"),
+        event => debug!("head: {}", variant_name(event)),
+    }
+}
+
+fn log_action(action: &Action) {
+    match action {
+        Action::Send(daemon, message) => debug!("head: to daemon {daemon}: {}", message.summary()),
+        Action::Broadcast(message) => debug!("head: to all daemons: {}", message.summary()),
+        Action::Client(run, ClientAction::Exit(status)) => debug!("head: run {run} ends with {status}"),
+        Action::Client(run, action) => debug!("head: to client {run}: {}", variant_name(action)),
+        Action::Connect(hosts) => {
+            hosts.iter().for_each(|(daemon, host)| debug!("head: daemon {daemon} is for {}", host.name))
+        }
+        Action::Disconnect(daemon) => debug!("head: disconnecting daemon {daemon}"),
+        Action::Progress(_) | Action::OpenDvm => {}
     }
 }

@@ -9,7 +9,7 @@ use std::rc::Rc;
 use daemon::driver::{Driver, Launchers};
 use daemon::mailbox::Mailbox;
 use daemon::node;
-use daemon::tree::door::{Answer, Call, Caller, Door};
+use daemon::tree::callback::{Answer, Call, CallbackAddress, Caller};
 use daemon::tree::{Branches, Ticket};
 use pfexec::{Children, Session, Worker};
 use pnet::pif::Interface;
@@ -50,7 +50,7 @@ pub struct Links {
     queue: VecDeque<DaemonId>,
     /// Those that a scheduler starts, by name, until they call.
     expected: HashMap<String, DaemonId>,
-    doors: HashMap<DaemonId, Door>,
+    callbacks: HashMap<DaemonId, CallbackAddress>,
     interfaces: Vec<Interface>,
     children: Children,
     session: Session,
@@ -83,7 +83,7 @@ impl Links {
             starting: HashMap::new(),
             queue: VecDeque::new(),
             expected: HashMap::new(),
-            doors: HashMap::new(),
+            callbacks: HashMap::new(),
             interfaces,
             children: worker.children.clone(),
             session: worker.session.clone(),
@@ -121,10 +121,10 @@ impl Links {
         let names: Vec<_> = hosts.iter().map(|(_, host)| host.name.clone()).collect();
         let (calls, failures) = (self.tell.clone(), self.tell.clone());
         let DaemonStartup { launcher, policy, places, .. } = &self.startup;
-        let door = Door::open(&self.interfaces, policy, move |call| calls(Notice::Call(call)));
+        let callback = CallbackAddress::open(&self.interfaces, policy, move |call| calls(Notice::Call(call)));
         let (relays, policy, places) =
             (names.len() > launcher.fanout, policy.clone(), places.clone());
-        let ticket = door.and_then(|door| Ticket { door, relays, policy, places }.to_text());
+        let ticket = callback.and_then(|callback| Ticket { callback, relays, policy, places }.to_text());
         let fail = move |host: &str, error| failures(Notice::Failed(host.into(), error));
         let on_failure = Rc::new({
             let fail = fail.clone();
@@ -189,7 +189,7 @@ impl Links {
             // The relay may lack a key or a route that the head has.
             News::Refused(_) | News::Closed(_) if self.take_over(daemon) => None,
             News::Refused(error) => Some(Event::Refused(daemon, error)),
-            News::Pulse { .. } => None,
+            News::Heartbeat { .. } | News::Log(_) => None,
             News::Closed(error) => {
                 self.starting.remove(&daemon);
                 self.shape.remove(daemon);
@@ -248,23 +248,23 @@ impl Links {
 
     /// A call that we do not expect is hung up on.
     fn answer(&mut self, call: Call) {
-        let (daemon, door) = match &call.caller {
-            Caller::New(name, door) => (self.expected.get(name).copied(), Some(door.clone())),
+        let (daemon, callback) = match &call.caller {
+            Caller::New(name, callback) => (self.expected.get(name).copied(), Some(callback.clone())),
             Caller::Sent(daemon) => (Some(*daemon), None),
         };
         let Some(daemon) = daemon.filter(|daemon| self.starting.contains_key(daemon)) else {
             return;
         };
-        let parent = door.as_ref().and_then(|_| self.shape.place(daemon));
-        match parent.and_then(|parent| self.doors.get(&parent)) {
+        let parent = callback.as_ref().and_then(|_| self.shape.place(daemon));
+        match parent.and_then(|parent| self.callbacks.get(&parent)) {
             Some(parent) => _ = spawn_local(call.answer(Answer::Go(daemon, parent.clone()))),
             None => {
                 self.shape.take_over(daemon);
                 self.branches.attach(daemon, call.answer(Answer::Stay));
             }
         }
-        if let Some(door) = door.flatten() {
-            self.doors.insert(daemon, door);
+        if let Some(callback) = callback.flatten() {
+            self.callbacks.insert(daemon, callback);
             self.shape.offer(daemon);
         }
     }

@@ -18,6 +18,7 @@ use super::links::Links;
 use super::progress::Progress;
 use super::{alarm, allocation, step_signals};
 use crate::console::write_line;
+use crate::debug_log::DebugLog;
 use crate::dvm::{Dvm, Submission};
 use crate::head::{Account, ClientEvent, Event, Failure, Head, OWNER};
 use crate::message::{Advice, Message};
@@ -43,10 +44,12 @@ pub fn launch(mut launch: Launch) -> ! {
     });
     let (places, wants_input) =
         (launch.startup.places.clone(), launch.request.job.stdin != Readers::None);
-    worker::run(&places, wants_input, async |worker, signals| match launch.dvm.take() {
+    worker::run(&places, wants_input, async |worker, signals| {
+let _log = DebugLog::start();
+match launch.dvm.take() {
         Some(dvm) => run_in_dvm(dvm, launch, report, worker, signals).await,
-        None => run_head(launch, report, worker, signals).await,
-    })
+        None => run_head(launch, report, worker, signals).await,}
+})
 }
 
 /// A plain launch, or the process of a DVM.

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use pfexec::Signal;
-use pmix::{Channel, LogEntry, Spawn, Ticket};
+use pmix::{Channel, LogEntry, Spawn, RequestId};
 use prm::hosts::Host;
 use prm::plm::LinkError;
 use protocol::{DaemonId, Down, Output, Plan, Problem, RunId, Stream, Up, Warning};
@@ -128,7 +128,7 @@ pub enum ClientAction {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Asker {
     pub daemon: DaemonId,
-    pub ticket: Ticket,
+    pub id: RequestId,
     pub proc: Proc,
 }
 

@@ -19,7 +19,7 @@ pub enum Report {
     },
     /// All of this node's participants are in the fence.
     Enter(Fence, Option<Parcel>),
-    /// One of them has run out of patience. Unless the fence is complete, release this node alone.
+    /// A participant has timed out. Unless the fence is complete, release this node alone.
     Withdraw(Fence),
     /// A fence needs this rank, which has ended.
     Awaited(Proc),
@@ -27,10 +27,10 @@ pub enum Report {
     /// MPICH 5 has none at its start, and then waits for the others in shared memory.
     NeedsAll(JobId),
     Tell(DaemonId, PeerMessage),
-    Ask(Ticket, Proc, Question),
-    /// For all nodes.
+    Ask(RequestId, Proc, Question),
+    /// An event for all of the run's nodes. The sender needs it back too.
     Notify(Event),
-    /// A rank wants to hear of every rank's end, not only of failures.
+    /// A rank wants an event for every rank that ends, and not only for failures.
     WantsEndings,
     /// A rank asked for what is not served, and the user should know.
     Refused(String),
@@ -43,7 +43,7 @@ pub enum Report {
 pub enum Order {
     Release(Fence, Result<Release, Status>),
     Peer(PeerMessage),
-    Answer(Ticket, Answer),
+    Answer(RequestId, Answer),
     Event(Event),
     Ended(Proc, Fate),
     /// All of the job's ranks have ended, or none will start.
@@ -52,7 +52,7 @@ pub enum Order {
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Release {
-    /// No two releases of a run have the same, so it serves as a group's context.
+    /// It is unique within a run, so it serves as a group's context.
     pub serial: u64,
     pub parcels: Arc<[Parcel]>,
 }
@@ -60,7 +60,7 @@ pub struct Release {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Fate {
     Finished,
-    /// With this status. No fence can wait for it any more.
+    /// The rank ended with this status. Fences that include it fail.
     Failed(u8),
 }
 
@@ -69,7 +69,7 @@ pub enum Fate {
 pub enum PeerMessage {
     /// Asks for a rank's data as soon as it has committed `key`, or anything if that is empty.
     Fetch { proc: Proc, from: DaemonId, key: Bytes },
-    /// With the key that was asked for. `None` if the rank ended without a commit.
+    /// The answer, with the key that was asked for. The data is `None` if the rank ended without a commit.
     Fetched(Proc, Bytes, Option<Parcel>),
 }
 
@@ -78,15 +78,24 @@ pub enum PeerMessage {
 pub struct Event {
     pub(crate) code: i32,
     pub(crate) source: Proc,
+    /// The request that waits for this event, on the node of its source.
+    pub(crate) request: Option<RequestId>,
     pub(crate) is_alert: bool,
     pub(crate) is_for_own_job: bool,
     /// Packed key-values.
     pub(crate) infos: Bytes,
 }
 
+impl Event {
+    /// The length of its data, in bytes.
+    pub fn size(&self) -> usize {
+        self.infos.len()
+    }
+}
+
 /// Pairs an answer with its question, on one node.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-pub struct Ticket(pub(crate) u64);
+pub struct RequestId(pub(crate) u64);
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Question {
@@ -101,9 +110,9 @@ pub enum Question {
         keys: Vec<Bytes>,
         needed: usize,
     },
-    /// No keys stand for all that the rank has published.
+    /// An empty list means all that the rank has published.
     Unpublish(Vec<Bytes>),
-    /// The lookup with this ticket has timed out.
+    /// The lookup with this id has timed out.
     Abandoned,
     Spawn(Spawn),
     Query(Vec<Query>),
@@ -114,7 +123,7 @@ pub enum Question {
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct LogEntry {
     pub channel: Channel,
-    /// As in syslog.
+    /// One of syslog's priorities.
     pub priority: u8,
     pub text: String,
 }
@@ -152,7 +161,7 @@ pub struct Program {
     pub variables: Vec<(OsString, Edit)>,
     pub directory: Option<OsString>,
     pub search: Option<OsString>,
-    /// As in `-H`. None stand for those in `hostfile`, or else for all of the run's.
+    /// As in `-H`. An empty list means those in `hostfile`, or else all of the run's.
     pub hosts: Vec<String>,
     pub hostfile: Option<OsString>,
 }
@@ -161,7 +170,7 @@ pub struct Program {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Edit {
     Set(OsString),
-    /// Unless it is set.
+    /// Set it, unless it is set already.
     Add(OsString),
     /// A value and a separator.
     Prepend(OsString, OsString),
@@ -194,7 +203,7 @@ pub enum Query {
     AllocationId,
     AllocatedNodes,
     TimeRemaining,
-    /// Those that run, in this namespace or in all.
+    /// The ranks that run, in this namespace or in all.
     Processes(Option<String>),
 }
 

@@ -15,8 +15,13 @@ use crate::messages::{Down, Up};
 pub enum Descending {
     All(Down),
     To(Option<DaemonId>, Order),
-    /// For the link's end alone, with how long the link may be silent.
-    Pulse(Duration),
+    /// For the link's end alone.
+    Heartbeat {
+        /// How long the link may be silent.
+        limit: Duration,
+        /// Whether the launcher wants [`News::Log`].
+        wants_log: bool,
+    },
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -39,8 +44,11 @@ pub enum News {
     Refused(LinkError),
     /// The link has closed, or could not be made.
     Closed(LinkError),
-    /// The answer to one. A daemon that is about to be stopped says so, and is then excused from more.
-    Pulse {
+    /// A line of the debug log, from the link's end or from below it.
+    Log(String),
+    /// The answer to a heartbeat.
+    Heartbeat {
+        /// The daemon is about to be suspended, so it will not answer for a while.
         is_stopping: bool,
     },
 }

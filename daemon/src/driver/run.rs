@@ -70,6 +70,10 @@ impl Run {
             RunAction::Reply(client, bytes) => {
                 self.context.files.then(move || run.clients.reply(client, bytes))
             }
+            RunAction::Notify(client, bytes) => {
+                self.context.files.then(move || run.clients.notify(client, bytes))
+            }
+            RunAction::Read(client) => self.context.files.then(move || run.clients.read(client)),
             RunAction::Drop(client) => self.context.files.then(move || run.clients.drop(client)),
             RunAction::MakeDirectory(path) => run.files.push(move || _ = fs::create_dir(path)),
             RunAction::Register(kind, path) => {

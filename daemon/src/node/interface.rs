@@ -87,6 +87,10 @@ pub enum RunAction {
         fences: Vec<Fence>,
     },
     Reply(Client, Bytes),
+    /// Send an event, unless too much waits for the client already.
+    Notify(Client, Bytes),
+    /// Read the client's next piece of input, after the replies so far.
+    Read(Client),
     Drop(Client),
     /// Make it before the replies that follow are sent.
     MakeDirectory(PathBuf),
@@ -120,6 +124,8 @@ impl Action {
         let action = match action {
             Server::Report(report) => return Self::Send(Up::Run(run, RunUp::Server(report))),
             Server::Reply(client, bytes) => RunAction::Reply(client, bytes),
+            Server::Event(client, bytes) => RunAction::Notify(client, bytes),
+            Server::Read(client) => RunAction::Read(client),
             Server::Drop(client) => RunAction::Drop(client),
             Server::MakeDirectory(path) => RunAction::MakeDirectory(path),
             Server::Register(Cleanup::File, path) => RunAction::Register(Leftover::File, path),

@@ -5,12 +5,14 @@
 //! crosses each link once.
 
 mod branches;
-pub mod door;
+pub mod callback;
+mod heartbeat;
 mod listen;
 mod noise;
-mod pulse;
+mod queue;
 mod relay;
 mod ticket;
+mod word;
 
 pub use self::branches::Branches;
 pub use self::listen::ListenOptions;

@@ -211,9 +211,9 @@ impl Run {
             Refused(what) => {
                 self.services.warn_once(protocol::Warning::Unserved(what), from.1, &mut self.out)
             }
-            Ask(ticket, proc, question) => {
+            Ask(id, proc, question) => {
                 let (services, mut cx) = self.serve(now);
-                services.handle_question(Asker { daemon: from.0, ticket, proc }, question, &mut cx);
+                services.handle_question(Asker { daemon: from.0, id, proc }, question, &mut cx);
             }
         }
     }

@@ -85,8 +85,8 @@ fn record(proc: Proc, entry: LogEntry) -> Record {
 }
 
 fn write(record: Record, asker: Option<Asker>, out: &mut Outbox) {
-    let answer = asker.map(|Asker { daemon, ticket, .. }| {
-        (daemon, RunDown::Server(Order::Answer(ticket, Answer::Plain(Status::Success))))
+    let answer = asker.map(|Asker { daemon, id, .. }| {
+        (daemon, RunDown::Server(Order::Answer(id, Answer::Plain(Status::Success))))
     });
     out.tell_client(ClientAction::Log(record.clone()));
     match (record.entry.channel, answer) {

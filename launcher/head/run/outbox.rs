@@ -122,7 +122,7 @@ impl Outbox {
     }
 
     pub fn answer(&mut self, asker: Asker, answer: Answer) {
-        self.send(asker.daemon, RunDown::Server(Order::Answer(asker.ticket, answer)));
+        self.send(asker.daemon, RunDown::Server(Order::Answer(asker.id, answer)));
     }
 
     pub fn print_output(&mut self, daemon: DaemonId, output: Output) {

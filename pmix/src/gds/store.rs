@@ -12,7 +12,7 @@ use crate::bfrops::{Data, Format, Packer, code};
 pub(crate) struct Committed {
     /// For ranks on its own node.
     pub local: Bytes,
-    /// For the others.
+    /// For ranks on other nodes.
     pub remote: Bytes,
 }
 
@@ -30,18 +30,18 @@ pub(crate) struct Store {
 impl Store {
     pub fn commit(&mut self, rank: Rank, local: Option<Bytes>, remote: Option<Bytes>) {
         // Open MPI's ranks post which point-to-point layer they chose, or their transports' addresses.
-        let is_telling = |data: &Bytes| {
+        let is_from_open_mpi = |data: &Bytes| {
             [b"btl.", b"pml.", b"mtl."]
                 .iter()
                 .any(|stem| memchr::memmem::find(data, *stem).is_some())
         };
-        self.is_open_mpis = self.is_open_mpis || local.iter().chain(&remote).any(is_telling);
+        self.is_open_mpis = self.is_open_mpis || local.iter().chain(&remote).any(is_from_open_mpi);
         let committed = self.own.entry(rank).or_default();
         committed.local = local.unwrap_or(committed.local.clone());
         committed.remote = remote.unwrap_or(committed.remote.clone());
     }
 
-    /// Whether a rank is known here to have committed `key`. An empty one stands for any.
+    /// Whether a rank is known here to have committed `key`. An empty key matches any commit.
     pub fn has(&self, rank: Rank, key: &[u8]) -> bool {
         let needle = Packer::new(Format::V41).item(code::STRING, &Data::text(key)).finish();
         let own = self.own.get(&rank).into_iter().flat_map(|it| [&it.local, &it.remote]);

@@ -1,12 +1,12 @@
 //! Getting what a rank has committed, from this node or another, and what is known of a job.
 
 use bytes::Bytes;
-use rmaps::{DaemonId, Proc, Rank, Seat};
+use rmaps::{Proc, Rank, Seat};
 
 use super::job::Job;
-use super::outbox::{Call, Caller, Outbox};
+use super::outbox::{Asker, Call, Caller, Outbox, about};
 use super::{Server, resolve, topology};
-use crate::bfrops::{Data, Format, Info, Infos, Packer, Unpacker, Value, WireProc, code, info};
+use crate::bfrops::{Format, Info, Infos, Unpacker, Value, WireProc, code, info};
 use crate::fence::Record;
 use crate::request::EVERY_RANK;
 use crate::{Parcel, PeerMessage, Report, Status};
@@ -14,14 +14,6 @@ use crate::{Parcel, PeerMessage, Report, Status};
 const CONTEXT_KEY: &str = "pmix.grp.ctxid";
 /// The flag of an attribute that tells values of one key apart.
 const QUALIFIER: u32 = 8;
-
-/// One who waits for a rank's data.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub(super) enum Asker {
-    Get(Call),
-    Refresh(Call),
-    Node(DaemonId, Bytes),
-}
 
 impl Server {
     pub(super) fn get(
@@ -44,18 +36,18 @@ impl Server {
             return job.get_brought(call, seat, context, outbox);
         }
         let is_known = job.store.has(seat.rank, key) && !options.flag("pmix.get.refresh");
-        // Reserved keys are the launcher's to give, so there is no commit to wait for.
-        let is_in_vain = key.starts_with(b"pmix")
+        // Reserved keys come from the launcher, so there is no commit to wait for.
+        let cannot_wait = key.starts_with(b"pmix")
             || options.flag("pmix.immediate")
             || job.proc(seat.rank) == call.peer.proc;
         // Without a time-out a later commit is not waited for. Open MPI asks for keys that never come.
-        let is_patient = outbox.deadlines.contains_key(&call) && !job.store.is_open_mpis;
-        match is_known || is_in_vain {
+        let waits_for_key = outbox.deadlines.contains_key(&call) && !job.store.is_open_mpis;
+        match is_known || cannot_wait {
             true => job.answer(Asker::Get(call), seat, outbox),
             false => job.wait_for(
                 seat,
                 Asker::Get(call),
-                Bytes::copy_from_slice(if is_patient { key } else { b"" }),
+                Bytes::copy_from_slice(if waits_for_key { key } else { b"" }),
                 outbox,
             ),
         }
@@ -145,7 +137,7 @@ impl Job {
         askers.extend((!askers.contains(&entry)).then_some(entry));
     }
 
-    /// No more of the rank's data will come.
+    /// Answers all who wait for the rank, since no more of its data will come.
     pub fn answer_askers(&mut self, rank: Rank, outbox: &mut Outbox) {
         self.answer_those(rank, |_, _| true, outbox);
     }
@@ -188,7 +180,7 @@ impl Job {
             .for_each(|askers| askers.retain(|(it, _)| *it != Asker::Get(call)));
     }
 
-    /// With all that we have on a rank. A client looks for its key there, and may not find it.
+    /// Replies with all that we have on a rank. The client looks for its key there, and may not find it.
     fn answer(&mut self, asker: Asker, seat: Seat, outbox: &mut Outbox) {
         let neighbours =
             if let Asker::Get(call) = asker { self.neighbours_for(call, seat) } else { Vec::new() };
@@ -250,17 +242,4 @@ impl Job {
         });
         Ok(())
     }
-}
-
-/// The part of a reply that is about one rank: `keys`, then those that are `packed` already.
-pub(super) fn about<'a>(
-    reply: &'a mut Packer,
-    namespace: &str,
-    rank: u32,
-    keys: &[Info],
-    packed: &[u8],
-) -> &'a mut Packer {
-    reply.nested(|blob| {
-        blob.item(code::PROC, &Data::proc(namespace, rank)).key_values(keys).raw(packed)
-    })
 }

@@ -1,12 +1,12 @@
-//! Events: who has registered for which, and delivering them, to late comers too.
+//! Events: who has registered for which, and their delivery. Recent ones are kept for later handlers.
 
 use std::collections::{BTreeSet, HashMap, HashSet, VecDeque};
 
 use rmaps::{JobId, Proc, Rank};
 
 use super::job::Job;
-use super::outbox::{Call, Outbox, Peer};
-use super::{Client, Server};
+use super::outbox::{Call, Caller, Outbox, Peer};
+use super::{Action, Client, Server};
 use crate::bfrops::{Data, Format, Info, Infos, Packer, Unpacker, Value, code, info};
 use crate::request::{EVERY_RANK, command};
 use crate::{Event, Fate, Report, Status, ptl};
@@ -21,7 +21,7 @@ pub(super) mod range {
 const PROC_ABORTED: i32 = -7;
 const JOB_ENDED: i32 = -145;
 const LEFT_UNFINALIZED: i32 = -200;
-/// The second is libpmix 3's.
+/// libpmix 3 uses the second code.
 const PROC_ENDED: [i32; 2] = [-201, -111];
 const KILLED_BY_SIGNAL: i32 = -402;
 const NONZERO_EXIT: i32 = -404;
@@ -34,12 +34,12 @@ const KEPT: usize = 256;
 struct Notice {
     /// A client gets it once, under the first of these that it has registered.
     codes: Vec<i32>,
-    /// A default handler will do too.
+    /// A client with a default handler gets it too.
     is_for_all: bool,
     source: (JobId, Data),
     /// The only job that gets it.
     audience: Option<JobId>,
-    /// Its own library has run its handlers already.
+    /// The rank that raised it does not get it: its library has run its handlers already.
     sender: Option<Proc>,
     infos: Vec<Info>,
     told: HashSet<Client>,
@@ -75,13 +75,15 @@ impl Notice {
             && self.sender != Some(peer.proc)
             && self.told.insert(peer.client)
         {
-            outbox.reply(Call { peer: *peer, tag: ptl::Tag::EVENT }, |message| {
-                message
-                    .number(code::BYTE, command::NOTIFY)
-                    .number(code::STATUS, code)
-                    .item(code::PROC, &self.source.1)
-                    .infos(&self.infos)
-            });
+            let message = Packer::new(peer.format)
+                .number(code::BYTE, command::NOTIFY)
+                .number(code::STATUS, code)
+                .item(code::PROC, &self.source.1)
+                .infos(&self.infos)
+                .finish();
+            outbox
+                .actions
+                .push_back(Action::Event(peer.client, ptl::reply(ptl::Tag::EVENT, &message)));
         }
     }
 }
@@ -131,7 +133,7 @@ impl Events {
             info("pmix.evproc", Value::proc(&job.info.namespace, rank.0)),
             info("pmix.exit.code", Value::number(code::INT, status)),
         ];
-        // Its default handler aborts the job, which the user asked to go on.
+        // Open MPI's default handler aborts the job, but the user wants the job to go on.
         let is_for_all = fate != Fate::Finished && !job.store.is_open_mpis;
         self.deliver(Notice { is_for_all, ..Notice::new(job, rank.0, codes, infos) }, outbox);
     }
@@ -144,11 +146,12 @@ impl Events {
 }
 
 impl Server {
-    pub(super) fn notify(&mut self, source: Proc, code: i32, range: u8, infos: &Infos) -> Status {
+    pub(super) fn notify(&mut self, call: Call, code: i32, range: u8, infos: &Infos) {
         let infos = Packer::new(Format::V41).key_values(&infos.0).finish();
         let event = Event {
             code,
-            source,
+            source: call.peer.proc,
+            request: None,
             is_alert: false,
             is_for_own_job: range == range::NAMESPACE,
             infos,
@@ -157,9 +160,13 @@ impl Server {
             range::HOST | range::PROCESS => {}
             range::NODE => self.raise(&event),
             // Clients themselves drop an event whose custom range leaves them out.
-            _ => self.outbox.report(Report::Notify(event)),
+            _ => {
+                // The caller is answered when the event comes back from the head. That slows a flood.
+                let request = Some(self.host_requests.add(Caller::Pmix(call)));
+                return self.outbox.report(Report::Notify(Event { request, ..event }));
+            }
         }
-        Status::Success
+        self.outbox.status(call, Status::Success);
     }
 
     /// Tells a rank's job that a sensor on it has tripped.
@@ -171,6 +178,7 @@ impl Server {
         self.outbox.report(Report::Notify(Event {
             code,
             source,
+            request: None,
             is_alert: true,
             is_for_own_job: true,
             infos,

@@ -6,10 +6,9 @@ use std::net::SocketAddrV4;
 use std::time::Instant;
 
 use bytes::Bytes;
-use rmaps::{Proc, Rank};
+use rmaps::{DaemonId, Proc, Rank};
 
-use super::data::Asker;
-use super::outbox::{Call, PmiCall};
+use super::outbox::{Asker, Call, PmiCall};
 use super::{Client, Stage};
 use crate::bfrops::Format;
 use crate::fence::Record;
@@ -18,25 +17,27 @@ use crate::{JobInfo, pmi};
 
 /// The release whose behaviour the server follows. Clients adapt to it.
 pub(super) const PMIX_VERSION: &str = "4.2.2";
+/// The namespace of the servers.
+pub(super) const SERVERS: &str = "prun";
 
 #[derive(Debug)]
 pub(super) struct Job {
     pub info: JobInfo,
     /// Built when the first client asks, so that other programs do not pay for it.
     packed_infos: HashMap<Format, Bytes>,
-    /// The ranks of this node.
+    /// The stage of each rank of this node.
     pub stages: BTreeMap<Rank, Stage>,
     pub ended: BTreeSet<Rank>,
     /// Ranks of any node that have failed, while the job goes on.
     pub lost: BTreeSet<Rank>,
     pub store: Store,
-    /// Each with the key that it waits for.
+    /// The requests that wait for each rank's data, each with the key that it needs.
     pub askers: HashMap<Rank, Vec<(Asker, Bytes)>>,
     pub pmi: PmiSpace,
     /// Commits whose replies are held back, and until when.
     pub held: Option<(Vec<Call>, Instant)>,
     /// The clients that have been sent the data of all their neighbours.
-    pub briefed: HashSet<Client>,
+    pub sent_neighbours: HashSet<Client>,
 }
 
 #[derive(Debug, Default)]
@@ -62,7 +63,7 @@ impl Job {
             store: Store::default(),
             askers: HashMap::new(),
             held: None,
-            briefed: HashSet::new(),
+            sent_neighbours: HashSet::new(),
             pmi: PmiSpace { values, ..PmiSpace::default() },
         }
     }
@@ -96,9 +97,7 @@ impl JobInfo {
         // A client takes the newest suffix that it knows, and that format.
         for format in &self.config.formats {
             let name = if *format == Format::V3 { "PMIX_SERVER_URI3" } else { "PMIX_SERVER_URI41" };
-            variables.extend(
-                address.map(|address| (name, super::tools::uri(self.here.0, address).into())),
-            );
+            variables.extend(address.map(|address| (name, uri(self.here.0, address).into())));
         }
         variables
     }
@@ -106,4 +105,8 @@ impl JobInfo {
     pub fn own_variables(rank: Rank) -> [(&'static str, OsString); 2] {
         ["PMI_RANK", "PMIX_RANK"].map(|name| (name, rank.to_string().into()))
     }
+}
+
+pub(super) fn uri(daemon: DaemonId, address: SocketAddrV4) -> String {
+    format!("{SERVERS}.{daemon};tcp4://{address}")
 }

@@ -3,8 +3,8 @@
 mod collective;
 mod control;
 mod data;
-mod errands;
 mod events;
+mod host_requests;
 mod job;
 mod outbox;
 mod pmi;
@@ -27,10 +27,10 @@ use rmaps::{JobId, Proc, RangeSet, Rank};
 use serde::{Deserialize, Serialize};
 
 use self::collective::Entrant;
-use self::errands::Errands;
 use self::events::Events;
+use self::host_requests::HostRequests;
 use self::job::Job;
-use self::outbox::{Call, Outbox, Peer};
+use self::outbox::{Call, Outbox, PMIX_REQUEST_COST, Peer};
 pub use self::tools::rendezvous;
 use self::topology::Topology;
 pub use self::topology::TopologyXml;
@@ -47,10 +47,15 @@ pub enum Client {
     Pmi(Proc),
 }
 
-/// What the server wants done, or wants known.
+/// What the server asks its driver to do.
 #[derive(Debug, PartialEq, Eq)]
 pub enum Action {
     Reply(Client, Bytes),
+    /// Like a reply, but the client has not asked for it. It may be left out if the client does not read.
+    Event(Client, Bytes),
+    /// Read the client's next piece of input, once the replies so far are written. The first piece
+    /// needs no such permission.
+    Read(Client),
     /// Close the connection, after the replies so far.
     Drop(Client),
     /// Make a rank's own directory, before the replies that follow.
@@ -76,7 +81,7 @@ pub enum Cleanup {
 /// How far a rank has come in any protocol.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Stage {
-    /// It has not called on the server. It need not be an MPI program at all.
+    /// It has not contacted the server. It need not be an MPI program at all.
     Started,
     Initialized,
     Finalized,
@@ -87,7 +92,7 @@ pub enum Stage {
 #[serde(rename_all = "kebab-case")]
 pub enum Activity {
     InFence,
-    /// For another rank's data, or for a name.
+    /// It waits for another rank's data, or for a published name.
     Waiting,
     Unconnected,
     Running,
@@ -108,12 +113,12 @@ pub struct Server {
     connections: HashMap<Client, Connection>,
     fences: Fences<Entrant>,
     groups: HashMap<Bytes, Arc<[(JobId, RangeSet)]>>,
-    errands: Errands,
+    host_requests: HostRequests,
     events: Events,
     topology: Topology,
     /// The callers of abort. While they wait, they cannot make other ranks fail.
     aborting: Vec<Call>,
-    /// The namespace of each.
+    /// The namespace of each connected tool.
     tools: HashMap<Client, String>,
     tools_admitted: u32,
     outbox: Outbox,
@@ -131,7 +136,7 @@ impl Server {
     /// This node's ranks that have not ended, and the fences that some of them are in.
     pub fn activities(&self) -> (Vec<(Proc, Activity)>, Vec<Fence>) {
         let (fences, entrants) = self.fences.open();
-        let askers = self.jobs.values().flat_map(Job::waiting).chain(self.errands.waiting());
+        let askers = self.jobs.values().flat_map(Job::waiting).chain(self.host_requests.waiting());
         let askers = HashSet::<Proc>::from_iter(askers);
         let living = self.jobs.values().flat_map(|job| {
             job.stages
@@ -168,13 +173,15 @@ impl Server {
                 Some(fence) => self.outbox.report(Report::Withdraw(fence)),
                 None => {
                     self.jobs.values_mut().for_each(|job| job.forget_asker(call));
-                    self.errands.abandon(call, &mut self.outbox);
+                    self.host_requests.abandon(call, &mut self.outbox);
                     self.outbox.status(call, Status::Timeout);
                 }
             }
         }
     }
 
+    /// Serves all whole requests in a piece of input. Keep the pieces small: the limit on a client's
+    /// open requests is checked only between them.
     pub fn handle_bytes(&mut self, client: Client, bytes: &[u8], now: Instant) {
         let mut connection = self.connections.remove(&client).unwrap_or_default();
         connection.input.extend_from_slice(bytes);
@@ -183,7 +190,10 @@ impl Server {
             Client::Pmi(proc) => self.read_pmi(proc, &mut connection.input, &mut connection.pmi),
         };
         match served {
-            Ok(()) => _ = self.connections.insert(client, connection),
+            Ok(()) => {
+                self.connections.insert(client, connection);
+                self.outbox.read_on(client);
+            }
             Err(Malformed) => self.outbox.actions.push_back(Action::Drop(client)),
         }
     }
@@ -191,6 +201,7 @@ impl Server {
     pub fn handle_disconnect(&mut self, client: Client) {
         self.connections.remove(&client);
         self.tools.remove(&client);
+        self.outbox.forget(client);
         self.events.forget(client);
     }
 
@@ -219,8 +230,11 @@ impl Server {
         match order {
             Order::Release(fence, result) => self.release(&fence, result),
             Order::Peer(message) => self.handle_peer(message),
-            Order::Answer(ticket, answer) => self.errands.answer(ticket, answer, &mut self.outbox),
-            Order::Event(event) => self.raise(&event),
+            Order::Answer(id, answer) => self.host_requests.answer(id, answer, &mut self.outbox),
+            Order::Event(event) => {
+                self.raise(&event);
+                self.host_requests.confirm(&event, &mut self.outbox);
+            }
             Order::Ended(proc, fate) => {
                 let Some(job) = self.jobs.get_mut(&proc.job) else { return };
                 self.events.ended(job, proc.rank, fate, &mut self.outbox);
@@ -235,7 +249,7 @@ impl Server {
                 job.dismiss_askers(&mut self.outbox);
                 self.events.job_ended(&job, &mut self.outbox);
                 self.groups.retain(|_, members| members.iter().all(|&(member, _)| member != id));
-                self.errands.forget(id);
+                self.host_requests.forget(id);
                 self.fail_fences(|fence| fence.spans(id));
             }
         }
@@ -267,7 +281,8 @@ impl Server {
         };
         while let Some((tag, body)) = ptl::take_request(&mut connection.input)? {
             if tag.is_request() {
-                self.serve_pmix(Call { peer, tag }, &body, now);
+                let cost = self.outbox.charge(client, body.len() + PMIX_REQUEST_COST);
+                self.serve_pmix(Call { peer, tag, cost }, &body, now);
             } else if tag == ptl::Tag::HEARTBEAT {
                 self.outbox.actions.push_back(Action::Heartbeat(peer.proc));
             }

@@ -7,8 +7,8 @@ use rmaps::Proc;
 
 use super::collective::Entrant;
 use super::job::Job;
-use super::outbox::{Caller, Outbox, PmiCall};
-use super::{Action, Cleanup, Server, Stage, errands, spawn, topology};
+use super::outbox::{Caller, Outbox, PMI_REQUEST_COST, PmiCall, found};
+use super::{Action, Cleanup, Client, Server, Stage, host_requests, spawn, topology};
 use crate::bfrops::Value;
 use crate::fence::Record;
 use crate::pmi::{MAX_KEY, MAX_NAME, MAX_VALUE, Message, Version, process_mapping};
@@ -84,6 +84,7 @@ impl Server {
                 Version::Two => TWO.iter().copied().find(|it| name == it.0),
             };
             let (answer, command) = known.unwrap_or(("unknown", Command::Unknown));
+            self.outbox.charge(Client::Pmi(proc), PMI_REQUEST_COST);
             self.serve_pmi(
                 PmiCall { proc, version: session.version, answer },
                 command,
@@ -106,7 +107,8 @@ impl Server {
         let service = || message.field("service").or(message.field("name")).ok_or(Malformed);
         let question = match command {
             Command::Publish => {
-                let port = errands::pack(Value::text(message.field("port").ok_or(Malformed)?));
+                let port =
+                    host_requests::pack(Value::text(message.field("port").ok_or(Malformed)?));
                 Some(Question::Publish {
                     pairs: vec![(service()?, port)],
                     lifetime: Lifetime::Run,
@@ -122,6 +124,7 @@ impl Server {
                 match is_last {
                     true => spawn::from_pmi1(&std::mem::take(&mut session.spawn)),
                     false => {
+                        self.outbox.refund(Client::Pmi(proc), PMI_REQUEST_COST);
                         return if session.spawn.len() < MAX_BLOCKS {
                             Ok(())
                         } else {
@@ -142,7 +145,7 @@ impl Server {
             _ => return job.serve_pmi(call, command, &message, session, &mut self.outbox),
         };
         match question {
-            Some(question) => self.errands.ask(caller, question, &mut self.outbox),
+            Some(question) => self.host_requests.ask(caller, question, &mut self.outbox),
             None => self.outbox.conclude(caller, Status::BadParameter),
         }
         Ok(())
@@ -280,16 +283,5 @@ impl Job {
             self.info.here.1.map_or(0, |node| node.0),
         );
         ["shm", "vci"].map(|kind| format!("/dev/shm/mpich_{kind}_{world:x}_{node}").into())
-    }
-}
-
-pub(super) fn found(call: PmiCall, value: Option<&Bytes>, outbox: &mut Outbox) {
-    match (call.version, value) {
-        (Version::One, Some(value)) => outbox.pmi_reply(call, true, &[("value", value)]),
-        (Version::One, None) => outbox.conclude(Caller::Pmi(call), Status::NotFound),
-        (Version::Two, Some(value)) => {
-            outbox.pmi_reply(call, true, &[("found", b"TRUE"), ("value", value)])
-        }
-        (Version::Two, None) => outbox.pmi_reply(call, true, &[("found", b"FALSE")]),
     }
 }
