@@ -63,8 +63,8 @@ impl Server {
                 let (stream, tell) = (socket::accept(&listener).await, tell.clone());
                 spawn_local(async move {
                     if let Err(error) = serve(stream, run, &tell).await {
- log::debug!("the connection to client {run} has failed: {error}");
-}
+                        log::debug!("the connection to client {run} has failed: {error}");
+                    }
                     tell(Call::Closed(run));
                 });
             }

@@ -43,7 +43,7 @@ impl HeadLoop {
                 _ => vec![Event::Timeout],
             };
             for event in events {
- log_event(&event);
+                log_event(&event);
                 self.head.handle(event, Instant::now());
             }
             while let Some(action) = self.head.poll_action() {
@@ -95,11 +95,13 @@ fn log_action(action: &Action) {
     match action {
         Action::Send(daemon, message) => debug!("head: to daemon {daemon}: {}", message.summary()),
         Action::Broadcast(message) => debug!("head: to all daemons: {}", message.summary()),
-        Action::Client(run, ClientAction::Exit(status)) => debug!("head: run {run} ends with {status}"),
-        Action::Client(run, action) => debug!("head: to client {run}: {}", variant_name(action)),
-        Action::Connect(hosts) => {
-            hosts.iter().for_each(|(daemon, host)| debug!("head: daemon {daemon} is for {}", host.name))
+        Action::Client(run, ClientAction::Exit(status)) => {
+            debug!("head: run {run} ends with {status}")
         }
+        Action::Client(run, action) => debug!("head: to client {run}: {}", variant_name(action)),
+        Action::Connect(hosts) => hosts
+            .iter()
+            .for_each(|(daemon, host)| debug!("head: daemon {daemon} is for {}", host.name)),
         Action::Disconnect(daemon) => debug!("head: disconnecting daemon {daemon}"),
         Action::Progress(_) | Action::OpenDvm => {}
     }

@@ -121,10 +121,12 @@ impl Links {
         let names: Vec<_> = hosts.iter().map(|(_, host)| host.name.clone()).collect();
         let (calls, failures) = (self.tell.clone(), self.tell.clone());
         let DaemonStartup { launcher, policy, places, .. } = &self.startup;
-        let callback = CallbackAddress::open(&self.interfaces, policy, move |call| calls(Notice::Call(call)));
+        let callback =
+            CallbackAddress::open(&self.interfaces, policy, move |call| calls(Notice::Call(call)));
         let (relays, policy, places) =
             (names.len() > launcher.fanout, policy.clone(), places.clone());
-        let ticket = callback.and_then(|callback| Ticket { callback, relays, policy, places }.to_text());
+        let ticket =
+            callback.and_then(|callback| Ticket { callback, relays, policy, places }.to_text());
         let fail = move |host: &str, error| failures(Notice::Failed(host.into(), error));
         let on_failure = Rc::new({
             let fail = fail.clone();
@@ -249,7 +251,9 @@ impl Links {
     /// A call that we do not expect is hung up on.
     fn answer(&mut self, call: Call) {
         let (daemon, callback) = match &call.caller {
-            Caller::New(name, callback) => (self.expected.get(name).copied(), Some(callback.clone())),
+            Caller::New(name, callback) => {
+                (self.expected.get(name).copied(), Some(callback.clone()))
+            }
             Caller::Sent(daemon) => (Some(*daemon), None),
         };
         let Some(daemon) = daemon.filter(|daemon| self.starting.contains_key(daemon)) else {

@@ -45,11 +45,12 @@ pub fn launch(mut launch: Launch) -> ! {
     let (places, wants_input) =
         (launch.startup.places.clone(), launch.request.job.stdin != Readers::None);
     worker::run(&places, wants_input, async |worker, signals| {
-let _log = DebugLog::start();
-match launch.dvm.take() {
-        Some(dvm) => run_in_dvm(dvm, launch, report, worker, signals).await,
-        None => run_head(launch, report, worker, signals).await,}
-})
+        let _log = DebugLog::start();
+        match launch.dvm.take() {
+            Some(dvm) => run_in_dvm(dvm, launch, report, worker, signals).await,
+            None => run_head(launch, report, worker, signals).await,
+        }
+    })
 }
 
 /// A plain launch, or the process of a DVM.

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use pfexec::Signal;
-use pmix::{Channel, LogEntry, Spawn, RequestId};
+use pmix::{Channel, LogEntry, RequestId, Spawn};
 use prm::hosts::Host;
 use prm::plm::LinkError;
 use protocol::{DaemonId, Down, Output, Plan, Problem, RunId, Stream, Up, Warning};

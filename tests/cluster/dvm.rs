@@ -152,9 +152,8 @@ fn a_dvm_belongs_to_its_allocation() {
 fn a_run_time_limit_leaves_out_the_wait_for_slots() {
     with_dvm("n1", || {
         write("held", "");
-        let holder = start_one(
-            "prun --dvm sh -c 'echo ready; while [ -e held ]; do sleep 0.02; done'",
-        );
+        let holder =
+            start_one("prun --dvm sh -c 'echo ready; while [ -e held ]; do sleep 0.02; done'");
         let patient = Running::start("prun --dvm --run-timeout 2 echo ran");
         let endless = Running::start("prun --dvm --run-timeout 0.5 sleep 999");
         until_waiting(2);
@@ -195,9 +194,7 @@ fn jobs_share_memory_and_wait_for_it() {
         sh(format!("prun --dvm {most} -n 2 true"))
             .ended(2, &["do not fit in the hosts' memory, which holds 1"]);
         assert_eq!(ok(format!("prun {most} -H n1:2,n2:2 -n 2 hostname")).sorted(), ["n1", "n2"]);
-        let first = start_one(format!(
-            "prun --dvm {most} -n 1 sh -c 'echo ready; exec sleep 999'"
-        ));
+        let first = start_one(format!("prun --dvm {most} -n 1 sh -c 'echo ready; exec sleep 999'"));
         let second = Running::start(format!("prun --dvm {most} -n 1 true"));
         until_waiting(1);
         first.signal(SIGTERM);
@@ -228,7 +225,8 @@ fn a_job_ends_when_its_dvm_is_killed_or_stopped() {
 fn jobs_get_different_gpus_and_spawn_onto_free_slots() {
     with_dvm("n1:2,n2:2", || {
         plant_tree("nvidia");
-        let prun = format!("prun --dvm --mca pgpu_base_root {WORK}/nvidia -H n1 -n 1 --gpus-per-rank");
+        let prun =
+            format!("prun --dvm --mca pgpu_base_root {WORK}/nvidia -H n1 -n 1 --gpus-per-rank");
         let holder = start_one(format!("{prun} 2 sh -c 'echo ready; exec sleep 999'"));
         assert_eq!(ok(format!("{prun} 1 printenv CUDA_VISIBLE_DEVICES")).stdout, "2\n");
         let waiter = Running::start(format!("{prun} 2 printenv CUDA_VISIBLE_DEVICES"));
@@ -238,7 +236,10 @@ fn jobs_get_different_gpus_and_spawn_onto_free_slots() {
         assert_eq!(waiter.wait().ended(0, &[]).stdout, "0,1\n");
 
         Library::Pmix4.build("tests/programs/spawner.c");
-        write("child", "hostname; touch up.$$; until [ $(ls up.* | wc -l) = 3 ]; do sleep 0.02; done");
+        write(
+            "child",
+            "hostname; touch up.$$; until [ $(ls up.* | wc -l) = 3 ]; do sleep 0.02; done",
+        );
         let ran = ok("prun --dvm -n 1 sh -c './spawner \"sh child\" \"sh child\" \"sh child\"'");
         assert_eq!(ran.sorted(), ["n1", "n2", "n2"]);
     });
