@@ -53,6 +53,14 @@ impl Limits {
         Ok(Self(settings.get(&FORWARDED)?.value.0.into_iter().filter_map(own).collect()))
     }
 
+    /// Adds this process's present limit on locked memory. A step process that was started before that
+    /// limit was raised would not pass it on.
+    pub fn with_own_memlock(mut self) -> Self {
+        let index = RESOURCES.iter().position(|&(_, it)| it == Resource::RLIMIT_MEMLOCK);
+        self.0.extend(index.zip(getrlimit(Resource::RLIMIT_MEMLOCK).ok().map(|(soft, _)| soft)));
+        self
+    }
+
     /// Runs in a child that shares our memory, so it only makes system calls.
     pub(crate) fn raise(&self) -> nix::Result<()> {
         for &(index, wanted) in &self.0 {

@@ -107,14 +107,14 @@ fn a_step_process_ends_its_tree_when_both_of_pruns_processes_are_killed() {
         Library::Pmix4.build("tests/programs/spawner.c");
         write("detach", DETACH);
         let job = Running::start(
-            "prun -n 1 -H head:2 sh -c 'echo $PPID >worker.pid; echo $PRUN_SESSION_DIR >session
+            "prun -n 1 -H head:2 sh -c 'echo $PPID >worker.pid
              ./spawner \"sh detach child.pid; sleep 999\"; exec sleep 999'",
         );
         until("test -s child.pid && ! pgrep -x spawner");
-        ok(format!("set -- {} $(cat worker.pid); kill -STOP $@; kill -KILL $@", job.pid()));
+        ok(format!("set -- $(cat worker.pid) {}; kill -STOP $@; kill -KILL $@", job.pid()));
         until("! ps -o stat= -p $(cat child.pid) | grep -qv Z");
         job.wait();
-        ok("rm -r $(cat session)");
+        ok("rm -r $TMPDIR/prun.*");
     });
 }
 
@@ -131,7 +131,7 @@ fn with_stalled_mount(test: impl FnOnce()) {
         ok("chmod +x script");
         test();
         // While the mount still stalls, so that a process that hangs in it is found.
-        until("! ps -C prun -o stat= | grep -qv Z");
+        until("! ps -C prun,prun-step -o stat= | grep -qv Z");
         mount.signal(SIGKILL);
         mount.wait();
     });
@@ -147,7 +147,7 @@ const STALLS: [&str; 4] = [
 
 /// Waits until a thread of prun, or a rank that has not executed yet, hangs in the mount.
 fn wait_for_stall() {
-    until("for pid in $(pgrep -x prun); do cat /proc/$pid/task/*/wchan; done | grep -q fuse");
+    until("for pid in $(pgrep '^prun'); do cat /proc/$pid/task/*/wchan; done | grep -q fuse");
 }
 
 #[test]
@@ -169,7 +169,7 @@ fn a_stalled_program_or_directory_holds_up_neither_ctrl_c_nor_kill() {
                 wait_for_stall();
                 job.signal(signal);
                 job.wait().ended(status, &[]);
-                until("! ps -C prun -o stat= | grep -qv Z");
+                until("! ps -C prun,prun-step -o stat= | grep -qv Z");
             }
         }
     });

@@ -123,6 +123,11 @@ fn programs(
             .zip(wire_up.meeting_port)
             .map(|(name, port)| (name, port.to_string().into())),
     );
+    // Providing for a fabric raises our own limit on locked memory.
+    let limits = match wire_up.fabrics.is_empty() {
+        true => common.limits.clone(),
+        false => common.limits.clone().with_own_memlock(),
+    };
     let misleading = Vec::from_iter(plan.networks.misleading(&check_in.interfaces));
     let bindings = plan.bindings.on(job.node);
 
@@ -157,7 +162,7 @@ fn programs(
             variables.remove(name);
         }
         let program = Program::new(path, command, &*variables, directory).map(|it| {
-            it.with_limits(common.limits.clone())
+            it.with_limits(limits.clone())
                 .with_memory(common.memory.clone())
                 .with_umask(common.umask)
         });

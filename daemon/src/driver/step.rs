@@ -56,6 +56,7 @@ impl Step {
             node,
             is_swept: watch::Sender::new(false),
             input: Some((Vec::new(), pieces)),
+            wrapped: Vec::new(),
             unstarted: 0,
             unended: 0,
             ends: HashMap::new(),
@@ -106,6 +107,8 @@ struct Task {
     is_swept: watch::Sender<bool>,
     /// The ranks that read standard input, and its pieces. Those wait until all ranks have started.
     input: Option<(Vec<pipe::Sender>, UnboundedReceiver<Bytes>)>,
+    /// The ranks to watch for lost variables, once all ranks have started.
+    wrapped: Vec<Proc>,
     unstarted: usize,
     /// This step's share of the node's count of ranks.
     unended: usize,
@@ -269,7 +272,7 @@ impl Task {
             && self.plan.layout.size() > 1
             && !program.libraries.has_mpi()
         {
-            spawn_local(isolated::watch(proc, pid, self.events.clone(), self.is_swept.subscribe()));
+            self.wrapped.push(proc);
         }
     }
 
@@ -306,10 +309,12 @@ impl Task {
 
     fn count_starts(&mut self, count: usize) {
         self.unstarted -= count;
-        if let Some((readers, pieces)) = self.input.take_if(|_| self.unstarted == 0)
-            && !readers.is_empty()
-        {
+        let Some((readers, pieces)) = self.input.take_if(|_| self.unstarted == 0) else { return };
+        if !readers.is_empty() {
             spawn_local(input::feed(readers, pieces, self.events.clone()));
+        }
+        for (proc, pid) in self.wrapped.iter().filter_map(|&it| Some((it, self.sensors.pid(it)?))) {
+            spawn_local(isolated::watch(proc, pid, self.events.clone(), self.is_swept.subscribe()));
         }
     }
 
