@@ -10,6 +10,8 @@ pub enum Error {
     Answer(String),
     #[error("there is no option {given}")]
     Unknown { given: String, nearest: Option<String> },
+    #[error("{0} starts with a long dash, so it is not an option")]
+    LongDash(String),
     #[error("prun does not serve {option}")]
     Refused { option: String, instead: &'static str },
     #[error("{option} needs {}", if values.is_empty() { "no value" } else { values })]

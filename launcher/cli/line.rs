@@ -166,6 +166,11 @@ fn parts(words: Vec<OsString>) -> Result<Vec<Part>, Error> {
             part.options.push(Given::read(&word, &mut words)?);
         }
         let is_literal = words.next_if_eq("--").is_some();
+        // Word processors and web pages put these in place of - and --.
+        let next = words.peek().and_then(|word| word.to_str()).filter(|_| !is_literal);
+        if let Some(word) = next.filter(|word| word.starts_with(['–', '—', '−'])) {
+            return Err(Error::LongDash(word.to_owned()));
+        }
         part.command.extend(iter::from_fn(|| words.next_if(|word| is_literal || word != ":")));
         parts.push(part);
         if words.next().is_none() {

@@ -44,7 +44,10 @@ pub(super) fn placement(error: &rmaps::Error, rooms: &[Room]) -> Message {
         TooFewSlotsOnHost { per_node, .. } => {
             format!("give each host {per_node} slots, or add --oversubscribe")
         }
-        NoFreeSlot(_) => "give the hosts more slots, or each program its own -n".into(),
+        NoFreeSlot(app) if app.index() == 0 => "give the hosts slots".into(),
+        NoFreeSlot(_) => "give the hosts more slots, or each program its own -n; \
+            if the : is an argument, write -- before the program"
+            .into(),
         &TooFewCpus { each, unit, .. } if rooms.iter().all(|it| it.topology.count(unit) < each) => {
             format!("ask for fewer {unit}s for each rank")
         }

@@ -107,6 +107,7 @@ fn usage(error: &cli::Error) -> String {
         cli::Error::JobWide(_) => {
             "give it once; to place or bind programs differently, use a rankfile".into()
         }
+        cli::Error::LongDash(_) => "text that was copied often has those; type - or -- again".into(),
         cli::Error::Refused { instead, .. } => (*instead).into(),
         cli::Error::Unknown { nearest: Some(name), .. } => {
             format!("did you mean {name}? prun --help-all lists the options")

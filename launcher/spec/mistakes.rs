@@ -8,7 +8,7 @@ use crate::{cli, dvm};
 /// Something that will not have the effect that the user may expect.
 #[derive(Debug, thiserror::Error)]
 pub enum Note {
-    #[error("-x {0}: there is no such variable to pass on")]
+    #[error("there is no variable {0} to pass on")]
     Unset(String),
     #[error("{0}= in {1} has no effect")]
     Ignored(&'static str, Origin),
