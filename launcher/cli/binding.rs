@@ -2,11 +2,12 @@
 
 use std::ffi::OsStr;
 
+use mca::Source;
 use pfexec::MemoryPolicy;
 use rmaps::{Domain, Pinning, RangeSet};
 
 use super::Options;
-use super::table::{BIND_TO, MAP_BY};
+use super::table::BIND_TO;
 use super::values::{Checked, parsed};
 
 /// The keys of Intel's `-binding`, and the variables that say the same.
@@ -52,10 +53,24 @@ pub fn map_by(options: &mut Options, value: &OsStr) -> Checked {
     let binding = &mut options.binding;
     binding.map_by = value.to_str().and_then(Domain::parse);
     binding.asked = Pinning::hydra(&binding.bind_to, binding.map_by).or(binding.asked.take());
-    if binding.map_by.is_none() {
-        options.set(MAP_BY, value);
+    // Hosts take their ranks slot by slot anyway. Horovod asks for that.
+    if binding.map_by.is_none() && value != "slot" {
+        options.ignore(
+            "Hydra and Intel MPI map only within a host, as by socket or core:2; \
+            use -ppn for the hosts, or --mca dialect ompi for Open MPI's meaning",
+        );
     }
     Ok(())
+}
+
+/// Hydra's binding would undo an option that names or counts CPUs. Beside one, `-bind-to` is Open MPI's.
+pub fn resolve(options: &mut Options) {
+    let names = ["rmaps_base_cpus_per_rank", "rmaps_base_cpu_list", "rmaps_rank_file_path"];
+    if names.iter().any(|name| options.is_set(name)) && !options.binding.bind_to.is_empty() {
+        options.binding.asked = None;
+        options.source = Source::Option("-bind-to".into());
+        options.set(BIND_TO, options.binding.bind_to.clone());
+    }
 }
 
 pub fn binding(options: &mut Options, value: &OsStr) -> Checked {

@@ -45,7 +45,8 @@ const ORIGINS: [(Dialects, &[&str]); 4] = [
     (Dialects::OPEN_MPI, &[
         "x", "H", "N", "c", "mca", "gmca", "prtemca", "pmixmca", "omca", "am", "app", "npernode", "pernode", "npersocket",
         "rank-by", "oversubscribe", "nooversubscribe", "cpus-per-proc", "cpu-set", "cpu-list", "use-hwthread-cpus",
-        "rankfile", "rf", "default-hostfile", "bynode", "byslot", "bycore", "display-map", "display-allocation",
+        "cpus-per-rank", "npersockets", "ppr", "mapby", "rankby", "bindto", "bind-to-core", "bind-to-socket", "bind-to-none",
+        "rankfile", "rf", "default-hostfile", "bynode", "byslot", "bycore", "bysocket", "display-map", "display-allocation",
         "tag-output", "timestamp-output", "output-filename", "merge-stderr-to-stdout", "prefix", "allow-run-as-root",
     ]),
     (Dialects::HYDRA_AND_INTEL, &[
@@ -181,8 +182,16 @@ pub fn choose(
 fn origin(given: &Given) -> Dialects {
     match (given.name, &given.values[..]) {
         ("mca", [name, _]) if name == FRAMEWORK.name() => Dialects::ALL,
+        ("map-by", [value]) if value.to_str().is_some_and(is_open_mpis_mapping) => {
+            Dialects::OPEN_MPI
+        }
         _ => listed(&ORIGINS, given.name).and(required_dialects(given)),
     }
+}
+
+/// Scripts give `slot` and `node` to the other launchers too.
+fn is_open_mpis_mapping(value: &str) -> bool {
+    !["slot", "node"].contains(&value) && rmaps::Domain::parse(value).is_none()
 }
 
 /// The dialects in which an option can be understood at all.
@@ -221,6 +230,11 @@ impl Choice {
         if self.keeps_own_rules { Dialect::OpenMpi } else { self.dialect }
     }
 
+    /// The hint for a variable or parameter of `dialect` that prun's own rules do not follow.
+    pub(super) fn how_to_follow(dialect: &str) -> String {
+        format!("it counts with --mca dialect {dialect}, or when prun is called as mpirun")
+    }
+
     /// Gives the programs' hosts and counts the meaning that they have in this dialect.
     pub(super) fn interpret_hosts(&self, options: &mut Options) {
         if self.rules() == Dialect::OpenMpi {
@@ -244,7 +258,9 @@ impl Choice {
             _ => Counts::Turns,
         };
         for program in &mut options.programs {
-            program.hostfile = program.hostfile.take().or_else(|| hostfile.clone());
+            // A list of hosts replaces the file. It does not choose among the file's hosts.
+            let file = program.hostfile.take().or_else(|| hostfile.clone());
+            program.hostfile = file.filter(|_| program.hosts.is_empty());
             program.ranks_per_node =
                 program.ranks_per_node.or(ranks_per_node).filter(|_| !obeys_file);
             program.counts = counts;

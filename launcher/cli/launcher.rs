@@ -19,6 +19,7 @@ pub struct Launcher {
     way: Option<(Way, Source)>,
     pub(super) arguments: Option<Setting<OsString>>,
     pub(super) forwards_x11: bool,
+    pub is_in_slurm: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -34,6 +35,15 @@ enum Way {
 impl Launcher {
     pub fn forks(&self) -> bool {
         matches!(self.way, Some((Way::Fork, _)))
+    }
+
+    /// ssh or rsh was asked for. They reach any host, whatever the scheduler has granted.
+    pub fn is_remote_shell(&self) -> bool {
+        matches!(self.way, Some((Way::Ssh | Way::Rsh, _)))
+    }
+
+    fn is_scheduler(&self) -> bool {
+        matches!(self.way, Some((Way::Scheduler(_), _)))
     }
 
     pub(super) fn is_chosen(&self) -> bool {
@@ -59,12 +69,15 @@ pub fn choose(options: &mut Options, value: &OsStr) -> Checked {
 }
 
 pub fn resolve(options: &mut Options, environment: &Environment) {
+    options.launcher.is_in_slurm = environment.contains_key(OsStr::new("SLURM_JOB_NODELIST"));
     let way = options.launcher.way.clone();
     let is_srun = match way {
         Some((way, _)) => way == Way::Scheduler("slurm"),
-        None => environment.contains_key(OsStr::new("SLURM_JOB_NODELIST")),
+        None => options.launcher.is_in_slurm,
     };
-    let mut arguments = options.launcher.arguments.take();
+    // Options for another scheduler's command, such as blaunch, are not for ssh.
+    let has_use = is_srun || !options.launcher.is_scheduler();
+    let mut arguments = options.launcher.arguments.take().filter(|_| has_use);
     if let Some(Setting { value, .. }) = &mut arguments {
         *value = value.to_string_lossy().replace(FROM_SLURM, "").trim().into();
     }
@@ -134,11 +147,11 @@ pub fn ports(options: &mut Options, value: &OsStr) -> Checked {
     Ok(())
 }
 
-/// The remote shell. Intel MPI's variable also names srun, which is none.
+/// The variable for the remote shell. Sites also set it to a scheduler's command, which prun finds itself.
 pub fn agent(options: &mut Options, value: &OsStr) -> Checked {
     let words =
         Vec::<OsString>::parse(value).filter(|words| !words.is_empty()).ok_or("a command")?;
-    if !std::path::Path::new(&words[0]).ends_with("srun") {
+    if !options.launcher.is_scheduler() && !std::path::Path::new(&words[0]).ends_with("srun") {
         options.set(AGENT, value);
     }
     Ok(())

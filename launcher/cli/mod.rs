@@ -92,6 +92,7 @@ fn interpret(
     }
     read(&mut options, &line)?;
     variables::apply(&mut options, environment);
+    binding::resolve(&mut options);
     launcher::resolve(&mut options, environment);
     settings.set_options(std::mem::take(&mut options.parameters))?;
     settings.tune(&options.tune)?;

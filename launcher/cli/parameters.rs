@@ -5,9 +5,10 @@ use std::ffi::OsStr;
 use mca::{Declaration, Param, Settings};
 
 use self::Use::*;
+use super::dialect::Choice;
 use super::table::{BIND_TO, MAP_BY, Setter};
 use super::values::{self, count, seconds, switch};
-use super::{Error, NodeCount, Options, wrappers};
+use super::{Error, Ignored, NodeCount, Options, wrappers};
 use crate::console::Pattern;
 
 pub static DECLARED: &[&Declaration] =
@@ -33,8 +34,11 @@ enum Use {
 
 /// A name that starts with `orte_` also stands for Open MPI 5's name with `prte_`. In the rows with
 /// no effect, a final `*` matches any ending.
+type Table = &'static [(&'static [&'static str], Use)];
+
+/// These would move ranks to other hosts, so they are not followed under prun's own rules.
 #[rustfmt::skip]
-static UNDECLARED: &[(&[&str], Use)] = &[
+static MOVING_RANKS: Table = &[
     (&["rmaps_base_bynode"], Switch(|o| o.set(MAP_BY, "node"))),
     (&["rmaps_base_byslot"], Switch(|o| o.set(MAP_BY, "slot"))),
     (&["rmaps_base_bycore"], Switch(|o| o.set(MAP_BY, "core"))),
@@ -43,10 +47,15 @@ static UNDECLARED: &[(&[&str], Use)] = &[
     (&["rmaps_base_n_pernode", "rmaps_ppr_n_pernode"], Parameter(MAP_BY, "ppr:{}:node")),
     (&["rmaps_base_n_persocket", "rmaps_ppr_n_persocket"], Parameter(MAP_BY, "ppr:{}:package")),
     (&["rmaps_base_pattern", "rmaps_ppr_pattern"], Parameter(MAP_BY, "ppr:{}")),
-    (&["hwloc_base_bind_to_core"], Switch(|o| o.set(BIND_TO, "core"))),
-    (&["hwloc_base_bind_to_socket"], Switch(|o| o.set(BIND_TO, "package"))),
     (&["orte_default_dash_host"], Value(|o, v| { o.default_hosts = Some(v.display().to_string()); Ok(()) })),
     (&["orte_max_vm_size"], Value(|o, v| count(v).map(|it| o.nodes = o.nodes.or(it.map(NodeCount::AtMost))))),
+    (&["orte_set_default_slots"], Parameter("rmaps_base_default_slots", "{}")),
+];
+
+#[rustfmt::skip]
+static OTHERS: Table = &[
+    (&["hwloc_base_bind_to_core"], Switch(|o| o.set(BIND_TO, "core"))),
+    (&["hwloc_base_bind_to_socket"], Switch(|o| o.set(BIND_TO, "package"))),
     (&["orte_fork_agent", "orte_exec_agent", "odls_base_exec_agent"], Value(wrappers::agent)),
     (&["orte_launch_agent"], Value(values::launch_agent)),
     (&["orte_local_tmpdir_base", "orte_remote_tmpdir_base"], Parameter("pfexec_base_tmpdir", "{}")),
@@ -87,6 +96,11 @@ pub(super) fn apply(options: &mut Options, settings: &Settings) -> Result<(), Er
     options.are_options_settled = true;
     for (name, setting) in settings.strongest_values() {
         let Some(usage) = usage(name).filter(|_| !setting.value.is_empty()) else { continue };
+        let ignored = |hint| Ignored { what: format!("the parameter {name}"), hint };
+        if options.dialect.keeps_own_rules && find(MOVING_RANKS, name).is_some() {
+            options.ignored.push(ignored(Choice::how_to_follow("ompi")));
+            continue;
+        }
         options.source = setting.source.clone();
         let value: &OsStr = &setting.value;
         let result = match usage {
@@ -99,10 +113,7 @@ pub(super) fn apply(options: &mut Options, settings: &Settings) -> Result<(), Er
             Nothing => Ok(()),
         };
         if let Err(expected) = result {
-            options.ignored.push(super::Ignored {
-                what: format!("the parameter {name}"),
-                hint: format!("it must be {expected}"),
-            });
+            options.ignored.push(ignored(format!("it must be {expected}")));
         }
     }
     Ok(())
@@ -114,7 +125,11 @@ pub fn is_known(name: &str) -> bool {
 }
 
 fn usage(name: &str) -> Option<&'static Use> {
+    find(MOVING_RANKS, name).or_else(|| find(OTHERS, name))
+}
+
+fn find(table: Table, name: &str) -> Option<&'static Use> {
     let name = name.strip_prefix("prte_").map_or(name.to_owned(), |rest| format!("orte_{rest}"));
     let has_name = |names: &[&str]| names.iter().any(|it| mca::name_matches(it, name.as_bytes()));
-    UNDECLARED.iter().find(|(names, _)| has_name(names)).map(|(_, usage)| usage)
+    table.iter().find(|(names, _)| has_name(names)).map(|(_, usage)| usage)
 }

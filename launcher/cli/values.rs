@@ -10,13 +10,15 @@ use mca::Value;
 use pfexec::Signal;
 use rmaps::{RangeSet, Topology};
 
-use super::{Counts, Edit, Options, table, wrappers};
+use super::{Counts, Edit, Ignored, Options, table, wrappers};
 use crate::console::{Pattern, Style};
 use crate::spec::Readers;
 
 pub type Checked<T = ()> = Result<T, String>;
 
 pub const PRELOAD: &str = "put the files on a shared file system, or copy them with sbcast or scp";
+
+pub const PROCESS_TABLE: &str = "prun-ctl ps shows each rank's host and process id";
 
 /// `template` with `value` for each `{}`.
 pub fn fill(template: &str, value: &OsStr) -> OsString {
@@ -205,12 +207,20 @@ fn directives(list: &OsStr) -> impl Iterator<Item = (String, &OsStr)> {
     })
 }
 
+/// The same, where the qualifiers after a word, as in `tag:raw`, count as words too.
+fn qualified_directives(list: &OsStr) -> impl Iterator<Item = (String, &OsStr)> {
+    directives(list).flat_map(|(words, value)| {
+        Vec::from_iter(words.split(':').map(|word| (word.to_owned(), value)))
+    })
+}
+
 pub fn display(options: &mut Options, list: &OsStr) -> Checked {
-    for (word, _) in directives(list) {
+    for (word, _) in qualified_directives(list) {
         match word.as_str() {
             "map" | "map-devel" | "topo" | "cpus" => options.views.map = true,
             "bind" | "bindings" => options.views.bindings = true,
             "allocation" | "alloc" => options.views.allocation = true,
+            "parseable" | "parsable" => options.views.json = true,
             _ => return Err("a list of map, bind and allocation".into()),
         }
     }
@@ -219,7 +229,7 @@ pub fn display(options: &mut Options, list: &OsStr) -> Checked {
 
 pub fn output(options: &mut Options, list: &OsStr) -> Checked {
     let style = &mut options.style;
-    for (word, value) in directives(list) {
+    for (word, value) in qualified_directives(list) {
         match word.as_str() {
             "tag" => style.tag = Some(Pattern::of(Pattern::TAG)),
             "tag-detailed" => style.tag = Some(Pattern::of("[%j,%r][%h:%i]<%s>: ")),
@@ -288,6 +298,9 @@ pub fn runtime(options: &mut Options, list: &OsStr) -> Checked {
             ("spawn-timeout", _) => options.launch_timeout = Some(seconds(value)?),
             ("exec-agent", _) => wrappers::agent(options, value)?,
             ("fwd-environment", _) => forward_all(options, value)?,
+            ("output-proctable", _) => {
+                options.ignored.push(Ignored { what: word, hint: PROCESS_TABLE.into() })
+            }
             ("default-exec-agent" | "show-progress" | "report-state-on-timeout", _)
             | ("aggregate-help" | "notifyerrors", _) => {}
             _ => {

@@ -3,6 +3,7 @@
 //! An option beats its variable. A value that makes no sense gets a warning, as it does from those
 //! launchers: a site's module may have set it, and the job must still run.
 
+use std::collections::BTreeSet;
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 
@@ -10,10 +11,10 @@ use mca::{Environment, Source};
 use rmaps::{BadVariable, Domain, IntelPinning, Pinning};
 
 use self::Use::*;
-use super::dialect::Dialects;
+use super::dialect::{Choice, Dialects};
 use super::table::{FORWARD, Setter};
 use super::values::{self, Checked, count, parsed, seconds, switch};
-use super::{Counts, Options, binding, launcher, wrappers};
+use super::{Counts, Options, Program, binding, launcher, wrappers};
 
 enum Use {
     Served(Setter),
@@ -89,7 +90,7 @@ pub fn apply(options: &mut Options, environment: &Environment) {
         };
         options.source = Source::Variable((*name).into());
         let result = match usage {
-            MovesRanks(_) if options.dialect.keeps_own_rules => Err(other_dialect(*dialects)),
+            MovesRanks(_) if options.dialect.keeps_own_rules => Err(Choice::how_to_follow("intel")),
             Served(set) | MovesRanks(set) => {
                 set(options, &value).map_err(|expected| format!("it must be {expected}"))
             }
@@ -99,6 +100,7 @@ pub fn apply(options: &mut Options, environment: &Environment) {
     }
 
     if options.dialect.variables_of.and(INTEL) != Dialects::NONE {
+        warn_of_several_pinnings(options);
         match IntelPinning::from_variables(|name| Some(variable(name)?.display().to_string())) {
             Ok(pinning) => options.binding.default = pinning.or(options.binding.default.take()),
             Err(BadVariable(name)) => {
@@ -125,9 +127,19 @@ pub fn use_hostfile(options: &mut Options, settings: &mca::Settings) -> Result<(
     Ok(())
 }
 
-fn other_dialect(dialects: Dialects) -> String {
-    let name = if dialects == INTEL { "intel" } else { "hydra" };
-    format!("it counts with --mca dialect {name}, or when prun is called as mpirun")
+/// Intel MPI gives each host the pinning of its first program. prun has one for the whole job.
+fn warn_of_several_pinnings(options: &mut Options) {
+    let of = |program: &Program| {
+        let exports = program.exports.iter().filter(|it| it.as_bytes().starts_with(b"I_MPI_PIN"));
+        BTreeSet::from_iter(exports.cloned())
+    };
+    if options.programs.windows(2).any(|pair| of(&pair[0]) != of(&pair[1])) {
+        options.ignored.push(super::Ignored {
+            what: "giving each program its own I_MPI_PIN variables".into(),
+            hint: "the first value of each holds for all; a rankfile gives each rank its CPUs"
+                .into(),
+        });
+    }
 }
 
 /// Fills a place that no option has filled.
@@ -158,7 +170,7 @@ fn ranks_per_host(options: &mut Options, value: &OsStr) -> Checked {
 /// Any scheduler is found without being named, so only `user` changes anything.
 fn resource_manager(options: &mut Options, value: &OsStr) -> Checked {
     match value == "user" {
-        true if options.dialect.keeps_own_rules => options.ignore(other_dialect(HYDRA)),
+        true if options.dialect.keeps_own_rules => options.ignore(Choice::how_to_follow("hydra")),
         true => options.set("prm", "local"),
         false => {}
     }
@@ -169,7 +181,7 @@ fn choose_launcher(options: &mut Options, value: &OsStr) -> Checked {
     match options.launcher.is_chosen() {
         true => {}
         false if value == "fork" && options.dialect.keeps_own_rules => {
-            options.ignore(other_dialect(HYDRA))
+            options.ignore(Choice::how_to_follow("hydra"))
         }
         false => launcher::choose(options, value)?,
     }

@@ -65,18 +65,27 @@ pub(super) fn demands(
             demand.ranks_per_node =
                 demand.ranks_per_node.or(twin.ranks_per_node.filter(|_| twin.wraps));
         } else {
-            let allocation = match (sources.hosts_of(program, &gathered.set, notes)?, &file) {
-                (Some(allocation), _) => allocation,
-                (None, Some((path, list))) => {
-                    let names = list.iter().map(|it| it.host.as_str());
-                    hosts::of_names(names, Origin::File(path.clone()))?
-                }
-                (None, None) => this_machine(options),
-            };
+            let allocation =
+                match (sources.hosts_of(program, options, &gathered.set, notes)?, &file) {
+                    (Some(allocation), _) => allocation,
+                    (None, Some((path, list))) => {
+                        let names = list.iter().map(|it| it.host.as_str());
+                        hosts::of_names(names, Origin::File(path.clone()))?
+                    }
+                    (None, None) => this_machine(options),
+                };
             demand.hosts = gathered.add(first_hosts(allocation, options)?, program, sources);
             first_users.extend(shared.map(|file| (file, apps.len())));
         }
         demand.wraps |= program.counts != Counts::Limits || program.repeats_count;
+        // Hydra and Intel MPI give each program without a count all slots, even those that are taken.
+        if options.dialect.rules() != Dialect::OpenMpi
+            && sources.may_exceed()
+            && options.programs.len() > 1
+            && demand.ranks_per_node.is_none()
+        {
+            demand.ranks = demand.ranks.or_else(|| gathered.slots(&demand.hosts));
+        }
         apps.push(demand);
     }
 
@@ -121,6 +130,15 @@ impl Gathered {
         self.origins.resize(self.set.hosts().len(), (origin, is_elastic));
         self.lists += 1;
         claims
+    }
+
+    /// The sum of these hosts' slots, where a host without a count has one.
+    fn slots(&self, claims: &[Claim]) -> Option<u32> {
+        let of = |claim: &Claim| claim.slots.or(self.set.hosts()[claim.host].slots.stated());
+        claims
+            .iter()
+            .try_fold(0, |sum, claim| of(claim).unwrap_or(1).checked_add(sum))
+            .filter(|&sum| sum > 0)
     }
 
     /// Hydra gives a host a turn each time that it is named: `a,b,a` puts ranks 0 and 2 on `a`.

@@ -8,7 +8,8 @@ use prm::hosts::{self, HostSet, Slots};
 use rmaps::Policy;
 
 use super::{Error, Note};
-use crate::cli::{Counts, Program};
+use crate::cli::dialect::Dialect;
+use crate::cli::{Counts, Options, Program};
 
 /// Where hosts may come from, beside a program's own options.
 pub(super) struct Sources<'a> {
@@ -28,6 +29,7 @@ impl Sources<'_> {
     pub fn hosts_of(
         &self,
         program: &Program,
+        options: &Options,
         used: &HostSet,
         notes: &mut Vec<Note>,
     ) -> Result<Option<Allocation>, Error> {
@@ -39,7 +41,7 @@ impl Sources<'_> {
             let file = hosts::read_hostfile(path, bare_slots(program, false))?;
             let origin = &file.allocation.origin;
             notes.extend(file.ignored.iter().map(|name| Note::Ignored(name, origin.clone())));
-            hosts = Some(self.narrow(hosts, file.allocation, program)?);
+            hosts = Some(self.narrow(hosts, file.allocation, program, options)?);
         }
         let list = match self.default_hosts {
             Some(list) if names_none && hosts.is_none() => list.to_owned(),
@@ -53,14 +55,18 @@ impl Sources<'_> {
             return Ok(Some(wider.filter(|host| !excluded.contains(&host.name))?));
         }
         let list = with_empty_hosts(&list, hosts.as_ref(), used)?;
-        // Within an allocation, a bare name keeps the slots that the scheduler gave it. As under
-        // mpirun, it has only one where that is enough for the job.
+        // Under mpirun a bare name has one slot, even within an allocation. There, prun lets it keep
+        // the scheduler's slots if the job needs them, and under its own name if there is no count.
         let mut listed = hosts::parse_list(&list, bare_slots(program, true))?;
-        let has_one_each = program.ranks.is_some_and(|ranks| ranks as usize <= listed.hosts.len());
+        let has_one_each = match (program.ranks, program.ranks_per_node, &self.policy.mapping) {
+            (Some(ranks), ..) => ranks as usize <= listed.hosts.len(),
+            (None, None, None) => !options.dialect.is_called_prun,
+            _ => false,
+        };
         if self.granted.is_some() && !has_one_each {
             listed = hosts::parse_list(&list, bare_slots(program, false))?;
         }
-        self.narrow(hosts, listed, program).map(Some)
+        self.narrow(hosts, listed, program, options).map(Some)
     }
 
     fn narrow(
@@ -68,17 +74,37 @@ impl Sources<'_> {
         wider: Option<Allocation>,
         mut named: Allocation,
         program: &Program,
+        options: &Options,
     ) -> Result<Allocation, Error> {
-        if program.counts == Counts::Cores {
-            named.hosts.iter_mut().for_each(|host| host.slots = Slots::PerCore);
-            named.mentions.iter_mut().for_each(|mention| mention.slots = Slots::PerCore);
+        let counts_cores = program.counts == Counts::Cores;
+        if counts_cores {
+            forget_counts(&mut named);
         }
-        match (wider, named.hosts.iter().find(|host| host.name.starts_with('+'))) {
-            (Some(wider), _) => Ok(wider.narrow(named, self.may_exceed())?),
-            (None, Some(relative)) => Err(hosts::Error::Relative(relative.name.clone()).into()),
-            (None, None) => Ok(named),
+        let Some(mut wider) = wider else {
+            return match named.hosts.iter().find(|host| host.name.starts_with('+')) {
+                Some(relative) => Err(hosts::Error::Relative(relative.name.clone()).into()),
+                None => Ok(named),
+            };
+        };
+        // Once the user names hosts, Intel MPI does not use Slurm's counts either.
+        if counts_cores && options.launcher.is_in_slurm && self.may_exceed() {
+            forget_counts(&mut wider);
+        }
+        // Over ssh, Hydra and Intel MPI do not check the names against the allocation. Scripts rely
+        // on that to call its nodes by other names, such as those of a faster network.
+        let takes_any_name = options.dialect.rules() != Dialect::OpenMpi
+            && options.launcher.is_remote_shell()
+            && self.may_exceed();
+        match wider.narrow(named.clone(), self.may_exceed()) {
+            Err(hosts::Error::Outside { .. }) if takes_any_name => Ok(named),
+            narrowed => Ok(narrowed?),
         }
     }
+}
+
+fn forget_counts(allocation: &mut Allocation) {
+    allocation.hosts.iter_mut().for_each(|host| host.slots = Slots::PerCore);
+    allocation.mentions.iter_mut().for_each(|mention| mention.slots = Slots::PerCore);
 }
 
 /// The slots of a name without a count.

@@ -66,8 +66,7 @@ static DEFAULT_SLOTS: Param<Option<DefaultSlots>> = Param::new(
     "rmaps_base_default_slots",
     "",
     "The slots of a host with no stated count: a number, cores, hwthreads, sockets or numas",
-)
-.also(&["orte_set_default_slots", "prte_set_default_slots"]);
+);
 static THREADS: Param<bool> = Param::new(
     "rmaps_base_use_hwthreads",
     "false",

@@ -173,7 +173,7 @@ impl Value for BindTo {
     fn parse(text: &OsStr) -> Option<Self> {
         let mut words = text.to_str()?.trim().split(':');
         let first = words.next()?;
-        let target = match complete(first, &["none", "user", "cpu-list", "rr"])
+        let target = match complete(first, &["none", "user", "cpu-list", "cpulist", "rr"])
             .filter(|_| first.len() > 1)
         {
             _ if first.is_empty() => None,

@@ -44,6 +44,8 @@ fn each_kind_of_evidence_beats_the_weaker_ones() {
                 "Intel MPI, because of the option -l and the option -grr",
             ),
             ("bin/mpirun", "-l -x A=1 true", "Open MPI, by default"),
+            (intel, "--map-by slot:PE=1 ./hello", "Open MPI, because of the option --map-by"),
+            (intel, "--cpus-per-rank 1 true", "Open MPI, because of the option --cpus-per-rank"),
             ("bin/orterun", "-l ./hello", "Open MPI, because of the name orterun"),
             (
                 "I_MPI_ROOT=/opt/intel bin/mpirun.mpich",
@@ -133,7 +135,13 @@ fn hosts_and_counts_mean_what_they_do_to_each_launcher() {
         assert_eq!(hosts("prun", "-order-nodes ascending -machinelist a:3,b:1 app"), "b a a a");
         assert_eq!(hosts("prun", "-order-nodes descending -hosts b:1,a:3 app"), "a a a b");
         assert_eq!(hosts("prun", "-hosts-group 'n[08-09]' -grr 1 app"), "n08 n09");
-        assert_eq!(hosts("PRUN_MCA_dialect=intel prun", "-file counts -rr -n 3 app"), "a b a");
+        assert_eq!(hosts(hydra, "app : app"), "head head");
+        assert_eq!(hosts(hydra, "-f counts -n 1 app : app"), "a a a b a");
+        let intel = "PRUN_MCA_dialect=intel prun";
+        assert_eq!(hosts(intel, "-file counts -rr -n 3 app"), "a b a");
+        assert_eq!(hosts(intel, "app : app"), "head head");
+        assert_eq!(hosts(intel, "-host a -host b app"), "b b");
+        assert_eq!(hosts(intel, "-machinefile counts -hosts c -n 1 app"), "c");
     });
 }
 
@@ -157,6 +165,47 @@ fn called_as_prun_hydras_options_only_decide_about_a_job_that_does_not_fit() {
         let ran =
             ran.ended(0, &["the variable I_MPI_PERHOST has no effect", "--mca dialect intel"]);
         assert!(ran.stdout.contains("a,b: 1 rank each"), "{ran}");
+    });
+}
+
+#[test]
+fn open_mpis_placement_options_are_not_lost_in_silence_in_hydras_dialect() {
+    cluster(|| {
+        let hydra = "prun --mca dialect hydra";
+        for mapping in ["node", "ppr:2:node"] {
+            let arguments = format!("-hosts a,b -ppn 2 -map-by {mapping} -n 4 app");
+            assert_eq!(hosts(&format!("{hydra} -q"), &arguments), "a a b b");
+            sh(format!("{hydra} -map-by {mapping} true")).ended(0, &["-map-by has no effect"]);
+        }
+        assert_eq!(ok(format!("{hydra} -map-by slot true")).stderr, "");
+        for options in ["--cpus-per-rank 2", "--cpu-set 1"] {
+            let arguments = format!("{options} -bind-to core -n 1 app");
+            assert_eq!(placed(&format!("--mca dialect hydra {arguments}")), placed(&arguments));
+        }
+    });
+}
+
+#[test]
+fn hosts_that_are_named_inside_an_allocation_count_as_for_each_launcher() {
+    cluster_with(&["-n", "2", "--slurm"], || {
+        make_links();
+        let within = |launcher: &str| format!("salloc -Q -N2 --ntasks-per-node=3 {launcher}");
+        assert_eq!(hosts(&within("prun"), "-H n1,n2 app"), "n1 n1 n1 n2 n2 n2");
+        assert_eq!(hosts(&within("bin/mpirun"), "-H n1,n2 app"), "n1 n2");
+        let intel = within("bin/mpirun --mca dialect intel");
+        assert_eq!(hosts(&intel, "app"), "n1 n1 n1 n2 n2 n2");
+        assert_eq!(hosts(&intel, "-hosts n1,n2 app"), "n1 n1 n2 n2");
+
+        write("nodes", "n1\nn1\nn1\nn2\nn2\nn2");
+        let in_pbs = "PBS_ENVIRONMENT=PBS_BATCH PBS_JOBID=1 PBS_NODEFILE=nodes bin/mpirun --mca dialect intel";
+        assert_eq!(hosts(in_pbs, "-bootstrap ssh -hostfile nodes -n 6 app"), "n1 n1 n1 n2 n2 n2");
+
+        write("addresses", "10.77.0.1\n10.77.0.2");
+        let ran = ok(within("bin/mpiexec.hydra -launcher ssh -f addresses hostname"));
+        assert_eq!(ran.sorted(), ["n1", "n2"]);
+        for launcher in ["bin/mpiexec.hydra", "prun -launcher ssh"] {
+            sh(within(launcher) + " -f addresses true").ended(2, &["not among the hosts"]);
+        }
     });
 }
 
@@ -201,6 +250,8 @@ fn the_variables_of_hydra_and_intel_mpi_steer_the_launch() {
             ok("I_MPI_HYDRA_BOOTSTRAP=slurm I_MPI_HYDRA_RMK=slurm prun -H n1 hostname").stdout,
             "n1\n"
         );
+        let of_lsf = "I_MPI_HYDRA_BOOTSTRAP=lsf I_MPI_HYDRA_BOOTSTRAP_EXEC=blaunch HYDRA_LAUNCHER_EXTRA_ARGS=-z";
+        assert_eq!(ok(format!("{of_lsf} prun -H n1 hostname")).stdout, "n1\n");
         assert_eq!(ok("A=1 HYDRA_ENV=none bin/mpiexec.hydra sh -c 'echo $A.'").stdout, ".\n");
         sh(intel("I_MPI_JOB_TIMEOUT=0.1") + " -n 1 sleep 999").ended(124, &["0.1 s"]);
 
@@ -220,6 +271,9 @@ fn the_variables_of_hydra_and_intel_mpi_steer_the_launch() {
         assert_eq!(cpus("I_MPI_PIN_PROCESSOR_LIST=3,1 prun", ""), "[3] [1]");
         assert_eq!(cpus("I_MPI_PIN_PROCESSOR_LIST=3,1 prun", "--bind-to core"), "[0] [1]");
         assert_eq!(cpus("I_MPI_PIN_PROCESSOR_LIST=3,1 bin/orterun", ""), "null null");
+        assert_eq!(cpus(&intel("I_MPI_PIN_DOMAIN=8"), ""), "[0,1,2,3] [0,1,2,3]");
+        sh(intel("") + " -n 1 true : -env I_MPI_PIN_DOMAIN core -n 1 true")
+            .ended(0, &["each program its own I_MPI_PIN variables"]);
         write("bound", "head:2 binding=user:2,0");
         assert_eq!(cpus("prun", "-f bound"), "[2] [0]");
 
@@ -267,8 +321,15 @@ fn open_mpis_parameters_do_what_their_options_do() {
             ("orte_max_vm_size 1", "-hostfile bare", "a a"),
             ("plm_base_verbose 10 --mca plm_rsh_assume_same_shell 0", "-H a", "a"),
         ] {
-            assert_eq!(hosts("prun", &format!("--mca {parameters} {arguments} app")), expected);
+            let launcher = "prun --mca dialect ompi";
+            assert_eq!(hosts(launcher, &format!("--mca {parameters} {arguments} app")), expected);
         }
+        for parameter in ["rmaps_base_bynode", "orte_set_default_slots", "prte_max_vm_size"] {
+            let launcher = format!("OMPI_MCA_{parameter}=1 prun");
+            assert_eq!(hosts(&format!("{launcher} -q"), "-hostfile bare app"), "a a b b");
+            sh(launcher + " -n 1 true").ended(0, &[parameter, "--mca dialect ompi"]);
+        }
+        assert_eq!(ok("OMPI_MCA_plm_rsh_agent= prun -H n1 hostname").stdout, "n1\n");
         write("variables", "-x A=1");
         for parameters in [
             "mca_base_envar_file_prefix variables",

@@ -58,7 +58,7 @@ fn every_spelling_places_alike() {
             ),
             (
                 "-H a:2",
-                "--cpu-set 1,3 | --cpu-list 1,3 | --map-by pe-list=1,3 | --bind-to user:2+3+6+7",
+                "--cpu-set 1,3 | --cpu-list 1,3 --bind-to cpulist | --cpu-list 1,3 | --map-by pe-list=1,3 | --bind-to user:2+3+6+7",
                 "a2-3,6-7 a2-3,6-7",
             ),
             ("-H a:2", "--bind-to user:5,1", "a5 a1"),
@@ -159,6 +159,9 @@ fn every_spelling_runs_alike() {
         ) {
             assert!(sh(format!("prun -H n1 {options} true")).stdout.contains("n1: rank 0\n"));
         }
+        assert_eq!(json("prun -H n1 --display map:parseable true")["ranks"][0]["host"], "n1");
+        assert_eq!(ok("prun -n 1 --output RANK:RAW echo a").stdout, "[0]<stdout>: a\n");
+        sh("prun -n 1 --rtos output-proctable true").ended(0, &["output-proctable has no effect"]);
         assert_eq!(ok("prun -H n1 --display-allocation true").stdout, "n1: slots=1, from -H\n");
         sh("prun -H n1 --report-bindings --bind-to core true")
             .ended(0, &["[n1] Rank 0 bound to package[0][core:L0]"]);

@@ -11,6 +11,7 @@ use crate::cli::{Edit, Options, binding, launcher, wrappers};
 #[rustfmt::skip]
 pub static SECTIONS: &[Section] = &[Section { title: "From Intel MPI", dialects: Dialects::INTEL, rows: &[
     rare(&["hosts-group"], "LIST", "As -hosts, with ranges such as n[01-05,07]", Text(values::hydra_hosts)),
+    rare(&["host"], "LIST", "As -hosts: a later list replaces an earlier one", Text(values::hydra_hosts)),
     rare(&["file"], "FILE", "As -f", Text(values::hydra_hostfile)),
     rare(&["grr"], "N", "As -ppn", Checked(|o, v| count(v).map(|it| values::turns_of(o, it)))),
     rare(&["rr"], "", "-ppn 1, with a machinefile too",

@@ -61,7 +61,7 @@ pub static SECTIONS: &[Section] = &[Section { title: "From Open MPI", dialects: 
     rare(&["show-progress", "no-app-prefix", "no-ready-msg", "set-sid", "soft"], "", "Accepted, and not needed", Nothing),
     rare(&["cartofile", "cf", "arch", "file"], "VALUE", "Accepted: Open MPI does not use them either", Nothing),
     rare(&["report-child-jobs-separately"], "", "the failure of a spawned job sets the exit status too", Ignored),
-    rare(&["output-proctable"], "", "prun-ctl ps shows each rank's host and process id", Ignored),
+    rare(&["output-proctable"], "", values::PROCESS_TABLE, Ignored),
     rare(&["report-events"], "URI", "PMIx tools can connect to prun, and --report FILE has the job's record", Ignored),
     rare(&["xterm"], "RANKS", "start the terminal as the program, as in prun -n 2 xterm -e ./app", Refused),
     rare(&["debug", "stop-on-exec", "stop-in-init", "stop-in-app"], "", DEBUGGER, Refused),

@@ -53,6 +53,10 @@ impl mca::Value for Agent {
 
     fn parse(text: &OsStr) -> Option<Self> {
         let mut words = Vec::<OsString>::parse(text)?;
+        // Scripts for one machine give an empty value, so that Open MPI does not insist on finding ssh.
+        if words.is_empty() {
+            words.push(AGENT.declaration.default.into());
+        }
         // Open MPI also takes `ssh:rsh`. Among a command's options, a colon may mean something else.
         if let [only] = &words[..] {
             let names = only.as_bytes().split(|&byte| byte == b':').filter(|name| !name.is_empty());

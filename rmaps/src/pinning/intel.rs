@@ -163,9 +163,10 @@ impl IntelPinning {
         let holder = |kind, cpu: u32| topology.meeting(kind, &(cpu..cpu + 1)).start;
         let together = |kind| move |a: &u32, b: &u32| holder(kind, *a) == holder(kind, *b);
         let size = match self.size {
-            Size::Cpus(size) if size <= cpus.len() => size,
-            _ => (cpus.len() / ranks).max(1),
-        };
+            Size::Cpus(size) => size.min(cpus.len()),
+            _ => cpus.len() / ranks,
+        }
+        .max(1);
         let cut = |cpus: &[u32]| -> Vec<RangeSet> {
             let set = |part: &[u32]| part.iter().copied().collect();
             match self.size {
