@@ -37,7 +37,7 @@ fn an_export_holds_for_its_own_program() {
             ok(format!("A=0 prun {place} -n 1 -x A=1=2 {show} : -n 1 {show}")).sorted(),
             ["0 1=2", "1 0"]
         );
-        sh(format!("prun {place} -x UNSET true")).ended(0, &["warning: -x UNSET"]);
+        sh(format!("prun {place} -x UNSET true")).ended(0, &["no variable UNSET"]);
     });
 }
 
