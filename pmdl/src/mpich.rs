@@ -18,6 +18,9 @@ impl Model for Mpich {
             // MPICH 5 aborts when it finds both PMI and PMIx on offer, unless told which to take.
             // A build without PMI-1 takes what it has.
             ("MPIR_CVAR_PMI_VERSION", text(1)),
+            // Among Slurm's variables, Intel MPI 2021 would take the ranks' hosts from those, as
+            // under srun. It aborts in MPI_Init if the ranks are placed in any other way.
+            ("I_MPI_NODEMAP_ALGORITHM", text("pmi_process_mapping")),
             // As under Hydra, Fortran output shows as it is written although it goes to a pipe.
             ("GFORTRAN_UNBUFFERED_PRECONNECTED", text("y")),
         ]

@@ -210,6 +210,16 @@ fn hosts_that_are_named_inside_an_allocation_count_as_for_each_launcher() {
 }
 
 #[test]
+fn conda_intel_mpi_runs_where_ranks_are_not_placed_as_by_srun() {
+    cluster_with(&["-n", "2", "--slurm"], || {
+        make_links();
+        Library::Intel.build("tests/programs/hello.c");
+        ok("salloc -Q -N2 -n4 bin/mpirun ./hello");
+        ok("salloc -Q -N2 --ntasks-per-node=2 bin/mpirun -ppn 1 -n 4 ./hello");
+    });
+}
+
+#[test]
 fn hydras_fork_runs_an_allocation_on_this_machine() {
     cluster_with(&["-n", "2", "--slurm"], || {
         for command in ["prun -launcher fork", "env HYDRA_LAUNCHER=fork prun --mca dialect hydra"] {
