@@ -148,15 +148,19 @@ impl Message {
 pub(crate) fn process_mapping(layout: &Layout) -> Option<String> {
     let shape = |block: &Block| (block.first_node, block.nodes, block.ranks_per_node);
     let shapes = Vec::from_iter(layout.blocks().iter().map(shape));
-    // MPICH starts over at the end, so one round of a mapping by node will do.
+    let most = MAX_VALUE / "(0,1,1),".len();
+    let written = |count: usize| {
+        let mut mapping = String::from("(vector");
+        for (first, nodes, ranks) in shapes.get(..count).filter(|_| count <= most)? {
+            write!(mapping, ",({first},{nodes},{ranks})").ok()?;
+        }
+        mapping.push(')');
+        (mapping.len() < MAX_VALUE).then_some(mapping)
+    };
+    // MPICH starts over at the end, so one round of a mapping by node will do for it. Intel MPI
+    // does not, so that is only for a mapping that is too long.
     let repeats = |&period: &usize| shapes.iter().zip(&shapes[period..]).all(|(a, b)| a == b);
-    let period = (1..=shapes.len().min(MAX_VALUE / "(0,1,1),".len())).find(repeats)?;
-    let mut mapping = String::from("(vector");
-    for (first, nodes, ranks) in &shapes[..period] {
-        write!(mapping, ",({first},{nodes},{ranks})").ok()?;
-    }
-    mapping.push(')');
-    (mapping.len() < MAX_VALUE).then_some(mapping)
+    written(shapes.len()).or_else(|| written((1..=shapes.len().min(most)).find(repeats)?))
 }
 
 #[cfg(test)]

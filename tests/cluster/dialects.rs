@@ -216,6 +216,7 @@ fn conda_intel_mpi_runs_where_ranks_are_not_placed_as_by_srun() {
         Library::Intel.build("tests/programs/hello.c");
         ok("salloc -Q -N2 -n4 bin/mpirun ./hello");
         ok("salloc -Q -N2 --ntasks-per-node=2 bin/mpirun -ppn 1 -n 4 ./hello");
+        ok("bin/mpirun -hosts n1,n2 -ppn 2 -n 8 ./hello");
     });
 }
 

@@ -31,7 +31,7 @@ fn resolves_nodes_and_peers_whatever_the_size_of_the_job(library: Library) {
         for option in ["", "--mca gds_hash_described_ranks 1"] {
             assert_eq!(
                 ok(format!("prun -H n2:2,n1:2 --map-by node {option} ./client nodes")).stdout,
-                "n2:0 2 n1:1 3 (vector,(0,2,1)) ok\n"
+                "n2:0 2 n1:1 3 (vector,(0,2,1),(0,2,1)) ok\n"
             );
         }
     });
@@ -154,7 +154,10 @@ fn slurms_pmi_2_library_is_served() {
     cluster(|| {
         Library::Pmi2.build("tests/programs/pmi2.c");
         assert_eq!(ok("prun -n 3 ./pmi2").stdout, "(vector,(0,1,3))\n");
-        assert_eq!(ok("prun -H n1:2,n2:2 --map-by node ./pmi2").stdout, "(vector,(0,2,1))\n");
+        assert_eq!(
+            ok("prun -H n1:2,n2:2 --map-by node ./pmi2").stdout,
+            "(vector,(0,2,1),(0,2,1))\n"
+        );
     });
 }
 
