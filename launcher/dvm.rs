@@ -18,9 +18,9 @@ use crate::request::RunRequest;
 use crate::socket::{Address, Kind};
 
 /// Makes `prun` a DVM. Its name follows, and then options.
-pub const ARGUMENT: &str = "--serve-set";
+pub const ARGUMENT: &str = "--serve-dvm";
 /// A DVM prints this, then its name, once it is up.
-pub const READY: &str = "prun:set ";
+pub const READY: &str = "prun:dvm ";
 
 /// A DVM that takes longer to describe itself has been stopped, and is left out.
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(3);

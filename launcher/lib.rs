@@ -1,35 +1,28 @@
 //! The launcher: from a command line to a finished job.
 //!
-//! Options become a [`spec::Launch`]. The [`head`] decides what happens to it, and the `driver` makes
-//! that happen. This library exists for prun's own binaries and tests, and has no stable interface.
+//! `cli` reads the options, and [`setup`] turns them into a [`request`]. The [`head`] decides what
+//! happens to it, the `driver` makes that happen, and `ui` shows it. This library exists for prun's
+//! own binaries and tests, and has no stable interface.
 
 #![doc(hidden)]
 
-mod catalog;
 mod cli;
-mod console;
-pub mod ctl;
-mod daemon_mode;
-mod debug_log;
-mod display;
 mod driver;
 mod dvm;
 pub mod head;
-pub mod info;
-mod message;
-mod plog;
-mod report;
 pub mod request;
-mod setup_timer;
+pub mod setup;
 mod socket;
-pub mod spec;
 mod status;
-mod worker;
+pub mod tools;
+mod ui;
 
 use std::env;
 use std::io::{self, Write};
 
-use crate::message::Message;
+use crate::driver::daemon_mode;
+use crate::setup::timer;
+use crate::ui::message::Message;
 
 /// A hash of prun's source. Only processes with the same one talk to each other.
 pub const BUILD: &str = env!("PRUN_BUILD");
@@ -57,19 +50,19 @@ pub fn main() -> ! {
     if let Some(status) = prm::serve_as_helper(&arguments) {
         std::process::exit(status.into());
     }
-    let run = match &arguments[..] {
+    let launch = match &arguments[..] {
         [mode, name, options @ ..] if mode == dvm::ARGUMENT => {
             pfexec::detach();
-            spec::Launch::of_dvm(name, options, env::vars_os().collect())
+            setup::Launch::of_dvm(name, options, env::vars_os().collect())
         }
         _ => {
-            setup_timer::start(cli::early_timeout(&arguments));
-            spec::Launch::new(&called_as, arguments, env::vars_os().collect())
+            timer::start(cli::early_timeout(&arguments));
+            setup::Launch::new(&called_as, arguments, env::vars_os().collect())
         }
     };
-    match run {
-        Ok(run) => driver::launch(run),
-        Err(spec::Error::Usage(cli::Error::Answer(text))) => {
+    match launch {
+        Ok(launch) => driver::launch(launch),
+        Err(setup::Error::Usage(cli::Error::Answer(text))) => {
             std::process::exit(io::stdout().write_all(text.as_bytes()).is_err().into())
         }
         Err(error) => Message::from(&error).exit(error.status()),

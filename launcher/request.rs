@@ -9,9 +9,9 @@ use std::time::Duration;
 
 use prm::Origin;
 use prm::hosts::Host;
-use protocol::{App, Common, Stream};
+use protocol::{App, Common, DaemonId, Stream};
 use rmaps::pgpu::Search;
-use rmaps::{Assignment, Demand, Pinning, RangeSet, Topology};
+use rmaps::{Assignment, Demand, Pinning, Proc, RangeSet, Topology};
 use serde::{Deserialize, Serialize};
 
 /// The hosts that get a daemon, and how the head treats them.
@@ -60,6 +60,14 @@ pub struct JobRequest {
     pub common: Common,
     /// The rank that spawned the job.
     pub parent: Option<pmix::Origin>,
+}
+
+/// A rank or a tool that waits for an answer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Asker {
+    pub daemon: DaemonId,
+    pub id: pmix::RequestId,
+    pub proc: Proc,
 }
 
 /// What a job's programs need. Hosts are positions in [`RunRequest::hosts`].

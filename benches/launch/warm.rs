@@ -1,4 +1,4 @@
-//! Jobs on a persistent set: their time, and what thousands of them do to the set.
+//! Jobs on a DVM: their time, and what thousands of them do to the set.
 
 use std::fs;
 

@@ -4,7 +4,7 @@ use std::ffi::{OsStr, OsString};
 
 use mca::Environment;
 use pmdl::{Context, Place, Scope, Variables};
-use rmaps::Seat;
+use rmaps::RankLocation;
 
 use protocol::{App, Common, Plan};
 
@@ -49,13 +49,16 @@ pub fn add_shared(
 /// What differs from rank to rank. The names are the same for all.
 pub fn own(
     plan: &Plan,
-    seat: Seat,
+    location: RankLocation,
     local_rank: usize,
 ) -> impl Iterator<Item = (&'static OsStr, OsString)> {
-    let place =
-        Place { seat, local_rank, node_rank: plan.node_ranks.first(seat.node) + local_rank };
+    let place = Place {
+        location,
+        local_rank,
+        node_rank: plan.node_ranks.first(location.node) + local_rank,
+    };
     let of_models = plan.common.models.iter().flat_map(move |model| model.own(place));
     of_models
-        .chain(pmix::JobInfo::own_variables(seat.rank))
+        .chain(pmix::JobInfo::own_variables(location.rank))
         .map(|(name, value)| (name.as_ref(), value))
 }

@@ -1,5 +1,5 @@
 //! `prun-ctl`: looking into running jobs, steering them, and keeping daemons warm.
 
 fn main() {
-    prun_launcher::ctl::main()
+    prun_launcher::tools::ctl::main()
 }

@@ -1,5 +1,5 @@
 //! `prun-info`: prun's components, and the parameters in force.
 
 fn main() {
-    prun_launcher::info::main()
+    prun_launcher::tools::info::main()
 }

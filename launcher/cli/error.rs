@@ -20,7 +20,7 @@ pub enum Error {
     BadValue { option: String, value: String, expected: String },
     #[error("{0} holds for the whole job, so it cannot differ between programs")]
     JobWide(String),
-    #[error("{0} is for a job, and a persistent set would not pass it on")]
+    #[error("{0} is for a job, and a DVM would not pass it on")]
     ForJobs(String),
     /// With the last option and its values, one of which may have been meant as the program.
     #[error("no program to run")]

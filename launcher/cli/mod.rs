@@ -48,15 +48,15 @@ pub fn parse(
     interpret(called_as, Line::read(arguments)?, environment, Options::read_programs)
 }
 
-/// A persistent set takes only what finds hosts and starts daemons. Its jobs would not get the rest.
-pub fn parse_for_set(arguments: &[OsString], environment: &Environment) -> Result<Parsed, Error> {
+/// A DVM takes only what finds hosts and starts daemons. Its jobs would not get the rest.
+pub fn parse_for_dvm(arguments: &[OsString], environment: &Environment) -> Result<Parsed, Error> {
     let line = Line::read(arguments.to_vec())?;
     for given in line.options() {
-        if !table::FOR_SETS.contains(&given.row.names[0]) {
+        if !table::FOR_DVMS.contains(&given.row.names[0]) {
             return Err(Error::ForJobs(given.option.clone()));
         }
         if let (Effect::AnyParameter, Some(name)) = (&given.row.effect, given.values.first())
-            && !table::PARAMETERS_FOR_SETS
+            && !table::PARAMETERS_FOR_DVMS
                 .iter()
                 .any(|it| name.as_bytes().starts_with(it.as_bytes()))
         {

@@ -18,9 +18,9 @@ use super::launcher::Launcher;
 use super::line::{Appfile, Given, Line, Part};
 use super::table::{self, Effect};
 use super::{Error, Ignored, values};
-use crate::console::Style;
 use crate::request::Readers;
 use crate::request::Views;
+use crate::ui::console::Style;
 
 #[derive(Debug, Default)]
 pub struct Options {
@@ -66,8 +66,8 @@ pub struct Options {
     pub report: Option<PathBuf>,
     pub pid_file: Option<PathBuf>,
     pub uri_file: Option<PathBuf>,
-    /// The persistent set to run on. With no name, the only one.
-    pub set: Option<Option<String>>,
+    /// The DVM to run on. With no name, the only one.
+    pub dvm: Option<Option<String>>,
     pub style: Style,
     pub views: Views,
 
@@ -209,7 +209,7 @@ impl Options {
         if self.programs.is_empty() { Err(Error::NoProgram(None)) } else { Ok(()) }
     }
 
-    /// For a persistent set, whose one program has no command.
+    /// For a DVM, whose one program has no command.
     pub(super) fn read_hosts_only(&mut self, line: &Line) -> Result<(), Error> {
         line.parts.iter().try_for_each(|part| self.read_options(part))?;
         self.programs.push(std::mem::take(&mut self.program));

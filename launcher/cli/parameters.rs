@@ -2,25 +2,15 @@
 
 use std::ffi::OsStr;
 
-use mca::{Declaration, Param, Settings};
+use mca::Settings;
 
 use self::Use::*;
 use super::dialect::Choice;
 use super::table::{BIND_TO, MAP_BY, Setter};
 use super::values::{self, count, seconds, switch};
 use super::{Error, Ignored, NodeCount, Options, wrappers};
-use crate::console::Pattern;
-
-pub static DECLARED: &[&Declaration] =
-    &[&TAGS.declaration, &BINDINGS.declaration, &MAP.declaration];
-
-static TAGS: Param<bool> =
-    Param::new("plog_base_tag_output", "false", "As --tag-output").also(&["orte_tag_output"]);
-static BINDINGS: Param<bool> =
-    Param::new("plog_base_report_bindings", "false", "As --report-bindings")
-        .also(&["hwloc_base_report_bindings"]);
-static MAP: Param<bool> = Param::new("plog_base_display_map", "false", "As --display map")
-    .also(&["rmaps_base_display_map"]);
+use crate::ui::console::Pattern;
+use crate::ui::plog::{BINDINGS, MAP, TAGS};
 
 enum Use {
     /// Takes effect if the parameter is true.

@@ -11,8 +11,8 @@ use pfexec::Signal;
 use rmaps::{RangeSet, Topology};
 
 use super::{Counts, Edit, Ignored, Options, table, wrappers};
-use crate::console::{Pattern, Style};
 use crate::request::Readers;
+use crate::ui::console::{Pattern, Style};
 
 pub type Checked<T = ()> = Result<T, String>;
 

@@ -111,14 +111,14 @@ pub fn apply(options: &mut Options, environment: &Environment) {
     }
 }
 
-/// Hydra's variable for a hostfile counts only where no option, parameter or persistent set names hosts.
+/// Hydra's variable for a hostfile counts only where no option, parameter or DVM names hosts.
 pub fn use_hostfile(options: &mut Options, settings: &mca::Settings) -> Result<(), mca::Error> {
     let (Some(path), first) = (options.default_hostfile.take(), &mut options.programs[0]) else {
         return Ok(());
     };
     let has_hosts = !first.hosts.is_empty()
         || first.hostfile.is_some()
-        || options.set.is_some()
+        || options.dvm.is_some()
         || prm::default_hostfile(settings)?.is_some()
         || rmaps::Policy::select(settings)?.file.is_some();
     if !has_hosts {

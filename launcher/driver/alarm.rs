@@ -9,7 +9,7 @@ use tokio::time::{Instant, sleep_until, timeout};
 
 use super::client::Sender;
 use crate::head::ClientEvent;
-use crate::spec::Alarm;
+use crate::setup::Alarm;
 
 /// How often the scheduler is asked again, since a time limit can be changed while the job runs.
 const QUERY_INTERVAL: Duration = Duration::from_secs(30);

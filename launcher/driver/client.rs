@@ -17,14 +17,14 @@ use tokio::task::spawn_local;
 
 use super::control::Requests;
 use super::slot_record::SlotRecord;
-use crate::console::stdio::{self, LazyThread};
-use crate::console::{Console, announce};
 use crate::head::{ClientAction, ClientEvent, Printout};
-use crate::message::{Advice, Message};
-use crate::plog::Log;
-use crate::report::Report;
+use crate::setup::Outputs;
 use crate::socket::{Address, Kind};
-use crate::spec::Outputs;
+use crate::ui::console::stdio::{self, LazyThread};
+use crate::ui::console::{Console, announce};
+use crate::ui::message::{Advice, Message};
+use crate::ui::plog::Log;
+use crate::ui::report::Report;
 
 /// Takes an event to the run's head. Any thread may call it.
 pub type Sender = Arc<dyn Fn(ClientEvent) + Send + Sync>;

@@ -21,7 +21,7 @@ use tokio::task::spawn_local;
 
 use super::shape::Shape;
 use crate::head::{ClientEvent, Event, LOCAL, OWNER};
-use crate::spec::DaemonStartup;
+use crate::setup::DaemonStartup;
 
 /// The three pipes of a remote shell program, and one for a name lookup or an agent.
 const FILES_PER_LINK: u64 = 4;

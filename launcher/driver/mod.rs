@@ -7,6 +7,8 @@ mod alarm;
 mod allocation;
 mod client;
 mod control;
+pub mod daemon_mode;
+mod debug_log;
 mod descriptor;
 mod dvm_client;
 mod dvm_server;
@@ -17,5 +19,6 @@ mod shape;
 mod slot_record;
 mod start;
 mod step_signals;
+mod worker;
 
 pub use self::start::launch;

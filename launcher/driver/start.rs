@@ -11,22 +11,23 @@ use tokio::sync::{mpsc, oneshot};
 use tokio::task::spawn_local;
 
 use super::client::{Client, Sender};
+use super::debug_log::DebugLog;
 use super::dvm_client::{self, Lost};
 use super::dvm_server::Server;
 use super::head_loop::{HeadLoop, Work};
 use super::links::Links;
 use super::progress::Progress;
+use super::worker;
 use super::{alarm, allocation, step_signals};
-use crate::console::write_line;
-use crate::debug_log::DebugLog;
 use crate::dvm::{Dvm, Submission};
 use crate::head::{Account, ClientEvent, Event, Failure, Head, OWNER};
-use crate::message::{Advice, Message};
-use crate::report::Report;
 use crate::request::Readers;
+use crate::setup::Launch;
 use crate::socket::{Address, Kind};
-use crate::spec::Launch;
-use crate::{status, worker};
+use crate::status;
+use crate::ui::console::write_line;
+use crate::ui::message::{Advice, Message};
+use crate::ui::report::Report;
 
 pub fn launch(mut launch: Launch) -> ! {
     launch.notes.iter().for_each(|note| Message::from(note).print());

@@ -6,11 +6,11 @@ use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use pfexec::Signal;
-use pmix::{Channel, LogEntry, RequestId, Spawn};
+use pmix::{Channel, LogEntry, Spawn};
 use prm::hosts::Host;
 use prm::plm::LinkError;
 use protocol::{DaemonId, Down, Output, Plan, Problem, RunId, Stream, Up, Warning};
-use rmaps::{JobId, Proc, RangeSet};
+use rmaps::{JobId, RangeSet};
 use serde::{Deserialize, Serialize};
 
 use super::account::Account;
@@ -18,7 +18,7 @@ use super::control::{Overview, Request};
 use super::failure::Failure;
 use super::neighbors::Holding;
 use super::plan::Placed;
-use crate::request::{RunRequest, View};
+use crate::request::{Asker, RunRequest, View};
 
 #[derive(Debug)]
 pub enum Event {
@@ -122,14 +122,6 @@ pub enum ClientAction {
     /// Answer with [`ClientEvent::Reported`] or [`ClientEvent::PrintReport`].
     Report(Arc<Account>),
     Exit(u8),
-}
-
-/// A rank or a tool that waits for an answer.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Asker {
-    pub daemon: DaemonId,
-    pub id: RequestId,
-    pub proc: Proc,
 }
 
 #[derive(Debug, Serialize, Deserialize)]

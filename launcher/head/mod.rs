@@ -29,8 +29,6 @@ pub use self::account::{Account, HostAccount, Milestone};
 pub use self::cluster::LOCAL;
 pub use self::engine::{Head, OWNER};
 pub use self::failure::{Cause, Failure, NodeSlots, Reason};
-pub use self::interface::{
-    Action, Asker, ClientAction, ClientEvent, Event, Printout, Record, WriteError,
-};
+pub use self::interface::{Action, ClientAction, ClientEvent, Event, Printout, Record, WriteError};
 pub use self::plan::Placed;
 pub use self::queue::MAX_WAITING;

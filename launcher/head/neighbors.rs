@@ -240,7 +240,7 @@ fn overlap(a: &RangeSet, b: &RangeSet) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::spec::Launch;
+    use crate::setup::Launch;
 
     /// Starts the launches in turn, on hosts `a` to `c` with four slots and four cores each. Gives
     /// each rank's host and CPUs for the last one, and `!` if it is warned.

@@ -85,7 +85,7 @@ fn stdin(readers: &Readers, layout: &Layout, daemons: &[DaemonId]) -> Result<Std
     if let Some(beyond) = readers.ranges().find(|ranks| ranks.end > size) {
         return Err(Cause::NoSuchReader { rank: Rank(beyond.start.max(size)), size });
     }
-    let is_local = |rank| layout.seat(rank).is_some_and(|it| daemons[it.node.index()] == LOCAL);
+    let is_local = |rank| layout.location(rank).is_some_and(|it| daemons[it.node.index()] == LOCAL);
     Ok(match Vec::from_iter(readers.iter().take(2).map(Rank))[..] {
         [only] if is_local(only) => Stdin::Direct(only),
         _ => Stdin::Forwarded(readers),

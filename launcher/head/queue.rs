@@ -10,8 +10,7 @@ use std::time::{Duration, Instant};
 
 use protocol::RunId;
 
-use super::interface::Asker;
-use crate::request::JobRequest;
+use crate::request::{Asker, JobRequest};
 
 /// The most requests of each kind that can wait.
 pub const MAX_WAITING: usize = 16_384;

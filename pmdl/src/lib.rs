@@ -18,7 +18,7 @@ mod torch;
 use std::ffi::{OsStr, OsString};
 
 use mca::{Environment, Framework, List, Param, Settings};
-use rmaps::{Layout, Seat};
+use rmaps::{Layout, RankLocation};
 use serde::{Deserialize, Serialize};
 
 use self::linked::Libraries;
@@ -90,7 +90,7 @@ pub struct Context<'a> {
 /// One rank, on its node.
 #[derive(Clone, Copy)]
 pub struct Place {
-    pub seat: Seat,
+    pub location: RankLocation,
     /// Its number among the node's ranks of its own job, and among those of all jobs.
     pub local_rank: usize,
     pub node_rank: usize,
@@ -223,11 +223,11 @@ impl Model for Prun {
         ]
     }
 
-    fn own(&self, Place { seat, local_rank, .. }: Place) -> Variables {
+    fn own(&self, Place { location, local_rank, .. }: Place) -> Variables {
         vec![
-            ("PRUN_RANK", text(seat.rank)),
+            ("PRUN_RANK", text(location.rank)),
             ("PRUN_LOCAL_RANK", text(local_rank)),
-            ("PRUN_NODE_ID", text(seat.node)),
+            ("PRUN_NODE_ID", text(location.node)),
         ]
     }
 }

@@ -31,11 +31,11 @@ impl Model for Torch {
         ]
     }
 
-    fn own(&self, Place { seat, local_rank, .. }: Place) -> Variables {
+    fn own(&self, Place { location, local_rank, .. }: Place) -> Variables {
         vec![
-            ("RANK", text(seat.rank)),
+            ("RANK", text(location.rank)),
             ("LOCAL_RANK", text(local_rank)),
-            ("GROUP_RANK", text(seat.node)),
+            ("GROUP_RANK", text(location.node)),
         ]
     }
 

@@ -53,12 +53,12 @@ pub(crate) enum Record {
 
 /// One node's records, which the head passes on unopened.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Parcel {
+pub struct FenceData {
     is_compressed: bool,
     bytes: Bytes,
 }
 
-impl Parcel {
+impl FenceData {
     pub(crate) fn new(records: &[Record], compressor: Compressor) -> Option<Self> {
         let bytes = postcard::to_stdvec(records).ok().filter(|_| !records.is_empty())?;
         let compressed = compressor.compress(&bytes);

@@ -22,7 +22,7 @@ mod watch;
 use serde::{Deserialize, Serialize};
 
 use self::bfrops::Format;
-pub use self::fence::{Fence, Parcel, Purpose};
+pub use self::fence::{Fence, FenceData, Purpose};
 pub use self::gds::{App, JobInfo, Locality, Origin};
 pub use self::messages::*;
 pub use self::pmi::DESCRIPTOR as PMI_DESCRIPTOR;

@@ -7,7 +7,7 @@ use bytes::Bytes;
 use rmaps::{DaemonId, JobId, Proc, RangeSet, Rank};
 use serde::{Deserialize, Serialize};
 
-use crate::{Fence, Parcel, Status};
+use crate::{Fence, FenceData, Status};
 
 /// From a server.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -18,7 +18,7 @@ pub enum Report {
         message: String,
     },
     /// All of this node's participants are in the fence.
-    Enter(Fence, Option<Parcel>),
+    Enter(Fence, Option<FenceData>),
     /// A participant has timed out. Unless the fence is complete, release this node alone.
     Withdraw(Fence),
     /// A fence needs this rank, which has ended.
@@ -54,7 +54,7 @@ pub enum Order {
 pub struct Release {
     /// It is unique within a run, so it serves as a group's context.
     pub serial: u64,
-    pub parcels: Arc<[Parcel]>,
+    pub contributions: Arc<[FenceData]>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -70,7 +70,7 @@ pub enum PeerMessage {
     /// Asks for a rank's data as soon as it has committed `key`, or anything if that is empty.
     Fetch { proc: Proc, from: DaemonId, key: Bytes },
     /// The answer, with the key that was asked for. The data is `None` if the rank ended without a commit.
-    Fetched(Proc, Bytes, Option<Parcel>),
+    Fetched(Proc, Bytes, Option<FenceData>),
 }
 
 /// An event that a rank raised, or a sensor on it.

@@ -20,13 +20,13 @@ pub struct Watch {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Monitor {
     Heartbeat {
-        patience: Duration,
+        timeout: Duration,
         counts_output: bool,
     },
     /// The `signs` of life are changes in its size, in the time of writing and in that of reading.
     File {
         path: OsString,
-        patience: Duration,
+        timeout: Duration,
         signs: [bool; 3],
     },
     /// The limit on resident memory, in bytes.

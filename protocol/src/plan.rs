@@ -125,7 +125,7 @@ impl Plan {
     }
 
     pub fn host_with(&self, rank: Rank) -> Option<&str> {
-        Some(&self.hosts[self.layout.seat(rank)?.node.index()])
+        Some(&self.hosts[self.layout.location(rank)?.node.index()])
     }
 
     /// A name by which all of the job's nodes know that of rank 0.

@@ -66,9 +66,9 @@ pub(crate) fn place(request: &Request<'_>) -> Result<Placement, Error> {
         request.apps[app].threads.max(request.policy.cpus_per_rank.unwrap_or(1)).max(1)
     };
     let mut needed = vec![0u32; request.hosts.len()];
-    for seat in mixed.layout.seats() {
-        let cores = &mut needed[mixed.hosts[seat.node.index()]];
-        *cores = cores.saturating_add(cores_per_rank(seat.app.index()));
+    for location in mixed.layout.locations() {
+        let cores = &mut needed[mixed.hosts[location.node.index()]];
+        *cores = cores.saturating_add(cores_per_rank(location.app.index()));
     }
     let fast = place_within(request, |host, topology| {
         let fits = |it: &Topology| needed[host] <= it.count(Object::Core);

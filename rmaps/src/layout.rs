@@ -21,15 +21,15 @@ impl Block {
         self.first_rank..self.first_rank + self.nodes * self.ranks_per_node
     }
 
-    fn seat(&self, rank: u32) -> Seat {
+    fn location(&self, rank: u32) -> RankLocation {
         let node = NodeId(self.first_node.0 + (rank - self.first_rank) / self.ranks_per_node);
-        Seat { rank: Rank(rank), app: self.app, node }
+        RankLocation { rank: Rank(rank), app: self.app, node }
     }
 }
 
 /// One rank's place.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Seat {
+pub struct RankLocation {
     pub rank: Rank,
     pub app: AppId,
     pub node: NodeId,
@@ -70,31 +70,32 @@ impl Layout {
         self.blocks.last().map_or(0, |block| block.ranks().end)
     }
 
-    pub fn seat(&self, rank: Rank) -> Option<Seat> {
+    pub fn location(&self, rank: Rank) -> Option<RankLocation> {
         let index = self.blocks.partition_point(|block| block.ranks().end <= rank.0);
-        Some(self.blocks.get(index)?.seat(rank.0))
+        Some(self.blocks.get(index)?.location(rank.0))
     }
 
     /// Each stretch of ranks that is on one node, in order.
     pub fn runs(&self) -> impl Iterator<Item = (NodeId, Range<u32>)> {
         self.blocks.iter().flat_map(|block| {
-            let run = |first: u32| (block.seat(first).node, first..first + block.ranks_per_node);
+            let run =
+                |first: u32| (block.location(first).node, first..first + block.ranks_per_node);
             block.ranks().step_by(block.ranks_per_node as usize).map(run)
         })
     }
 
     /// Every rank, in order.
-    pub fn seats(&self) -> impl Iterator<Item = Seat> {
-        self.blocks.iter().flat_map(|block| block.ranks().map(|rank| block.seat(rank)))
+    pub fn locations(&self) -> impl Iterator<Item = RankLocation> {
+        self.blocks.iter().flat_map(|block| block.ranks().map(|rank| block.location(rank)))
     }
 
     /// The ranks of one node, in order. A rank's position here is its local rank.
-    pub fn seats_on(&self, node: NodeId) -> impl Iterator<Item = Seat> {
+    pub fn locations_on(&self, node: NodeId) -> impl Iterator<Item = RankLocation> {
         let share = move |block: &Block| {
             let offset = node.0.checked_sub(block.first_node.0).filter(|&it| it < block.nodes)?;
             let first = block.first_rank + offset * block.ranks_per_node;
             let app = block.app;
-            Some((first..first + block.ranks_per_node).map(move |rank| Seat {
+            Some((first..first + block.ranks_per_node).map(move |rank| RankLocation {
                 rank: Rank(rank),
                 app,
                 node,
@@ -132,18 +133,18 @@ mod tests {
                 let (app, node) = (AppId(index as u32 / 8), NodeId(node));
                 layout.push(app, node, count);
                 for _ in 0..count {
-                    plain.push(Seat { rank: Rank(plain.len() as u32), app, node });
+                    plain.push(RankLocation { rank: Rank(plain.len() as u32), app, node });
                 }
             }
-            prop_assert!(layout.seats().eq(plain.iter().copied()));
+            prop_assert!(layout.locations().eq(plain.iter().copied()));
             for rank in 0..=layout.size() {
-                prop_assert_eq!(layout.seat(Rank(rank)), plain.get(rank as usize).copied());
+                prop_assert_eq!(layout.location(Rank(rank)), plain.get(rank as usize).copied());
             }
             for node in (0..4).map(NodeId) {
-                prop_assert!(layout.seats_on(node).eq(plain.iter().copied().filter(|it| it.node == node)));
+                prop_assert!(layout.locations_on(node).eq(plain.iter().copied().filter(|it| it.node == node)));
             }
             let apps = layout.apps().enumerate().flat_map(|(app, ranks)| ranks.map(move |_| app));
-            prop_assert!(apps.eq(plain.iter().map(|seat| seat.app.index())));
+            prop_assert!(apps.eq(plain.iter().map(|location| location.app.index())));
         }
     }
 }

@@ -28,7 +28,7 @@ mod topology;
 mod words;
 
 pub use ids::{AppId, DaemonId, JobId, NodeId, Proc, Rank};
-pub use layout::{Block, Layout, Seat};
+pub use layout::{Block, Layout, RankLocation};
 pub use listed::{Assignment, FileError, parse_rank_map, read_rankfile};
 pub use node_ranks::NodeRanks;
 pub use pinning::{BadVariable, Domain, IntelPinning, Pinning};

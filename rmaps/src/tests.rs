@@ -50,11 +50,13 @@ fn demand(ranks: u32, wraps: bool, hosts: usize) -> Demand {
 fn expand(placement: &Placement) -> Vec<(AppId, usize, RangeSet)> {
     let mut ranks = vec![None; placement.layout.size() as usize];
     for (node, &host) in (0..).map(NodeId).zip(&placement.hosts) {
-        assert_eq!(placement.layout.seats_on(node).count(), placement.bindings.on(node).len());
-        for (seat, binding) in placement.layout.seats_on(node).zip(placement.bindings.on(node)) {
-            assert_eq!(placement.layout.seat(seat.rank), Some(seat));
+        assert_eq!(placement.layout.locations_on(node).count(), placement.bindings.on(node).len());
+        for (location, binding) in
+            placement.layout.locations_on(node).zip(placement.bindings.on(node))
+        {
+            assert_eq!(placement.layout.location(location.rank), Some(location));
             assert_eq!(
-                ranks[seat.rank.index()].replace((seat.app, host, binding.cpus.clone())),
+                ranks[location.rank.index()].replace((location.app, host, binding.cpus.clone())),
                 None
             );
         }

@@ -62,10 +62,13 @@ pub fn read(input: &[u8]) {
             pmix::Action::Report(pmix::Report::Notify(event)) => {
                 server.handle_order(pmix::Order::Event(event))
             }
-            pmix::Action::Report(pmix::Report::Enter(fence, parcel)) => {
+            pmix::Action::Report(pmix::Report::Enter(fence, contribution)) => {
                 server.handle_order(pmix::Order::Release(
                     fence,
-                    Ok(pmix::Release { serial: 1, parcels: parcel.into_iter().collect() }),
+                    Ok(pmix::Release {
+                        serial: 1,
+                        contributions: contribution.into_iter().collect(),
+                    }),
                 ))
             }
             _ => {}

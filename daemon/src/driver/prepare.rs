@@ -15,7 +15,7 @@ use pmdl::Variables;
 use pmdl::linked::Libraries;
 use pmix::{JobInfo, Locality};
 use protocol::{App, CheckIn, Directory, OsError, Plan, Problem, Readiness, Warning, Wrapper};
-use rmaps::{Binding, NodeId, Object, Proc, Rank, Seat};
+use rmaps::{Binding, NodeId, Object, Proc, Rank, RankLocation};
 
 use super::context::{NodeContext, RunContext};
 use crate::environment;
@@ -31,7 +31,7 @@ pub(super) struct Prepared {
     pub node: NodeId,
     pub programs: Vec<Located>,
     /// By local rank: the position of the rank's program, and where the rank is placed.
-    pub ranks: Vec<(usize, Seat)>,
+    pub ranks: Vec<(usize, RankLocation)>,
     /// Variables for all ranks here.
     pub facts: Variables,
     pub is_crowded: bool,
@@ -58,7 +58,7 @@ pub(super) struct Located {
     pub libraries: Libraries,
     pub directory: PathBuf,
     pub variables: Environment,
-    pub seats: Vec<Seat>,
+    pub locations: Vec<RankLocation>,
 }
 
 /// Until this is dropped, other steps leave room for the descriptors that one step will open.
@@ -78,11 +78,12 @@ pub(super) fn begin(
     plan: Arc<Plan>,
     node: NodeId,
 ) -> (PromisedFiles, impl Future<Output = Outcome> + use<>) {
-    let seats: Vec<Seat> = plan.layout.seats_on(node).collect();
-    let readers = seats.iter().filter(|seat| plan.stdin.is_forwarded_to(seat.rank)).count();
-    let files = seats.len() as u64 * FILES_PER_RANK + readers as u64;
+    let locations: Vec<RankLocation> = plan.layout.locations_on(node).collect();
+    let readers =
+        locations.iter().filter(|location| plan.stdin.is_forwarded_to(location.rank)).count();
+    let files = locations.len() as u64 * FILES_PER_RANK + readers as u64;
     run.node.promised_files.update(|it| it + files);
-    let has_room = check_open_files(seats.len(), run.node.promised_files.get());
+    let has_room = check_open_files(locations.len(), run.node.promised_files.get());
     let mut host_environment = run.host_environment();
     if run.launcher.is_none() {
         prm::forget_task(&mut host_environment);
@@ -95,7 +96,7 @@ pub(super) fn begin(
         other_ranks: run.node.ranks.get(),
     };
     let outcome =
-        has_room.map(|()| pfexec::run_blocking(move || inputs.prepare(plan, node, seats)));
+        has_room.map(|()| pfexec::run_blocking(move || inputs.prepare(plan, node, locations)));
     (PromisedFiles(run.node.clone(), files), async { outcome?.await })
 }
 
@@ -119,7 +120,7 @@ struct Inputs {
 }
 
 impl Inputs {
-    fn prepare(self, plan: Arc<Plan>, node: NodeId, seats: Vec<Seat>) -> Outcome {
+    fn prepare(self, plan: Arc<Plan>, node: NodeId, locations: Vec<RankLocation>) -> Outcome {
         let mut readiness = Readiness::default();
         let Readiness { warnings, meeting_port, endpoints, inventory } = &mut readiness;
         let (topology, bindings) = (&self.check_in.topology, plan.bindings.on(node));
@@ -127,7 +128,9 @@ impl Inputs {
         // This comes before the user's paths. If one of them stalls, the run may be closed meanwhile.
         info.session = job_directory(&self.session, &plan);
         fs::create_dir_all(&info.session).map_err(|error| unwritable(&info.session, &error))?;
-        for first in seats.chunk_by(|a, b| a.app == b.app).map(|seats| seats[0].app.index()) {
+        for first in
+            locations.chunk_by(|a, b| a.app == b.app).map(|locations| locations[0].app.index())
+        {
             info.apps[first].directory =
                 directory(&plan.apps[first].directory, &self.session, warnings)?;
         }
@@ -143,27 +146,27 @@ impl Inputs {
         let mut facts = info.shared_variables(address.ok());
         facts.push((Session::VARIABLE, self.session.path().into()));
         let is_bound = bindings.iter().all(|it| !it.cpus.is_empty());
-        let is_crowded = seats.len() + self.other_ranks
+        let is_crowded = locations.len() + self.other_ranks
             > topology.objects(if is_bound { Object::Thread } else { Object::Core }).len();
         info.is_crowded = is_crowded;
         info.own_hostname = Some(self.check_in.system.hostname.clone());
 
         let mut programs = Vec::new();
-        for (seats, wrapper) in groups(&plan, &seats) {
+        for (locations, wrapper) in groups(&plan, &locations) {
             let (app, directory) = (
-                &plan.apps[seats[0].app.index()],
-                info.apps[seats[0].app.index()].directory.clone(),
+                &plan.apps[locations[0].app.index()],
+                info.apps[locations[0].app.index()].directory.clone(),
             );
             let mut variables = environment::inherited(&plan.common, app, &self.host_environment);
             pmix::correct_selections(&mut variables);
             variables.insert("PWD".into(), directory.clone().into());
-            if seats[0].rank == Rank(0) && plan.common.models.meeting_port().is_some() {
+            if locations[0].rank == Rank(0) && plan.common.models.meeting_port().is_some() {
                 *meeting_port = free_port();
             }
             let mut path =
                 locate(&app.command[0], app, &variables, &directory).map_err(|problem| {
                     match problem {
-                        Problem::NoProgram(name) if seats[0].app.0 > 0 => {
+                        Problem::NoProgram(name) if locations[0].app.0 > 0 => {
                             Problem::NoLaterProgram(name)
                         }
                         problem => problem,
@@ -176,7 +179,7 @@ impl Inputs {
                 command.splice(..0, wrapper.command.iter().cloned());
                 path = locate(&command[0], app, &variables, &directory)?;
             } else if plan.common.numbers_names {
-                command[0].push(format!("-{}", seats[0].rank));
+                command[0].push(format!("-{}", locations[0].rank));
             }
             programs.push(Located {
                 libraries,
@@ -184,14 +187,14 @@ impl Inputs {
                 command,
                 directory,
                 variables,
-                seats: seats.to_vec(),
+                locations: locations.to_vec(),
             });
         }
 
         let (network, mut listeners) = (&plan.common.pnet, Vec::new());
         *inventory = network.inventory();
         if network.is_instant_on {
-            let ranks = Vec::from_iter(seats.iter().map(|seat| seat.rank));
+            let ranks = Vec::from_iter(locations.iter().map(|location| location.rank));
             let (sockets, table) = network
                 .reserve(&plan.networks, &self.check_in.interfaces, &ranks)
                 .map_err(Problem::Endpoints)?;
@@ -199,7 +202,7 @@ impl Inputs {
         }
         let by_program = programs.iter().enumerate();
         let ranks = by_program
-            .flat_map(|(index, it)| it.seats.iter().map(move |&seat| (index, seat)))
+            .flat_map(|(index, it)| it.locations.iter().map(move |&location| (index, location)))
             .collect();
         let prepared =
             Prepared { plan, node, programs, ranks, facts, is_crowded, is_bound, listeners };
@@ -208,22 +211,26 @@ impl Inputs {
 }
 
 /// Cuts a node's ranks into groups that have the same command, each with its wrapper.
-fn groups<'a>(plan: &'a Plan, seats: &'a [Seat]) -> Vec<(&'a [Seat], Option<&'a Wrapper>)> {
-    let is_among = |wrapper: &Wrapper, seat: &Seat| {
-        wrapper.ranks.as_ref().is_none_or(|ranks| ranks.contains(seat.rank.0))
+fn groups<'a>(
+    plan: &'a Plan,
+    locations: &'a [RankLocation],
+) -> Vec<(&'a [RankLocation], Option<&'a Wrapper>)> {
+    let is_among = |wrapper: &Wrapper, location: &RankLocation| {
+        wrapper.ranks.as_ref().is_none_or(|ranks| ranks.contains(location.rank.0))
     };
-    let wrapper_of = |seat: &Seat| {
+    let wrapper_of = |location: &RankLocation| {
         plan.common.wrappers.iter().position(|wrapper| match wrapper.is_once_per_node {
-            true => seats.iter().find(|it| is_among(wrapper, it)) == Some(seat),
-            false => is_among(wrapper, seat),
+            true => locations.iter().find(|it| is_among(wrapper, it)) == Some(location),
+            false => is_among(wrapper, location),
         })
     };
-    let are_alike = |a: &Seat, b: &Seat| {
+    let are_alike = |a: &RankLocation, b: &RankLocation| {
         a.app == b.app && wrapper_of(a) == wrapper_of(b) && !plan.common.numbers_names
     };
-    let with_wrapper =
-        |group: &'a [Seat]| (group, wrapper_of(&group[0]).map(|it| &plan.common.wrappers[it]));
-    seats.chunk_by(are_alike).map(with_wrapper).collect()
+    let with_wrapper = |group: &'a [RankLocation]| {
+        (group, wrapper_of(&group[0]).map(|it| &plan.common.wrappers[it]))
+    };
+    locations.chunk_by(are_alike).map(with_wrapper).collect()
 }
 
 pub(super) fn unwritable(path: &Path, error: &io::Error) -> Problem {

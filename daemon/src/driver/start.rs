@@ -80,16 +80,16 @@ fn ranks(
 ) -> io::Result<(Vec<RankSpec>, Vec<OwnedFd>)> {
     let (plan, mut listeners) = (&job.plan, job.listeners.drain(..));
     let (mut ranks, mut files) = (Vec::new(), Vec::new());
-    for (local_rank, &(program, seat)) in job.ranks.iter().enumerate() {
-        let Binding { cpus, gpu } = &plan.bindings.on(seat.node)[local_rank];
+    for (local_rank, &(program, location)) in job.ranks.iter().enumerate() {
+        let Binding { cpus, gpu } = &plan.bindings.on(location.node)[local_rank];
         let of_gpu = gpu
             .iter()
             .flat_map(|gpu| &gpu.variables)
             .map(|(name, value)| pfexec::variable(name.as_ref(), value.as_ref()));
-        let own = environment::own(plan, seat, local_rank);
+        let own = environment::own(plan, location, local_rank);
         let variables = own.map(|(name, value)| pfexec::variable(name, &value)).chain(of_gpu);
         let mut file_numbers = Vec::new();
-        if let Some(stdin) = stdin.take_if(|_| plan.stdin == Stdin::Direct(seat.rank)) {
+        if let Some(stdin) = stdin.take_if(|_| plan.stdin == Stdin::Direct(location.rank)) {
             files.push(stdin);
             file_numbers.push(0);
         }
@@ -101,7 +101,7 @@ fn ranks(
             program,
             variables: variables.collect::<Result<_, _>>()?,
             cpus: check_in.topology.os_numbers(cpus).iter().collect(),
-            has_input_pipe: plan.stdin.is_forwarded_to(seat.rank),
+            has_input_pipe: plan.stdin.is_forwarded_to(location.rank),
             file_numbers,
         });
     }
@@ -132,7 +132,7 @@ fn programs(
     let bindings = plan.bindings.on(job.node);
 
     let (mut programs, mut applied) = (Vec::new(), BTreeSet::new());
-    for Located { path, command, libraries, directory, variables, seats } in &mut job.programs {
+    for Located { path, command, libraries, directory, variables, locations } in &mut job.programs {
         let context = pmdl::Context {
             layout: &plan.layout,
             universe: plan.universe,
@@ -147,7 +147,7 @@ fn programs(
             is_tuned: common.models.is_tuned,
             flushes_lines: common.models.flushes_lines && common.terminal.is_none(),
             libraries,
-            command: &plan.apps[seats[0].app.index()].command,
+            command: &plan.apps[locations[0].app.index()].command,
             directory: directory.as_os_str(),
         };
         applied.extend(environment::add_shared(variables, common, &context, &job.facts, &defaults));
@@ -158,7 +158,7 @@ fn programs(
             .take(1)
             .flat_map(|gpu| &gpu.variables)
             .map(|(name, _)| OsStr::new(name));
-        for name in of_gpu.chain(environment::own(plan, seats[0], 0).map(|(name, _)| name)) {
+        for name in of_gpu.chain(environment::own(plan, locations[0], 0).map(|(name, _)| name)) {
             variables.remove(name);
         }
         let program = Program::new(path, command, &*variables, directory).map(|it| {

@@ -181,8 +181,8 @@ impl Task {
         let (prepared, launch) = tokio::select! {
             done = launch => done,
             is_killed = collect(commands, &mut early) => {
-                let seats = self.plan.layout.seats_on(self.node).filter(|_| is_killed);
-                for proc in seats.map(|seat| Proc { job: self.plan.job, rank: seat.rank }) {
+                let locations = self.plan.layout.locations_on(self.node).filter(|_| is_killed);
+                for proc in locations.map(|location| Proc { job: self.plan.job, rank: location.rank }) {
                     self.events.push(StepEvent::Exited(proc, Exit::Killed(Signal::KILL)));
                 }
                 return;
@@ -268,7 +268,7 @@ impl Task {
         self.ends.insert(rank, sender);
         spawn_local(rank::serve(proc, socket, end, self.run.clients.clone(), self.events.clone()));
         // One rank stands for all of its program. Without a wrapper, no variable can get lost.
-        if proc.rank == program.seats[0].rank
+        if proc.rank == program.locations[0].rank
             && self.plan.layout.size() > 1
             && !program.libraries.has_mpi()
         {

@@ -52,7 +52,7 @@ impl Step {
             is_lost: false,
             open_streams: 0,
             blocked: None,
-            remaining: plan.layout.seats_on(node).count(),
+            remaining: plan.layout.locations_on(node).count(),
             is_spawned: plan.is_spawned,
             clean_exits: CleanExits::default(),
         }

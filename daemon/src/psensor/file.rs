@@ -25,7 +25,7 @@ pub(super) static COMPONENT: Component<ReadSettings> =
         let timeout = settings.get(&TIMEOUT)?.value;
         Ok(settings.get(&PATH)?.value.filter(|_| !timeout.is_zero()).map(|path| Monitor::File {
             path,
-            patience: timeout,
+            timeout,
             signs,
         }))
     })

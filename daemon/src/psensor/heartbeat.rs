@@ -11,8 +11,7 @@ use super::sensor::{IdleTimer, ReadSettings, Sensor, Subject};
 pub(super) static COMPONENT: Component<ReadSettings> =
     Component::<ReadSettings>::new("heartbeat", "PMIx heartbeats, or output", |settings| {
         let timeout = settings.get(&TIMEOUT)?.value;
-        Ok((!timeout.is_zero())
-            .then_some(Monitor::Heartbeat { patience: timeout, counts_output: true }))
+        Ok((!timeout.is_zero()).then_some(Monitor::Heartbeat { timeout, counts_output: true }))
     })
     .with(&[&TIMEOUT.declaration]);
 

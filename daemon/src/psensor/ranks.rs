@@ -90,11 +90,11 @@ impl Sensors {
         let mut state = self.state.borrow_mut();
         let Some((subject, running)) = state.ranks.get_mut(&proc) else { return };
         let sensor: Box<dyn Sensor> = match &watch.monitor {
-            &Monitor::Heartbeat { patience, counts_output } => {
-                Box::new(heartbeat::Heartbeat::new(patience, counts_output))
+            &Monitor::Heartbeat { timeout, counts_output } => {
+                Box::new(heartbeat::Heartbeat::new(timeout, counts_output))
             }
-            Monitor::File { path, patience, signs } => {
-                Box::new(file::File::new(path, proc.rank, &subject.directory, *patience, *signs))
+            Monitor::File { path, timeout, signs } => {
+                Box::new(file::File::new(path, proc.rank, &subject.directory, *timeout, *signs))
             }
             &Monitor::Memory(limit) => Box::new(memory::Limit::new(limit)),
         };

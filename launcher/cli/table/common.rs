@@ -7,7 +7,7 @@ use super::{AGENT, BIND_TO, FORWARD, MAP_BY, Section, VARIABLE, rare, row};
 use crate::cli::dialect::Dialects;
 use crate::cli::values::{self, count, parsed, seconds};
 use crate::cli::{NodeCount, help, launcher};
-use crate::console::Pattern;
+use crate::ui::console::Pattern;
 
 const fn section(title: &'static str, rows: &'static [super::Row]) -> Section {
     Section { title, dialects: Dialects::ALL, rows }
@@ -174,8 +174,8 @@ pub static SECTIONS: &[Section] = &[
         rare(&["runtime-options", "rtos"], "LIST", "Open MPI 5's, such as donotlaunch, recoverable, timeout=SECONDS or exec-agent=PROGRAM",
             Checked(values::runtime)),
         row(&["instant-on"], "", "Start with no exchange of addresses", Parameter("pnet_base_instant_on", "true")),
-        row(&["dvm"], "", "Run on the daemons of prun-ctl dvm start", Flag(|o| _ = o.set.get_or_insert(None))),
-        rare(&["dvm-name"], "NAME", "--dvm, on the DVM of this name", Text(|o, v| o.set = Some(Some(v.display().to_string())))),
+        row(&["dvm"], "", "Run on the daemons of prun-ctl dvm start", Flag(|o| _ = o.dvm.get_or_insert(None))),
+        rare(&["dvm-name"], "NAME", "--dvm, on the DVM of this name", Text(|o, v| o.dvm = Some(Some(v.display().to_string())))),
         rare(&["report-usage"], "", "At the end, show what the ranks used", Flag(|o| o.views.usage = true)),
         rare(&["report"], "FILE", "Write placement, timings, usage and outcome as JSON, to - for stdout", Text(|o, v| o.report = Some(v.into()))),
         rare(&["timing"], "", "At the end, show where the time went", Flag(|o| o.views.timing = true)),

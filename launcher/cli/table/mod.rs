@@ -84,11 +84,11 @@ pub const AGENT: &str = "plm_rsh_agent";
 
 /// The options of `prun-ctl dvm start`, and how the names of its parameters start.
 #[rustfmt::skip]
-pub const FOR_SETS: &[&str] = &[
+pub const FOR_DVMS: &[&str] = &[
     "H", "hosts", "hostfile", "machinefile", "f", "default-hostfile", "use-hwthread-cpus", "mca", "prtemca", "tune",
     "launcher", "launcher-exec", "launch-timeout", "quiet", "allow-run-as-root", "help", "help-all", "version",
 ];
-pub const PARAMETERS_FOR_SETS: &[&str] =
+pub const PARAMETERS_FOR_DVMS: &[&str] =
     &["prm", "ras", "plm", "oob", "pif", "pdl", "pfexec", "orte", "prte", "routed", "rml", "plog"];
 
 pub fn sections() -> impl Iterator<Item = &'static Section> {

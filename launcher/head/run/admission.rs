@@ -14,12 +14,13 @@ use super::{Run, State, spawn, supervisor};
 use crate::head::account::Milestone;
 use crate::head::cluster::{Cluster, LOCAL, Nodes};
 use crate::head::failure::{Cause, Failure};
-use crate::head::interface::{Asker, ClientAction, Printout};
+use crate::head::interface::{ClientAction, Printout};
 use crate::head::neighbors::Holding;
 use crate::head::placement::{self, Fit, Refusal};
 use crate::head::plan;
 use crate::head::pool::Pool;
 use crate::head::queue::{Attempt, Entry};
+use crate::request::Asker;
 
 impl Run {
     pub fn nodes(&self, cluster: &Cluster) -> Nodes {

@@ -16,7 +16,8 @@ use crate::head::account::{HostAccount, Milestone};
 use crate::head::cluster::{Cluster, LOCAL};
 use crate::head::control::{HostState, JobView, Overview, Request};
 use crate::head::failure::{Cause, Reason};
-use crate::head::interface::{Asker, ClientAction, ClientEvent, Printout, WriteError};
+use crate::head::interface::{ClientAction, ClientEvent, Printout, WriteError};
+use crate::request::Asker;
 use crate::status;
 
 /// All nodes report one signal from the scheduler within this time.

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
 
-use pmix::{Fence, Parcel, Release};
+use pmix::{Fence, FenceData, Release};
 use protocol::DaemonId;
 use rmaps::{JobId, Proc, Rank};
 
@@ -12,7 +12,7 @@ use super::job::{Job, Phase};
 struct Rounds {
     participants: BTreeSet<DaemonId>,
     /// For each occurrence of the fence, the daemons that have entered it and their data. Oldest first.
-    open: VecDeque<BTreeMap<DaemonId, Option<Parcel>>>,
+    open: VecDeque<BTreeMap<DaemonId, Option<FenceData>>>,
 }
 
 pub(super) enum Entered {
@@ -35,7 +35,7 @@ impl Fences {
         &mut self,
         daemon: DaemonId,
         fence: &Fence,
-        parcel: Option<Parcel>,
+        contribution: Option<FenceData>,
         jobs: &BTreeMap<JobId, Job>,
     ) -> Entered {
         let member =
@@ -67,15 +67,18 @@ impl Fences {
             .unwrap_or(rounds.open.len());
         let is_first = index == rounds.open.len();
         rounds.open.extend(is_first.then(BTreeMap::new));
-        rounds.open[index].insert(daemon, parcel);
+        rounds.open[index].insert(daemon, contribution);
 
         if rounds.open[0].len() == rounds.participants.len() {
-            let (daemons, parcels): (_, Vec<_>) =
+            let (daemons, contributions): (_, Vec<_>) =
                 rounds.open.pop_front().into_iter().flatten().unzip();
             self.all.retain(|_, rounds| !rounds.open.is_empty());
             self.released += 1;
             return Entered::Complete(
-                Release { serial: self.released, parcels: parcels.into_iter().flatten().collect() },
+                Release {
+                    serial: self.released,
+                    contributions: contributions.into_iter().flatten().collect(),
+                },
                 daemons,
             );
         }

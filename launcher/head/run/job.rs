@@ -19,7 +19,8 @@ use rmaps::{NodeId, Rank};
 use super::input::Input;
 use super::outbox::{Audience, Effect, Outbox};
 use crate::head::failure::{Cause, Failure};
-use crate::head::interface::{Asker, ClientAction, Printout};
+use crate::head::interface::{ClientAction, Printout};
+use crate::request::Asker;
 
 /// How long a node may take to report the end of ranks that were sent SIGKILL.
 pub const KILL_TIMEOUT: Duration = Duration::from_secs(5);
@@ -256,7 +257,7 @@ impl Job {
     }
 
     pub fn rank_ended(&mut self, rank: Rank, stage: Stage, out: &mut Outbox) {
-        let Some(node) = self.plan.layout.seat(rank).map(|it| it.node) else { return };
+        let Some(node) = self.plan.layout.location(rank).map(|it| it.node) else { return };
         if !self.ended.insert(rank) {
             return;
         }
@@ -302,7 +303,7 @@ impl Job {
     }
 
     pub fn daemon_with(&self, rank: Rank) -> Option<DaemonId> {
-        Some(self.plan.daemons[self.plan.layout.seat(rank)?.node.index()])
+        Some(self.plan.daemons[self.plan.layout.location(rank)?.node.index()])
     }
 
     /// The daemons that still have ranks.
@@ -313,7 +314,7 @@ impl Job {
     /// The ranks on a daemon's node that have not ended.
     pub fn living_on(&self, daemon: DaemonId) -> impl Iterator<Item = Rank> {
         let node = self.nodes.get(&daemon).filter(|node| self.living.contains_key(node));
-        let all = node.into_iter().flat_map(|&node| self.plan.layout.seats_on(node));
+        let all = node.into_iter().flat_map(|&node| self.plan.layout.locations_on(node));
         all.map(|it| it.rank).filter(|rank| !self.ended.contains(rank))
     }
 }

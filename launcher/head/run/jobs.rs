@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use pfexec::Signal;
-use pmix::{Fate, Fence, Order, Parcel, Status};
+use pmix::{Fate, Fence, FenceData, Order, Status};
 use protocol::{DaemonId, RunDown};
 use rmaps::{JobId, Proc};
 
@@ -43,7 +43,7 @@ impl Jobs {
         &mut self,
         daemon: DaemonId,
         fence: Fence,
-        data: Option<Parcel>,
+        data: Option<FenceData>,
         out: &mut Outbox,
     ) -> Result<bool, Proc> {
         match self.fences.enter(daemon, &fence, data, &self.all) {

@@ -10,7 +10,8 @@ use protocol::RunDown;
 use rmaps::{JobId, Proc};
 
 use super::outbox::Outbox;
-use crate::head::interface::{Asker, ClientAction, Printout, Record};
+use crate::head::interface::{ClientAction, Printout, Record};
+use crate::request::Asker;
 
 /// For how long repeats are counted.
 const REPEAT_WINDOW: Duration = Duration::from_secs(5);

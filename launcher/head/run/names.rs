@@ -6,7 +6,7 @@ use bytes::Bytes;
 use pmix::{Answer, Lifetime, Published, Status};
 use rmaps::{JobId, Proc};
 
-use crate::head::interface::Asker;
+use crate::request::Asker;
 
 #[derive(Debug)]
 pub(super) struct Entry {

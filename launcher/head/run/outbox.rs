@@ -9,8 +9,9 @@ use pmix::{Answer, Order};
 use protocol::{DaemonId, Down, Output, RunDown, RunId, Stream, Window};
 use rmaps::JobId;
 
-use crate::head::interface::{Action, Asker, ClientAction, Printout};
+use crate::head::interface::{Action, ClientAction, Printout};
 use crate::head::queue::Entry;
+use crate::request::Asker;
 
 /// What a run needs the head to do.
 #[derive(Debug)]

@@ -10,8 +10,7 @@ use rmaps::RangeSet;
 use super::job::Phase;
 use super::jobs::Jobs;
 use crate::head::control::HostState;
-use crate::head::interface::Asker;
-use crate::request::{Allocation, ListedHost};
+use crate::request::{Allocation, Asker, ListedHost};
 
 /// The queries of one call, and the information that has been gathered for them.
 #[derive(Debug)]
@@ -79,7 +78,7 @@ impl Inquiry {
     fn processes(&self, jobs: &Jobs, namespace: Option<&str>) -> Vec<Process> {
         let process = |(host, &RankState { proc, pid, .. }): (&str, &RankState)| {
             let plan = &jobs.all.get(&proc.job)?.plan;
-            let app = &plan.apps[plan.layout.seat(proc.rank)?.app.index()];
+            let app = &plan.apps[plan.layout.location(proc.rank)?.app.index()];
             namespace.is_none_or(|it| it == plan.namespace).then(|| Process {
                 namespace: plan.namespace.clone(),
                 rank: proc.rank,

@@ -14,8 +14,8 @@ use super::log::Log;
 use super::names::{Entry, Names};
 use super::outbox::Outbox;
 use super::queries::Inquiry;
-use crate::head::interface::{Asker, ClientAction, Printout};
-use crate::request::Policy;
+use crate::head::interface::{ClientAction, Printout};
+use crate::request::{Asker, Policy};
 
 /// The most distinct warnings and defaults that a run prints. Ranks can cause any number.
 const MAX_NOTICES: usize = 1000;

@@ -20,18 +20,19 @@ pub fn request(
     jobs: &Jobs,
 ) -> Result<JobRequest, Cause> {
     let plan = jobs.all.get(&parent.job).map(|job| &job.plan);
-    let (parent_app, origin) = match plan.and_then(|it| Some((it, it.layout.seat(parent.rank)?))) {
-        Some((plan, location)) => {
-            let parent = (plan.namespace.clone(), parent.rank);
-            (
-                &plan.apps[location.app.index()],
-                Some(Origin { parent, preput: spawn.preput.clone() }),
-            )
-        }
-        // A tool is no parent, so its job inherits from the first program on the command line.
-        None if parent.job == JobId::TOOLS => (&base.apps[0], None),
-        None => return Err(Cause::BadSpawn("its parent has ended".into())),
-    };
+    let (parent_app, origin) =
+        match plan.and_then(|it| Some((it, it.layout.location(parent.rank)?))) {
+            Some((plan, location)) => {
+                let parent = (plan.namespace.clone(), parent.rank);
+                (
+                    &plan.apps[location.app.index()],
+                    Some(Origin { parent, preput: spawn.preput.clone() }),
+                )
+            }
+            // A tool is no parent, so its job inherits from the first program on the command line.
+            None if parent.job == JobId::TOOLS => (&base.apps[0], None),
+            None => return Err(Cause::BadSpawn("its parent has ended".into())),
+        };
     let placement = base.placement.for_children(spawn.map_by.as_deref(), spawn.bind_to.as_deref());
     let demand = |(program, hosts): (&Program, _)| Demand {
         ranks: Some(program.ranks),

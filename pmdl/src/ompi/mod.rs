@@ -66,9 +66,9 @@ impl Model for OpenMpi {
         variables
     }
 
-    fn own(&self, Place { seat, local_rank, node_rank }: Place) -> Variables {
+    fn own(&self, Place { location, local_rank, node_rank }: Place) -> Variables {
         vec![
-            ("OMPI_COMM_WORLD_RANK", text(seat.rank)),
+            ("OMPI_COMM_WORLD_RANK", text(location.rank)),
             ("OMPI_COMM_WORLD_LOCAL_RANK", text(local_rank)),
             ("OMPI_COMM_WORLD_NODE_RANK", text(node_rank)),
         ]

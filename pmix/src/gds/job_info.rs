@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use rmaps::{DaemonId, JobId, Layout, NodeId, NodeRanks, Rank, Seat};
+use rmaps::{DaemonId, JobId, Layout, NodeId, NodeRanks, Rank, RankLocation};
 use serde::{Deserialize, Serialize};
 
 use crate::bfrops::{Data, Format, Info, Packer, Value, code, info};
@@ -68,8 +68,8 @@ pub struct Locality {
 }
 
 impl JobInfo {
-    pub(crate) fn local_seats(&self) -> impl Iterator<Item = Seat> {
-        self.here.1.into_iter().flat_map(|node| self.layout.seats_on(node))
+    pub(crate) fn local_seats(&self) -> impl Iterator<Item = RankLocation> {
+        self.here.1.into_iter().flat_map(|node| self.layout.locations_on(node))
     }
 
     /// The reply to a client's first request. It is the same for all ranks of a node.
@@ -86,17 +86,17 @@ impl JobInfo {
     /// The keys of the job as a whole, and those of each rank that a client is told of up front.
     pub(crate) fn describe(&self) -> (Vec<Info>, Vec<(Rank, Vec<Info>)>) {
         let is_small = self.layout.size() <= self.config.described_ranks;
-        let seats: Vec<Seat> =
-            if is_small { self.layout.seats().collect() } else { self.local_seats().collect() };
+        let locations: Vec<RankLocation> =
+            if is_small { self.layout.locations().collect() } else { self.local_seats().collect() };
         let leaders: Vec<u32> = self.layout.apps().map(|ranks| ranks.start).collect();
         let (mut nodes, mut ranks) = (BTreeMap::<NodeId, Vec<Rank>>::new(), Vec::new());
-        for seat in seats {
-            let neighbours = nodes.entry(seat.node).or_default();
+        for location in locations {
+            let neighbours = nodes.entry(location.node).or_default();
             ranks.push((
-                seat.rank,
-                self.rank_keys(seat, leaders[seat.app.index()], neighbours.len()),
+                location.rank,
+                self.rank_keys(location, leaders[location.app.index()], neighbours.len()),
             ));
-            neighbours.push(seat.rank);
+            neighbours.push(location.rank);
         }
         let mut whole = self.job_keys();
         if is_small {
@@ -126,13 +126,13 @@ impl JobInfo {
     }
 
     /// What any server can tell about any rank.
-    pub(crate) fn place(&self, seat: Seat) -> Vec<Info> {
+    pub(crate) fn place(&self, location: RankLocation) -> Vec<Info> {
         let mut keys = vec![
-            info("pmix.appnum", Value::count(seat.app.index())),
-            info("pmix.nodeid", Value::count(seat.node.index())),
-            info("pmix.hname", Value::text(&self.hosts[seat.node.index()])),
+            info("pmix.appnum", Value::count(location.app.index())),
+            info("pmix.nodeid", Value::count(location.node.index())),
+            info("pmix.hname", Value::text(&self.hosts[location.node.index()])),
         ];
-        if let Some(address) = self.endpoints.as_ref().and_then(|all| all.of(seat.rank)) {
+        if let Some(address) = self.endpoints.as_ref().and_then(|all| all.of(location.rank)) {
             let endpoint = [format!("tcp://{}", address.ip()), "tcp".into(), address.to_string()]
                 .map(Data::text);
             keys.push(info(
@@ -204,25 +204,28 @@ impl JobInfo {
         })
     }
 
-    fn rank_keys(&self, seat: Seat, app_leader: u32, local_rank: usize) -> Vec<Info> {
-        let node_rank = self.node_ranks.first(seat.node) + local_rank;
-        let mut keys = self.place(seat);
+    fn rank_keys(&self, location: RankLocation, app_leader: u32, local_rank: usize) -> Vec<Info> {
+        let node_rank = self.node_ranks.first(location.node) + local_rank;
+        let mut keys = self.place(location);
         keys.extend([
-            info("pmix.rank", Value::number(code::RANK, seat.rank.0)),
-            info("pmix.grank", Value::number(code::RANK, seat.rank.0)),
-            info("pmix.apprank", Value::number(code::RANK, seat.rank.0 - app_leader)),
+            info("pmix.rank", Value::number(code::RANK, location.rank.0)),
+            info("pmix.grank", Value::number(code::RANK, location.rank.0)),
+            info("pmix.apprank", Value::number(code::RANK, location.rank.0 - app_leader)),
             info("pmix.lrank", Value::number(code::UINT16, local_rank as u16)),
             info("pmix.nrank", Value::number(code::UINT16, node_rank as u16)),
         ]);
-        if Some(seat.node) == self.here.1 {
+        if Some(location.node) == self.here.1 {
             keys.extend([
-                info("pmix.pdir", Value::text(self.directory_of(seat.rank).as_os_str().as_bytes())),
+                info(
+                    "pmix.pdir",
+                    Value::text(self.directory_of(location.rank).as_os_str().as_bytes()),
+                ),
                 // prun never restarts a rank.
                 info("pmix.reinc", Value::count(0)),
             ]);
         }
         if let Some(Some(Locality { cpus, objects })) =
-            self.localities.get(local_rank).filter(|_| Some(seat.node) == self.here.1)
+            self.localities.get(local_rank).filter(|_| Some(location.node) == self.here.1)
         {
             keys.extend([
                 info("pmix.cpuset", Value::text(cpus)),

@@ -11,7 +11,7 @@ use super::outbox::{Call, Caller};
 use crate::bfrops::{Data, Format, Infos, Packer, WireProc, code};
 use crate::fence::Record;
 use crate::request::{EVERY_RANK, KNOWS_MEMBERS, LOCAL_RANKS};
-use crate::{Fence, Parcel, Purpose, Release, Report, Status};
+use crate::{Fence, FenceData, Purpose, Release, Report, Status};
 
 /// A rank in a fence.
 #[derive(Debug)]
@@ -135,13 +135,13 @@ impl Server {
                 records.extend(job.pmi.puts.drain(..).filter(|_| is_spread));
             }
             self.outbox
-                .report(Report::Enter(fence, Parcel::new(&records, job.info.config.compressor)));
+                .report(Report::Enter(fence, FenceData::new(&records, job.info.config.compressor)));
         }
     }
 
     pub(super) fn release(&mut self, fence: &Fence, result: Result<Release, Status>) {
         let entrants = self.fences.release(fence);
-        let Release { serial, parcels } = match result {
+        let Release { serial, contributions } = match result {
             Ok(release) if !entrants.is_empty() => release,
             Ok(_) => return,
             Err(status) => {
@@ -154,7 +154,7 @@ impl Server {
                 .entry(*id)
                 .and_modify(|job| job.store.copies.retain(|rank, _| !ranks.contains(rank.0)));
         }
-        for record in parcels.iter().flat_map(Parcel::open) {
+        for record in contributions.iter().flat_map(FenceData::open) {
             let id = if let Record::Committed(proc, _) | Record::Brought(proc, _) = &record {
                 proc.job
             } else {

@@ -83,7 +83,7 @@ impl Server {
         options: &Infos,
     ) -> Result<(), Status> {
         // `drops` periods may pass with no sign of life. The sensor trips after one more.
-        let patience = |time, drops| {
+        let timeout = |time, drops| {
             let [time, drops] =
                 [time, drops].map(|key| u64::from(options.number(key).unwrap_or(0) as u32));
             Some(Duration::from_secs((time * (drops + 1)).min(1 << 30)))
@@ -92,12 +92,12 @@ impl Server {
         };
         let monitor = match &what.key[..] {
             b"pmix.monitor.mbeat" => Monitor::Heartbeat {
-                patience: patience("pmix.monitor.btime", "pmix.monitor.bdrop")?,
+                timeout: timeout("pmix.monitor.btime", "pmix.monitor.bdrop")?,
                 counts_output: false,
             },
             b"pmix.monitor.fmon" => Monitor::File {
                 path: OsStr::from_bytes(&what.value.to_text().ok_or(Status::BadParameter)?).into(),
-                patience: patience("pmix.monitor.ftime", "pmix.monitor.fdrop")?,
+                timeout: timeout("pmix.monitor.ftime", "pmix.monitor.fdrop")?,
                 signs: ["pmix.monitor.fsize", "pmix.monitor.fmod", "pmix.monitor.faccess"]
                     .map(|key| options.flag(key)),
             },

@@ -1,7 +1,7 @@
 //! Getting what a rank has committed, from this node or another, and what is known of a job.
 
 use bytes::Bytes;
-use rmaps::{Proc, Rank, Seat};
+use rmaps::{Proc, Rank, RankLocation};
 
 use super::job::Job;
 use super::outbox::{Asker, Call, Caller, Outbox, about};
@@ -9,7 +9,7 @@ use super::{Server, resolve, topology};
 use crate::bfrops::{Format, Info, Infos, Unpacker, Value, WireProc, code, info};
 use crate::fence::Record;
 use crate::request::EVERY_RANK;
-use crate::{Parcel, PeerMessage, Report, Status};
+use crate::{FenceData, PeerMessage, Report, Status};
 
 const CONTEXT_KEY: &str = "pmix.grp.ctxid";
 /// The flag of an attribute that tells values of one key apart.
@@ -31,21 +31,21 @@ impl Server {
         if rank == EVERY_RANK {
             return self.get_of_job(call, &namespace, key);
         }
-        let (job, seat, outbox) = self.seat(&namespace, rank)?;
+        let (job, location, outbox) = self.location(&namespace, rank)?;
         if let Some(context) = options.number(CONTEXT_KEY) {
-            return job.get_brought(call, seat, context, outbox);
+            return job.get_brought(call, location, context, outbox);
         }
-        let is_known = job.store.has(seat.rank, key) && !options.flag("pmix.get.refresh");
+        let is_known = job.store.has(location.rank, key) && !options.flag("pmix.get.refresh");
         // Reserved keys come from the launcher, so there is no commit to wait for.
         let cannot_wait = key.starts_with(b"pmix")
             || options.flag("pmix.immediate")
-            || job.proc(seat.rank) == call.peer.proc;
+            || job.proc(location.rank) == call.peer.proc;
         // Without a time-out a later commit is not waited for. Open MPI asks for keys that never come.
         let waits_for_key = outbox.deadlines.contains_key(&call) && !job.store.is_open_mpis;
         match is_known || cannot_wait {
-            true => job.answer(Asker::Get(call), seat, outbox),
+            true => job.answer(Asker::Get(call), location, outbox),
             false => job.wait_for(
-                seat,
+                location,
                 Asker::Get(call),
                 Bytes::copy_from_slice(if waits_for_key { key } else { b"" }),
                 outbox,
@@ -59,22 +59,22 @@ impl Server {
         call: Call,
         (namespace, rank): WireProc,
     ) -> Result<(), Status> {
-        let (job, seat, outbox) = self.seat(&namespace, rank)?;
-        job.wait_for(seat, Asker::Refresh(call), Bytes::new(), outbox);
+        let (job, location, outbox) = self.location(&namespace, rank)?;
+        job.wait_for(location, Asker::Refresh(call), Bytes::new(), outbox);
         Ok(())
     }
 
-    fn seat(
+    fn location(
         &mut self,
         namespace: &[u8],
         rank: u32,
-    ) -> Result<(&mut Job, Seat, &mut Outbox), Status> {
+    ) -> Result<(&mut Job, RankLocation, &mut Outbox), Status> {
         let found = self.resolve(namespace, rank).ok().and_then(|mut members| {
             let (id, ranks) = members.pop()?;
             let job = self.jobs.get_mut(&id)?;
-            Some((job.info.layout.seat(Rank(ranks.iter().next()?))?, job))
+            Some((job.info.layout.location(Rank(ranks.iter().next()?))?, job))
         });
-        found.map(|(seat, job)| (job, seat, &mut self.outbox)).ok_or(Status::NotFound)
+        found.map(|(location, job)| (job, location, &mut self.outbox)).ok_or(Status::NotFound)
     }
 
     fn get_of_job(&mut self, call: Call, namespace: &[u8], key: &[u8]) -> Result<(), Status> {
@@ -103,12 +103,14 @@ impl Server {
         let (PeerMessage::Fetch { proc, .. } | PeerMessage::Fetched(proc, ..)) = message;
         // A job that is forgotten here is forgotten by the asker too.
         let Some(job) = self.jobs.get_mut(&proc.job) else { return };
-        match (message, job.info.layout.seat(proc.rank)) {
-            (PeerMessage::Fetch { from, key, .. }, Some(seat)) => {
-                job.wait_for(seat, Asker::Node(from, key.clone()), key, &mut self.outbox)
+        match (message, job.info.layout.location(proc.rank)) {
+            (PeerMessage::Fetch { from, key, .. }, Some(location)) => {
+                job.wait_for(location, Asker::Node(from, key.clone()), key, &mut self.outbox)
             }
-            (PeerMessage::Fetched(_, key, parcel), Some(_)) => {
-                if let Some(Record::Committed(_, data)) = parcel.and_then(|it| it.open().pop()) {
+            (PeerMessage::Fetched(_, key, contribution), Some(_)) => {
+                if let Some(Record::Committed(_, data)) =
+                    contribution.and_then(|it| it.open().pop())
+                {
                     job.store.copies.insert(proc.rank, data);
                 }
                 job.answer_those(proc.rank, |_, awaited| *awaited == key, &mut self.outbox);
@@ -120,18 +122,18 @@ impl Server {
 
 impl Job {
     /// Answers once the rank has committed `key`, or has ended.
-    fn wait_for(&mut self, seat: Seat, asker: Asker, key: Bytes, outbox: &mut Outbox) {
-        let (rank, is_here) = (seat.rank, self.stages.contains_key(&seat.rank));
+    fn wait_for(&mut self, location: RankLocation, asker: Asker, key: Bytes, outbox: &mut Outbox) {
+        let (rank, is_here) = (location.rank, self.stages.contains_key(&location.rank));
         if (is_here && self.store.has(rank, &key))
             || self.ended.contains(&rank)
             || self.lost.contains(&rank)
         {
-            return self.answer(asker, seat, outbox);
+            return self.answer(asker, location, outbox);
         }
         let (proc, askers) = (self.proc(rank), self.askers.entry(rank).or_default());
         if !is_here && askers.iter().all(|(_, awaited)| *awaited != key) {
             let fetch = PeerMessage::Fetch { proc, from: self.info.here.0, key: key.clone() };
-            outbox.report(Report::Tell(self.info.daemons[seat.node.index()], fetch));
+            outbox.report(Report::Tell(self.info.daemons[location.node.index()], fetch));
         }
         let entry = (asker, key);
         askers.extend((!askers.contains(&entry)).then_some(entry));
@@ -149,14 +151,15 @@ impl Job {
         is_due: impl Fn(&Self, &Bytes) -> bool,
         outbox: &mut Outbox,
     ) {
-        let (Some(askers), Some(seat)) = (self.askers.remove(&rank), self.info.layout.seat(rank))
+        let (Some(askers), Some(location)) =
+            (self.askers.remove(&rank), self.info.layout.location(rank))
         else {
             return;
         };
         let (due, rest): (Vec<_>, Vec<_>) =
             askers.into_iter().partition(|(_, key)| is_due(self, key));
         self.askers.extend((!rest.is_empty()).then_some((rank, rest)));
-        due.into_iter().for_each(|(asker, _)| self.answer(asker, seat, outbox));
+        due.into_iter().for_each(|(asker, _)| self.answer(asker, location, outbox));
     }
 
     pub fn dismiss_askers(&mut self, outbox: &mut Outbox) {
@@ -181,10 +184,13 @@ impl Job {
     }
 
     /// Replies with all that we have on a rank. The client looks for its key there, and may not find it.
-    fn answer(&mut self, asker: Asker, seat: Seat, outbox: &mut Outbox) {
-        let neighbours =
-            if let Asker::Get(call) = asker { self.neighbours_for(call, seat) } else { Vec::new() };
-        let (proc, own) = (self.proc(seat.rank), self.store.own.get(&seat.rank));
+    fn answer(&mut self, asker: Asker, location: RankLocation, outbox: &mut Outbox) {
+        let neighbours = if let Asker::Get(call) = asker {
+            self.neighbours_for(call, location)
+        } else {
+            Vec::new()
+        };
+        let (proc, own) = (self.proc(location.rank), self.store.own.get(&location.rank));
         let data = |call: Call, rank: Rank| {
             let data =
                 self.store.own.get(&rank).map(|own| &own.local).or(self.store.copies.get(&rank));
@@ -197,24 +203,24 @@ impl Job {
                 about(
                     reply.status(Status::Success),
                     namespace,
-                    seat.rank.0,
-                    &self.info.place(seat),
-                    &data(call, seat.rank),
+                    location.rank.0,
+                    &self.info.place(location),
+                    &data(call, location.rank),
                 );
                 neighbours.iter().fold(reply, |reply, &rank| {
                     about(reply, namespace, rank.0, &[], &data(call, rank))
                 })
             }),
             Asker::Refresh(call) => outbox
-                .reply(call, |reply| reply.status(Status::Success).raw(&data(call, seat.rank))),
+                .reply(call, |reply| reply.status(Status::Success).raw(&data(call, location.rank))),
             Asker::Node(daemon, key) => {
-                let parcel = own.and_then(|own| {
-                    Parcel::new(
+                let contribution = own.and_then(|own| {
+                    FenceData::new(
                         &[Record::Committed(proc, own.remote.clone())],
                         self.info.config.compressor,
                     )
                 });
-                outbox.report(Report::Tell(daemon, PeerMessage::Fetched(proc, key, parcel)));
+                outbox.report(Report::Tell(daemon, PeerMessage::Fetched(proc, key, contribution)));
             }
         }
     }
@@ -223,12 +229,12 @@ impl Job {
     fn get_brought(
         &self,
         call: Call,
-        seat: Seat,
+        location: RankLocation,
         context: i64,
         outbox: &mut Outbox,
     ) -> Result<(), Status> {
         let brought =
-            self.store.brought.get(&(seat.rank, context as u64)).ok_or(Status::NotFound)?;
+            self.store.brought.get(&(location.rank, context as u64)).ok_or(Status::NotFound)?;
         let qualifier =
             Info { flags: QUALIFIER, ..info(CONTEXT_KEY, Value::number(code::SIZE, context)) };
         let pairs = Unpacker::new(Format::V41, brought).key_values().unwrap_or_default();
@@ -238,7 +244,7 @@ impl Job {
                 .map(|pair| info("pmix.qual.val", Value::infos([pair, qualifier.clone()]))),
         );
         outbox.reply(call, |reply| {
-            about(reply.status(Status::Success), &self.info.namespace, seat.rank.0, &keys, &[])
+            about(reply.status(Status::Success), &self.info.namespace, location.rank.0, &keys, &[])
         });
         Ok(())
     }

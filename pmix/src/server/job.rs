@@ -55,7 +55,7 @@ impl Job {
     pub fn new(info: JobInfo) -> Self {
         let values = info.origin.iter().flat_map(|origin| origin.preput.iter().cloned()).collect();
         Self {
-            stages: info.local_seats().map(|seat| (seat.rank, Stage::Started)).collect(),
+            stages: info.local_seats().map(|location| (location.rank, Stage::Started)).collect(),
             info,
             packed_infos: HashMap::new(),
             ended: BTreeSet::new(),

@@ -165,7 +165,7 @@ impl Job {
         let field = |name| message.field(name).ok_or(Malformed);
         let text = |value: &dyn ToString| Bytes::from(value.to_string());
         let (proc, size) = (call.proc, self.info.layout.size());
-        let app = self.info.layout.seat(proc.rank).ok_or(Malformed)?.app;
+        let app = self.info.layout.location(proc.rank).ok_or(Malformed)?.app;
         let fields = match command {
             Command::Init => {
                 self.start_pmi(proc, outbox);

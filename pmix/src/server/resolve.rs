@@ -29,8 +29,9 @@ impl Server {
     ) -> Result<(), Status> {
         let job = self.job_to_resolve(namespace)?;
         let node = job.hosts.iter().position(|name| name.as_bytes() == host);
-        let seats = job.layout.seats_on(NodeId(node.ok_or(Status::NotSupported)? as u32));
-        let peers = Vec::from_iter(seats.map(|seat| Data::proc(&job.namespace, seat.rank.0)));
+        let locations = job.layout.locations_on(NodeId(node.ok_or(Status::NotSupported)? as u32));
+        let peers =
+            Vec::from_iter(locations.map(|location| Data::proc(&job.namespace, location.rank.0)));
         self.outbox.reply(call, |reply| reply.status(Status::Success).array(code::PROC, &peers));
         Ok(())
     }

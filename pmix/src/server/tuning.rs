@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
-use rmaps::{Rank, Seat};
+use rmaps::{Rank, RankLocation};
 
 use super::job::Job;
 use super::outbox::{Call, Outbox};
@@ -47,9 +47,9 @@ impl Job {
     }
 
     /// A rank that asks for one neighbour's data goes on to ask for each of the others'.
-    pub fn neighbours_for(&mut self, call: Call, seat: Seat) -> Vec<Rank> {
+    pub fn neighbours_for(&mut self, call: Call, location: RankLocation) -> Vec<Rank> {
         let is_among_them =
-            call.peer.proc.job == self.info.id && self.store.own.contains_key(&seat.rank);
+            call.peer.proc.job == self.info.id && self.store.own.contains_key(&location.rank);
         if !(self.is_tuned()
             && is_among_them
             && self.store.own.len() == self.stages.len()
@@ -60,7 +60,7 @@ impl Job {
         self.stages
             .keys()
             .copied()
-            .filter(|&rank| rank != seat.rank && rank != call.peer.proc.rank)
+            .filter(|&rank| rank != location.rank && rank != call.peer.proc.rank)
             .collect()
     }
 }

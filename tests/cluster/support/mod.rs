@@ -19,7 +19,7 @@ pub const WORK: &str = "/run/testbed/work";
 pub const PLACES: [&str; 2] = ["-H head:2", "-H n1,n2"];
 
 /// No wait should come near this. It only turns a hang into a failure.
-const PATIENCE: Duration = Duration::from_secs(240);
+const TEST_TIMEOUT: Duration = Duration::from_secs(240);
 const INSIDE: &str = "IN_TEST_CLUSTER";
 
 /// Runs the calling test on `head`, in a cluster with the hosts `n1` to `n3`.
@@ -65,7 +65,7 @@ pub fn cluster_with(options: &[&str], test: impl FnOnce()) {
 pub fn eventually(mut observe: impl FnMut() -> Result<(), String>) {
     let start = Instant::now();
     while let Err(complaint) = observe() {
-        assert!(start.elapsed() < PATIENCE / 4, "{complaint}");
+        assert!(start.elapsed() < TEST_TIMEOUT / 4, "{complaint}");
         thread::sleep(Duration::from_millis(10));
     }
 }

@@ -7,7 +7,7 @@ use std::time::Duration;
 use protocol::{DaemonId, RunId, link};
 use prun_launcher::head::{ClientAction, ClientEvent, Event, OWNER, Printout};
 use prun_launcher::request::RunRequest;
-use prun_launcher::spec::Launch;
+use prun_launcher::setup::Launch;
 
 use super::agenda::Channel;
 use super::rank::Scripts;

@@ -259,8 +259,9 @@ impl World {
             StepAction::Start(_) => {
                 machine.check_nothing_is_shared((run, job));
                 machine.started.insert((run, job));
-                let seats = plan.layout.seats_on(*node);
-                let procs = Vec::from_iter(seats.map(|seat| Proc { job, rank: seat.rank }));
+                let locations = plan.layout.locations_on(*node);
+                let procs =
+                    Vec::from_iter(locations.map(|location| Proc { job, rank: location.rank }));
                 machine.ranks.extend(procs.iter().map(|&proc| ((run, proc), (0, Bytes::new()))));
                 self.ending.ranks_started += procs.len();
                 procs.iter().for_each(|_| self.tell_step(daemon, run, job, StepEvent::Started));
@@ -380,7 +381,7 @@ fn event(input: &Input, daemon: DaemonId, decodes: bool) -> Event {
         Input::Prepared(run, plan) => {
             let info = plan.job_info(daemon);
             let node = info.here.1.unwrap();
-            let ports = plan.layout.seats_on(node).map(|it| it.rank).zip(40_000..);
+            let ports = plan.layout.locations_on(node).map(|it| it.rank).zip(40_000..);
             let endpoints = plan
                 .common
                 .pnet

@@ -18,7 +18,7 @@ use fastrand::Rng;
 use pfexec::Signal;
 use protocol::{Ascending, DaemonId, Descending, Down, News, Order, RunDown, RunId, link};
 use prun_launcher::head::{Action, ClientEvent, Event, Head, LOCAL, OWNER};
-use prun_launcher::spec::Launch;
+use prun_launcher::setup::Launch;
 use rmaps::Topology;
 
 use self::agenda::{Agenda, Channel};

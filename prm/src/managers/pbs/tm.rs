@@ -35,7 +35,7 @@ pub const HELPER_ARGUMENT: &str = "--tm-spawn";
 const BUSY_PAUSE_MS: u8 = 2;
 const IDLE_PAUSE_MS: u8 = 50;
 /// How long the last signals get to be delivered.
-const KILL_PATIENCE: Duration = Duration::from_millis(300);
+const KILL_TIMEOUT: Duration = Duration::from_millis(300);
 
 pub(super) fn loads(library: &OsStr) -> bool {
     // SAFETY: loading these libraries runs nothing that matters, and no function is called.
@@ -179,7 +179,7 @@ impl Session {
     fn end_tasks(&mut self) -> io::Result<()> {
         let start = Instant::now();
         let settle = |this: &mut Self| {
-            while this.collect()? && start.elapsed() < KILL_PATIENCE {
+            while this.collect()? && start.elapsed() < KILL_TIMEOUT {
                 thread::sleep(Duration::from_millis(BUSY_PAUSE_MS.into()));
             }
             io::Result::Ok(())

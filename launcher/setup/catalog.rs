@@ -1,0 +1,23 @@
+//! All of prun's frameworks.
+
+/// In the order of their names. Listing them opens nothing.
+pub fn frameworks() -> Vec<mca::Listing> {
+    let mut all = vec![
+        crate::cli::dialect::FRAMEWORK.listing(),
+        mca::pdl::FRAMEWORK.listing(),
+        mca::pinstalldirs::FRAMEWORK.listing(),
+        pfexec::FRAMEWORK.listing(),
+        pmdl::FRAMEWORK.listing(),
+        pnet::FRAMEWORK.listing(),
+        pnet::pif::FRAMEWORK.listing(),
+        daemon::psensor::FRAMEWORK.listing(),
+        daemon::pstat::FRAMEWORK.listing(),
+        crate::ui::plog::FRAMEWORK.listing(),
+        rmaps::FRAMEWORK.listing(),
+        rmaps::pgpu::FRAMEWORK.listing(),
+    ];
+    all.extend(pmix::frameworks());
+    all.extend(prm::frameworks());
+    all.sort_by_key(mca::Listing::name);
+    all
+}

@@ -1,0 +1,88 @@
+//! What can be wrong with a command line, its files and its environment.
+
+use prm::{Origin, hosts};
+
+use crate::cli;
+use crate::dvm;
+use crate::status;
+
+/// Something that will not have the effect that the user may expect.
+#[derive(Debug, thiserror::Error)]
+pub enum Note {
+    #[error("there is no variable {0} to pass on")]
+    Unset(String),
+    #[error("{0}= in {1} has no effect")]
+    Ignored(&'static str, Origin),
+    #[error("binding= for {0} in {1} is not understood, so it has no effect")]
+    Binding(String, Origin),
+    #[error("prun does not map by the distance to a device, so ranks are mapped by slot")]
+    Distance,
+    #[error(transparent)]
+    Unserved(cli::Ignored),
+    #[error(transparent)]
+    Plugin(prm::Skipped),
+    #[error(transparent)]
+    Parameter(mca::Doubt),
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error(transparent)]
+    Usage(cli::Error),
+    #[error(transparent)]
+    Parameter(#[from] mca::Error),
+    #[error(transparent)]
+    Hosts(#[from] hosts::Error),
+    #[error("--nnodes asks for {wanted} hosts, but {origin} has only {found}")]
+    TooFewHosts { wanted: u32, found: usize, origin: Origin },
+    #[error("{0} asks for hosts that no other program uses, and there are only {1}")]
+    TooFewEmptyHosts(String, usize),
+    #[error(transparent)]
+    Placement(#[from] rmaps::Error),
+    #[error("{0:?} is not the name of a variable")]
+    Export(String),
+    #[error(transparent)]
+    Scheduler(prm::Error),
+    #[error("--signal needs a scheduler that tells when the allocation ends")]
+    NoClock,
+    #[error(transparent)]
+    Rankfile(#[from] rmaps::FileError),
+    #[error("mapping by rankfile needs a file")]
+    NoRankfile,
+    #[error("{1} names {0}, which is not among the job's hosts")]
+    Unlisted(String, String),
+    #[error("--topology describes hosts that are not there, so no rank can start")]
+    TopologyForReal,
+    #[error(transparent)]
+    Dvm(#[from] dvm::Error),
+}
+
+impl Error {
+    pub fn status(&self) -> u8 {
+        if matches!(self, Self::Scheduler(_) | Self::Dvm(dvm::Error::Lost(_))) {
+            status::SYSTEM
+        } else {
+            status::USAGE
+        }
+    }
+}
+
+impl From<cli::Error> for Error {
+    fn from(error: cli::Error) -> Self {
+        if let cli::Error::Parameter(error) = error {
+            Self::Parameter(error)
+        } else {
+            Self::Usage(error)
+        }
+    }
+}
+
+impl From<prm::Error> for Error {
+    fn from(error: prm::Error) -> Self {
+        if let prm::Error::Parameter(error) = error {
+            Self::Parameter(error)
+        } else {
+            Self::Scheduler(error)
+        }
+    }
+}

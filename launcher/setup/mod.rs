@@ -1,0 +1,276 @@
+//! Turning options, parameters and the scheduler's allocation into a [`Launch`].
+
+pub(crate) mod catalog;
+mod demands;
+mod explain;
+mod host_lists;
+mod mistakes;
+mod parameters;
+mod programs;
+mod sharing;
+pub(crate) mod timer;
+
+use std::ffi::{OsStr, OsString};
+use std::io::{self, IsTerminal};
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+
+use mca::{Environment, Settings};
+use nix::sys::stat::{Mode, umask};
+use pfexec::Signal;
+use pfexec::stdio::TerminalSize;
+use prm::{Scheduler, plm};
+use protocol::Common;
+use rmaps::pgpu::Search;
+
+use self::demands::demands;
+use self::host_lists::Sources;
+pub use self::mistakes::{Error, Note};
+pub(crate) use self::parameters::Parameters;
+use crate::cli;
+use crate::dvm::Dvm;
+use crate::request::{Allocation, ClusterConfig, JobRequest, Policy, Readers, RunRequest};
+use crate::ui::console::Style;
+use crate::ui::plog;
+
+/// All three peers honour it.
+const TIMEOUT_VARIABLE: &str = "MPIEXEC_TIMEOUT";
+const DEFAULT_GRACE: Duration = Duration::from_secs(5);
+const DEFAULT_LAUNCH_TIMEOUT: Duration = Duration::from_secs(60);
+
+/// All that one prun command needs in order to start.
+pub struct Launch {
+    pub cluster: ClusterConfig,
+    pub request: RunRequest,
+    pub began: Instant,
+    pub startup: DaemonStartup,
+    pub clock: Option<prm::Clock>,
+    pub alarm: Option<Alarm>,
+    pub(crate) outputs: Outputs,
+    pub notes: Vec<Note>,
+    /// Which dialect was chosen and why, if the user wants to know.
+    pub dialect: Option<String>,
+    /// The DVM on which the job runs.
+    pub(crate) dvm: Option<Dvm>,
+    /// This process is a DVM with this name.
+    pub dvm_name: Option<String>,
+}
+
+/// How daemons are started, and linked to.
+pub struct DaemonStartup {
+    pub launcher: plm::Launcher,
+    pub policy: pnet::LinkPolicy,
+    pub places: pfexec::Places,
+    /// For relays, which log in as the launcher would.
+    pub settings: Settings,
+}
+
+/// Where and how prun writes.
+pub(crate) struct Outputs {
+    pub style: Style,
+    pub log: plog::Log,
+    pub report: Option<PathBuf>,
+    /// For prun's process id.
+    pub pid_file: Option<PathBuf>,
+    /// For the address at which PMIx tools reach the run.
+    pub uri_file: Option<PathBuf>,
+}
+
+/// A signal for the ranks, `lead` before the allocation ends.
+#[derive(Clone, Copy, Debug)]
+pub struct Alarm {
+    pub signal: Signal,
+    pub lead: Duration,
+    pub clock: prm::Clock,
+}
+
+impl Launch {
+    /// The launch of a DVM.
+    pub fn of_dvm(
+        name: &OsStr,
+        options: &[OsString],
+        environment: Environment,
+    ) -> Result<Self, Error> {
+        let began = Instant::now();
+        let mut parsed = cli::parse_for_dvm(options, &environment)?;
+        (parsed.options.keep_going, parsed.options.stdin) = (true, Some(Readers::None));
+        let mut launch = Self::from_options(parsed, environment, began)?;
+        (launch.cluster.is_dvm, launch.request.policy.timeout) = (true, None);
+        launch.dvm_name = Some(name.display().to_string());
+        Ok(launch)
+    }
+
+    /// `called_as` is the name under which prun was started.
+    pub fn new(
+        called_as: &OsStr,
+        arguments: Vec<OsString>,
+        environment: Environment,
+    ) -> Result<Self, Error> {
+        let began = Instant::now();
+        Self::from_options(cli::parse(called_as, arguments, &environment)?, environment, began)
+    }
+
+    fn from_options(
+        cli::Parsed { mut options, mut settings, installed }: cli::Parsed,
+        environment: Environment,
+        began: Instant,
+    ) -> Result<Self, Error> {
+        timer::update(options.timeout);
+        if options.keep_going {
+            let name = pfexec::END_ON_FAILURE.declaration.name;
+            settings.add_option(mca::Entry::from_option("--keep-going", name, "false")?);
+        }
+        if options.topology.is_some() && !options.views.dry_run {
+            return Err(Error::TopologyForReal);
+        }
+        let Parameters { settings, installed, routes } = Parameters::new(settings, installed)?;
+        let mut notes: Vec<_> = routes.doubts.iter().cloned().map(Note::Parameter).collect();
+        notes.extend(options.ignored.drain(..).map(Note::Unserved));
+        let scheduler = Scheduler::detect(&settings, &installed, &environment, |plugin| {
+            notes.push(Note::Plugin(plugin))
+        })?;
+        let mut placement = rmaps::Policy::select(&settings)?;
+        options.binding.apply(&mut placement);
+        // A DVM's slots are a limit in every dialect, since its jobs share them.
+        if options.dvm.is_none() {
+            options.dialect.adjust_placement(&mut placement);
+        }
+        options.views.xml = options.style.xml.is_some();
+        options.views.bindings |= placement.reports_bindings;
+        notes.extend(placement.wants_device_distance.then_some(Note::Distance));
+        let allocation_id = scheduler.as_ref().and_then(|it| it.id.as_deref());
+        let dvm =
+            options.dvm.take().map(|name| Dvm::find(name.as_deref(), allocation_id)).transpose()?;
+        let of_dvm = dvm.as_ref().map(Dvm::allocation);
+        let sources = Sources {
+            granted: of_dvm.as_ref().or(scheduler.as_ref().map(|it| &it.allocation)),
+            default_hostfile: prm::default_hostfile(&settings)?,
+            default_hosts: options.default_hosts.as_deref(),
+            policy: &placement,
+        };
+        let (hosts, mut demands) = demands(&options, &sources, &mut notes)?;
+        let launcher = plm::Launcher::select(&settings, scheduler.as_ref())?;
+
+        let apps = programs::apps(&options, &settings, &routes, &environment, &mut notes)?;
+        for (demand, app) in demands.apps.iter_mut().zip(&apps) {
+            let per_task = scheduler.as_ref().and_then(|it| it.cpus_per_task);
+            demand.threads = programs::threads(app, &environment).max(per_task).unwrap_or(1);
+        }
+        let cpus = demands
+            .apps
+            .iter()
+            .try_fold(0, |sum: u32, app| sum.checked_add(app.ranks?.checked_mul(app.threads)?));
+        let own_daemon = launcher.needs_own_daemon(&settings, hosts.len(), cpus)?;
+        let timeout = match (options.timeout, environment.get(OsStr::new(TIMEOUT_VARIABLE))) {
+            // Hydra takes a negative value as no limit.
+            (None, Some(value))
+                if !value.is_empty() && !value.as_encoded_bytes().starts_with(b"-") =>
+            {
+                Some(cli::seconds(value).map_err(|expected| cli::Error::BadValue {
+                    option: TIMEOUT_VARIABLE.into(),
+                    value: value.display().to_string(),
+                    expected,
+                })?)
+            }
+            (timeout, _) => timeout,
+        };
+        pfexec::FRAMEWORK.best(&settings)?;
+        pnet::pif::FRAMEWORK.best(&settings)?;
+        daemon::pstat::FRAMEWORK.best(&settings)?;
+        let log = plog::Log::select(&settings)?;
+        let sharing = (placement.shares_slots && dvm.is_none() && !options.views.dry_run)
+            .then(|| sharing::detect(scheduler.as_ref(), &environment));
+        let common = Common {
+            environment: pmdl::forwarded(environment, &settings)?,
+            umask: current_umask(),
+            limits: pfexec::Limits::select(&settings)?,
+            terminal: TerminalSize::for_ranks(&settings)?
+                .filter(|_| options.style.files[0].is_none()),
+            merges_streams: options.style.merges,
+            models: pmdl::Models::select(&settings)?,
+            pmix: pmix::Config::select(&settings)?,
+            pnet: pnet::Config::select(&settings)?,
+            sensors: daemon::psensor::select(&settings)?,
+            reports_usage: options.views.usage
+                || options.views.statuses
+                || options.report.is_some(),
+            reports_defaults: options.views.defaults,
+            wrappers: options.wrappers,
+            numbers_names: options.numbers_names,
+            memory: options.binding.memory,
+        };
+        let dialect = options.views.defaults.then(|| options.dialect.to_string());
+        let job = JobRequest {
+            gpus: placement
+                .wants_gpus()
+                .then(|| Search::select(&settings, apps[0].variables.clone()))
+                .transpose()?,
+            apps,
+            demands,
+            placement,
+            stdin: options.stdin.unwrap_or(Readers::Some((0..1).into())),
+            common,
+            parent: None,
+        };
+        let cluster = ClusterConfig {
+            hosts: hosts.into(),
+            is_dvm: false,
+            own_daemon,
+            assumed: options.topology,
+            launch_timeout: options.launch_timeout.unwrap_or(DEFAULT_LAUNCH_TIMEOUT),
+            is_interactive: options.launch_timeout.is_none() && io::stderr().is_terminal(),
+        };
+        let policy = Policy {
+            timeout: timeout.filter(|it| !it.is_zero()),
+            run_timeout: options.run_timeout.filter(|it| !it.is_zero()),
+            launch_timeout: cluster.launch_timeout,
+            grace: options.grace.unwrap_or(DEFAULT_GRACE),
+            keep_going: !settings.get(&pfexec::END_ON_FAILURE)?.value,
+            wants_stacks: options.wants_stacks,
+            wants_tool_address: options.uri_file.is_some(),
+            log_channels: log.channels(),
+            allocation: scheduler.as_ref().map(|it| Allocation {
+                id: it.id.clone(),
+                hosts: it.allocation.hosts.iter().map(|host| host.name.clone()).collect(),
+            }),
+            dvm: dvm.as_ref().map(|it| it.description.name.clone()),
+            sharing,
+            views: options.views,
+        };
+        let clock = scheduler.and_then(|it| it.clock);
+        let alarm = options
+            .signal
+            .map(|(signal, lead)| {
+                clock.map(|clock| Alarm { signal, lead, clock }).ok_or(Error::NoClock)
+            })
+            .transpose()?;
+        let startup = DaemonStartup {
+            launcher,
+            policy: pnet::LinkPolicy::select(&settings)?,
+            places: pfexec::Places::select(&settings)?,
+            settings,
+        };
+        notes.retain(|_| !options.style.is_quiet);
+        let cli::Options { style, report, pid_file, uri_file, .. } = options;
+        Ok(Self {
+            request: RunRequest { hosts: cluster.hosts.clone(), job: job.into(), policy },
+            cluster,
+            began,
+            startup,
+            clock,
+            alarm,
+            outputs: Outputs { style, log, report, pid_file, uri_file },
+            notes,
+            dialect,
+            dvm,
+            dvm_name: None,
+        })
+    }
+}
+
+/// The umask can only be read by setting it.
+fn current_umask() -> u32 {
+    let mask = umask(Mode::empty());
+    umask(mask);
+    mask.bits()
+}

@@ -1,0 +1,107 @@
+//! Jobs and their ranks, as tables and as JSON.
+
+use indicatif::HumanBytes;
+use pmix::Activity;
+use protocol::RankState;
+use rmaps::JobId;
+use serde_json::{Value, json};
+
+use crate::head::control::{HostState, Overview};
+use crate::ui::message::{Inert, folded, shorten};
+use crate::ui::report::UsageRecord;
+
+pub fn show(jobs: &[(u32, Overview)], as_json: bool) -> String {
+    if as_json {
+        return format!("{:#}\n", json!({ "jobs": Vec::from_iter(jobs.iter().map(to_json)) }));
+    }
+    let job = |(pid, job): &(u32, Overview)| {
+        let rows = ranks(job)
+            .into_iter()
+            .map(|(host, rank)| row(host, rank, format!("{:.1} s", rank.usage.cpu.as_secs_f64())));
+        let table = if job.hosts.is_empty() { Vec::new() } else { table(COLUMNS, rows) };
+        [vec![heading(*pid, job)], table].concat().join("\n") + "\n"
+    };
+    Vec::from_iter(jobs.iter().map(job)).join("\n")
+}
+
+pub fn heading(pid: u32, job: &Overview) -> String {
+    let (size, seconds): (u32, _) = (job.jobs.iter().map(|it| it.size).sum(), job.age.as_secs());
+    let place = if size == 0 {
+        String::new()
+    } else {
+        format!(
+            ", {size} rank{} on {}",
+            if size == 1 { "" } else { "s" },
+            folded(job.hosts.iter().map(|it| &it.host))
+        )
+    };
+    let age = format!("{}:{:02}:{:02}", seconds / 3600, seconds / 60 % 60, seconds % 60);
+    Inert(&format!("job {pid}: {} after {age}{place}: {}", job.state, shorten(job.command.clone())))
+        .to_string()
+}
+
+pub fn ranks(job: &Overview) -> Vec<(&str, &RankState)> {
+    let mut ranks = Vec::from_iter(job.hosts.iter().flat_map(HostState::ranks));
+    ranks.sort_by_key(|(_, rank)| rank.proc);
+    ranks
+}
+
+/// A column whose title starts with `>` is aligned to the right.
+pub const COLUMNS: [&str; 8] =
+    [">RANK", "HOST", ">PID", "STATE", ">CPU", ">MEMORY", ">READ", ">WRITTEN"];
+
+pub fn row(
+    host: &str,
+    RankState { proc, pid, activity, usage, .. }: &RankState,
+    cpu: String,
+) -> [String; 8] {
+    let rank = if proc.job == JobId::FIRST {
+        proc.rank.to_string()
+    } else {
+        format!("{},{}", proc.job, proc.rank)
+    };
+    let state = match activity {
+        Activity::InFence => "waiting for ranks",
+        Activity::Waiting => "waiting for data",
+        Activity::Unconnected => "not connected",
+        Activity::Running => "running",
+        Activity::Finalized => "finalized",
+    };
+    let [memory, read, written] =
+        [usage.memory, usage.read, usage.written].map(|it| HumanBytes(it).to_string());
+    [rank, host.into(), pid.to_string(), state.into(), cpu, memory, read, written]
+}
+
+pub fn table<const N: usize>(
+    columns: [&str; N],
+    rows: impl Iterator<Item = [String; N]>,
+) -> Vec<String> {
+    let titles = columns.map(|it| it.trim_start_matches('>').to_owned());
+    let rows = Vec::from_iter(
+        [titles].into_iter().chain(rows.map(|row| row.map(|cell| Inert(&cell).to_string()))),
+    );
+    let widths: [_; N] = std::array::from_fn(|column| {
+        rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0)
+    });
+    let cell = |row: &[String; N], column: usize| match (&row[column], widths[column]) {
+        (text, width) if columns[column].starts_with('>') => format!("  {text:>width$}"),
+        (text, width) => format!("  {text:width$}"),
+    };
+    rows.iter()
+        .map(|row| String::from_iter((0..N).map(|column| cell(row, column))).trim_end().to_owned())
+        .collect()
+}
+
+fn to_json((pid, job): &(u32, Overview)) -> Value {
+    let rank = |(host, it): (&str, &RankState)| json!({ "job": it.proc.job, "rank": it.proc.rank, "host": host, "pid": it.pid, "state": it.activity, "usage": UsageRecord::from(&it.usage) });
+    let node = |it: &HostState| json!({ "host": it.host, "machine": it.state.as_ref().map(|it| &it.machine) });
+    json!({
+        "pid": pid,
+        "command": job.command,
+        "state": job.state,
+        "seconds": job.age.as_secs_f64(),
+        "namespaces": job.jobs,
+        "nodes": Vec::from_iter(job.hosts.iter().map(node)),
+        "ranks": Vec::from_iter(ranks(job).into_iter().map(rank)),
+    })
+}

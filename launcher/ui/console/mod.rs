@@ -1,0 +1,241 @@
+//! Writing the ranks' output and prun's own messages to standard output, standard error and files.
+//!
+//! Threads do all the writing, so a stalled reader or file system never blocks the event loop.
+
+mod files;
+mod fold;
+mod pattern;
+mod screen;
+pub mod stdio;
+mod xml;
+
+use std::io::{self, BufWriter, Write};
+use std::os::fd::{AsFd, BorrowedFd};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::mpsc::Receiver;
+
+use nix::sys::stat::fstat;
+use pfexec::FileTask;
+use protocol::{Plan, Stream};
+use rmaps::RangeSet;
+
+pub use self::files::replace;
+use self::files::{FileWriter, OutputFiles};
+pub use self::pattern::Pattern;
+use self::screen::Screen;
+use self::stdio::{Blocking, LazyThread, NoThread, in_background};
+use crate::head::{Printout, Record};
+use crate::ui::display;
+use crate::ui::message::{Advice, Message};
+use crate::ui::plog;
+use crate::ui::report;
+
+const BUFFER_SIZE: usize = 64 << 10;
+
+/// What the output options ask for. The arrays are indexed by [`Stream`].
+#[derive(Clone, Debug, Default)]
+pub struct Style {
+    pub tag: Option<Pattern>,
+    pub timestamps: bool,
+    pub folds: bool,
+    pub merges: bool,
+    /// If set, only these ranks are shown. Files still get the output of all ranks.
+    pub ranks: Option<RangeSet>,
+    pub files: [Option<Pattern>; 2],
+    /// Output that goes to a file is not also shown.
+    pub hides: [bool; 2],
+    pub is_quiet: bool,
+    /// All output goes into an XML document: in this file, or else on standard output.
+    pub xml: Option<Option<PathBuf>>,
+}
+
+/// Like [`write_line`], on another thread. `done` gets the result.
+pub fn announce(path: PathBuf, text: String, done: impl FnOnce(io::Result<()>) + Send + 'static) {
+    in_background(move || write_line(&path, &text), done)
+}
+
+/// Writes the line of `--report-pid` or `--report-uri`, and may block. The path `-` is standard
+/// output, and `+` is standard error.
+pub fn write_line(path: &Path, text: &str) -> io::Result<()> {
+    let line = format!("{text}\n");
+    let written = match path.to_str() {
+        Some("-") => io::stdout().write_all(line.as_bytes()),
+        Some("+") => io::stderr().write_all(line.as_bytes()),
+        _ => replace(path).and_then(|mut file| file.write_all(line.as_bytes())),
+    };
+    written.map_err(|error| crate::ui::message::naming(path, error))
+}
+
+/// Called for each printout, in order, once it is written.
+type Receipt = Box<dyn Fn(Stream, io::Result<()>) + Send + Sync>;
+
+/// None of its methods blocks.
+pub struct Console {
+    /// One for each stream. Streams that lead to the same file share one, or their lines could mix.
+    writers: Vec<LazyThread<Printout>>,
+    shared: Arc<Shared>,
+    /// The threads that empty output files.
+    emptying: Vec<FileTask<()>>,
+    has_lost_stderr: bool,
+}
+
+/// What the console shares with its threads.
+struct Shared {
+    style: Style,
+    advice: Advice,
+    files: OutputFiles,
+    document: Option<xml::Document>,
+    receipt: Receipt,
+}
+
+impl Console {
+    pub fn new(
+        style: Style,
+        advice: Advice,
+        receipt: impl Fn(Stream, io::Result<()>) + Send + Sync + 'static,
+    ) -> Self {
+        let identity = |file: BorrowedFd<'_>| fstat(file).map(|found| (found.st_dev, found.st_ino));
+        let is_one_file = identity(io::stdout().as_fd()) == identity(io::stderr().as_fd());
+        let threads = if is_one_file || style.xml.is_some() { 1 } else { 2 };
+        let shared = Arc::new(Shared {
+            document: style.xml.clone().map(xml::Document::new),
+            style,
+            advice,
+            files: OutputFiles::default(),
+            receipt: Box::new(receipt),
+        });
+        let writer = |_| {
+            let shared = shared.clone();
+            LazyThread::new(move |printouts| write_all(&printouts, &shared))
+        };
+        let writers = (0..threads).map(writer).collect();
+        Self { writers, shared, emptying: Vec::new(), has_lost_stderr: false }
+    }
+
+    /// Creates a job's output files, and calls `done` when the job may start. If there are no files,
+    /// it calls `done` before it returns.
+    pub fn open(&mut self, plan: Arc<Plan>, done: impl FnOnce(io::Result<()>) + Send + 'static) {
+        let style = &self.shared.style;
+        let has_xml_file = matches!(style.xml, Some(Some(_)));
+        if style.files.iter().all(Option::is_none) && !has_xml_file {
+            return done(Ok(()));
+        }
+        let shared = self.shared.clone();
+        let create = move || {
+            shared.document.iter().filter(|_| has_xml_file).for_each(xml::Document::open);
+            shared.files.create(&shared.style, &plan)
+        };
+        in_background(create, done)
+    }
+
+    /// Empties the opened files that hold an earlier run's output, before anything more is written to
+    /// them. If that fails, the error is the receipt of the next output that goes to a file.
+    pub fn empty_files(&mut self) {
+        if self.shared.files.schedule_emptying() {
+            let shared = self.shared.clone();
+            self.emptying.push(FileTask::start(move || shared.files.empty()));
+        }
+    }
+
+    pub fn print(&mut self, printout: Printout) {
+        let stream = printout.stream();
+        let index = stream as usize % self.writers.len();
+        let Err(error) = self.writers[index].send(printout) else { return };
+        // The thread could not be started. The output is lost, but a failure must still be shown.
+        if let NoThread(Printout::Failure(failure)) = &error {
+            Message::failure(failure, self.shared.advice).print();
+            return (self.shared.receipt)(stream, Ok(()));
+        }
+        // The head prints nothing more to a stream that has failed, so this error is printed here.
+        if stream == Stream::Stderr && !std::mem::replace(&mut self.has_lost_stderr, true) {
+            Message::error(&error).print();
+        }
+        (self.shared.receipt)(stream, Err(io::Error::other(error.to_string())));
+    }
+}
+
+impl Drop for Console {
+    /// A job without output can end before its files are empty, so this waits for that.
+    fn drop(&mut self) {
+        let has_emptied =
+            !self.emptying.is_empty() && self.emptying.drain(..).all(|it| it.wait().is_some());
+        if has_emptied && let Err(error) = self.shared.files.finish_emptying() {
+            pfexec::print_unless_blocked(
+                &Message::warning(format!("cannot empty {error}")).to_string(),
+            );
+        }
+    }
+}
+
+/// The body of a writer thread.
+fn write_all(printouts: &Receiver<Printout>, shared: &Shared) {
+    let &Shared { ref style, advice, ref files, ref document, ref receipt } = shared;
+    let (stdout, stderr) = (io::stdout(), io::stderr());
+    let mut streams = [stdout.as_fd(), stderr.as_fd()]
+        .map(|file| BufWriter::with_capacity(BUFFER_SIZE, Blocking(file)));
+    let (mut screen, mut files) = (Screen::new(style), FileWriter::new(style, files));
+    let is_shown = |printout: &Printout| match printout {
+        Printout::Output(output, _) => {
+            let is_only_in_file = style.files[output.stream as usize].is_some()
+                && style.hides[output.stream as usize];
+            !is_only_in_file
+                && style.ranks.as_ref().is_none_or(|ranks| ranks.contains(output.proc.rank.0))
+        }
+        Printout::Warning(..) | Printout::Record(Record { is_alert: true, .. }) => !style.is_quiet,
+        _ => true,
+    };
+    while let Ok(first) = printouts.recv() {
+        let batch = if style.folds { fold::collect_batch(first, printouts) } else { vec![first] };
+        let mut folded = style.folds.then(|| fold::fold(batch.iter().filter(|it| is_shown(it))));
+        for printout in &batch {
+            // When standard output holds the XML document, everything else goes to standard error.
+            let stream = if style.xml == Some(None) { Stream::Stderr } else { printout.stream() };
+            let file = &mut streams[stream as usize];
+            let shown = match (printout, &mut folded) {
+                _ if !is_shown(printout) => Ok(()),
+                (Printout::Output(output, _), _) if style.xml.is_some() => {
+                    document.iter().try_for_each(|it| it.write(output))
+                }
+                (Printout::EndOfXml, _) => document.iter().try_for_each(xml::Document::end),
+                (Printout::Output(output, plan), None) => screen.write(output, plan, file),
+                (Printout::Output(output, plan), Some(folded)) => folded
+                    .next()
+                    .into_iter()
+                    .flatten()
+                    .try_for_each(|line| screen.write_folded(&line, output, plan, file)),
+                (Printout::Warning(warning, hosts), _) => {
+                    screen.write_message(&Message::about_hosts(warning, hosts), file)
+                }
+                (Printout::Failure(failure), _) => {
+                    screen.write_message(&Message::failure(failure, advice), file)
+                }
+                (Printout::Record(record), _) => screen.write_message(
+                    &String::from_iter(plog::lines(record).map(|line| line + "\n")),
+                    file,
+                ),
+                (Printout::Default(setting, host), _) => screen
+                    .write_message(&Message::note(format!("default on {host}: {setting}")), file),
+                (Printout::Timing(account), _) => {
+                    screen.write_message(&display::account::timing(account), file)
+                }
+                (Printout::Usage(account), _) => {
+                    screen.write_message(&display::account::usage(account), file)
+                }
+                (Printout::Statuses(account), _) => {
+                    screen.write_message(&display::account::statuses(account), file)
+                }
+                (Printout::Report(account), _) => {
+                    screen.close_line(file).and_then(|()| report::write(account, advice, file))
+                }
+                (Printout::View(view, placed), _) => display::show(*view, placed, file),
+            };
+            let written = if let Printout::Output(output, plan) = printout {
+                files.write(output, plan)
+            } else {
+                Ok(())
+            };
+            receipt(printout.stream(), shown.and_then(|()| file.flush()).and(written));
+        }
+    }
+}

@@ -1,0 +1,103 @@
+//! Errors and warnings in words: what failed, where and why, then what to try.
+
+mod failure;
+mod placement;
+pub mod standstill;
+
+use std::collections::BTreeSet;
+use std::fmt::{self, Display, Write as _};
+use std::io::{self, Write as _};
+use std::path::Path;
+use std::process;
+
+use prm::hosts::fold;
+use protocol::Warning;
+use rmaps::{JobId, RangeSet, Rank};
+
+pub use self::failure::Advice;
+
+/// A list that is longer than this ends in "...".
+const MAX_LIST_LENGTH: usize = 200;
+
+#[derive(Clone, Debug)]
+pub struct Message {
+    lines: Vec<String>,
+}
+
+impl Message {
+    pub fn error(title: impl Display) -> Self {
+        Self { lines: vec![format!("prun: error: {title}")] }
+    }
+
+    pub fn warning(title: impl Display) -> Self {
+        Self { lines: vec![format!("prun: warning: {title}")] }
+    }
+
+    pub fn note(title: impl Display) -> Self {
+        Self { lines: vec![format!("prun: {title}")] }
+    }
+
+    pub fn detail(mut self, label: &str, text: impl Display) -> Self {
+        let text = text.to_string();
+        self.lines.extend((!text.is_empty()).then(|| format!("  {label}: {text}")));
+        self
+    }
+
+    pub fn hint(self, text: impl Display) -> Self {
+        self.detail("hint", text)
+    }
+
+    pub fn about_hosts(warning: &Warning, hosts: &[String]) -> Self {
+        Self::warning(warning).detail("on", folded(hosts)).hint(warning.hint())
+    }
+
+    /// For when no rank's output is on its way to the same stream.
+    pub fn print(&self) {
+        _ = io::stderr().write_all(self.to_string().as_bytes());
+    }
+
+    pub fn exit(&self, status: u8) -> ! {
+        self.print();
+        process::exit(status.into())
+    }
+}
+
+impl Display for Message {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.lines.iter().try_for_each(|line| writeln!(f, "{}", Inert(line)))
+    }
+}
+
+/// Names and other programs' words, which can neither start a line nor steer the terminal.
+pub struct Inert<'a>(pub &'a str);
+
+impl Display for Inert<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.chars().try_for_each(|it| {
+            if it.is_control() { it.escape_default().fmt(f) } else { f.write_char(it) }
+        })
+    }
+}
+
+/// "rank 3 on n1", or "ranks 0-2,7 of spawned job 2 on n[1-2]".
+pub fn who(job: JobId, ranks: &BTreeSet<Rank>, hosts: &str) -> String {
+    let numbers = shorten(RangeSet::from_iter(ranks.iter().map(|rank| rank.0)).to_string());
+    let job = if job == JobId::FIRST { String::new() } else { format!(" of spawned job {job}") };
+    format!("rank{} {numbers}{job} on {hosts}", if ranks.len() == 1 { "" } else { "s" })
+}
+
+pub fn folded<'a, S: AsRef<str> + ?Sized + 'a>(hosts: impl IntoIterator<Item = &'a S>) -> String {
+    shorten(fold(hosts.into_iter().map(AsRef::as_ref)))
+}
+
+/// An error that tells which file it is about.
+pub fn naming(path: &Path, error: io::Error) -> io::Error {
+    io::Error::other(format!("{}: {error}", path.display()))
+}
+
+pub fn shorten(list: String) -> String {
+    match list.char_indices().nth(MAX_LIST_LENGTH) {
+        Some((end, _)) => format!("{}...", &list[..end]),
+        None => list,
+    }
+}
