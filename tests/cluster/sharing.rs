@@ -36,8 +36,8 @@ fn stranger(code: &str) -> Running {
 #[test]
 fn on_one_machine_only_the_first_job_is_bound() {
     cluster(|| {
-        let (prun, stay) = ("taskset -c 0,1 prun --use-hwthread-cpus -n 2", STAY);
-        let first = Running::ready(format!("{prun} {stay}"));
+        let prun = "taskset -c 0,1 prun --use-hwthread-cpus -n 2";
+        let first = Running::ready(format!("{prun} {STAY}"));
         assert_eq!(ok(format!("{prun} {CPUS}")).sorted(), ["0-1", "0-1"]);
         for as_if_alone in ["--bind-to hwthread", "--mca rmaps_base_share_slots false"] {
             assert_eq!(ok(format!("{prun} {as_if_alone} {CPUS}")).sorted(), ["0", "1"]);
@@ -46,9 +46,15 @@ fn on_one_machine_only_the_first_job_is_bound() {
         assert_eq!(ok(format!("{prun} {CPUS}")).sorted(), ["0", "1"]);
 
         let prun = "taskset -c 0,1 prun --map-by hwthread -n 1";
-        let mut first = Running::start(format!("{prun} {stay}"));
+        let mut first = Running::start(format!("{prun} {STAY}"));
         first.stdout.expect("ready");
         assert_eq!(ok(format!("{prun} {CPUS}")).stdout, "1\n");
+        end(first);
+
+        // A job that is confined to other CPUs holds none of these slots.
+        let mut first = Running::start(format!("taskset -c 0 prun -n 1 {STAY}"));
+        first.stdout.expect("ready");
+        assert_eq!(ok("taskset -c 1 prun -H head:1,n1:1 -n 1 hostname").stdout, "head\n");
         end(first);
     });
 }
@@ -86,6 +92,22 @@ fn launches_that_start_together_take_different_slots() {
         let sweep =
             format!("seq 8 | xargs -P 8 -I x prun -H head:2,n1:2,n2:2,n3:2 -n 1 {}", meet(8));
         assert_eq!(ok(sweep).sorted().join(" "), "head head n1 n1 n2 n2 n3 n3");
+    });
+}
+
+#[test]
+fn an_ordinary_users_jobs_share_too_and_run_where_the_record_cannot_be_had() {
+    cluster(|| {
+        ok("cp $(which prun) .; chmod a+rx . prun");
+        let prun = format!("{STRANGER} env HOME=/ taskset -c 0,1 ./prun --use-hwthread-cpus -n 2");
+        let roots = Running::ready(format!("prun -n 2 {STAY}"));
+        assert_eq!(ok(format!("{prun} {CPUS}")).sorted(), ["0", "1"]);
+        let first = Running::ready(format!("{prun} {STAY}"));
+        assert_eq!(ok(format!("{prun} {CPUS}")).sorted(), ["0-1", "0-1"]);
+        // With this limit, prun cannot write its entry.
+        assert_eq!(ok(format!("ulimit -f 0; {prun} {CPUS}")).sorted(), ["0", "1"]);
+        end(first);
+        end(roots);
     });
 }
 

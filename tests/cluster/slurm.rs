@@ -114,10 +114,10 @@ fn two_launches_run_at_once() {
                 "prun sh -c 'touch {mine}$PRUN_RANK; until [ -e {theirs}$PRUN_RANK ]; do sleep 0.01; done; echo met'"
             )
         };
-        assert_eq!(
-            batch("-N2", &format!("{} & {}; wait", meet("a", "b"), meet("b", "a"))),
-            "met\n".repeat(4)
-        );
+        let output =
+            batch("-N2", &format!("exec 2>err; {} & {}; wait", meet("a", "b"), meet("b", "a")));
+        assert_eq!(output, "met\n".repeat(4));
+        assert_eq!(ok("grep -c '^prun:' err; grep -c -e --dvm err").stdout, "1\n1\n");
     });
 }
 
