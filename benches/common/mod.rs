@@ -48,6 +48,11 @@ impl Launcher {
     }
 }
 
+/// A program of the build that `BASELINE` names, with which this build is compared.
+pub fn baseline(program: &str) -> Option<String> {
+    env::var("BASELINE").ok().map(|directory| format!("{directory}/{program}"))
+}
+
 pub fn peer(path: &str) -> String {
     format!("{ROOT}/target/peers/{path}")
 }

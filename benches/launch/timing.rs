@@ -10,13 +10,14 @@ use nix::sys::signal::{Signal::SIGKILL, kill};
 use nix::unistd::Pid;
 use serde::{Deserialize, Serialize};
 
-use crate::common::{Launcher, command, is_wanted};
+use crate::common::{Launcher, PRUN, baseline, command, is_wanted};
 
 /// A run that takes longer has hung.
 const LIMIT: Duration = Duration::from_secs(12);
 /// A contender that has hung or failed this often sits out the remaining rounds.
 const MAX_MISHAPS: usize = 2;
 
+#[derive(Clone)]
 pub struct Contender {
     pub name: String,
     pub words: Vec<String>,
@@ -110,6 +111,12 @@ pub fn race(
 ) -> Vec<Verdict> {
     if !is_wanted(work) {
         return Vec::new();
+    }
+    let mut contenders = contenders.to_vec();
+    if let Some(prun) = baseline("prun") {
+        let replace = |word: &String| word.replace(PRUN, &prun);
+        let words = contenders[0].words.iter().map(replace).collect();
+        contenders.push(Contender { name: "the baseline".into(), words });
     }
     let mut tallies: Vec<Tally> = contenders.iter().map(|_| Tally::default()).collect();
     let mut order: Vec<usize> = (0..contenders.len()).collect();

@@ -124,7 +124,7 @@ fn a_dvm_outlives_a_node_and_is_told_from_others() {
             sh(format!("prun-ctl dvm start -H n1 --mca plm ssh {arguments}"))
                 .ended(2, &[&format!("error: {refused} is for a job")]);
         }
-        sh("prun-ctl dvm start -H n9").ended(125, &["n9"]);
+        sh("prun-ctl dvm start -H n9 --launch-timeout 1").ended(125, &["n9"]);
         let pid = ok("prun-ctl dvm start -H n3").stdout;
         sh("prun --dvm true").ended(2, &["several DVMs"]);
         assert_eq!(ok(format!("prun --dvm-name {} hostname", pid.trim())).stdout, "n3\n");
