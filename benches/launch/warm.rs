@@ -12,7 +12,8 @@ pub fn report() -> Vec<Verdict> {
         return Vec::new();
     }
     let dvm = shell(&format!("{CTL} dvm start -H {}", hosts(32)));
-    let control_baseline = |command: &str| baseline("prun-ctl").map(|ctl| shell(&format!("{ctl} dvm {command}")));
+    let control_baseline =
+        |command: &str| baseline("prun-ctl").map(|ctl| shell(&format!("{ctl} dvm {command}")));
     control_baseline(&format!("start -H {}", hosts(32)));
     let cold = Contender::of(Prun, &format!("-H {} /bin/true", hosts(32))).named("a cold one");
     let verdicts =

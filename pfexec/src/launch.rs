@@ -74,16 +74,13 @@ impl From<StartError> for StartFailure {
 pub(crate) type StartResult = Result<(Pid, Vec<OwnedFd>), StartError>;
 
 impl Launch {
-    /// Starts the ranks in order. It stops at the first failure, or once `results` is closed.
+    /// Starts the ranks in order. It goes on after a failure, since `--keep-going` needs the other
+    /// ranks. It stops once `results` is closed.
     pub(crate) fn run(mut self, inheritance: &Inheritance, results: &UnboundedSender<StartResult>) {
         let mut files = std::mem::take(&mut self.files).into_iter();
         for rank in self.ranks.iter().take_while(|_| !results.is_closed()) {
             let given = Vec::from_iter(files.by_ref().take(rank.file_numbers.len()));
-            let result = self.start(rank, &given, inheritance);
-            let has_failed = result.is_err();
-            if results.send(result).is_err() || has_failed {
-                return;
-            }
+            _ = results.send(self.start(rank, &given, inheritance));
         }
     }
 

@@ -39,7 +39,6 @@ pub enum StepReport {
         #[serde(skip)]
         files: Vec<OwnedFd>,
     },
-    /// Neither this rank nor any later one has started.
     NotStarted(usize, StartFailure),
     /// There is no `Started` before this if KILL came first.
     Exited(usize, Exit, Usage),
@@ -112,8 +111,8 @@ async fn serve(
 struct Ranks<'a> {
     children: &'a Children,
     reports: &'a UnboundedSender<StepReport>,
-    /// The pids of the ranks that have started so far.
-    pids: Vec<u32>,
+    /// The pids of the ranks that have been tried so far. One that failed has none.
+    pids: Vec<Option<u32>>,
     /// How many ranks are still to start.
     unstarted: usize,
     results: UnboundedReceiver<StartResult>,
@@ -165,12 +164,12 @@ impl<'a> Ranks<'a> {
 
     fn add(&mut self, result: StartResult) {
         let rank = self.pids.len();
+        self.unstarted -= 1;
         match result {
             Ok((pid, files)) => {
                 let mut child = self.children.adopt_rank(pid);
                 let pid = child.pid();
-                self.pids.push(pid);
-                self.unstarted -= 1;
+                self.pids.push(Some(pid));
                 for (ranks, signal) in &self.early_signals {
                     if ranks.as_ref().is_none_or(|ranks| ranks.contains(&rank)) {
                         self.children.signal_group(pid, *signal);
@@ -183,7 +182,7 @@ impl<'a> Ranks<'a> {
                 });
             }
             Err(error) => {
-                self.unstarted = 0;
+                self.pids.push(None);
                 self.report(StepReport::NotStarted(rank, error.into()));
             }
         }
@@ -217,7 +216,7 @@ impl<'a> Ranks<'a> {
     }
 
     fn signal_some(&mut self, ranks: Vec<usize>, signal: Signal) {
-        for &pid in ranks.iter().filter_map(|&rank| self.pids.get(rank)) {
+        for pid in ranks.iter().filter_map(|&rank| *self.pids.get(rank)?) {
             self.children.signal_group(pid, signal);
         }
         if self.unstarted > 0 {

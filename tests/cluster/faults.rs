@@ -206,3 +206,18 @@ fn a_report_waits_for_the_last_output() {
         assert_eq!(json("cat report")["outcome"]["status"], 141);
     });
 }
+
+#[test]
+fn keep_going_outlives_a_failed_exec() {
+    cluster(|| {
+        ok("printf '#!/no/such/interpreter\\n' >bad; chmod +x bad");
+        // These ranks write only after prun has reported the failure.
+        let good = "-n 1 sh -c 'until [ -s errors ]; do sleep 0.02; done; echo survived'";
+        for hosts in ["head:3", "n1:3"] {
+            let ran =
+                sh(format!("prun --keep-going -H {hosts} {good} : -n 1 ./bad : {good} 2>errors"));
+            assert_eq!(ran.ended(127, &[]).stdout, "survived\nsurvived\n");
+            ok("grep -q 'cannot find the interpreter' errors");
+        }
+    });
+}

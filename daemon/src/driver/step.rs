@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::fs;
+use std::ops::Range;
 use std::os::fd::OwnedFd;
 use std::rc::Rc;
 use std::sync::Arc;
@@ -198,7 +199,7 @@ impl Task {
         });
         let mut parent = match started {
             Ok(parent) => parent,
-            Err(problem) => return self.fail_from(0, &prepared, &problem),
+            Err(problem) => return self.fail(0..prepared.ranks.len(), &prepared, &problem),
         };
         let early = early.into_iter().filter_map(|command| translate(Some(command), &prepared));
         early.for_each(|command| parent.send(command));
@@ -227,7 +228,7 @@ impl Task {
                     self.count_starts(1);
                 }
                 StepReport::NotStarted(rank, failure) => {
-                    self.fail_from(rank, &prepared, &problem_of(failure, rank, &prepared))
+                    self.fail(rank..rank + 1, &prepared, &problem_of(failure, rank, &prepared))
                 }
                 StepReport::Exited(rank, exit, usage) => self.end(rank, exit, usage, &prepared),
                 StepReport::Swept { is_empty: true } if self.needs_step_process() => {
@@ -276,9 +277,8 @@ impl Task {
         }
     }
 
-    /// Neither this rank nor any later one starts.
-    fn fail_from(&mut self, first: usize, prepared: &Prepared, problem: &Problem) {
-        let ranks = first..prepared.ranks.len();
+    /// Reports that these ranks could not be started.
+    fn fail(&mut self, ranks: Range<usize>, prepared: &Prepared, problem: &Problem) {
         self.count_starts(ranks.len());
         self.count_ends(ranks.len());
         for rank in ranks {
