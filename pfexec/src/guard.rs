@@ -34,19 +34,12 @@ const HELPER_EXIT_TIMEOUT: Duration = Duration::from_millis(500);
 /// How long a last message waits for room in a full pipe.
 const PRINT_TIMEOUT_MS: u16 = 1000;
 
-/// The signals that prun only passes on to the ranks. Schedulers send them as warnings.
-pub(crate) fn for_ranks() -> impl Iterator<Item = i32> {
-    [libc::SIGUSR1, libc::SIGUSR2, libc::SIGALRM, libc::SIGXCPU]
-        .into_iter()
-        .chain(Signal::real_time())
-}
-
 /// nix cannot add a real-time signal to a set.
 fn with_signals_for_ranks(set: SigSet) -> SigSet {
     let mut set = *set.as_ref();
     // SAFETY: the set is a copy of a valid one, and stays valid.
     unsafe {
-        for_ranks().for_each(|signal| _ = libc::sigaddset(&raw mut set, signal));
+        Signal::for_ranks().for_each(|signal| _ = libc::sigaddset(&raw mut set, signal));
         SigSet::from_sigset_t_unchecked(set)
     }
 }

@@ -49,7 +49,14 @@ impl Signal {
         Some(Self(number)).filter(|it| it.is_real_time() || Standard::try_from(number).is_ok())
     }
 
-    pub(crate) fn real_time() -> RangeInclusive<i32> {
+    /// The numbers of the signals that prun only passes on to the ranks. Schedulers send them as warnings.
+    pub(crate) fn for_ranks() -> impl Iterator<Item = i32> {
+        [libc::SIGUSR1, libc::SIGUSR2, libc::SIGALRM, libc::SIGXCPU]
+            .into_iter()
+            .chain(Self::real_time())
+    }
+
+    fn real_time() -> RangeInclusive<i32> {
         libc::SIGRTMIN()..=libc::SIGRTMAX()
     }
 
@@ -68,7 +75,7 @@ impl Signal {
 
     /// Whether ranks get it when prun does.
     pub fn is_passed_on(self) -> bool {
-        let is_warning = crate::guard::for_ranks().any(|signal| signal == self.0);
+        let is_warning = Self::for_ranks().any(|signal| signal == self.0);
         is_warning || self.asks_to_end() || [Self::TSTP, Self::CONT].contains(&self)
     }
 
