@@ -29,7 +29,6 @@ use crate::head::{Printout, Record};
 use crate::ui::display;
 use crate::ui::message::{Advice, Message};
 use crate::ui::plog;
-use crate::ui::report;
 
 const BUFFER_SIZE: usize = 64 << 10;
 
@@ -225,9 +224,9 @@ fn write_all(printouts: &Receiver<Printout>, shared: &Shared) {
                 (Printout::Statuses(account), _) => {
                     screen.write_message(&display::account::statuses(account), file)
                 }
-                (Printout::Report(account), _) => {
-                    screen.close_line(file).and_then(|()| report::write(account, advice, file))
-                }
+                (Printout::Report(account), _) => screen
+                    .close_line(file)
+                    .and_then(|()| display::json_report::write(account, advice, file)),
                 (Printout::View(view, placed), _) => display::show(*view, placed, file),
             };
             let written = if let Printout::Output(output, plan) = printout {

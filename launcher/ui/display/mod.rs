@@ -1,6 +1,7 @@
-//! Showing a job's hosts and placement.
+//! Showing a job's hosts, its placement and its results.
 
 pub mod account;
+pub mod json_report;
 mod picture;
 
 use std::io::{self, IsTerminal, Write};
