@@ -6,8 +6,8 @@ use mca::Source;
 use pfexec::MemoryPolicy;
 use rmaps::{Domain, Pinning, RangeSet};
 
-use super::Options;
-use super::table::BIND_TO;
+use super::options::Options;
+use super::parameter_names::BIND_TO;
 use super::values::{Checked, parsed};
 
 /// The keys of Intel's `-binding`, and the variables that say the same.
@@ -18,25 +18,6 @@ const KEYS: [(&str, &str); 5] = [
     ("order", "I_MPI_PIN_ORDER"),
     ("map", "I_MPI_PIN_PROCESSOR_LIST"),
 ];
-
-#[derive(Debug, Default)]
-pub struct Binding {
-    /// From the command line.
-    asked: Option<Pinning>,
-    /// From variables. It yields to any option and parameter.
-    pub(super) default: Option<Pinning>,
-    /// The value of `-bind-to`, which a later `-map-by` needs.
-    bind_to: String,
-    pub(super) map_by: Option<Domain>,
-    pub memory: Option<MemoryPolicy>,
-}
-
-impl Binding {
-    pub fn apply(&self, policy: &mut rmaps::Policy) {
-        let default = self.default.as_ref().filter(|_| policy.leaves_binding_open());
-        policy.pinning = self.asked.as_ref().or(default).cloned();
-    }
-}
 
 /// A value that Hydra does not have is taken as Open MPI's.
 pub fn bind_to(options: &mut Options, value: &OsStr) -> Checked {

@@ -1,7 +1,7 @@
 //! The table of options as text.
 
 use super::dialect::{Choice, Dialect};
-use super::table::{Effect, Row, Section, sections};
+use super::table::{Effect, HelpPage, Row, Section, sections};
 
 pub(super) const INTRODUCTION: &str = "\
 prun runs MPI programs, or any others, in parallel.
@@ -29,12 +29,12 @@ pub fn version(choice: &Choice) -> String {
     if choice.is_called_prun { own } else { format!("{own}It takes the options of {launcher}.\n") }
 }
 
-pub fn short() -> String {
-    text(|row| row.is_common.then(|| spelled(row, 1)))
-}
-
-pub fn long() -> String {
-    text(|row| Some(spelled(row, usize::MAX)))
+pub fn page(page: HelpPage) -> String {
+    match page {
+        HelpPage::Short => text(|row| row.is_common.then(|| spelled(row, 1))),
+        HelpPage::Long => text(|row| Some(spelled(row, usize::MAX))),
+        HelpPage::Markdown => markdown(),
+    }
 }
 
 fn text(label: fn(&Row) -> Option<String>) -> String {
@@ -51,7 +51,7 @@ fn text(label: fn(&Row) -> Option<String>) -> String {
         + &String::from_iter(sections().filter_map(section))
 }
 
-pub fn markdown() -> String {
+fn markdown() -> String {
     let line = |row: &Row| {
         format!("| `{}` | {} |\n", spelled(row, usize::MAX), meaning(row).replace('*', "\\*"))
     };

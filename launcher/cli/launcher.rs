@@ -4,52 +4,14 @@ use std::ffi::{OsStr, OsString};
 
 use mca::{Environment, Setting, Source, Value};
 
-use super::Options;
 use super::dialect::Dialect;
-use super::table::AGENT;
+use super::options::{Options, Way};
+use super::parameter_names::AGENT;
 use super::values::{Checked, parsed};
 
 /// Slurm 23.11 and later put this into Hydra's variables in every allocation. It is only for srun,
 /// which gets it from prun anyway.
 const FROM_SLURM: &str = "--external-launcher";
-
-/// These words depend on each other, so they become parameters when all have been read.
-#[derive(Debug, Default)]
-pub struct Launcher {
-    way: Option<(Way, Source)>,
-    pub(super) arguments: Option<Setting<OsString>>,
-    pub(super) forwards_x11: bool,
-    pub is_in_slurm: bool,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Way {
-    Ssh,
-    Rsh,
-    /// All ranks run on this machine, whatever their hosts are called.
-    Fork,
-    /// With the name of its `plm` component.
-    Scheduler(&'static str),
-}
-
-impl Launcher {
-    pub fn forks(&self) -> bool {
-        matches!(self.way, Some((Way::Fork, _)))
-    }
-
-    /// ssh or rsh was asked for. They reach any host, whatever the scheduler has granted.
-    pub fn is_remote_shell(&self) -> bool {
-        matches!(self.way, Some((Way::Ssh | Way::Rsh, _)))
-    }
-
-    fn is_scheduler(&self) -> bool {
-        matches!(self.way, Some((Way::Scheduler(_), _)))
-    }
-
-    pub(super) fn is_chosen(&self) -> bool {
-        self.way.is_some()
-    }
-}
 
 pub fn choose(options: &mut Options, value: &OsStr) -> Checked {
     let way = match value.to_str().unwrap_or_default() {

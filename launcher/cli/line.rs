@@ -8,8 +8,8 @@ use std::iter::{self, Peekable};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use super::Error;
 use super::table::{self, Effect, Row};
+use super::{Error, help, values};
 
 #[derive(Default)]
 pub struct Line {
@@ -140,7 +140,7 @@ impl Given {
         let (name, row) = table::find(&option)?;
         let mut values = Vec::from_iter(attached.map(OsStr::to_owned));
         let wanted = match row.effect {
-            Effect::Help(text) => return Err(Error::Answer(text())),
+            Effect::Help(page) => return Err(Error::Answer(help::page(page))),
             Effect::Optional(is_value, _) => {
                 let is_next = |word: &OsString| word.to_str().is_some_and(is_value);
                 values.extend(rest.next_if(|word| attached.is_none() && is_next(word)));
@@ -162,7 +162,7 @@ impl Given {
 pub fn early_timeout(arguments: &[OsString]) -> Option<std::time::Duration> {
     let options = parts(arguments.to_vec()).ok()?.into_iter().flat_map(|part| part.options);
     let given = options.rev().find(|it| it.name == "timeout").and_then(|mut it| it.values.pop());
-    super::seconds(&given.or_else(|| std::env::var_os("MPIEXEC_TIMEOUT"))?).ok()
+    values::seconds(&given.or_else(|| std::env::var_os("MPIEXEC_TIMEOUT"))?).ok()
 }
 
 fn parts(words: Vec<OsString>) -> Result<Vec<Part>, Error> {

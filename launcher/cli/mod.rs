@@ -1,19 +1,24 @@
 //! The command line, in the dialects of Open MPI 4 and 5, Hydra and Intel MPI.
 //!
 //! 1. [`Line`] sorts the words into options, values and commands.
-//! 2. [`dialect`] tells which launcher the line was written for.
-//! 3. [`Options`] applies each option's row of the `table`, and then the other launchers'
-//!    `variables` and `parameters` that stand for options.
+//! 2. `detect` decides which launcher the line was written for.
+//! 3. `reader` applies each option's row of the `table` to [`Options`].
+//! 4. `variables` and `parameters` apply the other launchers' settings that stand for options.
 
 mod binding;
+mod detect;
 pub mod dialect;
 mod error;
 mod help;
+mod hosts;
 mod launcher;
 mod line;
 pub mod manual;
 mod options;
+mod parameter_names;
 pub mod parameters;
+mod reader;
+mod setters;
 mod table;
 mod values;
 mod variables;
@@ -78,11 +83,11 @@ fn interpret(
     let gathered = line.parameters().and_then(|given| gather(environment, given));
     if line.asks_for_version() {
         let settings = gathered.map(|(settings, _)| settings).unwrap_or_default();
-        let choice = dialect::choose(called_as, &line, &settings, environment)?;
+        let choice = detect::choose(called_as, &line, &settings, environment)?;
         return Err(Error::Answer(help::version(&choice)));
     }
     let (mut settings, installed) = gathered?;
-    let choice = dialect::choose(called_as, &line, &settings, environment)?;
+    let choice = detect::choose(called_as, &line, &settings, environment)?;
     if let (Some(appfile), dialect::Dialect::Intel) = (&mut line.appfile, choice.rules()) {
         appfile.split(true)?;
     }
@@ -100,7 +105,7 @@ fn interpret(
     parameters::apply(&mut options, &settings)?;
     settings.add_weak([choice.default_parameters(), std::mem::take(&mut options.derived)].concat());
     variables::use_hostfile(&mut options, &settings)?;
-    choice.interpret_hosts(&mut options);
+    hosts::interpret(&mut options);
     Ok(Parsed { options, settings, installed })
 }
 

@@ -1,25 +1,21 @@
-//! What a command line asks for, and how its options are applied one after another.
+//! What a command line asks for.
 
 use std::collections::HashMap;
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use mca::{Entry, Environment, Setting, Source};
-use pfexec::Signal;
+use mca::{Entry, Setting, Source};
+use pfexec::{MemoryPolicy, Signal};
 use protocol::Wrapper;
-use rmaps::Topology;
+use rmaps::{Domain, Pinning, Topology};
 
-use super::binding::Binding;
-use super::dialect::{Choice, Dialect};
-use super::launcher::Launcher;
-use super::line::{Appfile, Given, Line, Part};
-use super::table::{self, Effect};
-use super::{Error, Ignored, values};
-use crate::request::Readers;
-use crate::request::Views;
+use super::dialect::Choice;
+use super::error::Ignored;
+use super::parameter_names::FORWARD;
+use crate::request::{Readers, Views};
 use crate::ui::console::Style;
 
 #[derive(Debug, Default)]
@@ -82,7 +78,7 @@ pub struct Options {
     /// The parameters that options stand for, each with the program before which it was given.
     shorthands: HashMap<&'static str, (usize, OsString)>,
     /// The first of those that was given differently for two programs.
-    conflict: Option<String>,
+    pub(super) conflict: Option<String>,
     /// The values from the command line have been handed over, so later ones count as `derived`.
     pub(super) are_options_settled: bool,
     pub(super) tune: Vec<PathBuf>,
@@ -152,114 +148,67 @@ impl Edit {
     }
 }
 
+/// What Hydra's and Intel MPI's binding options and variables ask for.
+#[derive(Debug, Default)]
+pub struct Binding {
+    /// From the command line.
+    pub(super) asked: Option<Pinning>,
+    /// From variables. It yields to any option and parameter.
+    pub(super) default: Option<Pinning>,
+    /// The value of `-bind-to`, which a later `-map-by` needs.
+    pub(super) bind_to: String,
+    pub(super) map_by: Option<Domain>,
+    pub memory: Option<MemoryPolicy>,
+}
+
+impl Binding {
+    pub fn apply(&self, policy: &mut rmaps::Policy) {
+        let default = self.default.as_ref().filter(|_| policy.leaves_binding_open());
+        policy.pinning = self.asked.as_ref().or(default).cloned();
+    }
+}
+
+/// These words depend on each other, so they become parameters when all have been read.
+#[derive(Debug, Default)]
+pub struct Launcher {
+    pub(super) way: Option<(Way, Source)>,
+    pub(super) arguments: Option<Setting<OsString>>,
+    pub(super) forwards_x11: bool,
+    pub is_in_slurm: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Way {
+    Ssh,
+    Rsh,
+    /// All ranks run on this machine, whatever their hosts are called.
+    Fork,
+    /// With the name of its `plm` component.
+    Scheduler(&'static str),
+}
+
+impl Launcher {
+    pub fn forks(&self) -> bool {
+        matches!(self.way, Some((Way::Fork, _)))
+    }
+
+    /// ssh or rsh was asked for. They reach any host, whatever the scheduler has granted.
+    pub fn is_remote_shell(&self) -> bool {
+        matches!(self.way, Some((Way::Ssh | Way::Rsh, _)))
+    }
+
+    pub(super) fn is_scheduler(&self) -> bool {
+        matches!(self.way, Some((Way::Scheduler(_), _)))
+    }
+
+    pub(super) fn is_chosen(&self) -> bool {
+        self.way.is_some()
+    }
+}
+
 impl Options {
     pub(super) fn new(dialect: Choice) -> Self {
         Self { dialect, ..Self::default() }
-    }
-
-    /// Hydra and Intel MPI take options from these files before those of the command line.
-    pub(super) fn read_default_files(&mut self, environment: &Environment) -> Result<(), Error> {
-        let below =
-            |name: &str, file| Some(Path::new(environment.get(OsStr::new(name))?).join(file));
-        let files = match self.dialect.rules() {
-            Dialect::OpenMpi => return Ok(()),
-            Dialect::Hydra => {
-                let named = environment.get(OsStr::new("HYDRA_CONFIG_FILE")).map(PathBuf::from);
-                vec![named.or(below("HOME", ".mpiexec.hydra.conf"))]
-            }
-            Dialect::Intel => vec![
-                below("I_MPI_ROOT", "etc/mpiexec.conf"),
-                below("HOME", ".mpiexec.conf"),
-                Some("mpiexec.conf".into()),
-            ],
-        };
-        for path in files.into_iter().flatten().filter(|path| path.is_file()) {
-            for part in Appfile::of_defaults(&path)? {
-                self.read_options(&part)?;
-                if !part.command.is_empty() {
-                    return Err(at(&part, Error::ProgramAmongDefaults));
-                }
-            }
-        }
-        Ok(())
-    }
-
-    pub(super) fn read_programs(&mut self, line: &Line) -> Result<(), Error> {
-        let Some(appfile) = &line.appfile else {
-            return line.parts.iter().try_for_each(|part| self.read_program(part));
-        };
-        // Each program starts with the options of the command line.
-        self.read_options(&line.parts[0])?;
-        let mut shared = std::mem::take(&mut self.program);
-        let mut hosts = std::mem::take(&mut shared.hosts);
-        for (index, part) in appfile.parts.iter().enumerate() {
-            self.program = shared.clone();
-            if index == 0 && part.command.is_empty() && appfile.parts.len() > 1 {
-                // A first line with no program has more options for all of them.
-                self.read_options(part)?;
-                shared = std::mem::take(&mut self.program);
-                hosts.append(&mut shared.hosts);
-            } else {
-                self.read_program(part)?;
-            }
-        }
-        for program in self.programs.iter_mut().filter(|it| it.hosts.is_empty()) {
-            (program.hosts, program.shares_hosts) = (hosts.clone(), true);
-        }
-        if self.programs.is_empty() { Err(Error::NoProgram(None)) } else { Ok(()) }
-    }
-
-    /// For a DVM, whose one program has no command.
-    pub(super) fn read_hosts_only(&mut self, line: &Line) -> Result<(), Error> {
-        line.parts.iter().try_for_each(|part| self.read_options(part))?;
-        self.programs.push(std::mem::take(&mut self.program));
-        Ok(())
-    }
-
-    fn read_program(&mut self, part: &Part) -> Result<(), Error> {
-        self.read_options(part)?;
-        if !part.command.is_empty() {
-            let command = part.command.clone();
-            self.programs.push(Program { command, ..std::mem::take(&mut self.program) });
-            return Ok(());
-        }
-        let last = part.options.last().filter(|given| given.row.names[0] != "n");
-        let taken = last.filter(|given| !given.values.is_empty()).map(|given| {
-            format!("{} {}", given.option, given.values.join(OsStr::new(" ")).display())
-        });
-        let follows_colon = !self.programs.is_empty() && part.place.is_none() && taken.is_none();
-        Err(at(
-            part,
-            if follows_colon { Error::NothingAfterColon } else { Error::NoProgram(taken) },
-        ))
-    }
-
-    fn read_options(&mut self, part: &Part) -> Result<(), Error> {
-        part.options.iter().try_for_each(|given| self.apply(given)).map_err(|error| at(part, error))
-    }
-
-    fn apply(&mut self, given: &Given) -> Result<(), Error> {
-        let row = table::own_row(given.name, self.dialect.rules()).unwrap_or(given.row);
-        let (option, value) = (given.option.clone(), given.values.join(OsStr::new("=")));
-        self.source = Source::Option(option.clone());
-        match row.effect {
-            Effect::Refused => return Err(Error::Refused { option, instead: row.help }),
-            _ if !given.is_complete => return Err(Error::Values { option, values: row.values }),
-            Effect::Nothing | Effect::Help(_) | Effect::Version => {}
-            Effect::Ignored => self.ignore(row.help),
-            Effect::Flag(set) => set(self),
-            Effect::Text(set) => set(self, value),
-            Effect::Checked(set) | Effect::Optional(_, set) => {
-                set(self, &value).map_err(|expected| match (given.name, value.is_empty()) {
-                    ("s", true) => Error::Refused { option, instead: values::PRELOAD },
-                    _ => Error::BadValue { option, value: value.display().to_string(), expected },
-                })?
-            }
-            Effect::AnyParameter => self.parameters.extend(given.parameter().transpose()?),
-            Effect::Parameter(name, template) => self.set(name, values::fill(template, &value)),
-            Effect::Export(template) => self.exports.push(values::fill(template, &value)),
-        }
-        self.conflict.take().map_or(Ok(()), |option| Err(Error::JobWide(option)))
     }
 
     /// `value`, as coming from what is being applied.
@@ -272,7 +221,7 @@ impl Options {
         let mut setting = self.setting(value);
         if let (Source::Option(option), false) = (&self.source, self.are_options_settled) {
             match self.shorthands.get(name).filter(|(_, earlier)| *earlier != setting.value) {
-                Some((program, _)) if *program < self.programs.len() && name != table::FORWARD => {
+                Some((program, _)) if *program < self.programs.len() && name != FORWARD => {
                     self.conflict = Some(option.clone())
                 }
                 // Qualifiers alone, as in `:OVERSUBSCRIBE`, add to an earlier value.
@@ -304,12 +253,5 @@ impl Options {
     /// Warns that what is being applied has no effect.
     pub(super) fn ignore(&mut self, hint: impl Into<String>) {
         self.ignored.push(Ignored { what: self.source.to_string(), hint: hint.into() });
-    }
-}
-
-fn at(part: &Part, error: Error) -> Error {
-    match &part.place {
-        Some((path, line)) => Error::Line(path.clone(), *line, error.into()),
-        None => error,
     }
 }

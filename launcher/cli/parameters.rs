@@ -6,9 +6,10 @@ use mca::Settings;
 
 use self::Use::*;
 use super::dialect::Choice;
-use super::table::{BIND_TO, MAP_BY, Setter};
+use super::parameter_names::{BIND_TO, MAP_BY};
+use super::table::Setter;
 use super::values::{self, count, seconds, switch};
-use super::{Error, Ignored, NodeCount, Options, wrappers};
+use super::{Error, Ignored, NodeCount, Options, setters, wrappers};
 use crate::ui::console::Pattern;
 use crate::ui::plog::{BINDINGS, MAP, TAGS};
 
@@ -47,14 +48,14 @@ static OTHERS: Table = &[
     (&["hwloc_base_bind_to_core"], Switch(|o| o.set(BIND_TO, "core"))),
     (&["hwloc_base_bind_to_socket"], Switch(|o| o.set(BIND_TO, "package"))),
     (&["orte_fork_agent", "orte_exec_agent", "odls_base_exec_agent"], Value(wrappers::agent)),
-    (&["orte_launch_agent"], Value(values::launch_agent)),
+    (&["orte_launch_agent"], Value(setters::launch_agent)),
     (&["orte_local_tmpdir_base", "orte_remote_tmpdir_base"], Parameter("pfexec_base_tmpdir", "{}")),
-    (&["orte_fwd_environment"], Value(values::forward_all)),
+    (&["orte_fwd_environment"], Value(setters::forward_all)),
     (&["orte_enable_recovery"], Switch(|o| o.keep_going = true)),
     (&["orte_enable_instant_on_support"], Switch(|o| o.set("pnet_base_instant_on", "true"))),
     (&["orte_startup_timeout"], Value(|o, v| seconds(v).map(|it| o.launch_timeout = o.launch_timeout.or((!it.is_zero()).then_some(it))))),
     (&["odls_base_sigkill_timeout"], Value(|o, v| seconds(v).map(|it| _ = o.grace.get_or_insert(it)))),
-    (&["ess_base_forward_signals", "ess_hnp_forward_signals"], Value(values::forwarded_signals)),
+    (&["ess_base_forward_signals", "ess_hnp_forward_signals"], Value(setters::forwarded_signals)),
     (&["orte_do_not_launch"], Switch(|o| o.views.dry_run = true)),
     (&["orte_display_alloc", "orte_display_devel_alloc", "ras_base_display_alloc", "ras_base_display_devel_alloc"],
         Switch(|o| o.views.allocation = true)),

@@ -12,9 +12,10 @@ use rmaps::{BadVariable, Domain, IntelPinning, Pinning};
 
 use self::Use::*;
 use super::dialect::{Choice, Dialects};
-use super::table::{FORWARD, Setter};
-use super::values::{self, Checked, count, parsed, seconds, switch};
-use super::{Counts, Options, Program, binding, launcher, wrappers};
+use super::parameter_names::FORWARD;
+use super::table::Setter;
+use super::values::{Checked, count, parsed, seconds, switch};
+use super::{Counts, Options, Program, binding, launcher, setters, wrappers};
 
 enum Use {
     Served(Setter),
@@ -48,7 +49,7 @@ static VARIABLES: &[(Dialects, &[&str], Use)] = &[
     (INTEL, &["I_MPI_FAULT_CONTINUE", "I_MPI_FAULT_NODE_CONTINUE"], Served(|o, v| switch(v).map(|it| o.keep_going |= it))),
     (INTEL, &["I_MPI_GTOOL"], Served(|o, v| if o.wrappers.is_empty() { wrappers::tools(o, v) } else { Ok(()) })),
     (BOTH, &["HYDRA_ENV", "I_MPI_HYDRA_ENV"], Served(|o, v| { o.set(FORWARD, if v == "all" { "all" } else { "selected" }); Ok(()) })),
-    (BOTH, &["HYDRA_DEBUG", "I_MPI_HYDRA_DEBUG"], Served(|o, v| switch(v).map(|it| if it { values::verbose(o) }))),
+    (BOTH, &["HYDRA_DEBUG", "I_MPI_HYDRA_DEBUG"], Served(|o, v| switch(v).map(|it| if it { setters::verbose(o) }))),
     (HYDRA, &["HYDRA_TOPO_DEBUG"], Served(|o, v| switch(v).map(|it| o.views.bindings |= it))),
     (HYDRA, &["HYDRA_MAPPING"], Served(|o, v| set(&mut o.binding.map_by, parsed(v, Domain::parse, "objects, as in core:2")?))),
     (HYDRA, &["HYDRA_BINDING"], Served(hydra_binding)),

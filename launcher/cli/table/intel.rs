@@ -3,19 +3,20 @@
 use std::ffi::OsStr;
 
 use super::Effect::*;
-use super::{AGENT, Section, rare};
+use super::{Section, rare};
 use crate::cli::dialect::Dialects;
+use crate::cli::parameter_names::AGENT;
 use crate::cli::values::{self, count};
-use crate::cli::{Edit, Options, binding, launcher, wrappers};
+use crate::cli::{Edit, Options, binding, launcher, setters, wrappers};
 
 #[rustfmt::skip]
 pub static SECTIONS: &[Section] = &[Section { title: "From Intel MPI", dialects: Dialects::INTEL, rows: &[
-    rare(&["hosts-group"], "LIST", "As -hosts, with ranges such as n[01-05,07]", Text(values::hydra_hosts)),
-    rare(&["host"], "LIST", "As -hosts: a later list replaces an earlier one", Text(values::hydra_hosts)),
-    rare(&["file"], "FILE", "As -f", Text(values::hydra_hostfile)),
-    rare(&["grr"], "N", "As -ppn", Checked(|o, v| count(v).map(|it| values::turns_of(o, it)))),
+    rare(&["hosts-group"], "LIST", "As -hosts, with ranges such as n[01-05,07]", Text(setters::hydra_hosts)),
+    rare(&["host"], "LIST", "As -hosts: a later list replaces an earlier one", Text(setters::hydra_hosts)),
+    rare(&["file"], "FILE", "As -f", Text(setters::hydra_hostfile)),
+    rare(&["grr"], "N", "As -ppn", Checked(|o, v| count(v).map(|it| setters::turns_of(o, it)))),
     rare(&["rr"], "", "-ppn 1, with a machinefile too",
-        Flag(|o| { values::turns_of(o, Some(1)); o.is_round_robin = true })),
+        Flag(|o| { setters::turns_of(o, Some(1)); o.is_round_robin = true })),
     rare(&["gwdir"], "DIR", "As -wdir, for all programs", Text(|o, v| o.wdir = Some(v.into()))),
     rare(&["gpath"], "DIRS", "As -path, for all programs", Text(|o, v| o.path = Some(v))),
     rare(&["envexcl"], "NAMES", "Take these variables from the program",

@@ -45,8 +45,8 @@ pub enum Effect {
     /// Sets a variable for all ranks, in the same way.
     Export(&'static str),
     AnyParameter,
-    /// Prints a text and ends.
-    Help(fn() -> String),
+    /// Prints the page and exits.
+    Help(HelpPage),
     Version,
     /// Under prun it has nothing to change.
     Nothing,
@@ -54,6 +54,13 @@ pub enum Effect {
     Ignored,
     /// The job does not start. The row's help says what to do instead.
     Refused,
+}
+
+#[derive(Clone, Copy)]
+pub enum HelpPage {
+    Short,
+    Long,
+    Markdown,
 }
 
 const fn rare(
@@ -76,11 +83,6 @@ const fn row(
 
 /// Two values that may also be written as one, joined by `=`.
 pub const VARIABLE: &str = "VARIABLE VALUE";
-
-pub const MAP_BY: &str = "rmaps_base_mapping_policy";
-pub const BIND_TO: &str = "rmaps_base_binding_policy";
-pub const FORWARD: &str = "pmdl_base_forward";
-pub const AGENT: &str = "plm_rsh_agent";
 
 /// The options of `prun-ctl dvm start`, and how the names of its parameters start.
 #[rustfmt::skip]

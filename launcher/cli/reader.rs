@@ -1,0 +1,127 @@
+//! Applying the options of a command line, its appfile and the default files to [`Options`], in order.
+
+use std::ffi::OsStr;
+use std::path::{Path, PathBuf};
+
+use mca::{Environment, Source};
+
+use super::dialect::Dialect;
+use super::error::Error;
+use super::line::{Appfile, Given, Line, Part};
+use super::options::{Options, Program};
+use super::table::{self, Effect};
+use super::{setters, values};
+
+impl Options {
+    /// Hydra and Intel MPI take options from these files before those of the command line.
+    pub(super) fn read_default_files(&mut self, environment: &Environment) -> Result<(), Error> {
+        let below =
+            |name: &str, file| Some(Path::new(environment.get(OsStr::new(name))?).join(file));
+        let files = match self.dialect.rules() {
+            Dialect::OpenMpi => return Ok(()),
+            Dialect::Hydra => {
+                let named = environment.get(OsStr::new("HYDRA_CONFIG_FILE")).map(PathBuf::from);
+                vec![named.or(below("HOME", ".mpiexec.hydra.conf"))]
+            }
+            Dialect::Intel => vec![
+                below("I_MPI_ROOT", "etc/mpiexec.conf"),
+                below("HOME", ".mpiexec.conf"),
+                Some("mpiexec.conf".into()),
+            ],
+        };
+        for path in files.into_iter().flatten().filter(|path| path.is_file()) {
+            for part in Appfile::of_defaults(&path)? {
+                self.read_options(&part)?;
+                if !part.command.is_empty() {
+                    return Err(at(&part, Error::ProgramAmongDefaults));
+                }
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) fn read_programs(&mut self, line: &Line) -> Result<(), Error> {
+        let Some(appfile) = &line.appfile else {
+            return line.parts.iter().try_for_each(|part| self.read_program(part));
+        };
+        // Each program starts with the options of the command line.
+        self.read_options(&line.parts[0])?;
+        let mut shared = std::mem::take(&mut self.program);
+        let mut hosts = std::mem::take(&mut shared.hosts);
+        for (index, part) in appfile.parts.iter().enumerate() {
+            self.program = shared.clone();
+            if index == 0 && part.command.is_empty() && appfile.parts.len() > 1 {
+                // A first line with no program has more options for all of them.
+                self.read_options(part)?;
+                shared = std::mem::take(&mut self.program);
+                hosts.append(&mut shared.hosts);
+            } else {
+                self.read_program(part)?;
+            }
+        }
+        for program in self.programs.iter_mut().filter(|it| it.hosts.is_empty()) {
+            (program.hosts, program.shares_hosts) = (hosts.clone(), true);
+        }
+        if self.programs.is_empty() { Err(Error::NoProgram(None)) } else { Ok(()) }
+    }
+
+    /// For a DVM, whose one program has no command.
+    pub(super) fn read_hosts_only(&mut self, line: &Line) -> Result<(), Error> {
+        line.parts.iter().try_for_each(|part| self.read_options(part))?;
+        self.programs.push(std::mem::take(&mut self.program));
+        Ok(())
+    }
+
+    fn read_program(&mut self, part: &Part) -> Result<(), Error> {
+        self.read_options(part)?;
+        if !part.command.is_empty() {
+            let command = part.command.clone();
+            self.programs.push(Program { command, ..std::mem::take(&mut self.program) });
+            return Ok(());
+        }
+        let last = part.options.last().filter(|given| given.row.names[0] != "n");
+        let taken = last.filter(|given| !given.values.is_empty()).map(|given| {
+            format!("{} {}", given.option, given.values.join(OsStr::new(" ")).display())
+        });
+        let follows_colon = !self.programs.is_empty() && part.place.is_none() && taken.is_none();
+        Err(at(
+            part,
+            if follows_colon { Error::NothingAfterColon } else { Error::NoProgram(taken) },
+        ))
+    }
+
+    fn read_options(&mut self, part: &Part) -> Result<(), Error> {
+        part.options.iter().try_for_each(|given| self.apply(given)).map_err(|error| at(part, error))
+    }
+
+    fn apply(&mut self, given: &Given) -> Result<(), Error> {
+        let row = table::own_row(given.name, self.dialect.rules()).unwrap_or(given.row);
+        let (option, value) = (given.option.clone(), given.values.join(OsStr::new("=")));
+        self.source = Source::Option(option.clone());
+        match row.effect {
+            Effect::Refused => return Err(Error::Refused { option, instead: row.help }),
+            _ if !given.is_complete => return Err(Error::Values { option, values: row.values }),
+            Effect::Nothing | Effect::Help(_) | Effect::Version => {}
+            Effect::Ignored => self.ignore(row.help),
+            Effect::Flag(set) => set(self),
+            Effect::Text(set) => set(self, value),
+            Effect::Checked(set) | Effect::Optional(_, set) => {
+                set(self, &value).map_err(|expected| match (given.name, value.is_empty()) {
+                    ("s", true) => Error::Refused { option, instead: setters::PRELOAD },
+                    _ => Error::BadValue { option, value: value.display().to_string(), expected },
+                })?
+            }
+            Effect::AnyParameter => self.parameters.extend(given.parameter().transpose()?),
+            Effect::Parameter(name, template) => self.set(name, values::fill(template, &value)),
+            Effect::Export(template) => self.exports.push(values::fill(template, &value)),
+        }
+        self.conflict.take().map_or(Ok(()), |option| Err(Error::JobWide(option)))
+    }
+}
+
+fn at(part: &Part, error: Error) -> Error {
+    match &part.place {
+        Some((path, line)) => Error::Line(path.clone(), *line, error.into()),
+        None => error,
+    }
+}

@@ -1,0 +1,287 @@
+//! The functions that check an option's value and store it in [`Options`].
+//!
+//! Each error completes the sentence "OPTION must be ...".
+
+use std::cmp::Ordering;
+use std::ffi::{OsStr, OsString};
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+
+use mca::Value;
+use pfexec::Signal;
+use rmaps::{RangeSet, Topology};
+
+use super::error::Ignored;
+use super::options::{Counts, Edit, Options};
+use super::parameter_names::FORWARD;
+use super::values::{Checked, count, fill, items, parsed, seconds, switch};
+use super::wrappers;
+use crate::request::Readers;
+use crate::ui::console::{Pattern, Style};
+
+pub const PRELOAD: &str = "put the files on a shared file system, or copy them with sbcast or scp";
+
+pub const PROCESS_TABLE: &str = "prun-ctl ps shows each rank's host and process id";
+
+pub fn verbose(options: &mut Options) {
+    (options.views.allocation, options.views.map, options.views.defaults) = (true, true, true);
+}
+
+pub fn hydra_hosts(options: &mut Options, list: OsString) {
+    (options.program.hosts, options.program.counts) =
+        (vec![list.display().to_string()], Counts::Turns);
+}
+
+pub fn hydra_hostfile(options: &mut Options, path: OsString) {
+    let program = &mut options.program;
+    (program.hostfile, program.is_machinefile, program.counts) =
+        (Some(path.into()), false, Counts::Turns);
+}
+
+/// Hydra's `-ppn`.
+pub fn turns_of(options: &mut Options, ranks: Option<u32>) {
+    (options.program.ranks_per_node, options.program.repeats_count) = (ranks, true);
+}
+
+pub fn host_order(options: &mut Options, value: &OsStr) -> Checked {
+    options.host_order = Some(match value.to_str() {
+        Some("ascending") => Ordering::Less,
+        Some("descending") => Ordering::Greater,
+        _ => return Err("ascending or descending".into()),
+    });
+    Ok(())
+}
+
+pub fn universe(options: &mut Options, value: &OsStr) -> Checked {
+    let is_word = ["system", "infinite"].iter().any(|word| value.eq_ignore_ascii_case(word));
+    options.universe =
+        if is_word { None } else { count(value).map_err(|_| "SYSTEM, INFINITE or a number")? };
+    Ok(())
+}
+
+pub fn parse_readers(text: &str) -> Option<Readers> {
+    match text {
+        "all" => Some(Readers::All),
+        "none" => Some(Readers::None),
+        ranks => RangeSet::parse(ranks).map(Readers::Some),
+    }
+}
+
+pub fn readers(options: &mut Options, value: &OsStr) -> Checked {
+    parsed(value, parse_readers, "ranks, all or none").map(|it| options.stdin = Some(it))
+}
+
+pub fn output_ranks(options: &mut Options, value: &OsStr) -> Checked {
+    parsed(value, RangeSet::parse, "ranks, as in 0,4-7").map(|it| options.style.ranks = Some(it))
+}
+
+/// `stream` is 0 for output and 1 for errors.
+pub fn file_pattern(options: &mut Options, value: &OsStr, stream: usize) -> Checked {
+    let style = &mut options.style;
+    (style.files[stream], style.hides[stream]) = (Some(Pattern::for_files(value)?), true);
+    Ok(())
+}
+
+/// `NAME[SEPARATOR]=VALUE`.
+pub fn edit(value: &OsStr, goes_first: bool) -> Checked<Edit> {
+    let parse = |text: &str| {
+        let (name, rest) = text.split_once('[')?;
+        let (separator, value) = rest.split_once("]=")?;
+        Some(Edit {
+            name: name.into(),
+            value: value.into(),
+            separator: separator.into(),
+            goes_first,
+        })
+    };
+    parsed(value, parse, "a name with its separator and a value, as in 'PATH[:]' /opt/bin")
+}
+
+pub fn forward_all(options: &mut Options, value: &OsStr) -> Checked {
+    let takes_all = value.is_empty() || switch(value)?;
+    options.set(FORWARD, if takes_all { "all" } else { "selected" });
+    Ok(())
+}
+
+pub fn forwarded_signals(options: &mut Options, list: &OsStr) -> Checked {
+    let is_passed_on =
+        |name: &OsStr| name.to_str().and_then(Signal::named).is_some_and(Signal::is_passed_on);
+    if !items(list).all(is_passed_on) {
+        options.ignore("prun passes on USR1, USR2, ALRM, XCPU and the real-time signals; prun-ctl sends any other");
+    }
+    Ok(())
+}
+
+/// Open MPI 4 and 5 each have a name for it.
+pub fn stream_buffering(options: &mut Options, mode: OsString) {
+    let names = ["OMPI_MCA_ess_base_stream_buffering={}", "OMPI_MCA_ompi_stream_buffering={}"];
+    options.exports.extend(names.map(|template| fill(template, &mode)));
+}
+
+pub fn gpu_support(options: &mut Options, value: &OsStr) -> Checked {
+    options.exports.extend((!switch(value)?).then(|| "OMPI_MCA_accelerator=null".into()));
+    Ok(())
+}
+
+pub fn launch_agent(_: &mut Options, value: &OsStr) -> Checked {
+    let is_one_word = !value.as_bytes().contains(&b' ');
+    match is_one_word && ["orted", "prted"].iter().any(|name| Path::new(value).ends_with(name)) {
+        true => Ok(()),
+        false => Err("orted or prted, since prun is its own daemon (--rtos exec-agent=COMMAND wraps the ranks)".into()),
+    }
+}
+
+pub fn no_restarts(_: &mut Options, value: &OsStr) -> Checked {
+    if value == "0" { Ok(()) } else { Err("0, since prun does not restart ranks".into()) }
+}
+
+pub fn alarm(options: &mut Options, value: &OsStr) -> Checked {
+    let alarm = |text: &str| {
+        // sbatch has the same default.
+        let (name, lead) = text.split_once('@').unwrap_or((text, "60"));
+        Some((Signal::named(name)?, seconds(lead.as_ref()).ok()?))
+    };
+    parsed(value, alarm, "a signal and seconds, as in USR1@60").map(|it| options.signal = Some(it))
+}
+
+pub fn topology(options: &mut Options, value: &OsStr) -> Checked {
+    let topology = Topology::described(&value.to_string_lossy());
+    options.topology =
+        Some(topology.map_err(|mistake| format!("a synthetic description ({mistake})"))?.into());
+    Ok(())
+}
+
+pub fn forward_only(
+    options: &mut Options,
+    names: &OsStr,
+    exports: fn(&mut Options) -> &mut Vec<OsString>,
+) {
+    options.set(FORWARD, "selected");
+    exports(options).extend(items(names).map(Into::into));
+}
+
+/// Open MPI 5's lists of `WORD` and `WORD=VALUE`, in any letter case.
+fn directives(list: &OsStr) -> impl Iterator<Item = (String, &OsStr)> {
+    items(list).map(|item| {
+        let mut parts = item.as_bytes().splitn(2, |&byte| byte == b'=');
+        let word = String::from_utf8_lossy(parts.next().unwrap_or_default()).to_ascii_lowercase();
+        (word, OsStr::from_bytes(parts.next().unwrap_or_default()))
+    })
+}
+
+/// The same, where the qualifiers after a word, as in `tag:raw`, count as words too.
+fn qualified_directives(list: &OsStr) -> impl Iterator<Item = (String, &OsStr)> {
+    directives(list).flat_map(|(words, value)| {
+        Vec::from_iter(words.split(':').map(|word| (word.to_owned(), value)))
+    })
+}
+
+pub fn display(options: &mut Options, list: &OsStr) -> Checked {
+    for (word, _) in qualified_directives(list) {
+        match word.as_str() {
+            "map" | "map-devel" | "topo" | "cpus" => options.views.map = true,
+            "bind" | "bindings" => options.views.bindings = true,
+            "allocation" | "alloc" => options.views.allocation = true,
+            "parseable" | "parsable" => options.views.json = true,
+            _ => return Err("a list of map, bind and allocation".into()),
+        }
+    }
+    Ok(())
+}
+
+pub fn output(options: &mut Options, list: &OsStr) -> Checked {
+    let style = &mut options.style;
+    for (word, value) in qualified_directives(list) {
+        match word.as_str() {
+            "tag" => style.tag = Some(Pattern::of(Pattern::TAG)),
+            "tag-detailed" => style.tag = Some(Pattern::of("[%j,%r][%h:%i]<%s>: ")),
+            "tag-fullname" => style.tag = Some(Pattern::of("[%n,%r]<%s>: ")),
+            "rank" => style.tag = Some(Pattern::of("[%r]<%s>: ")),
+            "timestamp" => style.timestamps = true,
+            "merge" | "merge-stderr-to-stdout" => style.merges = true,
+            "fold" => style.folds = true,
+            "xml" => style.xml = Some(None),
+            "nocopy" => style.hides = [true; 2],
+            "copy" | "raw" => {}
+            "dir" | "directory" => directory(style, value)?,
+            "file" | "filename" => {
+                let (name, _) = qualified(style, value)?;
+                style.files =
+                    [".%j.%R.out", ".%j.%R.err"].map(|it| Some(Pattern::of(it).after(name)));
+            }
+            _ => {
+                return Err(
+                    "a list of tag, tag-detailed, tag-fullname, rank, timestamp, merge, fold, xml, \
+                dir=DIR, file=NAME and nocopy"
+                        .into(),
+                );
+            }
+        }
+    }
+    Ok(())
+}
+
+pub fn directory(style: &mut Style, value: &OsStr) -> Checked {
+    let (directory, has_job) = qualified(style, value)?;
+    let below = if has_job { "/%j/rank.%R/%s" } else { "/rank.%R/%s" };
+    style.files = [below; 2].map(|it| Some(Pattern::of(it).after(directory)));
+    Ok(())
+}
+
+/// Takes Open MPI's qualifiers off `PATH:nocopy`, and tells whether the job's number is wanted.
+fn qualified<'a>(style: &mut Style, value: &'a OsStr) -> Checked<(&'a OsStr, bool)> {
+    let bytes = value.as_bytes();
+    let is_known = |word: &String| ["nocopy", "copy", "raw", "nojobid"].contains(&word.as_str());
+    let split = |colon: usize| {
+        let list = OsStr::from_bytes(&bytes[colon + 1..]);
+        let words = Vec::from_iter(directives(list).map(|(word, _)| word));
+        (!words.is_empty() && words.iter().all(is_known)).then_some((&bytes[..colon], words))
+    };
+    let colon = bytes.iter().rposition(|&byte| byte == b':');
+    let (path, words) = colon.and_then(split).unwrap_or((bytes, Vec::new()));
+    let has = |word: &str| words.iter().any(|it| it == word);
+    if has("nocopy") {
+        style.hides = [true; 2];
+    }
+    match path {
+        [] => Err("given a path".into()),
+        path => Ok((OsStr::from_bytes(path), !has("nojobid"))),
+    }
+}
+
+pub fn runtime(options: &mut Options, list: &OsStr) -> Checked {
+    for (word, value) in directives(list) {
+        match (word.as_str(), if value.is_empty() { Some(true) } else { bool::parse(value) }) {
+            ("donotlaunch", Some(is_on)) => options.views.dry_run = is_on,
+            ("recoverable" | "continuous", Some(is_on)) => options.keep_going = is_on,
+            ("error-nonzero-status", Some(is_on)) => options.keep_going = !is_on,
+            ("get-stack-traces", Some(is_on)) => options.wants_stacks = is_on,
+            ("timeout", _) => options.timeout = Some(seconds(value)?),
+            ("spawn-timeout", _) => options.launch_timeout = Some(seconds(value)?),
+            ("exec-agent", _) => wrappers::agent(options, value)?,
+            ("fwd-environment", _) => forward_all(options, value)?,
+            ("output-proctable", _) => {
+                options.ignored.push(Ignored { what: word, hint: PROCESS_TABLE.into() })
+            }
+            ("default-exec-agent" | "show-progress" | "report-state-on-timeout", _)
+            | ("aggregate-help" | "notifyerrors", _) => {}
+            _ => {
+                return Err("a list of donotlaunch, recoverable, continuous, \
+                    error-nonzero-status=false, timeout=SECONDS and exec-agent=PROGRAM"
+                    .into());
+            }
+        }
+    }
+    Ok(())
+}
+
+pub fn fault_tolerance(options: &mut Options, value: &OsStr) -> Checked {
+    let is_on = |text: &str| {
+        if ["ulfm", "mpi"].contains(&text) { Some(true) } else { bool::parse(value) }
+    };
+    if parsed(value, is_on, "ulfm or no")? {
+        options.keep_going = true;
+        options.parameters.extend(mca::Entry::from_option("--omca", "mpi_ft_enable", "1"));
+    }
+    Ok(())
+}
