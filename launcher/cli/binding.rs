@@ -10,7 +10,7 @@ use super::options::Options;
 use super::parameter_names::BIND_TO;
 use super::values::{Checked, parsed};
 
-/// The keys of Intel's `-binding`, and the variables that say the same.
+/// The keys of Intel MPI's `-binding`, each with the variable that has the same meaning.
 const KEYS: [(&str, &str); 5] = [
     ("pin", "I_MPI_PIN"),
     ("cell", "I_MPI_PIN_CELL"),
@@ -19,7 +19,7 @@ const KEYS: [(&str, &str); 5] = [
     ("map", "I_MPI_PIN_PROCESSOR_LIST"),
 ];
 
-/// A value that Hydra does not have is taken as Open MPI's.
+/// Handles `-bind-to`. A value that Hydra does not have is read as Open MPI's.
 pub fn bind_to(options: &mut Options, value: &OsStr) -> Checked {
     let binding = &mut options.binding;
     binding.bind_to = value.display().to_string();
@@ -34,7 +34,7 @@ pub fn map_by(options: &mut Options, value: &OsStr) -> Checked {
     let binding = &mut options.binding;
     binding.map_by = value.to_str().and_then(Domain::parse);
     binding.asked = Pinning::hydra(&binding.bind_to, binding.map_by).or(binding.asked.take());
-    // Hosts take their ranks slot by slot anyway. Horovod asks for that.
+    // Horovod passes `slot`. It needs no warning, since ranks fill the hosts slot by slot anyway.
     if binding.map_by.is_none() && value != "slot" {
         options.ignore(
             "Hydra and Intel MPI map only within a host, as by socket or core:2; \
@@ -44,7 +44,8 @@ pub fn map_by(options: &mut Options, value: &OsStr) -> Checked {
     Ok(())
 }
 
-/// Hydra's binding would undo an option that names or counts CPUs. Beside one, `-bind-to` is Open MPI's.
+/// Gives `-bind-to` Open MPI's meaning if another option names or counts CPUs. Hydra's binding would
+/// override that option.
 pub fn resolve(options: &mut Options) {
     let names = ["rmaps_base_cpus_per_rank", "rmaps_base_cpu_list", "rmaps_rank_file_path"];
     if names.iter().any(|name| options.is_set(name)) && !options.binding.bind_to.is_empty() {
@@ -85,7 +86,7 @@ pub fn memory(options: &mut Options, value: &OsStr) -> Checked {
     let policy = |text: &str| {
         let nodes = |list| RangeSet::parse(list).and_then(|it| MemoryPolicy::nodes(it.iter()));
         Some(match text.split_once(':').unwrap_or((text, "")) {
-            // Linux does this unless it is told otherwise.
+            // This is Linux's default policy.
             ("none" | "firsttouch" | "localalloc", "") => None,
             ("bind", list) => Some(MemoryPolicy::Bind(nodes(list)?)),
             ("interleave", list) => Some(MemoryPolicy::Interleave(nodes(list)?)),

@@ -14,7 +14,7 @@ use super::dialect::{Choice, Dialect, Dialects, FRAMEWORK};
 use super::line::{Given, Line};
 use super::table;
 
-/// The names that belong to some launchers only.
+/// The command names that only some launchers have.
 #[rustfmt::skip]
 const NAMES: [(Dialects, &[&str]); 3] = [
     (Dialects::OPEN_MPI, &["mpirun.openmpi", "mpiexec.openmpi", "orterun", "prterun", "oshrun", "shmemrun"]),
@@ -22,7 +22,7 @@ const NAMES: [(Dialects, &[&str]); 3] = [
     (Dialects::HYDRA_AND_INTEL, &["mpiexec.hydra"]),
 ];
 
-/// The common options that come from some launchers only.
+/// The options that prun accepts in every dialect, but that only some of the real launchers have.
 #[rustfmt::skip]
 const ORIGINS: [(Dialects, &[&str]); 4] = [
     (Dialects::OPEN_MPI, &[
@@ -41,7 +41,8 @@ const ORIGINS: [(Dialects, &[&str]); 4] = [
     (Dialects::INTEL, &["perhost", "rr", "print-rank-map", "ordered-output"]),
 ];
 
-/// A wrapper such as `numactl` may stand before the program, among this many words.
+/// How many words of a command are searched for the MPI program. A wrapper such as `numactl` may come
+/// before it.
 const WORDS_SEARCHED: usize = 8;
 
 /// The dialects that no evidence has ruled out yet.
@@ -51,7 +52,8 @@ struct Candidates {
 }
 
 impl Candidates {
-    /// Evidence that contradicts stronger evidence is not used.
+    /// Keeps only `dialects`. Stronger evidence is applied first, and later evidence that contradicts
+    /// it is ignored.
     fn narrow(&mut self, dialects: Dialects, reason: impl fmt::Display) {
         let left = self.left.and(dialects);
         if left != Dialects::NONE && left != self.left {
@@ -110,7 +112,7 @@ pub fn choose(
     })
 }
 
-/// The launchers from which an option may come.
+/// The launchers that an option may have been written for.
 fn origin(given: &Given) -> Dialects {
     match (given.name, &given.values[..]) {
         ("mca", [name, _]) if name == FRAMEWORK.name() => Dialects::ALL,
@@ -121,7 +123,7 @@ fn origin(given: &Given) -> Dialects {
     }
 }
 
-/// Scripts give `slot` and `node` to the other launchers too.
+/// `slot` and `node` are no evidence, because scripts pass them to the other launchers too.
 fn is_open_mpis_mapping(value: &str) -> bool {
     !["slot", "node"].contains(&value) && rmaps::Domain::parse(value).is_none()
 }
@@ -141,7 +143,8 @@ fn listed(lists: &[(Dialects, &[&str])], word: &str) -> Dialects {
     lists.iter().find(|(_, words)| words.contains(&word)).map_or(Dialects::ALL, |&(it, _)| it)
 }
 
-/// The first word of a command that names an MPI program on this machine.
+/// Finds the first word of the first command that names an MPI program on this machine. Returns it with
+/// the dialect of its MPI library.
 fn library<'a>(line: &'a Line, environment: &Environment) -> Option<(&'a OsStr, Dialects)> {
     let search = environment.get(OsStr::new("PATH")).map(|path| path.as_os_str());
     let first = line.all_parts().find(|part| !part.command.is_empty())?;

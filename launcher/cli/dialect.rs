@@ -70,31 +70,32 @@ pub struct Choice {
     pub(super) reasons: Vec<String>,
     /// The launchers whose variables are read.
     pub variables_of: Dialects,
-    /// The line was called as `prun`, and has only the common options. Its ranks go where prun's own
-    /// rules put them. The dialect only decides about a job that those rules refuse.
+    /// True if the command is called `prun` and has only the common options. Ranks are then placed by
+    /// prun's own rules. The dialect matters only for a job that those rules refuse.
     pub keeps_own_rules: bool,
     pub is_called_prun: bool,
 }
 
 impl Choice {
-    /// The dialect whose rules are followed from the start.
+    /// The dialect whose rules apply. If `keeps_own_rules` is set, those are Open MPI's.
     pub fn rules(&self) -> Dialect {
         if self.keeps_own_rules { Dialect::OpenMpi } else { self.dialect }
     }
 
-    /// The hint for a variable or parameter of `dialect` that prun's own rules do not follow.
+    /// The hint for a variable or parameter of `dialect` that is ignored under prun's own rules.
     pub(super) fn how_to_follow(dialect: &str) -> String {
         format!("it counts with --mca dialect {dialect}, or when prun is called as mpirun")
     }
 
-    /// Under Hydra and Intel MPI ranks write to pipes, and nobody flushes their lines for them.
+    /// The parameter defaults of this dialect. Under Hydra and Intel MPI, ranks write to pipes and
+    /// their output is not flushed after each line.
     pub(super) fn default_parameters(&self) -> Vec<Entry> {
         let off = Setting { value: "false".into(), source: Source::Default };
         let entry = Entry::derived("pmdl_base_flush_lines", off);
         Vec::from_iter((self.rules() != Dialect::OpenMpi).then_some(entry))
     }
 
-    /// Sets the defaults for what the user has left open.
+    /// Applies the dialect's placement defaults wherever the user has made no choice.
     pub fn adjust_placement(&self, policy: &mut rmaps::Policy) {
         policy.wraps_when_full = self.keeps_own_rules && self.dialect != Dialect::OpenMpi;
         let default = match self.rules() {

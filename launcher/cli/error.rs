@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
-    /// No mistake: the user asked for this text.
+    /// Not a failure: the user asked for this text, as with `--help`.
     #[error("{0}")]
     Answer(String),
     #[error("there is no option {given}")]
@@ -22,7 +22,7 @@ pub enum Error {
     JobWide(String),
     #[error("{0} is for a job, and a DVM would not pass it on")]
     ForJobs(String),
-    /// With the last option and its values, one of which may have been meant as the program.
+    /// Holds the last option and its values. One of those values may have been meant as the program.
     #[error("no program to run")]
     NoProgram(Option<String>),
     #[error("no program to run after ':'")]
@@ -39,7 +39,7 @@ pub enum Error {
     Parameter(#[from] mca::Error),
 }
 
-/// An option, variable or parameter without which the job runs.
+/// An option, variable or parameter that has no effect. The job still runs.
 #[derive(Debug, thiserror::Error)]
 #[error("{what} has no effect")]
 pub struct Ignored {

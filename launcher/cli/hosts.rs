@@ -9,7 +9,7 @@ pub fn interpret(options: &mut Options) {
         return;
     }
     let dialect = options.dialect.dialect;
-    // In these launchers, the hosts and the count for each host hold for all programs.
+    // In Hydra and Intel MPI, the hosts and the ranks per host apply to all programs.
     let ranks_per_node = options.programs.iter().find_map(|it| it.ranks_per_node);
     let filed = options.programs.iter().find(|it| it.hostfile.is_some());
     let (hostfile, is_machinefile) =

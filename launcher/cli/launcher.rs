@@ -1,4 +1,4 @@
-//! Hydra's and Intel MPI's words for where hosts come from, and for how they are reached.
+//! Hydra's and Intel MPI's options and variables for finding hosts and starting daemons on them.
 
 use std::ffi::{OsStr, OsString};
 
@@ -9,8 +9,8 @@ use super::options::{Options, Way};
 use super::parameter_names::AGENT;
 use super::values::{Checked, parsed};
 
-/// Slurm 23.11 and later put this into Hydra's variables in every allocation. It is only for srun,
-/// which gets it from prun anyway.
+/// Slurm 23.11 and later put this argument into Hydra's variables in every allocation. Only srun
+/// understands it, and prun passes it to srun anyway.
 const FROM_SLURM: &str = "--external-launcher";
 
 pub fn choose(options: &mut Options, value: &OsStr) -> Checked {
@@ -55,7 +55,8 @@ pub fn resolve(options: &mut Options, environment: &Environment) {
     let components = match way {
         Way::Ssh | Way::Rsh => "ssh,rsh",
         Way::Fork => "isolated",
-        // A site's module sets the variable on login nodes too, where there is no allocation.
+        // A scheduler that a variable names is not forced. A site's environment module sets that
+        // variable on login nodes too, where there is no allocation.
         Way::Scheduler(_) if !matches!(source, Source::Option(_)) => return,
         Way::Scheduler(name) => name,
     };
@@ -95,7 +96,7 @@ pub fn fanout(options: &mut Options, value: &OsStr) -> Checked {
     Ok(())
 }
 
-/// `MIN:MAX`, or 0 for any port.
+/// Handles a port range, which is `MIN:MAX`, or 0 for any port.
 pub fn ports(options: &mut Options, value: &OsStr) -> Checked {
     let range = |text: &str| {
         let (low, high) = text.split_once([':', ',']).unwrap_or((text, text));
@@ -109,7 +110,8 @@ pub fn ports(options: &mut Options, value: &OsStr) -> Checked {
     Ok(())
 }
 
-/// The variable for the remote shell. Sites also set it to a scheduler's command, which prun finds itself.
+/// Handles the variable that names the remote shell. Some sites set it to a scheduler's command. Such a
+/// value is ignored, since prun finds that command itself.
 pub fn agent(options: &mut Options, value: &OsStr) -> Checked {
     let words =
         Vec::<OsString>::parse(value).filter(|words| !words.is_empty()).ok_or("a command")?;

@@ -1,7 +1,8 @@
-//! Sorting the words of a command line, and of its appfile, into options, values and commands.
+//! Splitting a command line, and its appfile, into options, values and commands.
 //!
-//! Nothing here depends on the dialect, since that is told from the result. Every option takes one
-//! dash or two, its first value may follow `=`, and with two dashes it may be cut short.
+//! Nothing here depends on the dialect, because the dialect is detected from the result. Every option
+//! takes one dash or two, and its first value may follow `=`. With two dashes, its name may be
+//! abbreviated.
 
 use std::ffi::{OsStr, OsString};
 use std::iter::{self, Peekable};
@@ -13,7 +14,7 @@ use super::{Error, help, values};
 
 #[derive(Default)]
 pub struct Line {
-    /// What stands between the colons of the command line.
+    /// The parts of the command line, which are separated by colons.
     pub parts: Vec<Part>,
     pub appfile: Option<Appfile>,
 }
@@ -21,7 +22,7 @@ pub struct Line {
 pub struct Appfile {
     path: PathBuf,
     text: String,
-    /// It was given as `-configfile`, where a final backslash continues a line.
+    /// The file was given with Hydra's `-configfile`, so a final backslash continues a line.
     is_hydras: bool,
     pub parts: Vec<Part>,
 }
@@ -37,14 +38,14 @@ pub struct Part {
 
 /// One use of an option.
 pub struct Given {
-    /// As it was written.
+    /// The option as the user wrote it.
     pub option: String,
     /// The whole name, without dashes.
     pub name: &'static str,
-    /// The first row with that name. The dialect may have another.
+    /// The first table row with that name. The dialect may have a row of its own for it.
     pub row: &'static Row,
     pub values: Vec<OsString>,
-    /// It has as many values as it needs.
+    /// The option has as many values as it needs.
     pub is_complete: bool,
 }
 
@@ -78,21 +79,22 @@ impl Line {
         self.options().any(|given| matches!(given.row.effect, Effect::Version))
     }
 
-    /// The values of `--mca` and its relatives.
+    /// The parameters that are set by `--mca` and similar options, such as `--prtemca`.
     pub fn parameters(&self) -> Result<Vec<mca::Entry>, mca::Error> {
         self.options().filter_map(Given::parameter).collect()
     }
 }
 
 impl Appfile {
-    /// A file of options that a launcher reads without being asked.
+    /// Reads a file of default options, such as Intel MPI's `mpiexec.conf`.
     pub fn of_defaults(path: &Path) -> Result<Vec<Part>, Error> {
         let text = mca::text::read(path).map_err(|error| Error::Unreadable(path.into(), error))?;
         let mut file = Self { path: path.into(), text, is_hydras: true, parts: Vec::new() };
         file.split(true).map(|()| file.parts)
     }
 
-    /// Each line is a program. Quotes are ordinary characters, except to Intel MPI.
+    /// Splits the text into `parts`, with a program on each line. Quotes are ordinary characters unless
+    /// `has_quotes` is set, as it is for Intel MPI.
     pub fn split(&mut self, has_quotes: bool) -> Result<(), Error> {
         self.parts.clear();
         let mut words = Vec::new();
@@ -101,7 +103,7 @@ impl Appfile {
             if words.pop_if(|last| self.is_hydras && last == "\\").is_some() {
                 continue;
             }
-            // Lines are often cut from a command line, after the colon.
+            // Lines are often copied from a command line, and still end in its colon.
             let is_literal = words.iter().any(|word| word == "--");
             words.pop_if(|last| last == ":" && !is_literal);
             if words.is_empty() {
@@ -158,7 +160,8 @@ impl Given {
     }
 }
 
-/// The time-out as far as it is known before any file is read. Mistakes are reported later.
+/// The time-out from the arguments or from `MPIEXEC_TIMEOUT`. It reads no file. Errors are reported
+/// later, by the full parse.
 pub fn early_timeout(arguments: &[OsString]) -> Option<std::time::Duration> {
     let options = parts(arguments.to_vec()).ok()?.into_iter().flat_map(|part| part.options);
     let given = options.rev().find(|it| it.name == "timeout").and_then(|mut it| it.values.pop());
@@ -173,7 +176,7 @@ fn parts(words: Vec<OsString>) -> Result<Vec<Part>, Error> {
             part.options.push(Given::read(&word, &mut words)?);
         }
         let is_literal = words.next_if_eq("--").is_some();
-        // Word processors and web pages put these in place of - and --.
+        // Word processors and web pages replace - and -- with long dashes.
         let next = words.peek().and_then(|word| word.to_str()).filter(|_| !is_literal);
         if let Some(word) = next.filter(|word| word.starts_with(['–', '—', '−'])) {
             return Err(Error::LongDash(word.to_owned()));
@@ -197,7 +200,7 @@ fn words_of(line: &str, has_quotes: bool) -> impl Iterator<Item = String> {
     words.map(move |word| if has_quotes { word.replace('"', "") } else { word.to_owned() })
 }
 
-/// `--np=2` and `-n2` as the option and its value.
+/// Splits `--np=2` or `-n2` into the option and its value.
 fn split(word: &OsStr) -> (String, Option<&OsStr>) {
     let bytes = word.as_bytes();
     let (option, value) = match (bytes, bytes.iter().position(|&byte| byte == b'=')) {
@@ -215,7 +218,7 @@ fn split(word: &OsStr) -> (String, Option<&OsStr>) {
 mod tests {
     use super::*;
 
-    /// Each part as its options, then `>` and its command.
+    /// Formats each part as its options, then `>`, then its command.
     fn sorted(line: &str) -> Vec<String> {
         let text = |words: &[OsString]| words.join(OsStr::new(" ")).into_string().unwrap();
         let option = |given: &Given| format!("{}({})", given.row.names[0], text(&given.values));

@@ -1,4 +1,5 @@
-//! The table of options for the generators of the man page and of the shells' completions.
+//! The option tables as a `clap::Command`, from which the man page and the shell completions are
+//! generated.
 
 use std::collections::HashSet;
 
@@ -46,7 +47,7 @@ pub const APPENDICES: [(&str, &[(&str, &str)]); 4] = [
     ]),
 ];
 
-/// It parses nothing.
+/// This command only describes the options. It is never used for parsing.
 pub fn command() -> clap::Command {
     let argument = |title: &'static str, row: &'static Row| {
         let (letters, words): (Vec<&str>, Vec<_>) =
@@ -72,7 +73,7 @@ pub fn command() -> clap::Command {
             None => named,
         }
     };
-    // A name that launchers disagree on is shown with its first meaning.
+    // If launchers give one name different meanings, only the first meaning is shown.
     let mut seen = HashSet::new();
     let served = sections()
         .flat_map(|section| section.rows.iter().map(|row| (section.title, row)))

@@ -1,6 +1,6 @@
 //! The command line, in the dialects of Open MPI 4 and 5, Hydra and Intel MPI.
 //!
-//! 1. [`Line`] sorts the words into options, values and commands.
+//! 1. [`Line`] splits the arguments into options, values and commands.
 //! 2. `detect` decides which launcher the line was written for.
 //! 3. `reader` applies each option's row of the `table` to [`Options`].
 //! 4. `variables` and `parameters` apply the other launchers' settings that stand for options.
@@ -37,7 +37,7 @@ pub use self::options::{Counts, Edit, NodeCount, Options, Program};
 use self::table::Effect;
 pub use self::values::seconds;
 
-/// All that the user has said, on the command line, in variables and in parameter files.
+/// The user's settings from the command line, from variables and from parameter files.
 pub struct Parsed {
     pub options: Options,
     pub settings: Settings,
@@ -53,7 +53,8 @@ pub fn parse(
     interpret(called_as, Line::read(arguments)?, environment, Options::read_programs)
 }
 
-/// A DVM takes only what finds hosts and starts daemons. Its jobs would not get the rest.
+/// Parses the options of a DVM (daemons that stay up for many jobs). Only options for finding hosts and
+/// starting daemons are accepted, because the DVM's jobs would not inherit any others.
 pub fn parse_for_dvm(arguments: &[OsString], environment: &Environment) -> Result<Parsed, Error> {
     let line = Line::read(arguments.to_vec())?;
     for given in line.options() {
@@ -109,7 +110,8 @@ fn interpret(
     Ok(Parsed { options, settings, installed })
 }
 
-/// The parameters in force, apart from those that an outer launch has set for its ranks.
+/// Collects the parameters in effect. If prun was started by a rank, the variables that the outer
+/// launcher set for that rank are left out.
 pub fn gather(
     environment: &Environment,
     given: Vec<mca::Entry>,

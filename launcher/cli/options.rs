@@ -21,7 +21,7 @@ use crate::ui::console::Style;
 #[derive(Debug, Default)]
 pub struct Options {
     pub dialect: Choice,
-    /// At least one.
+    /// There is at least one program.
     pub programs: Vec<Program>,
     pub ignored: Vec<Ignored>,
 
@@ -37,7 +37,7 @@ pub struct Options {
     pub numbers_names: bool,
 
     // Hosts and placement.
-    /// The hosts of a job that names none and has no allocation, as for `-H`.
+    /// The hosts of a job that names none and has no allocation, in the syntax of `-H`.
     pub default_hosts: Option<String>,
     pub nodes: Option<NodeCount>,
     /// Hosts are sorted by their slots: `Less` for ascending, `Greater` for descending.
@@ -62,27 +62,29 @@ pub struct Options {
     pub report: Option<PathBuf>,
     pub pid_file: Option<PathBuf>,
     pub uri_file: Option<PathBuf>,
-    /// The DVM to run on. With no name, the only one.
+    /// The DVM to run on. `Some(None)` selects the only DVM that is running.
     pub dvm: Option<Option<String>>,
     pub style: Style,
     pub views: Views,
 
-    // These are used up while the line is read.
+    // These fields are needed only during parsing.
     /// The program whose options are being read.
     pub(super) program: Program,
     /// The option, variable or parameter that is being applied.
     pub(super) source: Source,
-    /// Values for parameters from the command line, and from elsewhere.
+    /// Parameter values from the command line.
     pub(super) parameters: Vec<Entry>,
+    /// Parameter values from any other source, such as a variable.
     pub(super) derived: Vec<Entry>,
-    /// The parameters that options stand for, each with the program before which it was given.
+    /// The parameters that were set by options such as `--map-by`. Each has the index of the program
+    /// that the option was given for, and the value.
     shorthands: HashMap<&'static str, (usize, OsString)>,
-    /// The first of those that was given differently for two programs.
+    /// An option that set one of the `shorthands` to different values for two programs.
     pub(super) conflict: Option<String>,
-    /// The values from the command line have been handed over, so later ones count as `derived`.
+    /// `parameters` has been moved to the settings, so later values go to `derived`.
     pub(super) are_options_settled: bool,
     pub(super) tune: Vec<PathBuf>,
-    /// From Hydra's variable for `-f`.
+    /// From `HYDRA_HOST_FILE` or `I_MPI_HYDRA_HOST_FILE`, which give the default for `-f`.
     pub(super) default_hostfile: Option<PathBuf>,
     /// Intel MPI's `-rr`.
     pub(super) is_round_robin: bool,
@@ -92,10 +94,11 @@ pub struct Options {
 pub struct Program {
     pub ranks: Option<u32>,
     pub ranks_per_node: Option<u32>,
-    /// That count was given as Hydra's `-ppn`, so hosts take it again and again.
+    /// `ranks_per_node` was given as Hydra's `-ppn`. Hosts take that many ranks in turn, until all
+    /// ranks are placed.
     pub repeats_count: bool,
     pub hosts: Vec<String>,
-    /// Those are the command line's, which all lines of an appfile have between them.
+    /// `hosts` comes from the command line, and all lines of the appfile share its slots.
     pub shares_hosts: bool,
     pub hostfile: Option<PathBuf>,
     /// The file was given as `-machinefile`, which is not the same as `-hostfile` to Intel MPI.
@@ -118,15 +121,16 @@ pub enum Counts {
     /// Open MPI's slots. A host gets no more ranks than that.
     #[default]
     Limits,
-    /// Hosts take their count of ranks in turn, again and again. A bare name counts as 1.
+    /// Hosts take their count of ranks in turn, until all ranks are placed. A name without a count has
+    /// a count of 1.
     Turns,
-    /// The same, but a bare name counts as the host's cores.
+    /// Like `Turns`, but a name without a count takes one rank for each core.
     TurnsOrCores,
     /// Counts are not used: hosts take one rank for each core in turn.
     Cores,
 }
 
-/// How many of the hosts the job uses. They are the first ones.
+/// How many hosts the job uses, counted from the start of the list.
 #[derive(Clone, Copy, Debug)]
 pub enum NodeCount {
     Exactly(u32),
@@ -151,9 +155,9 @@ impl Edit {
 /// What Hydra's and Intel MPI's binding options and variables ask for.
 #[derive(Debug, Default)]
 pub struct Binding {
-    /// From the command line.
+    /// The binding from the command line.
     pub(super) asked: Option<Pinning>,
-    /// From variables. It yields to any option and parameter.
+    /// The binding from variables. Any option or parameter overrides it.
     pub(super) default: Option<Pinning>,
     /// The value of `-bind-to`, which a later `-map-by` needs.
     pub(super) bind_to: String,
@@ -168,7 +172,8 @@ impl Binding {
     }
 }
 
-/// These words depend on each other, so they become parameters when all have been read.
+/// The options and variables that say how daemons are started. They depend on each other, so they are
+/// turned into parameters only after all have been read.
 #[derive(Debug, Default)]
 pub struct Launcher {
     pub(super) way: Option<(Way, Source)>,
@@ -183,7 +188,7 @@ pub(super) enum Way {
     Rsh,
     /// All ranks run on this machine, whatever their hosts are called.
     Fork,
-    /// With the name of its `plm` component.
+    /// Holds the name of the scheduler's `plm` component.
     Scheduler(&'static str),
 }
 
@@ -192,7 +197,7 @@ impl Launcher {
         matches!(self.way, Some((Way::Fork, _)))
     }
 
-    /// ssh or rsh was asked for. They reach any host, whatever the scheduler has granted.
+    /// Whether the user chose ssh or rsh. Those can reach any host, even outside the allocation.
     pub fn is_remote_shell(&self) -> bool {
         matches!(self.way, Some((Way::Ssh | Way::Rsh, _)))
     }
@@ -211,7 +216,7 @@ impl Options {
         Self { dialect, ..Self::default() }
     }
 
-    /// `value`, as coming from what is being applied.
+    /// Pairs `value` with the option, variable or parameter that is being applied.
     pub(super) fn setting(&self, value: impl Into<OsString>) -> Setting<OsString> {
         Setting { value: value.into(), source: self.source.clone() }
     }
@@ -235,7 +240,8 @@ impl Options {
         self.set_from(name, setting);
     }
 
-    /// An option replaces an earlier one that stands for the same parameter.
+    /// Like [`Self::set`], with a given source. An option replaces an earlier option that set the same
+    /// parameter.
     pub(super) fn set_from(&mut self, name: &'static str, setting: Setting<OsString>) {
         if matches!(setting.source, Source::Option(_)) && !self.are_options_settled {
             self.parameters.retain(|entry| !entry.is_shorthand_for(name));
@@ -250,7 +256,7 @@ impl Options {
         self.parameters.iter().chain(&self.derived).any(|entry| entry.is_named(name))
     }
 
-    /// Warns that what is being applied has no effect.
+    /// Warns that the option, variable or parameter that is being applied has no effect.
     pub(super) fn ignore(&mut self, hint: impl Into<String>) {
         self.ignored.push(Ignored { what: self.source.to_string(), hint: hint.into() });
     }

@@ -1,4 +1,4 @@
-//! Open MPI's parameters for what prun has as options.
+//! Open MPI's parameters that have the same effect as one of prun's options.
 
 use std::ffi::OsStr;
 
@@ -19,7 +19,7 @@ enum Use {
     Value(Setter),
     /// Sets one of prun's parameters. `{}` stands for the value.
     Parameter(&'static str, &'static str),
-    /// Under prun it has nothing to change.
+    /// The parameter is accepted, but prun has nothing that it could change.
     Nothing,
 }
 
@@ -27,7 +27,8 @@ enum Use {
 /// no effect, a final `*` matches any ending.
 type Table = &'static [(&'static [&'static str], Use)];
 
-/// These would move ranks to other hosts, so they are not followed under prun's own rules.
+/// These parameters would move ranks to other hosts, so they are ignored under prun's own placement
+/// rules.
 #[rustfmt::skip]
 static MOVING_RANKS: Table = &[
     (&["rmaps_base_bynode"], Switch(|o| o.set(MAP_BY, "node"))),
@@ -110,7 +111,7 @@ pub(super) fn apply(options: &mut Options, settings: &Settings) -> Result<(), Er
     Ok(())
 }
 
-/// Whether the name is served here, although no component declares it.
+/// Whether this file handles the parameter, although no component declares it.
 pub fn is_known(name: &str) -> bool {
     usage(name).is_some()
 }

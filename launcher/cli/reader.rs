@@ -13,7 +13,7 @@ use super::table::{self, Effect};
 use super::{setters, values};
 
 impl Options {
-    /// Hydra and Intel MPI take options from these files before those of the command line.
+    /// Applies the files of default options that Hydra and Intel MPI read before the command line.
     pub(super) fn read_default_files(&mut self, environment: &Environment) -> Result<(), Error> {
         let below =
             |name: &str, file| Some(Path::new(environment.get(OsStr::new(name))?).join(file));
@@ -51,7 +51,7 @@ impl Options {
         for (index, part) in appfile.parts.iter().enumerate() {
             self.program = shared.clone();
             if index == 0 && part.command.is_empty() && appfile.parts.len() > 1 {
-                // A first line with no program has more options for all of them.
+                // If the first line has no program, its options apply to all programs.
                 self.read_options(part)?;
                 shared = std::mem::take(&mut self.program);
                 hosts.append(&mut shared.hosts);
@@ -65,7 +65,7 @@ impl Options {
         if self.programs.is_empty() { Err(Error::NoProgram(None)) } else { Ok(()) }
     }
 
-    /// For a DVM, whose one program has no command.
+    /// Reads the options of a DVM. They are stored as one program with no command.
     pub(super) fn read_hosts_only(&mut self, line: &Line) -> Result<(), Error> {
         line.parts.iter().try_for_each(|part| self.read_options(part))?;
         self.programs.push(std::mem::take(&mut self.program));

@@ -82,7 +82,7 @@ pub fn file_pattern(options: &mut Options, value: &OsStr, stream: usize) -> Chec
     Ok(())
 }
 
-/// `NAME[SEPARATOR]=VALUE`.
+/// Parses `NAME[SEPARATOR]=VALUE`.
 pub fn edit(value: &OsStr, goes_first: bool) -> Checked<Edit> {
     let parse = |text: &str| {
         let (name, rest) = text.split_once('[')?;
@@ -112,7 +112,7 @@ pub fn forwarded_signals(options: &mut Options, list: &OsStr) -> Checked {
     Ok(())
 }
 
-/// Open MPI 4 and 5 each have a name for it.
+/// Sets two variables, because Open MPI 4 and 5 have different names for this parameter.
 pub fn stream_buffering(options: &mut Options, mode: OsString) {
     let names = ["OMPI_MCA_ess_base_stream_buffering={}", "OMPI_MCA_ompi_stream_buffering={}"];
     options.exports.extend(names.map(|template| fill(template, &mode)));
@@ -160,7 +160,8 @@ pub fn forward_only(
     exports(options).extend(items(names).map(Into::into));
 }
 
-/// Open MPI 5's lists of `WORD` and `WORD=VALUE`, in any letter case.
+/// Splits one of Open MPI 5's lists of `KEYWORD` and `KEYWORD=VALUE`. Keywords are returned in lower
+/// case.
 fn directives(list: &OsStr) -> impl Iterator<Item = (String, &OsStr)> {
     items(list).map(|item| {
         let mut parts = item.as_bytes().splitn(2, |&byte| byte == b'=');
@@ -169,7 +170,7 @@ fn directives(list: &OsStr) -> impl Iterator<Item = (String, &OsStr)> {
     })
 }
 
-/// The same, where the qualifiers after a word, as in `tag:raw`, count as words too.
+/// Like [`directives`], but a qualifier, such as `raw` in `tag:raw`, is returned as a keyword too.
 fn qualified_directives(list: &OsStr) -> impl Iterator<Item = (String, &OsStr)> {
     directives(list).flat_map(|(words, value)| {
         Vec::from_iter(words.split(':').map(|word| (word.to_owned(), value)))
@@ -228,7 +229,8 @@ pub fn directory(style: &mut Style, value: &OsStr) -> Checked {
     Ok(())
 }
 
-/// Takes Open MPI's qualifiers off `PATH:nocopy`, and tells whether the job's number is wanted.
+/// Applies Open MPI's qualifiers, as in `PATH:nocopy`. Returns the path, and whether file names should
+/// contain the job's number.
 fn qualified<'a>(style: &mut Style, value: &'a OsStr) -> Checked<(&'a OsStr, bool)> {
     let bytes = value.as_bytes();
     let is_known = |word: &String| ["nocopy", "copy", "raw", "nojobid"].contains(&word.as_str());

@@ -8,7 +8,7 @@ use mca::Value;
 
 pub type Checked<T = ()> = Result<T, String>;
 
-/// `template` with `value` for each `{}`.
+/// Replaces each `{}` in `template` with `value`.
 pub fn fill(template: &str, value: &OsStr) -> OsString {
     Vec::from_iter(template.split("{}").map(OsStr::new)).join(value)
 }
@@ -28,7 +28,7 @@ pub fn items(list: &OsStr) -> impl Iterator<Item = &OsStr> {
         .map(OsStr::from_bytes)
 }
 
-/// As with mpirun, a count of 0 is no count.
+/// Parses a count. As in mpirun, 0 means that no count was given.
 pub fn count(value: &OsStr) -> Checked<Option<u32>> {
     let expected = format!("a whole number up to the cap of {}", rmaps::MAX_RANKS);
     let count = parsed(
@@ -43,7 +43,7 @@ pub fn seconds(value: &OsStr) -> Checked<Duration> {
     Duration::parse(value).ok_or_else(|| Duration::EXPECTED.to_owned())
 }
 
-/// Intel MPI writes `enable` and `disable`.
+/// Parses a boolean. Intel MPI's `enable` and `disable` are accepted too.
 pub fn switch(value: &OsStr) -> Checked<bool> {
     let intel = || (value == "enable" || value == "disable").then_some(value == "enable");
     bool::parse(value).or_else(intel).ok_or_else(|| bool::EXPECTED.to_owned())

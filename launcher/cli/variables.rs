@@ -1,7 +1,7 @@
-//! The variables that steer Hydra and Intel MPI's launcher.
+//! The environment variables that configure Hydra and Intel MPI's launcher.
 //!
-//! An option beats its variable. A value that makes no sense gets a warning, as it does from those
-//! launchers: a site's module may have set it, and the job must still run.
+//! An option overrides its variable. An invalid value only gets a warning, as it does from those
+//! launchers. A site's environment module may have set it, and the job must still run.
 
 use std::collections::BTreeSet;
 use std::ffi::{OsStr, OsString};
@@ -19,9 +19,9 @@ use super::{Counts, Options, Program, binding, launcher, setters, wrappers};
 
 enum Use {
     Served(Setter),
-    /// It is served, but not under prun's own rules, where it would move ranks to other hosts.
+    /// The variable would move ranks to other hosts, so it is ignored under prun's own placement rules.
     MovesRanks(Setter),
-    /// With the hint of the warning.
+    /// The variable is ignored. The warning has this hint.
     Ignored(&'static str),
 }
 
@@ -70,7 +70,7 @@ static VARIABLES: &[(Dialects, &[&str], Use)] = &[
 const GPUS: &str = "--gpus-per-rank N gives each rank GPUs of its own";
 
 pub fn apply(options: &mut Options, environment: &Environment) {
-    // These launchers also obey the variables that the command line sets for the ranks.
+    // Hydra and Intel MPI also obey the variables that the command line sets for the ranks.
     let of_programs = options.programs.iter().rev().flat_map(|program| &program.exports);
     let exported = Vec::from_iter(options.exports.iter().chain(of_programs).cloned());
     let variable = |name: &str| -> Option<OsString> {
@@ -112,7 +112,7 @@ pub fn apply(options: &mut Options, environment: &Environment) {
     }
 }
 
-/// Hydra's variable for a hostfile counts only where no option, parameter or DVM names hosts.
+/// Uses the file of `HYDRA_HOST_FILE`, unless an option, a parameter or a DVM gives the hosts.
 pub fn use_hostfile(options: &mut Options, settings: &mca::Settings) -> Result<(), mca::Error> {
     let (Some(path), first) = (options.default_hostfile.take(), &mut options.programs[0]) else {
         return Ok(());
@@ -143,7 +143,7 @@ fn warn_of_several_pinnings(options: &mut Options) {
     }
 }
 
-/// Fills a place that no option has filled.
+/// Stores `value`, unless an option has already set one.
 fn set<T>(place: &mut Option<T>, value: T) -> Checked {
     place.get_or_insert(value);
     Ok(())
@@ -168,7 +168,7 @@ fn ranks_per_host(options: &mut Options, value: &OsStr) -> Checked {
     Ok(())
 }
 
-/// Any scheduler is found without being named, so only `user` changes anything.
+/// prun detects every scheduler by itself, so only the value `user` changes anything.
 fn resource_manager(options: &mut Options, value: &OsStr) -> Checked {
     match value == "user" {
         true if options.dialect.keeps_own_rules => options.ignore(Choice::how_to_follow("hydra")),

@@ -21,7 +21,7 @@ pub fn agent(options: &mut Options, value: &OsStr) -> Checked {
     Ok(())
 }
 
-/// Any number of `COMMAND:RANKS[=MODE]`, joined by semicolons or line ends.
+/// Parses any number of `COMMAND:RANKS[=MODE]`, separated by semicolons or newlines.
 pub fn tools(options: &mut Options, value: &OsStr) -> Checked {
     let all = |text: &str| {
         let specs = text.split([';', '\n']).map(str::trim).filter(|it| !it.is_empty());

@@ -1,6 +1,6 @@
 //! All of prun's frameworks.
 
-/// In the order of their names. Listing them opens nothing.
+/// The frameworks, sorted by name. Listing them does not open any component.
 pub fn frameworks() -> Vec<mca::Listing> {
     let mut all = vec![
         crate::cli::dialect::FRAMEWORK.listing(),

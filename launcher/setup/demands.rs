@@ -15,19 +15,20 @@ use crate::cli::dialect::Dialect;
 use crate::cli::{Counts, NodeCount, Options, Program};
 use crate::request::{Demands, ListedHost};
 
-/// The hosts of all programs so far.
+/// The hosts of the programs that have been handled so far.
 #[derive(Default)]
 struct Gathered {
     set: HostSet,
-    /// For each host, who stated its slots and whether they are no limit.
+    /// For each host: where its slot count comes from, and whether it may get more ranks than slots.
     origins: Vec<(Origin, bool)>,
-    /// All places where hosts were named, in order.
+    /// One entry for each time that a host was named, in order.
     mentions: Vec<Mention>,
     /// How many programs have hosts of their own.
     lists: usize,
 }
 
-/// The hosts of all programs, and which of them each may use. One that names none shares the first's.
+/// Returns the hosts of all programs, and which of them each program may use. A program that names no
+/// hosts shares those of the first program.
 pub(super) fn demands(
     options: &Options,
     sources: &Sources<'_>,
@@ -131,7 +132,7 @@ impl Gathered {
         claims
     }
 
-    /// The sum of these hosts' slots, where a host without a count has one.
+    /// The sum of these hosts' slots. A host without a count adds one slot.
     fn slots(&self, claims: &[Claim]) -> Option<u32> {
         let of = |claim: &Claim| claim.slots.or(self.set.hosts()[claim.host].slots.stated());
         claims
@@ -140,8 +141,8 @@ impl Gathered {
             .filter(|&sum| sum > 0)
     }
 
-    /// Hydra gives a host a turn each time that it is named: `a,b,a` puts ranks 0 and 2 on `a`.
-    /// Where that matters, this is the host of each rank in one round.
+    /// Hydra gives a host a turn each time that it is named: `a,b,a` puts ranks 0 and 2 on `a`. If that
+    /// changes the placement, this returns the host of each rank in one pass over the list.
     fn turns(
         &self,
         options: &Options,
@@ -171,7 +172,7 @@ impl Gathered {
         Ok(Some(hosts.take(length as usize).map(Assignment::anywhere_on).collect()))
     }
 
-    /// The places in a rankfile or a sequence, with positions for the hosts' names.
+    /// Replaces each host name in a rankfile or a sequence with the index of that host.
     fn resolve(
         &self,
         list: &[Assignment<String>],
@@ -199,7 +200,8 @@ impl Gathered {
     }
 }
 
-/// Without `-n`, Hydra starts one rank here. The others start one for each core.
+/// The allocation of a job that names no hosts. Without `-n`, Hydra starts one rank on this machine,
+/// and the other launchers start one for each core.
 fn this_machine(options: &Options) -> Allocation {
     let mut allocation = Allocation::this_machine();
     if options.dialect.rules() == Dialect::Hydra {
@@ -232,7 +234,7 @@ fn first_hosts(mut allocation: Allocation, options: &Options) -> Result<Allocati
 
 type List = (PathBuf, Vec<Assignment<String>>);
 
-/// The rankfile, or the file of a sequence.
+/// Reads the rankfile, or the file of `--map-by seq`.
 fn read_list(policy: &Policy) -> Result<Option<List>, Error> {
     let list = match (&policy.mapping, &policy.file) {
         (Some(Mapping::Rankfile), Some(path)) => rmaps::read_rankfile(path)?,
@@ -247,7 +249,8 @@ fn read_list(policy: &Policy) -> Result<Option<List>, Error> {
     Ok(policy.file.clone().map(|path| (path, list)))
 }
 
-/// The scheduler's counts are a limit, even where those of several programs add up.
+/// Limits each host to the slots that the scheduler granted, even if the counts of several programs add
+/// up to more.
 fn confine(hosts: &mut [ListedHost], granted: &Allocation) {
     let limits = granted.hosts.iter().filter_map(|host| Some((&host.name, host.slots.stated()?)));
     let limits = HashMap::<_, _>::from_iter(limits);

@@ -1,4 +1,4 @@
-//! Words for what is wrong with a command line, its files and its environment.
+//! The messages and hints for errors in a command line, its files and its environment.
 
 use prm::hosts;
 

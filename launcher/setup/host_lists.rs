@@ -1,4 +1,5 @@
-//! One program's hosts, from the scheduler, its hostfile and its `-H`. Each narrows those before it.
+//! One program's hosts. They come from the scheduler, the hostfile and `-H`, in that order. Each source
+//! selects among the hosts of the sources before it.
 
 use std::collections::HashSet;
 use std::path::PathBuf;
@@ -11,7 +12,7 @@ use super::{Error, Note};
 use crate::cli::dialect::Dialect;
 use crate::cli::{Counts, Options, Program};
 
-/// Where hosts may come from, beside a program's own options.
+/// The sources of hosts, other than a program's own options.
 pub(super) struct Sources<'a> {
     pub granted: Option<&'a Allocation>,
     pub default_hostfile: Option<PathBuf>,
@@ -20,12 +21,13 @@ pub(super) struct Sources<'a> {
 }
 
 impl Sources<'_> {
-    /// The job may have more slots than the scheduler or a hostfile gives.
+    /// Whether the job may use more slots than the scheduler or a hostfile gives.
     pub fn may_exceed(&self) -> bool {
         self.policy.oversubscribe == Some(true)
     }
 
-    /// `None` if nobody names a host. `used` has the hosts of the earlier programs.
+    /// The program's hosts, or `None` if no source names any. `used` has the hosts of the earlier
+    /// programs.
     pub fn hosts_of(
         &self,
         program: &Program,
@@ -55,8 +57,9 @@ impl Sources<'_> {
             return Ok(Some(wider.filter(|host| !excluded.contains(&host.name))?));
         }
         let list = with_empty_hosts(&list, hosts.as_ref(), used)?;
-        // Under mpirun a bare name has one slot, even within an allocation. There, prun lets it keep
-        // the scheduler's slots if the job needs them, and under its own name if there is no count.
+        // Under mpirun, a name without a count has one slot, even within an allocation. Within an
+        // allocation, prun lets such a host keep the scheduler's slots in two cases: the job needs
+        // them, or the command is called `prun` and no number of ranks is given.
         let mut listed = hosts::parse_list(&list, bare_slots(program, true))?;
         let has_one_each = match (program.ranks, program.ranks_per_node, &self.policy.mapping) {
             (Some(ranks), ..) => ranks as usize <= listed.hosts.len(),
@@ -115,7 +118,7 @@ fn bare_slots(program: &Program, is_one: bool) -> Slots {
     }
 }
 
-/// Replaces Open MPI's `+e:N` by N hosts that nobody has named yet, and `+e` by all of those.
+/// Replaces Open MPI's `+e:N` with N hosts that have not been named yet, and `+e` with all such hosts.
 fn with_empty_hosts(
     list: &str,
     wider: Option<&Allocation>,

@@ -6,7 +6,7 @@ use crate::cli;
 use crate::dvm;
 use crate::status;
 
-/// Something that will not have the effect that the user may expect.
+/// A warning about a setting that will not have the effect that the user may expect.
 #[derive(Debug, thiserror::Error)]
 pub enum Note {
     #[error("there is no variable {0} to pass on")]

@@ -1,4 +1,4 @@
-//! The parameters in force, and whom each is for.
+//! The parameters in effect, and whether each is for prun or for the ranks.
 
 use mca::pinstalldirs::Directories;
 use mca::{Doubt, Entry, Environment, Routes, Settings};
@@ -13,7 +13,8 @@ pub struct Parameters {
 }
 
 impl Parameters {
-    /// For the tools that have no command line of prun's.
+    /// Collects the parameters for a tool such as `prun-info`, which does not parse prun's command
+    /// line.
     pub fn gather(
         environment: &Environment,
         tune_files: &[std::path::PathBuf],

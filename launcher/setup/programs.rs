@@ -58,13 +58,14 @@ pub(super) fn apps(
     Ok(apps)
 }
 
-/// What the program's ranks will see, unless it is empty.
+/// The value that the program's ranks will see for the variable `name`. `None` if it is unset or empty.
 fn value<'a>(app: &'a App, environment: &'a Environment, name: &OsStr) -> Option<&'a OsString> {
     let exported = app.variables.iter().rfind(|(it, _)| it == name).map(|(_, value)| value);
     exported.or(environment.get(name)).filter(|value| !value.is_empty())
 }
 
-/// `OMP_NUM_THREADS` has a count for each level of nesting.
+/// The number of threads of each rank. `OMP_NUM_THREADS` has a count for each level of nesting, so they
+/// are multiplied.
 pub(super) fn threads(app: &App, environment: &Environment) -> Option<u32> {
     let mut counts = value(app, environment, "OMP_NUM_THREADS".as_ref())?.to_str()?.split(',');
     counts.try_fold(1u32, |product, count| product.checked_mul(count.trim().parse().ok()?))
@@ -80,7 +81,8 @@ fn exports(
         let mut parts = request.as_bytes().splitn(2, |&byte| byte == b'=').map(OsStr::from_bytes);
         let name = parts
             .next()
-            // A path here is the program, which an option has taken in place of a missing value.
+            // A name with a slash is the program's path. The option took it because its own value was
+            // missing.
             .filter(|name| !name.is_empty() && !name.as_bytes().contains(&b'/'))
             .ok_or_else(|| Error::Export(request.display().to_string()))?;
         match (
@@ -99,8 +101,8 @@ fn exports(
     Ok(variables)
 }
 
-/// Prefers the shell's name for the directory. Behind an automounter's links only that name
-/// exists on other hosts.
+/// Prefers the shell's path for the directory, `PWD`. With an automounter's symbolic links, only that
+/// path exists on other hosts.
 fn current_directory(environment: &Environment) -> PathBuf {
     let identity = |path: &Path| fs::metadata(path).ok().map(|found| (found.dev(), found.ino()));
     let named =

@@ -1,4 +1,4 @@
-//! `--timeout` for the time before the head runs, while prun reads and creates the user's files.
+//! Enforces `--timeout` before the event loop starts, while prun reads and creates the user's files.
 //!
 //! A FIFO or a stalled file system can block any of those calls, and on such a file system no signal
 //! handler runs. So a thread waits for the time-out and then ends the process. The thread exists only
@@ -11,7 +11,8 @@ use std::time::{Duration, Instant};
 
 use crate::status;
 
-/// Added to the time-out, so that a wait that has its own limit and a better message ends first.
+/// This is added to the time-out. A wait that has its own limit then ends first, and prints its more
+/// exact message.
 const MARGIN: Duration = Duration::from_millis(500);
 
 /// `None` before [`start`] and after [`stop`].
@@ -37,7 +38,7 @@ pub fn update(timeout: Option<Duration>) {
     }
 }
 
-/// Ends the thread, and returns when the time-out runs out.
+/// Stops the thread. Returns the deadline, if there is a time-out.
 pub fn stop() -> Option<Instant> {
     let mut timer = lock().take()?;
     let deadline = timer.timeout.and_then(|it| timer.began.checked_add(it));

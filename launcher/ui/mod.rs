@@ -1,4 +1,5 @@
-//! All that a person reads: the ranks' output, prun's messages, pictures of a placement, logs and reports.
+//! Everything that the user reads: the ranks' output, prun's messages, placement diagrams, logs and
+//! reports.
 
 pub mod console;
 pub mod display;

@@ -19,7 +19,7 @@ pub enum Report {
 }
 
 impl Report {
-    /// It may block, so it is called before the event loop starts.
+    /// Opens the file. This may block, so it is called before the event loop starts.
     pub fn create(path: PathBuf) -> io::Result<Self> {
         if path.as_os_str() == "-" {
             return Ok(Self::Stdout);

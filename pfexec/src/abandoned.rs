@@ -1,10 +1,13 @@
-//! Removing the sessions of earlier runs whose guard and worker were both killed.
+//! Removing the session directories of earlier runs in which both the guard and the worker process were
+//! killed.
 //!
-//! A guard locks its session directory for as long as it lives, and then marks it with the kernel's
-//! boot id and the host name. A directory that has our mark and no lock is abandoned. Without the mark, the
-//! lock proves nothing: the directory may be another host's, on a shared file system.
+//! A guard holds a lock on its session directory for as long as it lives. After taking the lock, it
+//! marks the directory with the kernel's boot id and the host name. A directory that has this host's
+//! mark and no lock is abandoned. A missing lock alone proves nothing, because on a shared file system
+//! the directory may belong to another host.
 //!
-//! The guard does this while the worker starts the job, so the launch does not wait for it.
+//! The guard removes abandoned directories while the worker starts the job, so the launch is not
+//! delayed.
 
 use std::fs::{self, File};
 use std::os::unix::fs::{MetadataExt, symlink};
@@ -29,7 +32,7 @@ pub(crate) struct Sweep {
 }
 
 impl Sweep {
-    /// Locks and marks our own session too.
+    /// Starts the removal. It also locks and marks our own session.
     pub(crate) fn start(own: &Session) -> Self {
         let (done, removal) = mpsc::channel();
         let session = own.clone();

@@ -1,9 +1,10 @@
-//! Binding a process to CPUs. The C library's `cpu_set_t`, and so nix's `CpuSet`, ends at 1,024.
+//! Binding a process to CPUs. The C library's `cpu_set_t` and nix's `CpuSet` are not used, because they
+//! hold only 1,024 CPUs.
 
 use nix::errno::Errno;
 use nix::libc::{self, c_ulong};
 
-/// One bit for each CPU, and as long as the highest needs.
+/// A mask with one bit for each CPU. It is just long enough for the highest CPU.
 #[derive(Debug)]
 pub(crate) struct CpuMask(Vec<c_ulong>);
 

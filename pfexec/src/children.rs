@@ -30,13 +30,14 @@ impl Child {
         self.1.as_raw() as u32
     }
 
-    /// Waits for the end. Safe to cancel, but not to call again once it has answered.
+    /// Waits until the child has ended. It is safe to cancel, but must not be called again after it has
+    /// returned.
     pub async fn exit(&mut self) -> (Exit, Usage) {
         (&mut self.0).await.unwrap_or((Exit::Killed(Signal::KILL), Usage::default()))
     }
 }
 
-/// A child that works for prun, with pipes for its standard streams.
+/// A child that prun runs for its own needs, such as `ssh`. Its standard streams are pipes.
 #[derive(Debug)]
 pub struct Helper {
     pub child: Child,
@@ -50,19 +51,20 @@ enum Role {
     Rank,
     Helper,
     StepProcess,
-    /// What a helper left behind before the ranks started, such as the master of a shared ssh connection.
+    /// A process that a helper left behind before the ranks started, such as the master of a shared ssh
+    /// connection.
     HelperOrphan,
 }
 
-/// A shared handle on the children that have not been reaped. Only they are signalled, so a
-/// recycled process id is never hit.
+/// A shared handle on the children that have not been reaped. Only those children are signalled, so a
+/// signal never reaches a reused process id.
 #[derive(Clone, Debug)]
 pub struct Children {
     running: Rc<RefCell<Running>>,
     /// Set once ranks have been asked to end, until they are killed.
     grace: Rc<RefCell<Option<Grace>>>,
-    /// Set while another thread starts ranks. It holds the exits of unknown children, since a rank
-    /// may end before that thread has told its pid.
+    /// Set while another thread starts ranks. It holds the exits of unknown children, since a rank may
+    /// end before that thread has reported its pid.
     early_exits: Rc<RefCell<Option<EarlyExits>>>,
     pub(crate) inheritance: Arc<Inheritance>,
 }
@@ -71,7 +73,8 @@ pub struct Children {
 struct Entry {
     role: Role,
     waiter: oneshot::Sender<(Exit, Usage)>,
-    /// An exit that is held back.
+    /// The exit of a rank that ended during the grace period. It is held back while the rank's process
+    /// group still has a process to wait for.
     exit: Option<(Exit, Usage)>,
 }
 
@@ -104,7 +107,8 @@ impl Children {
         }
     }
 
-    /// Starts a command from our own `PATH`, in our own directory, with the variables that `keep` lets by.
+    /// Starts a command from our own `PATH`, in our own directory. It gets those of our variables for
+    /// which `keep` returns true.
     pub fn start_helper(
         &self,
         command: &[OsString],
@@ -113,7 +117,7 @@ impl Children {
         self.start_helper_with(command, env::vars_os().filter(|(name, _)| keep(name)))
     }
 
-    /// [`Self::start_helper`], with exactly these variables.
+    /// Like [`Self::start_helper`], but with exactly these variables.
     pub fn start_helper_with(
         &self,
         command: &[OsString],
@@ -153,7 +157,8 @@ impl Children {
         Ok(self.adopt(pid, role))
     }
 
-    /// Runs a helper for its answer. If it has none, its complaint is the error. A caller that gives up ends it.
+    /// Runs a helper and returns its standard output. If that is empty, the error is the last line of
+    /// its standard error. Dropping the future kills the helper.
     pub async fn ask(&self, command: &[OsString], keep: fn(&OsStr) -> bool) -> io::Result<String> {
         const MAX_ANSWER: u64 = 16 << 20;
         let Helper { child, stdout, stderr, .. } = self.start_helper(command, keep)?;
@@ -171,14 +176,16 @@ impl Children {
         }
     }
 
-    /// Says whether another thread is starting ranks, which [`Self::adopt_rank`] will be told of.
+    /// Records whether another thread is starting ranks. Their pids are passed to [`Self::adopt_rank`]
+    /// later.
     pub(crate) fn expect_ranks(&self, are_expected: bool) {
         self.early_exits.replace(are_expected.then(EarlyExits::new));
     }
 
     pub(crate) fn adopt_rank(&self, pid: Pid) -> Child {
         let exit = self.early_exits.borrow_mut().as_mut().and_then(|exits| exits.remove(&pid));
-        // If the pid is a child's now, the exit was that of an earlier process with the same pid.
+        // If a child has this pid now, the recorded exit belongs to an earlier process with the same
+        // pid.
         let Some(exit) = exit.filter(|_| !tree::is_child(pid)) else {
             return self.adopt(pid, Role::Rank);
         };
@@ -216,13 +223,15 @@ impl Children {
         }
     }
 
-    /// The children that are no ranks. Signals for the ranks reach neither them nor their descendants.
+    /// The children that are not ranks. Signals for the ranks do not reach these children or their
+    /// descendants.
     fn spared(&self) -> Vec<Pid> {
         let running = self.running.borrow();
         running.iter().filter(|(_, entry)| entry.role != Role::Rank).map(|(&pid, _)| pid).collect()
     }
 
-    /// It must be called before ranks start. A link may depend on such an orphan, and outlasts the ranks.
+    /// Protects the orphans of helpers from signals for the ranks. A link to another host may depend on
+    /// such an orphan, and must outlive the ranks. Call this before ranks start.
     pub(crate) fn spare_orphans_of_helpers(&self) {
         if !self.pids(Role::Helper).is_empty() {
             let orphans =
@@ -236,7 +245,7 @@ impl Children {
         running.iter().filter(|(_, entry)| entry.role == wanted).map(|(&pid, _)| pid).collect()
     }
 
-    /// Signals the process group of one child, if that still runs.
+    /// Signals the process group of one child, if that child is still running.
     pub fn signal_group(&self, pid: u32, signal: Signal) {
         let pid = Pid::from_raw(pid as i32);
         if self.running.borrow().contains_key(&pid) {
@@ -244,7 +253,8 @@ impl Children {
         }
     }
 
-    /// Signals each rank's process group. TSTP stops, and CONT resumes, all that ranks started.
+    /// Signals each rank's process group. TSTP and CONT also stop and resume every process that the
+    /// ranks started.
     pub(crate) fn signal_ranks(&self, signal: Signal) {
         let ranks = self.pids(Role::Rank);
         if signal.asks_to_end() {
@@ -256,7 +266,7 @@ impl Children {
         for rank in ranks {
             _ = sent.send_to_group(rank).or_else(|_| sent.send(rank));
             if signal.asks_to_end() {
-                // A stopped process would not act on the request.
+                // Resume the rank, since a stopped process would not act on the signal.
                 _ = Signal::CONT.send_to_group(rank);
             }
         }

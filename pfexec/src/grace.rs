@@ -1,8 +1,9 @@
-//! The time between a signal that asks ranks to end, and SIGKILL.
+//! The grace period: the time between a signal that asks ranks to end, and SIGKILL.
 //!
-//! A wrapper script dies of the signal at once, while the program below it still saves its state.
-//! So during the grace, a rank has ended only when its process group has. The exception is a shell's
-//! background job, such as `sleep 100 &`. It never notices Ctrl-C, so waiting for it gains nothing.
+//! The signal kills a wrapper script at once, while the program that it started is still saving its
+//! state. So during the grace period, a rank counts as ended only when its whole process group has
+//! ended. The exception is a shell's background job, such as `sleep 100 &`. It ignores Ctrl-C, so there
+//! is no use in waiting for it.
 
 use std::collections::HashSet;
 
@@ -13,22 +14,24 @@ use nix::unistd::Pid;
 use crate::status::Signal;
 use crate::tree;
 
-/// Positions for [`tree::with_stat`]. The mask of caught signals follows that of ignored ones.
+/// Field indexes for [`tree::with_stat`]. The mask of caught signals is the field after the mask of
+/// ignored signals.
 const THREADS: usize = 17;
 const IGNORED_SIGNALS: usize = 30;
 
 #[derive(Debug)]
 pub(crate) enum Grace {
-    /// Every process in the ranks' groups is waited for.
+    /// Wait for every process in the ranks' groups.
     ForAll,
-    /// Background jobs are not. `notified` are the processes that did not look like one when the
-    /// signal was sent: a program may start to ignore it while it saves.
+    /// Do not wait for background jobs. `notified` holds the processes that did not look like
+    /// background jobs when the signal was sent. They are always waited for, since a program may start
+    /// to ignore the signal while it saves its state.
     ForForeground { notified: HashSet<Pid> },
 }
 
 impl Grace {
-    /// It must be called before `signal` is sent to the groups of `ranks`. A process that an
-    /// `earlier` signal made us wait for is still waited for.
+    /// Call this before `signal` is sent to the groups of `ranks`. Processes that an `earlier` grace
+    /// period waits for are still waited for.
     pub(crate) fn new(signal: Signal, ranks: &[Pid], earlier: Option<Self>) -> Self {
         let mut notified = match (signal, earlier) {
             (Signal::INT | Signal::QUIT, None) => HashSet::new(),
@@ -40,7 +43,7 @@ impl Grace {
         Self::ForForeground { notified }
     }
 
-    /// Those of the `groups` that still have a process to wait for.
+    /// Returns the `groups` that still have a process to wait for.
     pub(crate) fn busy(&self, mut groups: Vec<Pid>) -> HashSet<Pid> {
         groups.retain(|&group| killpg(group, None).is_ok());
         match self {
@@ -54,7 +57,8 @@ impl Grace {
     }
 }
 
-/// A zombie is not. A process whose main thread has ended looks like one, so threads are counted too.
+/// A zombie does not count as alive. A process whose main thread has ended looks like a zombie, so its
+/// threads are counted too.
 fn is_alive(pid: Pid) -> bool {
     let is_alive = tree::with_stat(pid, |fields| {
         Some(fields.next()? != "Z" || fields.nth(THREADS - 1)? != "1")
@@ -62,8 +66,8 @@ fn is_alive(pid: Pid) -> bool {
     is_alive.unwrap_or(false)
 }
 
-/// A shell starts such a job with INT and QUIT ignored. One that handles TERM does not count, since
-/// its wrapper may answer Ctrl-C by sending that.
+/// A shell starts a background job with INT and QUIT ignored. A process that handles TERM does not
+/// count as one, because its wrapper may send it TERM on Ctrl-C.
 fn is_background_job(pid: Pid) -> bool {
     let masks = tree::with_stat(pid, |fields| {
         let mut masks = fields.skip(IGNORED_SIGNALS).map(|it| it.parse::<u64>().ok());

@@ -1,9 +1,10 @@
-//! The two processes that guard a node.
+//! The guard and the worker: two processes on each node, each of which cleans up if the other is
+//! killed.
 //!
-//! A killed process cannot clean up, and a parent-death signal misses grandchildren. So prun forks
-//! once. The original process, the guard, is the one that the shell knows: it relays signals and
-//! terminal input. Its child, the worker, does everything else from another process group, where a
-//! `kill -9` aimed at the guard's group does not reach.
+//! A killed process cannot clean up, and a parent-death signal does not reach grandchildren. So prun
+//! forks once. The original process is the guard. The shell knows its pid, and it relays signals and
+//! terminal input. Its child is the worker, which does everything else. The worker has its own process
+//! group, so a `kill -9` for the guard's group does not reach it.
 
 use std::cell::OnceCell;
 use std::fs::File;
@@ -34,7 +35,8 @@ const HELPER_EXIT_TIMEOUT: Duration = Duration::from_millis(500);
 /// How long a last message waits for room in a full pipe.
 const PRINT_TIMEOUT_MS: u16 = 1000;
 
-/// nix cannot add a real-time signal to a set.
+/// Adds [`Signal::for_ranks`] to `set`. It uses libc, because nix cannot add a real-time signal to a
+/// set.
 fn with_signals_for_ranks(set: SigSet) -> SigSet {
     let mut set = *set.as_ref();
     // SAFETY: the set is a copy of a valid one, and stays valid.
@@ -49,7 +51,8 @@ fn with_signals_for_ranks(set: SigSet) -> SigSet {
 pub struct Worker {
     pub children: Children,
     pub session: Session,
-    /// What to read in place of standard input, if that is a terminal and was asked for.
+    /// The pipe through which the guard relays standard input. It is set if
+    /// [`GuardOptions::wants_input`] was set and standard input is a terminal.
     pub terminal_input: Option<OwnedFd>,
     guard: Pid,
     handled: SigSet,
@@ -57,7 +60,7 @@ pub struct Worker {
     guard_watch: OnceCell<Sender<()>>,
 }
 
-/// What the guard does beside relaying signals.
+/// What the guard does in addition to relaying signals.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct GuardOptions {
     /// Relay standard input to the worker, if it is a terminal.
@@ -89,12 +92,12 @@ pub fn split(
         let inheritance = Inheritance::take_over()?;
         let mut handled =
             with_signals_for_ranks(SIGINT | SIGTERM | SIGQUIT | SIGTSTP | SIGCONT | SIGCHLD | PING);
-        // Under nohup a hang-up is not for us.
+        // Under nohup, SIGHUP must stay ignored.
         if !inheritance.ignores(libc::SIGHUP) {
             handled.add(SIGHUP);
         }
-        // With the first two blocked, using the terminal from the background never stops us. With
-        // the third, a file size limit is a write error.
+        // With SIGTTIN and SIGTTOU blocked, using the terminal from the background does not stop us.
+        // With SIGXFSZ blocked, exceeding the file size limit is only a write error.
         (handled | SIGTTIN | SIGTTOU | SIGXFSZ).thread_block()?;
         let relay =
             (options.wants_input && io::stdin().is_terminal()).then(io::pipe).transpose()?;
@@ -163,8 +166,9 @@ pub fn print_unless_blocked(text: &str) {
     }
 }
 
-/// A rank that opened `/dev/tty` from the background would be stopped, and hang the job. This way
-/// it fails, as it does on any other node. The session stays, since schedulers track it.
+/// Gives up the controlling terminal. A rank that opened `/dev/tty` from the background would be
+/// stopped, and the job would hang. With no terminal the open fails, as it does on any other node. This
+/// does not call `setsid`, because schedulers track processes by their session id.
 fn leave_terminal() {
     if let Ok(terminal) = File::open("/dev/tty") {
         // SAFETY: this request takes no argument.
@@ -235,8 +239,8 @@ fn relay_terminal(mut pipe: io::PipeWriter) -> io::Result<()> {
         match terminal.read(&mut line) {
             Ok(0) => return Ok(()),
             Ok(length) => pipe.write_all(&line[..length])?,
-            // A read from the background fails, and takes nothing. So does one from a terminal
-            // that has hung up, which then has no foreground group to name.
+            // A read from the background fails and consumes no input, so try again. A read also fails
+            // after the terminal has hung up, but then `tcgetpgrp` fails too.
             Err(_) if tcgetpgrp(&terminal).is_ok() => thread::sleep(FOREGROUND_POLL),
             Err(error) => return Err(error),
         }
@@ -297,7 +301,8 @@ impl Signals {
     /// Safe to cancel. The guard's pings are answered only while this is awaited.
     pub async fn next(&mut self) -> Result<Signal, GuardLost> {
         loop {
-            // The guard's death arrives as SIGCHLD, unless it came before we asked for that.
+            // The guard's death arrives as SIGCHLD, but not if it died before `set_pdeathsig` was
+            // called. So check the parent's pid.
             if Pid::parent() != self.guard {
                 return Err(GuardLost);
             }

@@ -20,11 +20,12 @@ pub(crate) struct Inheritance {
 }
 
 impl Inheritance {
-    /// Notes what children must get back, then raises our own limit on open files and keeps the
-    /// descriptors that we were given from reaching any child.
+    /// Records the limit and the signal dispositions that must be reset in children. It also raises our
+    /// own limit on open files, and marks our inherited descriptors so that no child gets them.
     pub(crate) fn take_over() -> io::Result<Self> {
         let (soft, hard) = getrlimit(RLIMIT_NOFILE)?;
-        // A hard limit above the kernel's own is refused. The soft one then has to do.
+        // This fails if the hard limit is above the kernel's maximum. The soft limit then stays as it
+        // is.
         _ = setrlimit(RLIMIT_NOFILE, hard, hard);
         close_on_exec();
         // With SIGCHLD ignored, the kernel would reap our children, and their statuses would be lost.
@@ -51,8 +52,9 @@ impl Inheritance {
     }
 }
 
-/// Returns a signal's handler, and may reset it. glibc's wrapper hides signals 32 and 33, which
-/// its own `posix_spawn` leaves ignored.
+/// Returns a signal's handler. With `reset`, it also restores the default. It makes the system call
+/// directly, because glibc's wrapper hides signals 32 and 33, and glibc's `posix_spawn` leaves those
+/// two ignored.
 fn disposition(signal: i32, reset: bool) -> usize {
     let (default, mut old) = (Disposition::default(), Disposition::default());
     let new = if reset { &raw const default } else { ptr::null() };
@@ -75,8 +77,8 @@ pub fn open_file_room() -> (u64, u64) {
 
 /// Leaves the caller's session, and closes all inherited descriptors but the standard streams.
 ///
-/// To close them, it executes this program again with the same arguments. That program calls this
-/// function too, and then it returns.
+/// To close them, it executes this program again with the same arguments. The new program calls this
+/// function too, and that second call returns.
 pub fn detach() {
     // `setsid` fails the second time, since we then lead a process group.
     if nix::unistd::setsid().is_ok()

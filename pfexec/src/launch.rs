@@ -16,7 +16,7 @@ use crate::inheritance::Inheritance;
 use crate::spawn::{Program, StartError};
 use crate::stdio::{self, TerminalSize};
 
-/// All that is needed to start a step's ranks.
+/// Everything that is needed to start the ranks of a step, which is one job's part on one node.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Launch {
     pub programs: Vec<Program>,
@@ -25,7 +25,7 @@ pub struct Launch {
     pub terminal: Option<TerminalSize>,
     /// A rank's standard error is its standard output.
     pub merges_streams: bool,
-    /// The descriptor under which each rank finds its socket.
+    /// The descriptor number at which each rank finds its socket.
     pub socket_number: RawFd,
     /// The files for [`RankSpec::file_numbers`], in the order of the ranks.
     #[serde(skip)]
@@ -34,15 +34,15 @@ pub struct Launch {
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct RankSpec {
-    /// A position in [`Launch::programs`].
+    /// An index into [`Launch::programs`].
     pub program: usize,
     /// Added to the program's environment.
     pub variables: Vec<CString>,
-    /// The rank is bound to these, if there are any.
+    /// The CPUs that the rank is bound to. If there are none, it is not bound.
     pub cpus: Vec<u32>,
     /// Standard input is a pipe from us. Otherwise it is `/dev/null`, or one of the given files.
     pub has_input_pipe: bool,
-    /// The rank gets the next of [`Launch::files`] under each of these numbers.
+    /// For each of these descriptor numbers, the rank gets the next file of [`Launch::files`].
     pub file_numbers: Vec<RawFd>,
 }
 
@@ -53,7 +53,7 @@ pub enum StartFailure {
     Exec(i32),
     /// There are no more processes, descriptors or memory.
     Resources(String),
-    /// Its directory, CPUs or memory policy cannot be used.
+    /// The rank's directory, CPUs or memory policy cannot be used.
     Surroundings(String),
 }
 
@@ -70,7 +70,7 @@ impl From<StartError> for StartFailure {
     }
 }
 
-/// A rank's pid, and our ends of its output, its errors, its socket and perhaps its input.
+/// A rank's pid, and our ends of its stdout, its stderr, its socket and, if that is a pipe, its stdin.
 pub(crate) type StartResult = Result<(Pid, Vec<OwnedFd>), StartError>;
 
 impl Launch {
@@ -92,7 +92,8 @@ impl Launch {
             true => stdio::pipe_to_child().map(|(ours, theirs)| (Some(ours), theirs))?,
             false => (None, File::open("/dev/null")?.into()),
         };
-        // A system has only a few thousand terminals. A pipe is better than no job.
+        // A system has only a few thousand pseudo-terminals. If none is left, the rank gets a pipe and
+        // the job still runs.
         let terminal = self.terminal.and_then(|size| stdio::terminal_from_child(size).ok());
         let (output, stdout) = terminal.map_or_else(stdio::pipe_from_child, io::Result::Ok)?;
         let (errors, stderr) = stdio::pipe_from_child()?;

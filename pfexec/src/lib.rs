@@ -1,11 +1,11 @@
-//! Fork and exec: it starts, reaps and ends all of a run's processes.
+//! Fork and exec: starting, reaping and ending all processes of a run.
 //!
-//! On every host prun first [`split`]s into a guard and a worker. The worker starts ranks and
-//! helpers as its [`Children`]. Both processes adopt orphans and watch each other, so whichever
-//! outlives the other ends the process tree and removes the [`Session`].
+//! On every host, prun first [`split`]s into two processes, a guard and a worker. The worker starts
+//! ranks and helpers as its [`Children`]. Both processes adopt orphans and watch each other. When one
+//! of them ends, the other ends the process tree and removes the [`Session`].
 //!
-//! A [`Step`] holds the ranks of one job on one node. They are the worker's own children, or else
-//! those of a step process from the [`StepPool`].
+//! A [`Step`] holds the ranks of one job on one node. The ranks are children of the worker, or of a
+//! step process from the [`StepPool`].
 
 #![allow(unsafe_code)]
 

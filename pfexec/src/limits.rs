@@ -1,7 +1,7 @@
 //! The launcher's resource limits (`ulimit`), for ranks on other nodes.
 //!
-//! A limit is only ever raised, and only up to the node's hard limit. So a strict login node cannot
-//! take anything away from a job.
+//! A limit is only ever raised, and only up to the node's hard limit. So low limits on a login node
+//! never lower the limits of a job.
 
 use std::ffi::OsStr;
 
@@ -15,7 +15,7 @@ pub(crate) static FORWARDED: Param<Chosen> = Param::new(
     "The resource limits that are raised to the launcher's on every node",
 );
 
-/// Named as in `limits.conf` and `prlimit`.
+/// The resources, named as in `limits.conf` and `prlimit`.
 const RESOURCES: [(&str, Resource); 10] = [
     ("as", Resource::RLIMIT_AS),
     ("core", Resource::RLIMIT_CORE),
@@ -29,7 +29,7 @@ const RESOURCES: [(&str, Resource); 10] = [
     ("stack", Resource::RLIMIT_STACK),
 ];
 
-/// Positions in [`RESOURCES`].
+/// Indexes into [`RESOURCES`].
 pub(crate) struct Chosen(Vec<usize>);
 
 impl mca::Value for Chosen {
@@ -47,7 +47,7 @@ impl mca::Value for Chosen {
 pub struct Limits(Vec<(usize, u64)>);
 
 impl Limits {
-    /// This process's own. It must be called before [`crate::split`] raises the one on open files.
+    /// Reads this process's limits. Call it before [`crate::split`] raises the limit on open files.
     pub fn select(settings: &Settings) -> Result<Self, mca::Error> {
         let own = |index: usize| Some((index, getrlimit(RESOURCES[index].1).ok()?.0));
         Ok(Self(settings.get(&FORWARDED)?.value.0.into_iter().filter_map(own).collect()))

@@ -4,7 +4,7 @@ use nix::errno::Errno;
 use nix::libc::{self, c_ulong};
 use serde::{Deserialize, Serialize};
 
-/// The most that Linux can be built for.
+/// The largest number of NUMA nodes that Linux can be built for.
 const MAX_NODES: u32 = 1024;
 
 /// Each variant has one bit for each NUMA node.

@@ -1,6 +1,7 @@
 //! A run's private directory on one node, and the other files that are removed with it.
 //!
-//! Those are listed in a file inside the directory, the ledger, so that the guard finds them too.
+//! The other files are listed in a file inside the directory, called the ledger, so that the guard
+//! process can find them too.
 
 use std::collections::HashMap;
 use std::env;
@@ -21,9 +22,10 @@ use crate::stall::{self, FileTask};
 
 const PREFIX: &str = "prun.";
 const LEDGER: &str = "leftovers";
-/// See [`crate::abandoned`].
+/// The symbolic link that tells which host the directory belongs to. See [`crate::abandoned`].
 pub(crate) const MARK: &str = ".host";
-/// Libraries put sockets below the directory, and a socket's path ends at 107 bytes.
+/// The longest path of the parent directory. Libraries create sockets inside the session directory, and
+/// a socket's path can have at most 107 bytes.
 const MAX_BASE_LENGTH: usize = 64;
 
 pub(crate) static PREFERRED: Param<List> =
@@ -49,7 +51,7 @@ impl Places {
         Ok(Self { preferred: preferred?.value.0, avoided: avoided?.value.0 })
     }
 
-    /// As a daemon's arguments.
+    /// The places as command-line arguments for a daemon.
     pub fn words(&self) -> impl Iterator<Item = &str> {
         let [preferred, avoided] =
             [&self.preferred, &self.avoided].map(|it| it.iter().map(String::as_str));
@@ -62,7 +64,8 @@ impl Places {
         Self { preferred, avoided: words.collect() }
     }
 
-    /// A link may lead into such a place, and the place itself may be a link.
+    /// Whether `base` is inside an avoided place. Real paths are compared too, since either path may
+    /// contain a symbolic link.
     fn avoids(&self, base: &Path) -> bool {
         let real = |path: &Path| fs::canonicalize(path).unwrap_or_else(|_| path.to_owned());
         let mut places = self.avoided.iter().map(Path::new);
@@ -95,8 +98,9 @@ pub enum Leftover {
 }
 
 impl Session {
-    /// Tells ranks where the directory is. A prun among them makes its own inside, so that it
-    /// leaves nothing even when it is killed with the job.
+    /// The variable that gives ranks the path of the directory. If a rank runs prun, that prun makes
+    /// its own directory inside this one. So it leaves nothing behind, even if it is killed with the
+    /// job.
     pub const VARIABLE: &str = "PRUN_SESSION_DIR";
 
     /// Makes the directory, of mode 0700, in the first place where that works.
@@ -140,12 +144,12 @@ impl Session {
         &self.path
     }
 
-    /// It has a random part, so it tells apart even the runs of cloned containers.
+    /// A name for the run. It has a random part, so it is unique even among cloned containers.
     pub fn name(&self) -> String {
         self.path.file_name().unwrap_or_default().display().to_string().replace('.', "-")
     }
 
-    /// Has `path` removed with the session.
+    /// Registers `path`, so that it is removed with the session.
     pub fn register(&self, kind: Leftover, path: &Path) {
         let entry = [&[kind as u8], path.as_os_str().as_bytes(), b"\0"].concat();
         let append = || {
@@ -160,18 +164,19 @@ impl Session {
         }
     }
 
-    /// Whether it is in memory or on a local disk, where no call can stall.
+    /// Whether the directory is in memory or on a local disk, where no call can stall.
     pub fn is_local(&self) -> bool {
         self.is_local
     }
 
-    /// Whether nothing is left to do for [`Self::remove`]. That is so too if the file system has stalled.
+    /// Whether [`Self::remove`] has nothing left to do. It also returns true if the file system has
+    /// stalled.
     pub(crate) fn is_removed(&self) -> bool {
         self.access(Path::exists) != Some(true)
     }
 
-    /// Removes the directory and the registered files. It ignores errors, and leaves out what is on a
-    /// file system that has stalled.
+    /// Removes the directory and the registered files. It ignores errors, and skips files on a file
+    /// system that has stalled.
     pub fn remove(&self) {
         let ledgers = self.access(remove_or_read_ledgers);
         // A thread that is blocked in `register` holds this lock.
@@ -214,7 +219,7 @@ pub(crate) fn is_session(entry: &fs::DirEntry) -> bool {
 /// An entry of a ledger: the value of a [`Leftover`], and a path.
 type Registered = (u8, PathBuf);
 
-/// Removes a session directory that is empty. Of any other, it returns what is registered.
+/// Removes a session directory if it is empty. Otherwise it returns the entries of its ledgers.
 fn remove_or_read_ledgers(session: &Path) -> Option<Vec<Registered>> {
     _ = fs::remove_file(session.join(MARK));
     fs::remove_dir(session).err().map(|_| read_ledgers(session))
@@ -261,7 +266,8 @@ fn remove_registered((kind, path): &Registered) {
     }
 }
 
-/// Only root can empty a read-only directory, and unpacked archives often have some.
+/// Removes a directory tree, and makes its directories writable if necessary. Only root can empty a
+/// read-only directory, and unpacked archives often have some.
 fn remove_tree(top: &Path) {
     if fs::remove_dir_all(top).is_ok() {
         return;

@@ -1,8 +1,8 @@
 //! Starting a program through `clone(CLONE_VM | CLONE_VFORK)`.
 //!
-//! `fork` takes longer the more memory the parent has, and `posix_spawn` can set neither limits
-//! nor a parent-death signal. The child borrows our memory until it executes, so it allocates
-//! nothing, and reports a failure by writing to a variable.
+//! `fork` is slow if the parent has much memory, and `posix_spawn` can set neither limits nor a
+//! parent-death signal. The child shares our memory until it calls `execve`. So it must not allocate,
+//! and it reports a failure by writing to a variable.
 
 use std::convert::Infallible;
 use std::ffi::{CString, OsStr, c_char};
@@ -30,7 +30,7 @@ const CHILD_STACK: usize = 16 << 10;
 /// What `execvp` searches when there is no `PATH`.
 const DEFAULT_PATH: &str = "/bin:/usr/bin";
 
-/// The point at which a start failed. Only the last is the program's own fault.
+/// The point at which starting a program failed. Only `Exec` is caused by the program itself.
 #[derive(Debug, thiserror::Error)]
 pub enum StartError {
     #[error(transparent)]
@@ -66,7 +66,7 @@ pub struct Program {
 }
 
 impl Program {
-    /// `command` starts with the name under which the program at `path` sees itself.
+    /// `command` is the argument list, including `argv[0]`.
     pub fn new(
         path: &Path,
         command: &[impl AsRef<OsStr>],
@@ -171,7 +171,7 @@ fn pointers<'a>(strings: impl IntoIterator<Item = &'a CString>) -> Vec<*const c_
     strings.into_iter().map(|string| string.as_ptr()).chain([ptr::null()]).collect()
 }
 
-/// An entry of an environment.
+/// Builds the environment entry `NAME=VALUE`.
 pub fn variable(name: &OsStr, value: &OsStr) -> io::Result<CString> {
     Ok(CString::new([name.as_bytes(), b"=", value.as_bytes()].concat())?)
 }

@@ -14,7 +14,7 @@ use std::{fs, mem};
 use nix::libc;
 use nix::sys::statfs::{self, statfs};
 
-/// A thread that uses no CPU time in so many checks in a row counts as stalled.
+/// A thread counts as stalled if it uses no CPU time during this many checks in a row.
 const MAX_IDLE_CHECKS: u32 = 10;
 const CHECK_INTERVAL: Duration = Duration::from_millis(500);
 
@@ -28,7 +28,7 @@ impl<T: Send + 'static> FileTask<T> {
     /// If no thread can be started, the calling thread does the work.
     pub fn start(work: impl FnOnce() -> T + Send + 'static) -> Self {
         let (sender, result) = mpsc::channel();
-        // A failed spawn drops its closure, so the work is kept outside of that.
+        // A failed spawn drops its closure, so the work is stored outside the closure.
         let work = Arc::new(Mutex::new(Some(work)));
         let run = move || {
             let work = work.lock().ok().and_then(|mut work| work.take());

@@ -1,4 +1,4 @@
-//! Signals and exits, in forms that travel between nodes.
+//! Signals, exit statuses and resource usage, as types that can be sent between nodes.
 
 use std::fmt;
 use std::ops::RangeInclusive;
@@ -25,7 +25,7 @@ impl Signal {
     pub const CONT: Self = Self(libc::SIGCONT);
     pub const TSTP: Self = Self(libc::SIGTSTP);
 
-    /// From `USR1`, `SIGUSR1`, `10`, `RTMIN+3` or `RTMAX-1`.
+    /// Parses a name such as `USR1`, `SIGUSR1`, `10`, `RTMIN+3` or `RTMAX-1`.
     pub fn named(name: &str) -> Option<Self> {
         let name = name.to_ascii_uppercase();
         let name = name.trim_start_matches("SIG");
@@ -73,7 +73,7 @@ impl Signal {
         self.send(Pid::from_raw(-leader.as_raw()))
     }
 
-    /// Whether ranks get it when prun does.
+    /// Whether prun passes this signal on to the ranks.
     pub fn is_passed_on(self) -> bool {
         let is_warning = Self::for_ranks().any(|signal| signal == self.0);
         is_warning || self.asks_to_end() || [Self::TSTP, Self::CONT].contains(&self)
@@ -108,7 +108,7 @@ pub enum Exit {
 }
 
 impl Exit {
-    /// As a shell reports it.
+    /// The exit status, as a shell reports it.
     pub fn status(self) -> u8 {
         match self {
             Self::Code(code) => code,
@@ -126,13 +126,14 @@ impl fmt::Display for Exit {
     }
 }
 
-/// What a process has used, with its children.
+/// The resources that a process and its children have used.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Usage {
     pub cpu: Duration,
-    /// Resident bytes: at present while it runs, and once it has ended the peak of its largest process.
+    /// Resident memory in bytes. While the process runs, this is the current amount. After it has
+    /// ended, this is the peak of the largest single process.
     pub memory: u64,
-    /// Bytes from and to storage.
+    /// Bytes read from storage. `written` counts the bytes written to storage.
     pub read: u64,
     pub written: u64,
 }

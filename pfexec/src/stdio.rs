@@ -38,7 +38,7 @@ impl TerminalSize {
     }
 }
 
-/// Our end and the child's.
+/// Our end of a channel, and the child's end.
 pub(crate) type Ends = (OwnedFd, OwnedFd);
 
 pub(crate) fn pipe_to_child() -> io::Result<Ends> {
@@ -68,7 +68,8 @@ pub(crate) fn terminal_from_child(size: TerminalSize) -> io::Result<Ends> {
     Ok((ours.into(), theirs))
 }
 
-/// Our own standard input and output, for a daemon whose parent made them for it alone.
+/// Our own standard input and output as non-blocking pipes. This is only for a daemon, which does not
+/// share them with another process.
 pub fn own_streams() -> io::Result<(Receiver, Sender)> {
     let input = nonblocking(io::stdin().as_fd().try_clone_to_owned()?)?;
     let output = nonblocking(io::stdout().as_fd().try_clone_to_owned()?)?;

@@ -1,8 +1,8 @@
-//! The ranks of one job on one node: starting, signalling and ending them together.
+//! A step is the ranks of one job on one node. They are started, signalled and ended together.
 //!
-//! [`serve`] does that in the process that is their parent: the worker, or a step process. It starts
-//! them on another thread, so it still obeys while a rank hangs in `chdir` or `execve`. Ranks are
-//! named by their position in the [`Launch`].
+//! [`serve`] runs in the ranks' parent, which is the worker or a step process. It starts the ranks on
+//! another thread, so it still handles commands while a rank hangs in `chdir` or `execve`. A rank is
+//! identified by its index in the [`Launch`].
 
 use std::os::fd::OwnedFd;
 use std::time::Instant;
@@ -22,11 +22,12 @@ use crate::{threads, tree};
 #[derive(Debug, Serialize, Deserialize)]
 pub enum StepCommand {
     Start(Box<Launch>),
-    /// Signals each rank's process group. TSTP stops, CONT resumes and KILL ends all that ranks
-    /// started. A signal that asks ranks to end begins their grace period.
+    /// Signals each rank's process group. TSTP, CONT and KILL also stop, resume or kill every process
+    /// that the ranks started. A signal that asks ranks to end begins their grace period.
     Signal(Signal),
     SignalSome(Vec<usize>, Signal),
-    /// Kill the ranks and all that they started. After the answer another `Start` may follow.
+    /// Kills the ranks and every process that they started. Another `Start` may follow the `Swept`
+    /// report.
     Sweep,
 }
 
@@ -35,19 +36,20 @@ pub enum StepReport {
     Started {
         rank: usize,
         pid: u32,
-        /// Our ends of its output, its errors, its socket and perhaps its input. None of them blocks.
+        /// Our ends of the rank's stdout, its stderr, its socket and, if that is a pipe, its stdin. All
+        /// are non-blocking.
         #[serde(skip)]
         files: Vec<OwnedFd>,
     },
     /// Neither this rank nor any later one has started.
     NotStarted(usize, StartFailure),
-    /// There is no `Started` before this if KILL came first.
+    /// A rank has ended. If KILL came before the rank started, no `Started` was sent for it.
     Exited(usize, Exit, Usage),
     Swept {
         /// False if a process hangs in the kernel, where it cannot be killed.
         is_empty: bool,
     },
-    /// The step process has died for this reason, and all below it was killed.
+    /// The step process has died for this reason, and all its descendants were killed.
     Lost(String),
 }
 
@@ -96,7 +98,7 @@ impl Step {
     }
 }
 
-/// Obeys commands until there can be no more.
+/// Handles commands until the channel closes.
 async fn serve(
     children: Children,
     mut commands: UnboundedReceiver<StepCommand>,
@@ -117,9 +119,10 @@ struct Ranks<'a> {
     /// How many ranks are still to start.
     unstarted: usize,
     results: UnboundedReceiver<StartResult>,
-    /// Answers when the thread that starts the ranks is done.
+    /// Completes when the thread that starts the ranks is done.
     thread: oneshot::Receiver<()>,
-    /// Signals that came during the start, each with its ranks. `None` is all.
+    /// Signals that arrived while ranks were starting, each with the ranks that it is for. `None` means
+    /// all ranks.
     early_signals: Vec<(Option<Vec<usize>>, Signal)>,
     exits: JoinSet<StepReport>,
 }
@@ -210,7 +213,7 @@ impl<'a> Ranks<'a> {
         } else if self.unstarted > 0 {
             let sent = if signal == Signal::TSTP { Signal::STOP } else { signal };
             self.early_signals.push((None, sent));
-            // A stopped process would not act on the request.
+            // Also send CONT, since a stopped process would not act on the signal.
             self.early_signals.extend(signal.asks_to_end().then_some((None, Signal::CONT)));
         }
         self.children.signal_ranks(signal);

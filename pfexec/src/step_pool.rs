@@ -31,7 +31,7 @@ pub struct StepPool {
 }
 
 impl StepPool {
-    /// `binary` is prun's own. No process starts until one is needed.
+    /// `binary` is the path of prun's own executable. No process starts until one is needed.
     pub fn new(children: Children, binary: &'static Path) -> Self {
         Self { children, binary, idle: RefCell::default() }
     }
@@ -49,7 +49,8 @@ impl StepPool {
         idle.pop().map_or_else(|| self.start(), Ok)
     }
 
-    /// The step must be one from [`Self::take`] that has no process left.
+    /// Keeps a step process for reuse. The step must come from [`Self::take`], and none of its ranks'
+    /// processes may be left.
     pub fn put_back(&self, step: Step) {
         let mut idle = self.idle.borrow_mut();
         if idle.len() < MAX_IDLE {

@@ -1,8 +1,9 @@
-//! The step process: the parent of one step's ranks, where a node runs more than one job.
+//! The step process: the parent of one job's ranks on a node that runs more than one job.
 //!
-//! It is a subreaper, so all that the ranks start stays below it, apart from other steps. Like the
-//! worker it has a guard above it. If it is killed, its orphans go to that guard, which ends them. The
-//! worker could not tell them from the orphans of its own ranks.
+//! The step process is a subreaper, so every process that its ranks start stays its descendant,
+//! separate from other jobs. Like the worker, it has a guard process as its parent. If the step process
+//! is killed, its orphans go to that guard, which ends them. The worker could not do that, because it
+//! cannot distinguish them from the orphans of its own ranks.
 
 use std::io;
 use std::os::fd::AsFd;
@@ -27,7 +28,7 @@ use crate::{step_socket, threads, tree};
 
 /// With this first argument prun's binary is a step process. Standard input is its socket.
 pub const STEP_ARGUMENT: &str = "--step-process";
-/// Enough for the descriptors that wait to be sent to the worker.
+/// How many descriptors to reserve. This is enough for those that wait to be sent to the worker.
 const DESCRIPTORS: u64 = 255;
 
 /// Serves the worker until it closes the socket or dies. It must be called before any thread starts.
@@ -42,7 +43,8 @@ pub fn serve_as_step_process() -> ! {
 fn split() -> io::Result<u8> {
     set_name(c"prun-step")?;
     let (inheritance, guard) = (Inheritance::take_over()?, Pid::this());
-    // A scheduler signals every process of a job. What that means is for the worker to decide.
+    // A scheduler signals every process of a job. Only the worker decides what to do then, so all
+    // signals are blocked here.
     SigSet::all().thread_block()?;
     set_child_subreaper(true)?;
     crate::single_thread::ensure_single()?;
@@ -62,7 +64,7 @@ fn wait_for(step_process: Pid) -> io::Result<u8> {
         match waitpid(step_process, Some(WaitPidFlag::WUNTRACED))? {
             WaitStatus::Exited(_, code) => return Ok(code as u8),
             WaitStatus::Signaled(_, signal, _) => return Ok(Signal(signal as i32).status()),
-            // While it is stopped, nobody can end its ranks.
+            // Resume a stopped step process, since nothing else can end its ranks.
             _ => _ = Signal::CONT.send(step_process),
         }
     }
@@ -79,7 +81,7 @@ async fn serve(children: Children, guard: Pid) -> io::Result<()> {
     }
 }
 
-/// Returns when the guard has died, which also arrives as SIGCHLD.
+/// Reaps children until the guard has died. The guard's death also arrives as SIGCHLD.
 async fn reap(children: &Children, guard: Pid) -> io::Result<()> {
     let flags = SfdFlags::SFD_NONBLOCK | SfdFlags::SFD_CLOEXEC;
     let source = SignalFd::with_flags(&SigSet::from(SIGCHLD), flags)?;

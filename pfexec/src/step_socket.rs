@@ -19,11 +19,11 @@ const READ_SIZE: usize = 16 << 10;
 const HEADER: usize = 2 * size_of::<usize>();
 
 pub(crate) trait Message: Serialize + DeserializeOwned {
-    /// Where the message keeps its files, if it is of a kind that has some.
+    /// The message's list of files, if this kind of message has one.
     fn files(&mut self) -> Option<&mut Vec<OwnedFd>>;
 }
 
-/// Sends messages until there can be no more.
+/// Sends messages until the channel closes.
 pub(crate) async fn send(
     socket: &UnixStream,
     messages: &mut UnboundedReceiver<impl Message>,
@@ -34,7 +34,8 @@ pub(crate) async fn send(
         let frame = [&body.len().to_ne_bytes()[..], &files.len().to_ne_bytes(), &body].concat();
         let (mut bytes, mut files) = (&frame[..], &files[..]);
         while !bytes.is_empty() {
-            // Files travel only with bytes, so bytes are saved for the files that do not fit.
+            // Each write of files needs at least one byte. While more files remain, send only one byte,
+            // to keep bytes for the later writes.
             let (batch, later) = files.split_at(files.len().min(MAX_FILES));
             let part = if later.is_empty() { bytes } else { &bytes[..1] };
             let written =

@@ -15,7 +15,8 @@ use tokio::sync::oneshot;
 const MAX_IDLE: usize = 4;
 
 struct Call {
-    /// It calls its argument before it delivers the result, so the caller's next call finds the thread idle.
+    /// The work calls its argument, which marks the thread as idle, before it delivers the result. So
+    /// the caller's next call can reuse the thread.
     work: Box<dyn FnOnce(&mut dyn FnMut()) + Send>,
     starts_children: bool,
 }
@@ -25,8 +26,8 @@ fn idle_threads() -> MutexGuard<'static, Vec<Sender<Call>>> {
     IDLE.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-/// Starts `work` on another thread at once. It goes on if the returned future is dropped. Where no
-/// thread can be started, it runs on this one.
+/// Starts `work` on another thread at once. The work continues even if the returned future is dropped.
+/// If no thread can be started, the work runs on the calling thread.
 pub fn run_blocking<T: Send + 'static, F: FnOnce() -> T + Send + 'static>(
     work: F,
 ) -> impl Future<Output = T> + use<T, F> {
@@ -34,7 +35,7 @@ pub fn run_blocking<T: Send + 'static, F: FnOnce() -> T + Send + 'static>(
     async { result.await.expect("a thread has panicked") }
 }
 
-/// [`run_blocking`]. A thread that `starts_children` never exits, because a child gets its
+/// Like [`run_blocking`]. If `starts_children` is set, the thread never exits, because a child gets its
 /// parent-death signal when the thread that started it ends.
 pub(crate) fn run<T: Send + 'static>(
     work: impl FnOnce() -> T + Send + 'static,
@@ -53,7 +54,7 @@ pub(crate) fn run<T: Send + 'static>(
     result
 }
 
-/// The channel is closed if the thread could not be started.
+/// Starts a thread and returns its channel. The channel is closed if the thread could not be started.
 fn start() -> Sender<Call> {
     let (sender, calls) = mpsc::channel::<Call>();
     let own = sender.clone();

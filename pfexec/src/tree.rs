@@ -1,4 +1,5 @@
-//! The processes below this one. As a subreaper it stays their ancestor however they detach.
+//! The descendants of this process. This process is a subreaper, so it stays their ancestor even if
+//! they detach.
 
 use std::collections::HashMap;
 use std::fs;
@@ -68,13 +69,14 @@ fn children_by_parent() -> HashMap<Pid, Vec<Pid>> {
 }
 
 fn all() -> impl Iterator<Item = Pid> {
-    // The /proc of another PID namespace would name strangers.
+    // If /proc belongs to another PID namespace, its pids mean other processes here.
     let is_ours = fs::read_link("/proc/self").is_ok_and(|link| *link == *Pid::this().to_string());
     let entries = fs::read_dir("/proc").into_iter().filter(move |_| is_ours).flatten().flatten();
     entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).map(Pid::from_raw)
 }
 
-/// Lets `read` have the fields of `/proc/PID/stat`, from the state on. The parent is the next.
+/// Calls `read` with the fields of `/proc/PID/stat`. Field 0 is the state, and field 1 is the parent's
+/// pid.
 pub(crate) fn with_stat<T>(
     pid: Pid,
     read: impl FnOnce(&mut SplitWhitespace<'_>) -> Option<T>,
@@ -100,7 +102,8 @@ pub(crate) fn kill_descendants(spared: &[Pid]) -> bool {
     descendants(spared).into_iter().filter(|&pid| kill(pid, SIGKILL).is_ok()).count() > 0
 }
 
-/// Kills and reaps until nothing is left. It takes rounds, since a process may fork meanwhile.
+/// Kills and reaps descendants until none is left. It repeats, since a process may fork in the
+/// meantime.
 pub(crate) fn end(spared: &[Pid]) {
     let start = Instant::now();
     while kill_descendants(spared) && start.elapsed() < KILL_TIMEOUT {

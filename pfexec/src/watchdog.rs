@@ -20,9 +20,10 @@ use crate::{Session, Signal, single_thread, tree};
 /// prun has no other use for this signal, and by default it is ignored.
 pub(crate) const PING: signal::Signal = signal::Signal::SIGURG;
 const PING_INTERVAL: Duration = Duration::from_secs(1);
-/// How many pings may go unanswered while the ranks may still be using their grace.
+/// How many pings may go unanswered while the ranks may still be in their grace period.
 const MAX_MISSED: u32 = 10;
-/// The same after a second Ctrl-C or a closed link, when the ranks get no more time.
+/// How many pings may go unanswered after a second Ctrl-C or a closed link, when the ranks get no more
+/// time.
 const MAX_MISSED_WHEN_URGENT: u32 = 3;
 
 /// Enough descriptors for several hundred ranks.
@@ -45,7 +46,8 @@ pub(crate) struct Watchdog {
     /// A link has closed, and the worker has not answered since.
     has_closed_link: bool,
     next_ping: Instant,
-    /// Pings are counted in place of seconds, so time during which the guard is stopped is left out.
+    /// The number of unanswered pings. Pings are counted instead of seconds, so time during which the
+    /// guard itself is stopped does not count.
     missed: u32,
 }
 
@@ -62,7 +64,7 @@ impl Watchdog {
         }
     }
 
-    /// For a signal that asks the job to end.
+    /// Records a signal that asks the job to end.
     pub(crate) fn handle_signal(&mut self, signal: Signal) {
         self.has_second_interrupt |= signal == Signal::INT && self.signal.is_some();
         self.signal.get_or_insert(signal);
@@ -72,7 +74,7 @@ impl Watchdog {
         self.has_closed_link = true;
     }
 
-    /// A worker that responds deals with a closed link by itself.
+    /// Records an answer to a ping. A worker that responds handles a closed link by itself.
     pub(crate) fn handle_answer(&mut self) {
         (self.missed, self.has_closed_link) = (0, false);
     }
@@ -107,7 +109,7 @@ impl Watchdog {
 /// Starts a thread that cleans up and then calls `exit` if the worker outlives `guard` by some seconds.
 /// The thread ends when the result is dropped.
 pub(crate) fn watch_guard(guard: Pid, session: Session, exit: fn(u8) -> !) -> Sender<()> {
-    // With a second thread, each growth of the descriptor table takes milliseconds. So it grows now.
+    // Grow the descriptor table now. Once there is a second thread, each growth takes milliseconds.
     if single_thread::is_single().unwrap_or(false) {
         _ = fcntl(io::stderr(), FcntlArg::F_DUPFD_CLOEXEC(RESERVED_DESCRIPTORS)).and_then(close);
     }

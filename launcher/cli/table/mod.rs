@@ -1,7 +1,7 @@
 //! The tables of options. They drive parsing, `--help`, the man page and the completions.
 //!
-//! [`common`] has the options that mean the same in every dialect. The others have what only some
-//! launchers take, and what a name means where launchers disagree.
+//! [`common`] has the options that mean the same in every dialect. The other tables have the options
+//! that only some launchers accept, and the options whose meaning differs between launchers.
 
 mod common;
 mod hydra;
@@ -21,13 +21,14 @@ pub struct Section {
 }
 
 pub struct Row {
-    /// Without dashes. The first is the one that prun's own texts use.
+    /// The names, without dashes. prun's messages and help use the first one.
     pub names: &'static [&'static str],
-    /// A word for each value.
+    /// The placeholders for the option's values, such as `NAME VALUE`. The option takes one value for
+    /// each.
     pub values: &'static str,
     pub help: &'static str,
     pub effect: Effect,
-    /// The short `--help` shows it.
+    /// The short `--help` shows this option.
     pub is_common: bool,
 }
 
@@ -38,19 +39,21 @@ pub enum Effect {
     Flag(fn(&mut Options)),
     Text(fn(&mut Options, OsString)),
     Checked(Setter),
-    /// Takes the next word only if the first function knows it. Otherwise the value is empty.
+    /// Takes the next argument as the value only if the first function accepts it. Otherwise the value
+    /// is empty.
     Optional(fn(&str) -> bool, Setter),
     /// Sets a parameter of prun. `{}` stands for the option's value.
     Parameter(&'static str, &'static str),
-    /// Sets a variable for all ranks, in the same way.
+    /// Sets a variable for all ranks. `{}` stands for the option's value.
     Export(&'static str),
+    /// Sets the parameter that the first value names, as `--mca` does.
     AnyParameter,
     /// Prints the page and exits.
     Help(HelpPage),
     Version,
-    /// Under prun it has nothing to change.
+    /// The option is accepted, but there is nothing to apply.
     Nothing,
-    /// The job runs without it, after a warning with the row's help.
+    /// The option has no effect. prun prints a warning with the row's help, and runs the job.
     Ignored,
     /// The job does not start. The row's help says what to do instead.
     Refused,
@@ -63,6 +66,7 @@ pub enum HelpPage {
     Markdown,
 }
 
+/// A row that the short `--help` leaves out.
 const fn rare(
     names: &'static [&'static str],
     values: &'static str,
@@ -72,6 +76,7 @@ const fn rare(
     Row { names, values, help, effect, is_common: false }
 }
 
+/// A row that the short `--help` shows.
 const fn row(
     names: &'static [&'static str],
     values: &'static str,
@@ -81,15 +86,16 @@ const fn row(
     Row { is_common: true, ..rare(names, values, help, effect) }
 }
 
-/// Two values that may also be written as one, joined by `=`.
+/// The `values` of an option that takes `NAME VALUE`, or `NAME=VALUE` as one argument.
 pub const VARIABLE: &str = "VARIABLE VALUE";
 
-/// The options of `prun-ctl dvm start`, and how the names of its parameters start.
+/// The options that `prun-ctl dvm start` accepts.
 #[rustfmt::skip]
 pub const FOR_DVMS: &[&str] = &[
     "H", "hosts", "hostfile", "machinefile", "f", "default-hostfile", "use-hwthread-cpus", "mca", "prtemca", "tune",
     "launcher", "launcher-exec", "launch-timeout", "quiet", "allow-run-as-root", "help", "help-all", "version",
 ];
+/// The prefixes of the parameter names that `prun-ctl dvm start` accepts.
 pub const PARAMETERS_FOR_DVMS: &[&str] =
     &["prm", "ras", "plm", "oob", "pif", "pdl", "pfexec", "orte", "prte", "routed", "rml", "plog"];
 
@@ -102,10 +108,10 @@ pub fn rows() -> impl Iterator<Item = (Dialects, &'static Row)> {
     sections().flat_map(|section| section.rows.iter().map(|row| (section.dialects, row)))
 }
 
-/// The whole name that `option` stands for, and the first row that has it.
+/// Returns the full name that `option` stands for, and the first row with that name.
 ///
-/// A name that is cut short is looked up among the common options first. So an option that is added
-/// for another launcher never changes what a short form means.
+/// An abbreviation is looked up among the common options first. So adding an option for another
+/// launcher never changes what an abbreviation means.
 pub fn find(option: &str) -> Result<(&'static str, &'static Row), Error> {
     let given = option.strip_prefix("--").unwrap_or(&option[1..]);
     let names = || {
@@ -133,13 +139,13 @@ pub fn find(option: &str) -> Result<(&'static str, &'static Row), Error> {
     })
 }
 
-/// The row for a whole name that belongs to `dialect`, if it has a row of its own.
+/// The row that `dialect` has of its own for this full name, if there is one.
 pub fn own_row(name: &str, dialect: Dialect) -> Option<&'static Row> {
     let own = rows().filter(|(dialects, _)| *dialects != Dialects::ALL && dialects.has(dialect));
     own.map(|(_, row)| row).find(|row| row.names.contains(&name))
 }
 
-/// The launchers that have an option of this whole name.
+/// The launchers that have an option with this full name.
 pub fn dialects_of(name: &str) -> Dialects {
     let having = rows().filter(|(_, row)| row.names.contains(&name));
     having.fold(Dialects::NONE, |all, (dialects, _)| all.or(dialects))

@@ -29,7 +29,7 @@ const MAX_OPEN: usize = 32;
 /// How often to check whether a FIFO has got a reader.
 const FIFO_POLL_INTERVAL: Duration = Duration::from_millis(10);
 
-/// What the threads that create, empty and write the files share.
+/// The state that is shared by the threads that create, truncate and write the files.
 #[derive(Default)]
 pub struct OutputFiles {
     /// Every file that has been created. It is locked while a job's files are created.
@@ -40,7 +40,8 @@ pub struct OutputFiles {
     stale: Mutex<Vec<PathBuf>>,
     /// The stale files of jobs that have started.
     to_empty: Mutex<Vec<PathBuf>>,
-    /// It is locked while files are emptied, and holds the error that has not been reported yet.
+    /// This is locked while files are truncated. It holds the first error that has not been reported
+    /// yet.
     emptying: Mutex<Option<io::Error>>,
 }
 
@@ -68,7 +69,7 @@ impl OutputFiles {
         self.open_fifos(fifos)
     }
 
-    /// Polls them all, since one reader may open several of them, in any order.
+    /// Polls all the FIFOs together, since one reader may open several of them in any order.
     fn open_fifos(&self, mut waiting: Vec<PathBuf>) -> io::Result<()> {
         loop {
             for path in mem::take(&mut waiting) {
@@ -85,7 +86,8 @@ impl OutputFiles {
         }
     }
 
-    /// Leaves the stale files to the next [`Self::empty`], and tells whether there are any. It never blocks.
+    /// Schedules the stale files for the next [`Self::empty`]. Returns whether there are any. It never
+    /// blocks.
     pub fn schedule_emptying(&self) -> bool {
         let stale = mem::take(&mut *lock(&self.stale));
         let has_any = !stale.is_empty();
@@ -115,7 +117,8 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-/// Opens a file and empties it. If prun's own output goes to that file, it is appended to instead.
+/// Opens a file and truncates it. If prun's own output goes to that file, it returns a copy of that
+/// descriptor and truncates nothing.
 pub fn replace(path: &Path) -> io::Result<File> {
     own_stream(path).map_or_else(|| File::create(path), Ok)
 }

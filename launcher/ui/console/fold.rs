@@ -10,7 +10,8 @@ use crate::head::Printout;
 const IDLE_TIMEOUT: Duration = Duration::from_millis(250);
 /// The longest that a line is held back.
 const MAX_DELAY: Duration = Duration::from_secs(1);
-/// Nodes get no credit for output that is held back, so holding more would only stall the ranks.
+/// The most bytes that are held back. Flow control lets a node send more only after its output is
+/// written, so holding more would only stall the ranks.
 const MAX_BYTES: usize = 256 << 10;
 
 /// A line, and the ranks that wrote it.

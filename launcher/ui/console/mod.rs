@@ -66,12 +66,13 @@ pub fn write_line(path: &Path, text: &str) -> io::Result<()> {
     written.map_err(|error| crate::ui::message::naming(path, error))
 }
 
-/// Called for each printout, in order, once it is written.
+/// The callback that gets the result of each printout, in order, once it is written.
 type Receipt = Box<dyn Fn(Stream, io::Result<()>) + Send + Sync>;
 
-/// None of its methods blocks.
+/// Passes output and messages to the writer threads. None of its methods blocks.
 pub struct Console {
-    /// One for each stream. Streams that lead to the same file share one, or their lines could mix.
+    /// One thread for each stream. Streams that lead to the same file share a thread, so that their
+    /// lines cannot mix.
     writers: Vec<LazyThread<Printout>>,
     shared: Arc<Shared>,
     /// The threads that empty output files.
@@ -128,8 +129,8 @@ impl Console {
         in_background(create, done)
     }
 
-    /// Empties the opened files that hold an earlier run's output, before anything more is written to
-    /// them. If that fails, the error is the receipt of the next output that goes to a file.
+    /// Truncates the opened files that hold an earlier run's output, before anything more is written to
+    /// them. If that fails, the error is reported as the result of the next output that goes to a file.
     pub fn empty_files(&mut self) {
         if self.shared.files.schedule_emptying() {
             let shared = self.shared.clone();
@@ -155,7 +156,7 @@ impl Console {
 }
 
 impl Drop for Console {
-    /// A job without output can end before its files are empty, so this waits for that.
+    /// Waits until the output files are truncated. A job without output can end before that.
     fn drop(&mut self) {
         let has_emptied =
             !self.emptying.is_empty() && self.emptying.drain(..).all(|it| it.wait().is_some());

@@ -9,7 +9,7 @@ use rmaps::Rank;
 /// The letters that may follow `%`. File names cannot use the last two, the process id and the time.
 const LETTERS: &[u8] = b"%rRhpgjnsit";
 
-/// Every `%` in it is followed by one of [`LETTERS`].
+/// A checked pattern: every `%` in it is followed by one of [`LETTERS`].
 #[derive(Clone, Debug)]
 pub struct Pattern(Vec<u8>);
 

@@ -1,7 +1,7 @@
 //! The launcher's own standard streams.
 //!
-//! Their flags are shared with the shell and are not ours to change, so the runtime cannot wait on
-//! them. Each is served by a thread, which starts when it is first needed.
+//! Their flags are shared with the shell, so prun must not make them non-blocking, and the async
+//! runtime cannot wait on them. Each stream has a thread instead, which starts when it is first needed.
 
 use std::io::{self, Read, Write};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
@@ -16,7 +16,8 @@ use nix::unistd;
 /// The capacity of a pipe.
 const READ_SIZE: usize = 64 << 10;
 
-/// A file that blocks, even if whoever shares it has made it non-blocking.
+/// A file whose reads and writes block, even if another process that shares it has made it
+/// non-blocking.
 pub struct Blocking<F>(pub F);
 
 impl<F: AsFd> Blocking<F> {
@@ -59,7 +60,7 @@ pub struct NoThread<T>(pub T);
 
 type Routine<T> = Box<dyn FnOnce(Receiver<T>) + Send>;
 
-/// A thread that works through requests, and starts with the first.
+/// A thread that handles requests in order. It starts when the first request is sent.
 pub struct LazyThread<T> {
     requests: Sender<T>,
     unstarted: Option<(Routine<T>, Receiver<T>)>,
@@ -73,7 +74,8 @@ impl<T: Send + 'static> LazyThread<T> {
 
     pub fn send(&mut self, request: T) -> Result<(), NoThread<T>> {
         if let Some((work, receiver)) = self.unstarted.take() {
-            // If this fails it drops the receiver, so every request comes back.
+            // If the thread cannot start, the receiver is dropped. Every `send` then fails and returns
+            // its request.
             _ = thread::Builder::new().spawn(|| work(receiver));
         }
         self.requests.send(request).map_err(|unsent| NoThread(unsent.0))

@@ -46,7 +46,8 @@ impl Document {
         })
     }
 
-    /// Does nothing if [`Self::open`] is blocked, so that the messages after it are still printed.
+    /// Writes the closing tag. It does nothing if [`Self::open`] is blocked, so that later messages are
+    /// still printed.
     pub fn end(&self) -> io::Result<()> {
         let start = Instant::now();
         while self.writer.try_lock().is_err() {

@@ -15,7 +15,7 @@ use super::{Place, places};
 use crate::head::{Account, HostAccount, Milestone};
 use crate::ui::message::{Advice, Message};
 
-/// Fields are only ever added within one version.
+/// The version of the format. Within one version, fields may be added but are never removed or changed.
 const VERSION: u32 = 1;
 
 #[derive(Serialize)]

@@ -63,7 +63,8 @@ fn node(topology: &Topology, ranks: &[(u32, &Binding)], out: &mut impl Write) ->
         .iter()
         .map(|core| ranks_where(&|it| it.cpus.meets(core)))
         .collect();
-    // All cores get the same width: the least at which each label fits on the cores that it spans.
+    // All cores are drawn with the same width. It is the smallest width at which each label fits on the
+    // cores that it spans.
     let needs = |span: &[RangeSet]| (span[0].to_string().len() + 2).div_ceil(span.len());
     let packages = topology
         .objects(Object::Package)

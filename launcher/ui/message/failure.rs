@@ -1,4 +1,4 @@
-//! Words for why a run failed.
+//! The messages that explain why a run failed.
 
 use std::env;
 use std::path::Path;
@@ -81,7 +81,7 @@ impl Message {
                 ""
             }),
             Cause::Aborted { code, message } => {
-                // Open MPI's word for no message.
+                // Open MPI sends "N/A" when there is no message.
                 let message = if message == "N/A" { "" } else { message };
                 Self::error(format!("{who} aborted the job with code {code}"))
                     .detail("message", shorten(message.to_owned()))

@@ -1,4 +1,4 @@
-//! Errors and warnings in words: what failed, where and why, then what to try.
+//! The text of errors and warnings. Each says what failed, where and why, and then what to try.
 
 mod failure;
 mod placement;
@@ -51,7 +51,7 @@ impl Message {
         Self::warning(warning).detail("on", folded(hosts)).hint(warning.hint())
     }
 
-    /// For when no rank's output is on its way to the same stream.
+    /// Writes directly to standard error. Use it only when no rank's output is being written there.
     pub fn print(&self) {
         _ = io::stderr().write_all(self.to_string().as_bytes());
     }
@@ -68,7 +68,8 @@ impl Display for Message {
     }
 }
 
-/// Names and other programs' words, which can neither start a line nor steer the terminal.
+/// Displays a name, or another program's text, with its control characters escaped. The text then
+/// cannot start a new line or send commands to the terminal.
 pub struct Inert<'a>(pub &'a str);
 
 impl Display for Inert<'_> {
@@ -79,7 +80,7 @@ impl Display for Inert<'_> {
     }
 }
 
-/// "rank 3 on n1", or "ranks 0-2,7 of spawned job 2 on n[1-2]".
+/// Describes a set of ranks, as in "rank 3 on n1" or "ranks 0-2,7 of spawned job 2 on n[1-2]".
 pub fn who(job: JobId, ranks: &BTreeSet<Rank>, hosts: &str) -> String {
     let numbers = shorten(RangeSet::from_iter(ranks.iter().map(|rank| rank.0)).to_string());
     let job = if job == JobId::FIRST { String::new() } else { format!(" of spawned job {job}") };
@@ -90,7 +91,7 @@ pub fn folded<'a, S: AsRef<str> + ?Sized + 'a>(hosts: impl IntoIterator<Item = &
     shorten(fold(hosts.into_iter().map(AsRef::as_ref)))
 }
 
-/// An error that tells which file it is about.
+/// Adds the file's path to an error.
 pub fn naming(path: &Path, error: io::Error) -> io::Error {
     io::Error::other(format!("{}: {error}", path.display()))
 }

@@ -1,4 +1,4 @@
-//! Words for a job that cannot be placed.
+//! The message for a job that cannot be placed.
 
 use std::collections::BTreeSet;
 

@@ -1,4 +1,5 @@
-//! Words for a job that does not move: who waits for whom, and where.
+//! The message for a job that hangs: which ranks wait, which ranks they wait for, and where each one
+//! is.
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 
@@ -44,7 +45,7 @@ pub(super) fn explain(mut message: Message, hosts: &[HostState]) -> Message {
     message.hint(hint)
 }
 
-/// Each distinct stack once, under the ranks that have it.
+/// Lists each distinct stack once, below the ranks that have it.
 pub fn stacks(hosts: &[HostState]) -> Vec<String> {
     let lines = |(stack, who)| match stack {
         Ok(functions) => [format!("stack of {who}:")]
@@ -56,7 +57,7 @@ pub fn stacks(hosts: &[HostState]) -> Vec<String> {
     alike(hosts, |rank| rank.stack.clone()).flat_map(lines).collect()
 }
 
-/// Each value of `key`, with the words for the ranks that share it, in the order of the ranks.
+/// Groups the ranks by `key`. Returns each key with a description of its ranks, ordered by rank.
 fn alike<K: Ord>(
     hosts: &[HostState],
     key: impl Fn(&RankState) -> Option<K>,

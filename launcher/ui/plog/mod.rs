@@ -1,4 +1,5 @@
-//! The log: where `PMIx_Log` and prun's own alerts go, beside the standard streams.
+//! The log, which sends `PMIx_Log` messages and prun's own alerts to places other than the standard
+//! streams.
 
 mod json;
 mod syslog;
@@ -51,7 +52,7 @@ type Sinks = Vec<(&'static str, Box<dyn Sink>)>;
 
 pub struct Log {
     selected: Vec<&'static str>,
-    /// They are moved to the writer thread when the first record for one of them comes.
+    /// The sinks move to the writer thread when the first record arrives that one of them takes.
     sinks: Sinks,
     writer: Option<Writer>,
 }
