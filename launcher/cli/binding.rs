@@ -23,8 +23,8 @@ const KEYS: [(&str, &str); 5] = [
 pub fn bind_to(options: &mut Options, value: &OsStr) -> Checked {
     let binding = &mut options.binding;
     binding.bind_to = value.display().to_string();
-    binding.asked = Pinning::hydra(&binding.bind_to, binding.map_by);
-    if binding.asked.is_none() {
+    binding.requested = Pinning::hydra(&binding.bind_to, binding.map_by);
+    if binding.requested.is_none() {
         options.set(BIND_TO, value);
     }
     Ok(())
@@ -33,7 +33,8 @@ pub fn bind_to(options: &mut Options, value: &OsStr) -> Checked {
 pub fn map_by(options: &mut Options, value: &OsStr) -> Checked {
     let binding = &mut options.binding;
     binding.map_by = value.to_str().and_then(Domain::parse);
-    binding.asked = Pinning::hydra(&binding.bind_to, binding.map_by).or(binding.asked.take());
+    binding.requested =
+        Pinning::hydra(&binding.bind_to, binding.map_by).or(binding.requested.take());
     // Horovod passes `slot`. It needs no warning, since ranks fill the hosts slot by slot anyway.
     if binding.map_by.is_none() && value != "slot" {
         options.ignore(
@@ -49,7 +50,7 @@ pub fn map_by(options: &mut Options, value: &OsStr) -> Checked {
 pub fn resolve(options: &mut Options) {
     let names = ["rmaps_base_cpus_per_rank", "rmaps_base_cpu_list", "rmaps_rank_file_path"];
     if names.iter().any(|name| options.is_set(name)) && !options.binding.bind_to.is_empty() {
-        options.binding.asked = None;
+        options.binding.requested = None;
         options.source = Source::Option("-bind-to".into());
         options.set(BIND_TO, options.binding.bind_to.clone());
     }
@@ -74,7 +75,7 @@ pub fn cpu_bind(options: &mut Options, value: &OsStr) -> Checked {
     match value.to_string_lossy().strip_prefix("list:") {
         Some(sets) => {
             let pinning = Pinning::listed(sets.split(':'));
-            options.binding.asked =
+            options.binding.requested =
                 Some(pinning.ok_or("CPUs for each rank, as in list:0-5,7:20-30")?);
         }
         None => options.exports.push([OsStr::new("I_MPI_PIN_DOMAIN"), value].join(OsStr::new("="))),

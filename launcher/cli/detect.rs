@@ -11,7 +11,7 @@ use mca::{Environment, Settings, Source};
 use pmdl::linked::{Mpi, mpi_of};
 
 use super::dialect::{Choice, Dialect, Dialects, FRAMEWORK};
-use super::line::{Given, Line};
+use super::line::{GivenOption, Line};
 use super::table;
 
 /// The command names that only some launchers have.
@@ -43,7 +43,7 @@ const ORIGINS: [(Dialects, &[&str]); 4] = [
 
 /// How many words of a command are searched for the MPI program. A wrapper such as `numactl` may come
 /// before it.
-const WORDS_SEARCHED: usize = 8;
+const MAX_WORDS_SEARCHED: usize = 8;
 
 /// The dialects that no evidence has ruled out yet.
 struct Candidates {
@@ -80,7 +80,7 @@ pub fn choose(
     let by_parameter = candidates.left;
 
     let name = Path::new(called_as).file_name().unwrap_or_default().to_string_lossy();
-    candidates.narrow(listed(&NAMES, &name), format_args!("the name {name}"));
+    candidates.narrow(dialects_with_name(&NAMES, &name), format_args!("the name {name}"));
 
     // A line that mixes the options of several launchers was written for prun.
     let evidence = || line.options().map(|given| (given, origin(given)));
@@ -92,7 +92,7 @@ pub fn choose(
 
     let is_called_prun = name == "prun";
     if !is_called_prun {
-        if let Some((program, dialects)) = library(line, environment) {
+        if let Some((program, dialects)) = find_mpi_program(line, environment) {
             candidates.narrow(dialects, format_args!("the MPI library of {}", program.display()));
         }
         if environment.get(OsStr::new("I_MPI_ROOT")).is_some_and(|root| !root.is_empty()) {
@@ -113,23 +113,23 @@ pub fn choose(
 }
 
 /// The launchers that an option may have been written for.
-fn origin(given: &Given) -> Dialects {
+fn origin(given: &GivenOption) -> Dialects {
     match (given.name, &given.values[..]) {
         ("mca", [name, _]) if name == FRAMEWORK.name() => Dialects::ALL,
-        ("map-by", [value]) if value.to_str().is_some_and(is_open_mpis_mapping) => {
+        ("map-by", [value]) if value.to_str().is_some_and(is_open_mpi_mapping) => {
             Dialects::OPEN_MPI
         }
-        _ => listed(&ORIGINS, given.name).and(required_dialects(given)),
+        _ => dialects_with_name(&ORIGINS, given.name).and(required_dialects(given)),
     }
 }
 
 /// `slot` and `node` are no evidence, because scripts pass them to the other launchers too.
-fn is_open_mpis_mapping(value: &str) -> bool {
+fn is_open_mpi_mapping(value: &str) -> bool {
     !["slot", "node"].contains(&value) && rmaps::Domain::parse(value).is_none()
 }
 
 /// The dialects in which an option can be understood at all.
-fn required_dialects(given: &Given) -> Dialects {
+fn required_dialects(given: &GivenOption) -> Dialects {
     match (given.name, given.values.first().and_then(|value| value.to_str())) {
         ("s", Some(_)) => Dialects::INTEL,
         ("map-by", Some(value)) if value.contains(':') && rmaps::Domain::parse(value).is_some() => {
@@ -139,16 +139,19 @@ fn required_dialects(given: &Given) -> Dialects {
     }
 }
 
-fn listed(lists: &[(Dialects, &[&str])], word: &str) -> Dialects {
+fn dialects_with_name(lists: &[(Dialects, &[&str])], word: &str) -> Dialects {
     lists.iter().find(|(_, words)| words.contains(&word)).map_or(Dialects::ALL, |&(it, _)| it)
 }
 
 /// Finds the first word of the first command that names an MPI program on this machine. Returns it with
 /// the dialect of its MPI library.
-fn library<'a>(line: &'a Line, environment: &Environment) -> Option<(&'a OsStr, Dialects)> {
+fn find_mpi_program<'a>(
+    line: &'a Line,
+    environment: &Environment,
+) -> Option<(&'a OsStr, Dialects)> {
     let search = environment.get(OsStr::new("PATH")).map(|path| path.as_os_str());
     let first = line.all_parts().find(|part| !part.command.is_empty())?;
-    first.command.iter().take(WORDS_SEARCHED).find_map(|word| {
+    first.command.iter().take(MAX_WORDS_SEARCHED).find_map(|word| {
         let located = pfexec::locate(word, search, Path::new("."));
         let dialects = match mpi_of(&located.unwrap_or_else(|_| word.into()), environment)? {
             Mpi::OpenMpi => Dialects::OPEN_MPI,

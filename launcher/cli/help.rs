@@ -31,8 +31,8 @@ pub fn version(choice: &Choice) -> String {
 
 pub fn page(page: HelpPage) -> String {
     match page {
-        HelpPage::Short => text(|row| row.is_common.then(|| spelled(row, 1))),
-        HelpPage::Long => text(|row| Some(spelled(row, usize::MAX))),
+        HelpPage::Short => text(|row| row.is_common.then(|| option_label(row, 1))),
+        HelpPage::Long => text(|row| Some(option_label(row, usize::MAX))),
         HelpPage::Markdown => markdown(),
     }
 }
@@ -53,7 +53,7 @@ fn text(label: fn(&Row) -> Option<String>) -> String {
 
 fn markdown() -> String {
     let line = |row: &Row| {
-        format!("| `{}` | {} |\n", spelled(row, usize::MAX), meaning(row).replace('*', "\\*"))
+        format!("| `{}` | {} |\n", option_label(row, usize::MAX), meaning(row).replace('*', "\\*"))
     };
     let section = |Section { title, rows, .. }: &Section| {
         format!(
@@ -74,7 +74,7 @@ fn meaning(row: &Row) -> String {
     }
 }
 
-fn spelled(row: &Row, names: usize) -> String {
+fn option_label(row: &Row, names: usize) -> String {
     let dashed = row
         .names
         .iter()

@@ -11,13 +11,13 @@ pub fn interpret(options: &mut Options) {
     let dialect = options.dialect.dialect;
     // In Hydra and Intel MPI, the hosts and the ranks per host apply to all programs.
     let ranks_per_node = options.programs.iter().find_map(|it| it.ranks_per_node);
-    let filed = options.programs.iter().find(|it| it.hostfile.is_some());
+    let with_hostfile = options.programs.iter().find(|it| it.hostfile.is_some());
     let (hostfile, is_machinefile) =
-        filed.map_or((None, false), |it| (it.hostfile.clone(), it.is_machinefile));
-    if let Some(listing) = options.programs.iter().position(|it| !it.hosts.is_empty())
+        with_hostfile.map_or((None, false), |it| (it.hostfile.clone(), it.is_machinefile));
+    if let Some(with_hosts) = options.programs.iter().position(|it| !it.hosts.is_empty())
         && hostfile.is_none()
     {
-        options.programs[0].hosts = options.programs[listing].hosts.clone();
+        options.programs[0].hosts = options.programs[with_hosts].hosts.clone();
     }
     let obeys_file = dialect == Dialect::Intel && is_machinefile && !options.is_round_robin;
     let counts = match (dialect, is_machinefile, options.programs.len()) {

@@ -5,43 +5,43 @@ use std::ffi::{OsStr, OsString};
 use mca::{Environment, Setting, Source, Value};
 
 use super::dialect::Dialect;
-use super::options::{Options, Way};
+use super::options::{LaunchMethod, Options};
 use super::parameter_names::AGENT;
 use super::values::{Checked, parsed};
 
 /// Slurm 23.11 and later put this argument into Hydra's variables in every allocation. Only srun
 /// understands it, and prun passes it to srun anyway.
-const FROM_SLURM: &str = "--external-launcher";
+const EXTERNAL_LAUNCHER_FLAG: &str = "--external-launcher";
 
 pub fn choose(options: &mut Options, value: &OsStr) -> Checked {
-    let way = match value.to_str().unwrap_or_default() {
+    let method = match value.to_str().unwrap_or_default() {
         // Intel MPI forks only the ranks that are on this machine anyway.
         "fork" if options.dialect.rules() == Dialect::Intel => return Ok(()),
-        "fork" => Way::Fork,
-        "ssh" | "pdsh" => Way::Ssh,
-        "rsh" => Way::Rsh,
-        "slurm" | "srun" => Way::Scheduler("slurm"),
-        "pbs" | "pbsdsh" => Way::Scheduler("tm"),
-        "lsf" | "blaunch" => Way::Scheduler("lsf"),
-        "sge" | "qrsh" => Way::Scheduler("gridengine"),
+        "fork" => LaunchMethod::Fork,
+        "ssh" | "pdsh" => LaunchMethod::Ssh,
+        "rsh" => LaunchMethod::Rsh,
+        "slurm" | "srun" => LaunchMethod::Scheduler("slurm"),
+        "pbs" | "pbsdsh" => LaunchMethod::Scheduler("tm"),
+        "lsf" | "blaunch" => LaunchMethod::Scheduler("lsf"),
+        "sge" | "qrsh" => LaunchMethod::Scheduler("gridengine"),
         _ => return Err("ssh, rsh, fork, slurm, pbs, lsf or sge".into()),
     };
-    options.launcher.way = Some((way, options.source.clone()));
+    options.launcher.method = Some((method, options.source.clone()));
     Ok(())
 }
 
 pub fn resolve(options: &mut Options, environment: &Environment) {
     options.launcher.is_in_slurm = environment.contains_key(OsStr::new("SLURM_JOB_NODELIST"));
-    let way = options.launcher.way.clone();
-    let is_srun = match way {
-        Some((way, _)) => way == Way::Scheduler("slurm"),
+    let method = options.launcher.method.clone();
+    let is_srun = match method {
+        Some((method, _)) => method == LaunchMethod::Scheduler("slurm"),
         None => options.launcher.is_in_slurm,
     };
     // Options for another scheduler's command, such as blaunch, are not for ssh.
-    let has_use = is_srun || !options.launcher.is_scheduler();
-    let mut arguments = options.launcher.arguments.take().filter(|_| has_use);
+    let uses_arguments = is_srun || !options.launcher.is_scheduler();
+    let mut arguments = options.launcher.arguments.take().filter(|_| uses_arguments);
     if let Some(Setting { value, .. }) = &mut arguments {
-        *value = value.to_string_lossy().replace(FROM_SLURM, "").trim().into();
+        *value = value.to_string_lossy().replace(EXTERNAL_LAUNCHER_FLAG, "").trim().into();
     }
     if options.launcher.forwards_x11 && !is_srun {
         let source = Source::Option("-enable-x".into());
@@ -51,16 +51,16 @@ pub fn resolve(options: &mut Options, environment: &Environment) {
         options.set_from(if is_srun { "plm_slurm_args" } else { "plm_rsh_args" }, arguments);
     }
 
-    let Some((way, source)) = way else { return };
-    let components = match way {
-        Way::Ssh | Way::Rsh => "ssh,rsh",
-        Way::Fork => "isolated",
+    let Some((method, source)) = method else { return };
+    let components = match method {
+        LaunchMethod::Ssh | LaunchMethod::Rsh => "ssh,rsh",
+        LaunchMethod::Fork => "isolated",
         // A scheduler that a variable names is not forced. A site's environment module sets that
         // variable on login nodes too, where there is no allocation.
-        Way::Scheduler(_) if !matches!(source, Source::Option(_)) => return,
-        Way::Scheduler(name) => name,
+        LaunchMethod::Scheduler(_) if !matches!(source, Source::Option(_)) => return,
+        LaunchMethod::Scheduler(name) => name,
     };
-    if way == Way::Rsh && !options.is_set(AGENT) {
+    if method == LaunchMethod::Rsh && !options.is_set(AGENT) {
         options.set_from(AGENT, Setting { value: "rsh".into(), source: source.clone() });
     }
     options.set_from("plm", Setting { value: components.into(), source });

@@ -23,21 +23,21 @@ pub struct Appfile {
     path: PathBuf,
     text: String,
     /// The file was given with Hydra's `-configfile`, so a final backslash continues a line.
-    is_hydras: bool,
+    is_configfile: bool,
     pub parts: Vec<Part>,
 }
 
 /// One program with its options.
 #[derive(Default)]
 pub struct Part {
-    pub options: Vec<Given>,
+    pub options: Vec<GivenOption>,
     pub command: Vec<OsString>,
     /// The file and line, for a part that is not on the command line.
-    pub place: Option<(PathBuf, usize)>,
+    pub location: Option<(PathBuf, usize)>,
 }
 
 /// One use of an option.
-pub struct Given {
+pub struct GivenOption {
     /// The option as the user wrote it.
     pub option: String,
     /// The whole name, without dashes.
@@ -59,15 +59,15 @@ impl Line {
         if parts.len() > 1 || !parts[0].command.is_empty() {
             return Err(Error::BesideAppfile);
         }
-        let (path, is_hydras) = (PathBuf::from(&given.values[0]), given.name == "configfile");
+        let (path, is_configfile) = (PathBuf::from(&given.values[0]), given.name == "configfile");
         let text =
             mca::text::read(&path).map_err(|error| Error::Unreadable(path.clone(), error))?;
-        let mut appfile = Appfile { path, text, is_hydras, parts: Vec::new() };
+        let mut appfile = Appfile { path, text, is_configfile, parts: Vec::new() };
         appfile.split(false)?;
         Ok(Self { parts, appfile: Some(appfile) })
     }
 
-    pub fn options(&self) -> impl Iterator<Item = &Given> {
+    pub fn options(&self) -> impl Iterator<Item = &GivenOption> {
         self.all_parts().flat_map(|part| &part.options)
     }
 
@@ -81,15 +81,15 @@ impl Line {
 
     /// The parameters that are set by `--mca` and similar options, such as `--prtemca`.
     pub fn parameters(&self) -> Result<Vec<mca::Entry>, mca::Error> {
-        self.options().filter_map(Given::parameter).collect()
+        self.options().filter_map(GivenOption::parameter).collect()
     }
 }
 
 impl Appfile {
     /// Reads a file of default options, such as Intel MPI's `mpiexec.conf`.
-    pub fn of_defaults(path: &Path) -> Result<Vec<Part>, Error> {
+    pub fn read_defaults(path: &Path) -> Result<Vec<Part>, Error> {
         let text = mca::text::read(path).map_err(|error| Error::Unreadable(path.into(), error))?;
-        let mut file = Self { path: path.into(), text, is_hydras: true, parts: Vec::new() };
+        let mut file = Self { path: path.into(), text, is_configfile: true, parts: Vec::new() };
         file.split(true).map(|()| file.parts)
     }
 
@@ -99,8 +99,8 @@ impl Appfile {
         self.parts.clear();
         let mut words = Vec::new();
         for (number, line) in (1..).zip(self.text.lines().chain([""])) {
-            words.extend(words_of(line, has_quotes).map(OsString::from));
-            if words.pop_if(|last| self.is_hydras && last == "\\").is_some() {
+            words.extend(split_words(line, has_quotes).map(OsString::from));
+            if words.pop_if(|last| self.is_configfile && last == "\\").is_some() {
                 continue;
             }
             // Lines are often copied from a command line, and still end in its colon.
@@ -111,17 +111,17 @@ impl Appfile {
             }
             let at_line = |error| Error::Line(self.path.clone(), number, Box::new(error));
             for part in parts(std::mem::take(&mut words)).map_err(at_line)? {
-                if part.options.iter().any(Given::is_appfile) {
+                if part.options.iter().any(GivenOption::is_appfile) {
                     return Err(at_line(Error::BesideAppfile));
                 }
-                self.parts.push(Part { place: Some((self.path.clone(), number)), ..part });
+                self.parts.push(Part { location: Some((self.path.clone(), number)), ..part });
             }
         }
         Ok(())
     }
 }
 
-impl Given {
+impl GivenOption {
     fn is_appfile(&self) -> bool {
         self.row.names[0] == "app" && self.is_complete
     }
@@ -173,7 +173,7 @@ fn parts(words: Vec<OsString>) -> Result<Vec<Part>, Error> {
     loop {
         let mut part = Part::default();
         while let Some(word) = words.next_if(|it| it.as_bytes().starts_with(b"-") && it != "--") {
-            part.options.push(Given::read(&word, &mut words)?);
+            part.options.push(GivenOption::read(&word, &mut words)?);
         }
         let is_literal = words.next_if_eq("--").is_some();
         // Word processors and web pages replace - and -- with long dashes.
@@ -190,7 +190,7 @@ fn parts(words: Vec<OsString>) -> Result<Vec<Part>, Error> {
 }
 
 /// The words of a line in a file, up to its comment.
-fn words_of(line: &str, has_quotes: bool) -> impl Iterator<Item = String> {
+fn split_words(line: &str, has_quotes: bool) -> impl Iterator<Item = String> {
     let mut is_quoted = false;
     let words = line.split(move |letter: char| {
         is_quoted ^= has_quotes && letter == '"';
@@ -219,9 +219,10 @@ mod tests {
     use super::*;
 
     /// Formats each part as its options, then `>`, then its command.
-    fn sorted(line: &str) -> Vec<String> {
+    fn parsed(line: &str) -> Vec<String> {
         let text = |words: &[OsString]| words.join(OsStr::new(" ")).into_string().unwrap();
-        let option = |given: &Given| format!("{}({})", given.row.names[0], text(&given.values));
+        let option =
+            |given: &GivenOption| format!("{}({})", given.row.names[0], text(&given.values));
         let part = |part: &Part| {
             format!(
                 "{}> {}",
@@ -235,24 +236,24 @@ mod tests {
     #[test]
     fn a_count_has_many_spellings() {
         for count in ["-n 2", "-np 2", "--np 2", "--n 2", "-c 2", "--np=2", "-np=2", "-n2"] {
-            assert_eq!(sorted(&format!("{count} a")), ["n(2)> a"], "{count}");
+            assert_eq!(parsed(&format!("{count} a")), ["n(2)> a"], "{count}");
         }
     }
 
     #[test]
     fn options_end_at_the_program() {
-        assert_eq!(sorted("-mca x -n a -n 3 -- --mca"), ["mca(x -n)> a -n 3 -- --mca"]);
+        assert_eq!(parsed("-mca x -n a -n 3 -- --mca"), ["mca(x -n)> a -n 3 -- --mca"]);
     }
 
     #[test]
     fn a_colon_starts_a_program_unless_it_is_a_value_or_follows_two_dashes() {
-        assert_eq!(sorted("--mca x : a -- : -n 2 -- b : c"), ["mca(x :)> a --", "n(2)> b : c"]);
+        assert_eq!(parsed("--mca x : a -- : -n 2 -- b : c"), ["mca(x :)> a --", "n(2)> b : c"]);
     }
 
     #[test]
     fn an_optional_value_is_taken_only_if_it_fits() {
         assert_eq!(
-            sorted("-s 2-4,6 -trace a : -trace x.so -s b"),
+            parsed("-s 2-4,6 -trace a : -trace x.so -s b"),
             ["s(2-4,6)trace()> a", "trace(x.so)s()> b"]
         );
     }
@@ -260,6 +261,9 @@ mod tests {
     #[test]
     fn quotes_group_words_only_on_request() {
         let line = "a \"b # c\"d # e";
-        assert!(words_of(line, true).eq(["a", "b # cd"]) && words_of(line, false).eq(["a", "\"b"]));
+        assert!(
+            split_words(line, true).eq(["a", "b # cd"])
+                && split_words(line, false).eq(["a", "\"b"])
+        );
     }
 }

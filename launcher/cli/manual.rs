@@ -75,7 +75,7 @@ pub fn command() -> clap::Command {
     };
     // If launchers give one name different meanings, only the first meaning is shown.
     let mut seen = HashSet::new();
-    let served = sections()
+    let supported = sections()
         .flat_map(|section| section.rows.iter().map(|row| (section.title, row)))
         .filter(|(_, row)| !matches!(row.effect, Effect::Refused | Effect::Ignored))
         .filter(|(_, row)| row.names.iter().all(|name| seen.insert(name)));
@@ -90,6 +90,6 @@ pub fn command() -> clap::Command {
         .version(env!("CARGO_PKG_VERSION"))
         .disable_help_flag(true)
         .disable_version_flag(true)
-        .args(served.map(|(title, row)| argument(title, row)))
+        .args(supported.map(|(title, row)| argument(title, row)))
         .arg(program.help("The program and its arguments. A lone : starts the next program"))
 }

@@ -82,7 +82,7 @@ pub struct Options {
     /// An option that set one of the `shorthands` to different values for two programs.
     pub(super) conflict: Option<String>,
     /// `parameters` has been moved to the settings, so later values go to `derived`.
-    pub(super) are_options_settled: bool,
+    pub(super) is_command_line_applied: bool,
     pub(super) tune: Vec<PathBuf>,
     /// From `HYDRA_HOST_FILE` or `I_MPI_HYDRA_HOST_FILE`, which give the default for `-f`.
     pub(super) default_hostfile: Option<PathBuf>,
@@ -156,7 +156,7 @@ impl Edit {
 #[derive(Debug, Default)]
 pub struct Binding {
     /// The binding from the command line.
-    pub(super) asked: Option<Pinning>,
+    pub(super) requested: Option<Pinning>,
     /// The binding from variables. Any option or parameter overrides it.
     pub(super) default: Option<Pinning>,
     /// The value of `-bind-to`, which a later `-map-by` needs.
@@ -168,7 +168,7 @@ pub struct Binding {
 impl Binding {
     pub fn apply(&self, policy: &mut rmaps::Policy) {
         let default = self.default.as_ref().filter(|_| policy.leaves_binding_open());
-        policy.pinning = self.asked.as_ref().or(default).cloned();
+        policy.pinning = self.requested.as_ref().or(default).cloned();
     }
 }
 
@@ -176,14 +176,14 @@ impl Binding {
 /// turned into parameters only after all have been read.
 #[derive(Debug, Default)]
 pub struct Launcher {
-    pub(super) way: Option<(Way, Source)>,
+    pub(super) method: Option<(LaunchMethod, Source)>,
     pub(super) arguments: Option<Setting<OsString>>,
     pub(super) forwards_x11: bool,
     pub is_in_slurm: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Way {
+pub(super) enum LaunchMethod {
     Ssh,
     Rsh,
     /// All ranks run on this machine, whatever their hosts are called.
@@ -194,20 +194,20 @@ pub(super) enum Way {
 
 impl Launcher {
     pub fn forks(&self) -> bool {
-        matches!(self.way, Some((Way::Fork, _)))
+        matches!(self.method, Some((LaunchMethod::Fork, _)))
     }
 
     /// Whether the user chose ssh or rsh. Those can reach any host, even outside the allocation.
     pub fn is_remote_shell(&self) -> bool {
-        matches!(self.way, Some((Way::Ssh | Way::Rsh, _)))
+        matches!(self.method, Some((LaunchMethod::Ssh | LaunchMethod::Rsh, _)))
     }
 
     pub(super) fn is_scheduler(&self) -> bool {
-        matches!(self.way, Some((Way::Scheduler(_), _)))
+        matches!(self.method, Some((LaunchMethod::Scheduler(_), _)))
     }
 
     pub(super) fn is_chosen(&self) -> bool {
-        self.way.is_some()
+        self.method.is_some()
     }
 }
 
@@ -224,7 +224,7 @@ impl Options {
     /// Sets a parameter of prun, for the whole job.
     pub(super) fn set(&mut self, name: &'static str, value: impl Into<OsString>) {
         let mut setting = self.setting(value);
-        if let (Source::Option(option), false) = (&self.source, self.are_options_settled) {
+        if let (Source::Option(option), false) = (&self.source, self.is_command_line_applied) {
             match self.shorthands.get(name).filter(|(_, earlier)| *earlier != setting.value) {
                 Some((program, _)) if *program < self.programs.len() && name != FORWARD => {
                     self.conflict = Some(option.clone())
@@ -243,7 +243,7 @@ impl Options {
     /// Like [`Self::set`], with a given source. An option replaces an earlier option that set the same
     /// parameter.
     pub(super) fn set_from(&mut self, name: &'static str, setting: Setting<OsString>) {
-        if matches!(setting.source, Source::Option(_)) && !self.are_options_settled {
+        if matches!(setting.source, Source::Option(_)) && !self.is_command_line_applied {
             self.parameters.retain(|entry| !entry.is_shorthand_for(name));
             self.parameters.push(Entry::derived(name, setting));
         } else {

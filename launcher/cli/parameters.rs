@@ -4,7 +4,7 @@ use std::ffi::OsStr;
 
 use mca::Settings;
 
-use self::Use::*;
+use self::Handling::*;
 use super::dialect::Choice;
 use super::parameter_names::{BIND_TO, MAP_BY};
 use super::table::Setter;
@@ -13,7 +13,7 @@ use super::{Error, Ignored, NodeCount, Options, setters, wrappers};
 use crate::ui::console::Pattern;
 use crate::ui::plog::{BINDINGS, MAP, TAGS};
 
-enum Use {
+enum Handling {
     /// Takes effect if the parameter is true.
     Switch(fn(&mut Options)),
     Value(Setter),
@@ -25,12 +25,12 @@ enum Use {
 
 /// A name that starts with `orte_` also stands for Open MPI 5's name with `prte_`. In the rows with
 /// no effect, a final `*` matches any ending.
-type Table = &'static [(&'static [&'static str], Use)];
+type Table = &'static [(&'static [&'static str], Handling)];
 
 /// These parameters would move ranks to other hosts, so they are ignored under prun's own placement
 /// rules.
 #[rustfmt::skip]
-static MOVING_RANKS: Table = &[
+static PLACEMENT_PARAMETERS: Table = &[
     (&["rmaps_base_bynode"], Switch(|o| o.set(MAP_BY, "node"))),
     (&["rmaps_base_byslot"], Switch(|o| o.set(MAP_BY, "slot"))),
     (&["rmaps_base_bycore"], Switch(|o| o.set(MAP_BY, "core"))),
@@ -45,7 +45,7 @@ static MOVING_RANKS: Table = &[
 ];
 
 #[rustfmt::skip]
-static OTHERS: Table = &[
+static OTHER_PARAMETERS: Table = &[
     (&["hwloc_base_bind_to_core"], Switch(|o| o.set(BIND_TO, "core"))),
     (&["hwloc_base_bind_to_socket"], Switch(|o| o.set(BIND_TO, "package"))),
     (&["orte_fork_agent", "orte_exec_agent", "odls_base_exec_agent"], Value(wrappers::agent)),
@@ -85,17 +85,17 @@ pub(super) fn apply(options: &mut Options, settings: &Settings) -> Result<(), Er
     if settings.get(&TAGS)?.value {
         options.style.tag.get_or_insert(Pattern::of(Pattern::TAG));
     }
-    options.are_options_settled = true;
+    options.is_command_line_applied = true;
     for (name, setting) in settings.strongest_values() {
-        let Some(usage) = usage(name).filter(|_| !setting.value.is_empty()) else { continue };
+        let Some(handling) = handling(name).filter(|_| !setting.value.is_empty()) else { continue };
         let ignored = |hint| Ignored { what: format!("the parameter {name}"), hint };
-        if options.dialect.keeps_own_rules && find(MOVING_RANKS, name).is_some() {
+        if options.dialect.keeps_own_rules && find(PLACEMENT_PARAMETERS, name).is_some() {
             options.ignored.push(ignored(Choice::how_to_follow("ompi")));
             continue;
         }
         options.source = setting.source.clone();
         let value: &OsStr = &setting.value;
-        let result = match usage {
+        let result = match handling {
             Switch(set) => switch(value).map(|is_on| is_on.then(|| set(options))).map(drop),
             Value(set) => set(options, value),
             Parameter(name, template) => {
@@ -113,15 +113,15 @@ pub(super) fn apply(options: &mut Options, settings: &Settings) -> Result<(), Er
 
 /// Whether this file handles the parameter, although no component declares it.
 pub fn is_known(name: &str) -> bool {
-    usage(name).is_some()
+    handling(name).is_some()
 }
 
-fn usage(name: &str) -> Option<&'static Use> {
-    find(MOVING_RANKS, name).or_else(|| find(OTHERS, name))
+fn handling(name: &str) -> Option<&'static Handling> {
+    find(PLACEMENT_PARAMETERS, name).or_else(|| find(OTHER_PARAMETERS, name))
 }
 
-fn find(table: Table, name: &str) -> Option<&'static Use> {
+fn find(table: Table, name: &str) -> Option<&'static Handling> {
     let name = name.strip_prefix("prte_").map_or(name.to_owned(), |rest| format!("orte_{rest}"));
     let has_name = |names: &[&str]| names.iter().any(|it| mca::name_matches(it, name.as_bytes()));
-    table.iter().find(|(names, _)| has_name(names)).map(|(_, usage)| usage)
+    table.iter().find(|(names, _)| has_name(names)).map(|(_, handling)| handling)
 }

@@ -7,7 +7,7 @@ use mca::{Environment, Source};
 
 use super::dialect::Dialect;
 use super::error::Error;
-use super::line::{Appfile, Given, Line, Part};
+use super::line::{Appfile, GivenOption, Line, Part};
 use super::options::{Options, Program};
 use super::table::{self, Effect};
 use super::{setters, values};
@@ -15,25 +15,25 @@ use super::{setters, values};
 impl Options {
     /// Applies the files of default options that Hydra and Intel MPI read before the command line.
     pub(super) fn read_default_files(&mut self, environment: &Environment) -> Result<(), Error> {
-        let below =
+        let path_in =
             |name: &str, file| Some(Path::new(environment.get(OsStr::new(name))?).join(file));
         let files = match self.dialect.rules() {
             Dialect::OpenMpi => return Ok(()),
             Dialect::Hydra => {
                 let named = environment.get(OsStr::new("HYDRA_CONFIG_FILE")).map(PathBuf::from);
-                vec![named.or(below("HOME", ".mpiexec.hydra.conf"))]
+                vec![named.or(path_in("HOME", ".mpiexec.hydra.conf"))]
             }
             Dialect::Intel => vec![
-                below("I_MPI_ROOT", "etc/mpiexec.conf"),
-                below("HOME", ".mpiexec.conf"),
+                path_in("I_MPI_ROOT", "etc/mpiexec.conf"),
+                path_in("HOME", ".mpiexec.conf"),
                 Some("mpiexec.conf".into()),
             ],
         };
         for path in files.into_iter().flatten().filter(|path| path.is_file()) {
-            for part in Appfile::of_defaults(&path)? {
+            for part in Appfile::read_defaults(&path)? {
                 self.read_options(&part)?;
                 if !part.command.is_empty() {
-                    return Err(at(&part, Error::ProgramAmongDefaults));
+                    return Err(with_location(&part, Error::ProgramAmongDefaults));
                 }
             }
         }
@@ -80,21 +80,25 @@ impl Options {
             return Ok(());
         }
         let last = part.options.last().filter(|given| given.row.names[0] != "n");
-        let taken = last.filter(|given| !given.values.is_empty()).map(|given| {
+        let last_option = last.filter(|given| !given.values.is_empty()).map(|given| {
             format!("{} {}", given.option, given.values.join(OsStr::new(" ")).display())
         });
-        let follows_colon = !self.programs.is_empty() && part.place.is_none() && taken.is_none();
-        Err(at(
+        let follows_colon =
+            !self.programs.is_empty() && part.location.is_none() && last_option.is_none();
+        Err(with_location(
             part,
-            if follows_colon { Error::NothingAfterColon } else { Error::NoProgram(taken) },
+            if follows_colon { Error::NothingAfterColon } else { Error::NoProgram(last_option) },
         ))
     }
 
     fn read_options(&mut self, part: &Part) -> Result<(), Error> {
-        part.options.iter().try_for_each(|given| self.apply(given)).map_err(|error| at(part, error))
+        part.options
+            .iter()
+            .try_for_each(|given| self.apply(given))
+            .map_err(|error| with_location(part, error))
     }
 
-    fn apply(&mut self, given: &Given) -> Result<(), Error> {
+    fn apply(&mut self, given: &GivenOption) -> Result<(), Error> {
         let row = table::own_row(given.name, self.dialect.rules()).unwrap_or(given.row);
         let (option, value) = (given.option.clone(), given.values.join(OsStr::new("=")));
         self.source = Source::Option(option.clone());
@@ -107,7 +111,7 @@ impl Options {
             Effect::Text(set) => set(self, value),
             Effect::Checked(set) | Effect::Optional(_, set) => {
                 set(self, &value).map_err(|expected| match (given.name, value.is_empty()) {
-                    ("s", true) => Error::Refused { option, instead: setters::PRELOAD },
+                    ("s", true) => Error::Refused { option, instead: setters::PRELOAD_HINT },
                     _ => Error::BadValue { option, value: value.display().to_string(), expected },
                 })?
             }
@@ -119,8 +123,8 @@ impl Options {
     }
 }
 
-fn at(part: &Part, error: Error) -> Error {
-    match &part.place {
+fn with_location(part: &Part, error: Error) -> Error {
+    match &part.location {
         Some((path, line)) => Error::Line(path.clone(), *line, error.into()),
         None => error,
     }

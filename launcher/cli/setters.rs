@@ -19,9 +19,10 @@ use super::wrappers;
 use crate::request::Readers;
 use crate::ui::console::{Pattern, Style};
 
-pub const PRELOAD: &str = "put the files on a shared file system, or copy them with sbcast or scp";
+pub const PRELOAD_HINT: &str =
+    "put the files on a shared file system, or copy them with sbcast or scp";
 
-pub const PROCESS_TABLE: &str = "prun-ctl ps shows each rank's host and process id";
+pub const PROCESS_TABLE_HINT: &str = "prun-ctl ps shows each rank's host and process id";
 
 pub fn verbose(options: &mut Options) {
     (options.views.allocation, options.views.map, options.views.defaults) = (true, true, true);
@@ -39,7 +40,7 @@ pub fn hydra_hostfile(options: &mut Options, path: OsString) {
 }
 
 /// Hydra's `-ppn`.
-pub fn turns_of(options: &mut Options, ranks: Option<u32>) {
+pub fn hydra_ppn(options: &mut Options, ranks: Option<u32>) {
     (options.program.ranks_per_node, options.program.repeats_count) = (ranks, true);
 }
 
@@ -135,13 +136,14 @@ pub fn no_restarts(_: &mut Options, value: &OsStr) -> Checked {
     if value == "0" { Ok(()) } else { Err("0, since prun does not restart ranks".into()) }
 }
 
-pub fn alarm(options: &mut Options, value: &OsStr) -> Checked {
-    let alarm = |text: &str| {
+pub fn timed_signal(options: &mut Options, value: &OsStr) -> Checked {
+    let timed_signal = |text: &str| {
         // sbatch has the same default.
         let (name, lead) = text.split_once('@').unwrap_or((text, "60"));
         Some((Signal::named(name)?, seconds(lead.as_ref()).ok()?))
     };
-    parsed(value, alarm, "a signal and seconds, as in USR1@60").map(|it| options.signal = Some(it))
+    parsed(value, timed_signal, "a signal and seconds, as in USR1@60")
+        .map(|it| options.signal = Some(it))
 }
 
 pub fn topology(options: &mut Options, value: &OsStr) -> Checked {
@@ -206,7 +208,7 @@ pub fn output(options: &mut Options, list: &OsStr) -> Checked {
             "copy" | "raw" => {}
             "dir" | "directory" => directory(style, value)?,
             "file" | "filename" => {
-                let (name, _) = qualified(style, value)?;
+                let (name, _) = strip_qualifiers(style, value)?;
                 style.files =
                     [".%j.%R.out", ".%j.%R.err"].map(|it| Some(Pattern::of(it).after(name)));
             }
@@ -223,7 +225,7 @@ pub fn output(options: &mut Options, list: &OsStr) -> Checked {
 }
 
 pub fn directory(style: &mut Style, value: &OsStr) -> Checked {
-    let (directory, has_job) = qualified(style, value)?;
+    let (directory, has_job) = strip_qualifiers(style, value)?;
     let below = if has_job { "/%j/rank.%R/%s" } else { "/rank.%R/%s" };
     style.files = [below; 2].map(|it| Some(Pattern::of(it).after(directory)));
     Ok(())
@@ -231,7 +233,7 @@ pub fn directory(style: &mut Style, value: &OsStr) -> Checked {
 
 /// Applies Open MPI's qualifiers, as in `PATH:nocopy`. Returns the path, and whether file names should
 /// contain the job's number.
-fn qualified<'a>(style: &mut Style, value: &'a OsStr) -> Checked<(&'a OsStr, bool)> {
+fn strip_qualifiers<'a>(style: &mut Style, value: &'a OsStr) -> Checked<(&'a OsStr, bool)> {
     let bytes = value.as_bytes();
     let is_known = |word: &String| ["nocopy", "copy", "raw", "nojobid"].contains(&word.as_str());
     let split = |colon: usize| {
@@ -263,7 +265,7 @@ pub fn runtime(options: &mut Options, list: &OsStr) -> Checked {
             ("exec-agent", _) => wrappers::agent(options, value)?,
             ("fwd-environment", _) => forward_all(options, value)?,
             ("output-proctable", _) => {
-                options.ignored.push(Ignored { what: word, hint: PROCESS_TABLE.into() })
+                options.ignored.push(Ignored { what: word, hint: PROCESS_TABLE_HINT.into() })
             }
             ("default-exec-agent" | "show-progress" | "report-state-on-timeout", _)
             | ("aggregate-help" | "notifyerrors", _) => {}

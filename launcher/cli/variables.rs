@@ -10,15 +10,15 @@ use std::os::unix::ffi::OsStrExt;
 use mca::{Environment, Source};
 use rmaps::{BadVariable, Domain, IntelPinning, Pinning};
 
-use self::Use::*;
+use self::Handling::*;
 use super::dialect::{Choice, Dialects};
 use super::parameter_names::FORWARD;
 use super::table::Setter;
 use super::values::{Checked, count, parsed, seconds, switch};
 use super::{Counts, Options, Program, binding, launcher, setters, wrappers};
 
-enum Use {
-    Served(Setter),
+enum Handling {
+    Supported(Setter),
     /// The variable would move ranks to other hosts, so it is ignored under prun's own placement rules.
     MovesRanks(Setter),
     /// The variable is ignored. The warning has this hint.
@@ -31,43 +31,43 @@ const BOTH: Dialects = Dialects::HYDRA_AND_INTEL;
 
 /// Of several names in a row, the first that is set is used.
 #[rustfmt::skip]
-static VARIABLES: &[(Dialects, &[&str], Use)] = &[
-    (BOTH, &["HYDRA_HOST_FILE", "I_MPI_HYDRA_HOST_FILE"], Served(|o, v| set(&mut o.default_hostfile, v.into()))),
+static VARIABLES: &[(Dialects, &[&str], Handling)] = &[
+    (BOTH, &["HYDRA_HOST_FILE", "I_MPI_HYDRA_HOST_FILE"], Supported(|o, v| set(&mut o.default_hostfile, v.into()))),
     (INTEL, &["I_MPI_HYDRA_HOSTS_GROUP"], MovesRanks(hosts)),
     (INTEL, &["I_MPI_PERHOST", "HYDRA_PPN"], MovesRanks(ranks_per_host)),
-    (BOTH, &["I_MPI_HYDRA_RMK", "HYDRA_RMK"], Served(resource_manager)),
-    (BOTH, &["I_MPI_HYDRA_BOOTSTRAP", "HYDRA_LAUNCHER", "HYDRA_BOOTSTRAP"], Served(choose_launcher)),
-    (BOTH, &["I_MPI_HYDRA_BOOTSTRAP_EXEC", "HYDRA_LAUNCHER_EXEC", "HYDRA_BOOTSTRAP_EXEC"], Served(launcher::agent)),
+    (BOTH, &["I_MPI_HYDRA_RMK", "HYDRA_RMK"], Supported(resource_manager)),
+    (BOTH, &["I_MPI_HYDRA_BOOTSTRAP", "HYDRA_LAUNCHER", "HYDRA_BOOTSTRAP"], Supported(choose_launcher)),
+    (BOTH, &["I_MPI_HYDRA_BOOTSTRAP_EXEC", "HYDRA_LAUNCHER_EXEC", "HYDRA_BOOTSTRAP_EXEC"], Supported(launcher::agent)),
     (BOTH, &["I_MPI_HYDRA_BOOTSTRAP_EXEC_EXTRA_ARGS", "HYDRA_LAUNCHER_EXTRA_ARGS", "HYDRA_LAUNCH_EXTRA_ARGS"],
-        Served(|o, v| { let setting = o.setting(v); set(&mut o.launcher.arguments, setting) })),
-    (BOTH, &["I_MPI_HYDRA_IFACE", "HYDRA_IFACE"], Served(|o, v| { launcher::interface(o, v); Ok(()) })),
-    (BOTH, &["I_MPI_PORT_RANGE", "MPIEXEC_PORT_RANGE", "MPIEXEC_PORTRANGE"], Served(launcher::ports)),
-    (INTEL, &["I_MPI_HYDRA_BRANCH_COUNT"], Served(launcher::fanout)),
-    (INTEL, &["I_MPI_TMPDIR"], Served(|o, v| { o.set("pfexec_base_tmpdir", v); Ok(()) })),
-    (INTEL, &["I_MPI_JOB_TIMEOUT", "I_MPI_MPIEXEC_TIMEOUT"], Served(|o, v| set(&mut o.timeout, seconds(v)?))),
-    (INTEL, &["I_MPI_JOB_STARTUP_TIMEOUT"], Served(startup_timeout)),
-    (INTEL, &["I_MPI_FAULT_CONTINUE", "I_MPI_FAULT_NODE_CONTINUE"], Served(|o, v| switch(v).map(|it| o.keep_going |= it))),
-    (INTEL, &["I_MPI_GTOOL"], Served(|o, v| if o.wrappers.is_empty() { wrappers::tools(o, v) } else { Ok(()) })),
-    (BOTH, &["HYDRA_ENV", "I_MPI_HYDRA_ENV"], Served(|o, v| { o.set(FORWARD, if v == "all" { "all" } else { "selected" }); Ok(()) })),
-    (BOTH, &["HYDRA_DEBUG", "I_MPI_HYDRA_DEBUG"], Served(|o, v| switch(v).map(|it| if it { setters::verbose(o) }))),
-    (HYDRA, &["HYDRA_TOPO_DEBUG"], Served(|o, v| switch(v).map(|it| o.views.bindings |= it))),
-    (HYDRA, &["HYDRA_MAPPING"], Served(|o, v| set(&mut o.binding.map_by, parsed(v, Domain::parse, "objects, as in core:2")?))),
-    (HYDRA, &["HYDRA_BINDING"], Served(hydra_binding)),
-    (HYDRA, &["HYDRA_MEMBIND"], Served(|o, v| if o.binding.memory.is_none() { binding::memory(o, v) } else { Ok(()) })),
+        Supported(|o, v| { let setting = o.setting(v); set(&mut o.launcher.arguments, setting) })),
+    (BOTH, &["I_MPI_HYDRA_IFACE", "HYDRA_IFACE"], Supported(|o, v| { launcher::interface(o, v); Ok(()) })),
+    (BOTH, &["I_MPI_PORT_RANGE", "MPIEXEC_PORT_RANGE", "MPIEXEC_PORTRANGE"], Supported(launcher::ports)),
+    (INTEL, &["I_MPI_HYDRA_BRANCH_COUNT"], Supported(launcher::fanout)),
+    (INTEL, &["I_MPI_TMPDIR"], Supported(|o, v| { o.set("pfexec_base_tmpdir", v); Ok(()) })),
+    (INTEL, &["I_MPI_JOB_TIMEOUT", "I_MPI_MPIEXEC_TIMEOUT"], Supported(|o, v| set(&mut o.timeout, seconds(v)?))),
+    (INTEL, &["I_MPI_JOB_STARTUP_TIMEOUT"], Supported(startup_timeout)),
+    (INTEL, &["I_MPI_FAULT_CONTINUE", "I_MPI_FAULT_NODE_CONTINUE"], Supported(|o, v| switch(v).map(|it| o.keep_going |= it))),
+    (INTEL, &["I_MPI_GTOOL"], Supported(|o, v| if o.wrappers.is_empty() { wrappers::tools(o, v) } else { Ok(()) })),
+    (BOTH, &["HYDRA_ENV", "I_MPI_HYDRA_ENV"], Supported(|o, v| { o.set(FORWARD, if v == "all" { "all" } else { "selected" }); Ok(()) })),
+    (BOTH, &["HYDRA_DEBUG", "I_MPI_HYDRA_DEBUG"], Supported(|o, v| switch(v).map(|it| if it { setters::verbose(o) }))),
+    (HYDRA, &["HYDRA_TOPO_DEBUG"], Supported(|o, v| switch(v).map(|it| o.views.bindings |= it))),
+    (HYDRA, &["HYDRA_MAPPING"], Supported(|o, v| set(&mut o.binding.map_by, parsed(v, Domain::parse, "objects, as in core:2")?))),
+    (HYDRA, &["HYDRA_BINDING"], Supported(hydra_binding)),
+    (HYDRA, &["HYDRA_MEMBIND"], Supported(|o, v| if o.binding.memory.is_none() { binding::memory(o, v) } else { Ok(()) })),
     (BOTH, &["I_MPI_HYDRA_NAMESERVER", "HYDRA_NAMESERVER"], Ignored("names are shared within one run only")),
     (INTEL, &["I_MPI_PIN_SHIFT", "I_MPI_PIN_GRAIN", "I_MPI_PIN_OFFSET", "I_MPI_PIN_DOMAIN_SIZE", "I_MPI_PIN_AFFINITY_LIST"],
         Ignored("I_MPI_PIN_DOMAIN and I_MPI_PIN_PROCESSOR_LIST are served")),
-    (INTEL, &["I_MPI_PIN_RESPECT_CPUSET"], Served(|o, v| switch(v).map(|it| if !it { o.ignore("ranks stay on the CPUs that prun may use") }))),
+    (INTEL, &["I_MPI_PIN_RESPECT_CPUSET"], Supported(|o, v| switch(v).map(|it| if !it { o.ignore("ranks stay on the CPUs that prun may use") }))),
     (INTEL, &["I_MPI_BIND_NUMA", "I_MPI_BIND_ORDER", "I_MPI_HBW_POLICY"], Ignored("use -membind bind:NODES, or start numactl as the program")),
     (INTEL, &["I_MPI_OFFLOAD_CELL", "I_MPI_OFFLOAD_CELL_LIST", "I_MPI_OFFLOAD_DEVICES", "I_MPI_OFFLOAD_DEVICE_LIST",
-        "I_MPI_OFFLOAD_DOMAIN", "I_MPI_OFFLOAD_DOMAIN_SIZE"], Ignored(GPUS)),
-    (INTEL, &["I_MPI_OFFLOAD_PIN"], Served(|o, v| switch(v).map(|it| if it { o.ignore(GPUS) }))),
+        "I_MPI_OFFLOAD_DOMAIN", "I_MPI_OFFLOAD_DOMAIN_SIZE"], Ignored(GPUS_HINT)),
+    (INTEL, &["I_MPI_OFFLOAD_PIN"], Supported(|o, v| switch(v).map(|it| if it { o.ignore(GPUS_HINT) }))),
     (INTEL, &["I_MPI_STATS"], Ignored("-aps starts the ranks under aps")),
     (BOTH, &["I_MPI_JOB_TIMEOUT_SIGNAL", "I_MPI_JOB_ABORT_SIGNAL", "MPIEXEC_TIMEOUT_SIGNAL"],
         Ignored("ranks get SIGTERM, and SIGKILL after --grace")),
 ];
 
-const GPUS: &str = "--gpus-per-rank N gives each rank GPUs of its own";
+const GPUS_HINT: &str = "--gpus-per-rank N gives each rank GPUs of its own";
 
 pub fn apply(options: &mut Options, environment: &Environment) {
     // Hydra and Intel MPI also obey the variables that the command line sets for the ranks.
@@ -82,7 +82,7 @@ pub fn apply(options: &mut Options, environment: &Environment) {
         exported.iter().rev().find_map(of).or_else(inherited).filter(|value| !value.is_empty())
     };
 
-    for (dialects, names, usage) in VARIABLES {
+    for (dialects, names, handling) in VARIABLES {
         if options.dialect.variables_of.and(*dialects) == Dialects::NONE {
             continue;
         }
@@ -90,9 +90,9 @@ pub fn apply(options: &mut Options, environment: &Environment) {
             continue;
         };
         options.source = Source::Variable((*name).into());
-        let result = match usage {
+        let result = match handling {
             MovesRanks(_) if options.dialect.keeps_own_rules => Err(Choice::how_to_follow("intel")),
-            Served(set) | MovesRanks(set) => {
+            Supported(set) | MovesRanks(set) => {
                 set(options, &value).map_err(|expected| format!("it must be {expected}"))
             }
             Ignored(hint) => Err((*hint).to_owned()),

@@ -17,7 +17,7 @@ use crate::request::{Demands, ListedHost};
 
 /// The hosts of the programs that have been handled so far.
 #[derive(Default)]
-struct Gathered {
+struct JobHosts {
     set: HostSet,
     /// For each host: where its slot count comes from, and whether it may get more ranks than slots.
     origins: Vec<(Origin, bool)>,
@@ -35,29 +35,32 @@ pub(super) fn demands(
     notes: &mut Vec<Note>,
 ) -> Result<(Vec<ListedHost>, Demands), Error> {
     let file = read_list(sources.policy)?;
-    let mut gathered = Gathered::default();
-    let mut first_users = HashMap::new();
+    let mut job_hosts = JobHosts::default();
+    let mut first_app_by_hostfile = HashMap::new();
     let mut apps: Vec<Demand> = Vec::new();
     for program in &options.programs {
         let shared =
             (program.hosts.is_empty() || program.shares_hosts).then_some(&program.hostfile);
-        let names_none = program.hostfile.is_none() && program.hosts.is_empty();
+        let names_no_hosts = program.hostfile.is_none() && program.hosts.is_empty();
         // Naming a file again does not double its slots.
-        let twin = shared.and_then(|file| first_users.get(file)).or(names_none.then_some(&0));
+        let earlier_app = shared
+            .and_then(|file| first_app_by_hostfile.get(file))
+            .or(names_no_hosts.then_some(&0));
         let mut demand = Demand {
             ranks: program.ranks,
             ranks_per_node: program.ranks_per_node,
             uses_all_hosts: matches!(options.nodes, Some(NodeCount::Exactly(_))),
             ..Demand::default()
         };
-        if let Some(twin) = twin.and_then(|&app| apps.get(app)) {
-            demand.hosts = twin.hosts.iter().map(|&claim| Claim { slots: None, ..claim }).collect();
-            demand.wraps = twin.wraps;
+        if let Some(earlier_app) = earlier_app.and_then(|&app| apps.get(app)) {
+            demand.hosts =
+                earlier_app.hosts.iter().map(|&claim| Claim { slots: None, ..claim }).collect();
+            demand.wraps = earlier_app.wraps;
             demand.ranks_per_node =
-                demand.ranks_per_node.or(twin.ranks_per_node.filter(|_| twin.wraps));
+                demand.ranks_per_node.or(earlier_app.ranks_per_node.filter(|_| earlier_app.wraps));
         } else {
             let allocation =
-                match (sources.hosts_of(program, options, &gathered.set, notes)?, &file) {
+                match (sources.hosts_of(program, options, &job_hosts.set, notes)?, &file) {
                     (Some(allocation), _) => allocation,
                     (None, Some((path, list))) => {
                         let names = list.iter().map(|it| it.host.as_str());
@@ -65,8 +68,8 @@ pub(super) fn demands(
                     }
                     (None, None) => this_machine(options),
                 };
-            demand.hosts = gathered.add(first_hosts(allocation, options)?, program, sources);
-            first_users.extend(shared.map(|file| (file, apps.len())));
+            demand.hosts = job_hosts.add(first_hosts(allocation, options)?, program, sources);
+            first_app_by_hostfile.extend(shared.map(|file| (file, apps.len())));
         }
         demand.wraps |= program.counts != Counts::Limits || program.repeats_count;
         // Hydra and Intel MPI give each program without a count all slots, even those that are taken.
@@ -75,27 +78,27 @@ pub(super) fn demands(
             && options.programs.len() > 1
             && demand.ranks_per_node.is_none()
         {
-            demand.ranks = demand.ranks.or_else(|| gathered.slots(&demand.hosts));
+            demand.ranks = demand.ranks.or_else(|| job_hosts.slots(&demand.hosts));
         }
         apps.push(demand);
     }
 
-    let turns = gathered.turns(options, &apps, sources.policy)?;
+    let turns = job_hosts.turns(options, &apps, sources.policy)?;
     let list_wraps = options.rank_map.is_some() || turns.is_some();
     let list = match (file, &options.rank_map) {
-        (Some((path, list)), _) => gathered.resolve(&list, &path.display().to_string())?,
-        (None, Some(map)) => match map.iter().find(|&&host| host >= gathered.origins.len()) {
+        (Some((path, list)), _) => job_hosts.resolve(&list, &path.display().to_string())?,
+        (None, Some(map)) => match map.iter().find(|&&host| host >= job_hosts.origins.len()) {
             Some(host) => return Err(Error::Unlisted(format!("host {host}"), "-rankmap".into())),
             None => map.iter().copied().map(Assignment::anywhere_on).collect(),
         },
         _ if sources.policy.mapping == Some(Mapping::Sequence) => {
-            gathered.mentions.iter().map(|it| Assignment::anywhere_on(it.host)).collect()
+            job_hosts.mentions.iter().map(|it| Assignment::anywhere_on(it.host)).collect()
         }
         _ => turns.unwrap_or_default(),
     };
-    let mut hosts = gathered.into_hosts(notes);
+    let mut hosts = job_hosts.into_hosts(notes);
     if let Some(granted) = sources.granted.filter(|_| !sources.may_exceed()) {
-        confine(&mut hosts, granted);
+        limit_to_granted(&mut hosts, granted);
     }
     if options.launcher.forks() {
         hosts.iter_mut().for_each(|it| (it.host.name, it.host.port) = ("localhost".into(), None));
@@ -112,7 +115,7 @@ pub(super) fn demands(
     ))
 }
 
-impl Gathered {
+impl JobHosts {
     fn add(
         &mut self,
         allocation: Allocation,
@@ -194,8 +197,8 @@ impl Gathered {
             ListedHost { host: host.clone(), origin, is_elastic, pinning }
         };
         let hosts = Vec::from_iter(self.set.hosts().iter().zip(self.origins).map(listed));
-        let unread = hosts.iter().find(|it| it.host.binding.is_some() && it.pinning.is_none());
-        notes.extend(unread.map(|it| Note::Binding(it.host.name.clone(), it.origin.clone())));
+        let invalid = hosts.iter().find(|it| it.host.binding.is_some() && it.pinning.is_none());
+        notes.extend(invalid.map(|it| Note::Binding(it.host.name.clone(), it.origin.clone())));
         hosts
     }
 }
@@ -251,7 +254,7 @@ fn read_list(policy: &Policy) -> Result<Option<List>, Error> {
 
 /// Limits each host to the slots that the scheduler granted, even if the counts of several programs add
 /// up to more.
-fn confine(hosts: &mut [ListedHost], granted: &Allocation) {
+fn limit_to_granted(hosts: &mut [ListedHost], granted: &Allocation) {
     let limits = granted.hosts.iter().filter_map(|host| Some((&host.name, host.slots.stated()?)));
     let limits = HashMap::<_, _>::from_iter(limits);
     for ListedHost { host, origin, is_elastic, .. } in hosts {

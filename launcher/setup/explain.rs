@@ -11,12 +11,12 @@ impl From<&Error> for Message {
     fn from(error: &Error) -> Self {
         let message = Self::error(error);
         match error {
-            Error::Usage(error) => message.hint(usage(error)),
+            Error::Usage(error) => message.hint(usage_hint(error)),
             Error::Rankfile(rmaps::FileError::Unreadable(..)) => message,
             Error::Rankfile(_) => {
                 message.hint("write a line for each rank from 0 on, as in \"rank 0=n1 slot=0-3\"")
             }
-            Error::Dvm(error) => message.hint(about_dvms(error)),
+            Error::Dvm(error) => message.hint(dvm_hint(error)),
             Error::NoRankfile => message.hint("write --map-by rankfile:file=FILE"),
             Error::Unlisted(..) => message.hint("add it to -H or the hostfile, or give neither"),
             Error::TopologyForReal => message.hint("add --dry-run"),
@@ -60,7 +60,7 @@ impl From<&Error> for Message {
     }
 }
 
-fn about_dvms(error: &dvm::Error) -> &'static str {
+fn dvm_hint(error: &dvm::Error) -> &'static str {
     match error {
         dvm::Error::None | dvm::Error::NoneNamed(_) => {
             "prun-ctl dvm start starts one, and prun-ctl dvm list shows those of all allocations"
@@ -94,9 +94,9 @@ impl From<&Note> for Message {
     }
 }
 
-fn usage(error: &cli::Error) -> String {
+fn usage_hint(error: &cli::Error) -> String {
     match error {
-        cli::Error::Line(_, _, error) => usage(error),
+        cli::Error::Line(_, _, error) => usage_hint(error),
         cli::Error::ForJobs(_) => "give it to prun --dvm".into(),
         cli::Error::JobWide(_) => {
             "give it once; to place or bind programs differently, use a rankfile".into()

@@ -26,17 +26,17 @@ const MAX_ENTRIES: usize = 1000;
 const REMOVAL_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// The removal of abandoned sessions.
-pub(crate) struct Sweep {
+pub(crate) struct AbandonedCleanup {
     /// Nothing is sent. The channel closes when the removal has ended.
     removal: Receiver<()>,
 }
 
-impl Sweep {
+impl AbandonedCleanup {
     /// Starts the removal. It also locks and marks our own session.
     pub(crate) fn start(own: &Session) -> Self {
         let (done, removal) = mpsc::channel();
         let session = own.clone();
-        let run = move || _ = sweep(&session, done);
+        let run = move || _ = mark_and_remove(&session, done);
         // The guard must relay signals even if the file system stalls.
         if own.is_local() {
             run()
@@ -52,7 +52,7 @@ impl Sweep {
 }
 
 /// Returns `None` if it cannot mark our own session. `done` is dropped when the removal has ended.
-fn sweep(own: &Session, done: Sender<()>) -> Option<()> {
+fn mark_and_remove(own: &Session, done: Sender<()>) -> Option<()> {
     let boot = fs::read_to_string("/proc/sys/kernel/random/boot_id").ok()?;
     // Containers share a boot id, but not their /dev/shm.
     let mark = PathBuf::from(format!("{} {}", boot.trim(), gethostname().ok()?.display()));

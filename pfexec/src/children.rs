@@ -91,7 +91,7 @@ type Running = HashMap<Pid, Entry>;
 type EarlyExits = HashMap<Pid, (Exit, Usage)>;
 
 /// Reports the exits that were held back, except for the `busy` process groups.
-fn release(running: &mut Running, busy: &HashSet<Pid>) {
+fn report_held_exits(running: &mut Running, busy: &HashSet<Pid>) {
     for (_, entry) in running.extract_if(|pid, entry| entry.exit.is_some() && !busy.contains(pid)) {
         _ = entry.exit.map(|exit| entry.waiter.send(exit));
     }
@@ -160,17 +160,17 @@ impl Children {
     /// Runs a helper and returns its standard output. If that is empty, the error is the last line of
     /// its standard error. Dropping the future kills the helper.
     pub async fn ask(&self, command: &[OsString], keep: fn(&OsStr) -> bool) -> io::Result<String> {
-        const MAX_ANSWER: u64 = 16 << 20;
+        const MAX_OUTPUT: u64 = 16 << 20;
         let Helper { child, stdout, stderr, .. } = self.start_helper(command, keep)?;
         let _killer = KillOnDrop(self, child);
         let read = async |stream: pipe::Receiver| {
             let mut bytes = Vec::new();
-            stream.take(MAX_ANSWER).read_to_end(&mut bytes).await?;
+            stream.take(MAX_OUTPUT).read_to_end(&mut bytes).await?;
             io::Result::Ok(String::from_utf8_lossy(&bytes).trim().to_owned())
         };
         match tokio::try_join!(read(stdout), read(stderr))? {
-            (answer, complaint) if answer.is_empty() => {
-                Err(io::Error::other(complaint.lines().last().unwrap_or("it gave no answer")))
+            (answer, error_text) if answer.is_empty() => {
+                Err(io::Error::other(error_text.lines().last().unwrap_or("it gave no answer")))
             }
             (answer, _) => Ok(answer),
         }
@@ -219,7 +219,7 @@ impl Children {
         if let Some(grace) = &*grace {
             let ended = running.iter().filter(|(_, entry)| entry.exit.is_some());
             let busy = grace.busy(ended.map(|(&pid, _)| pid).collect());
-            release(&mut running, &busy);
+            report_held_exits(&mut running, &busy);
         }
     }
 
@@ -287,7 +287,7 @@ impl Children {
             if Instant::now() >= deadline {
                 return false;
             }
-            tokio::time::sleep(tree::PAUSE).await;
+            tokio::time::sleep(tree::POLL_INTERVAL).await;
             self.reap();
         }
         true
@@ -295,7 +295,7 @@ impl Children {
 
     fn end_grace(&self) {
         self.grace.take();
-        release(&mut self.running.borrow_mut(), &HashSet::new());
+        report_held_exits(&mut self.running.borrow_mut(), &HashSet::new());
     }
 
     pub(crate) fn has_helpers(&self) -> bool {

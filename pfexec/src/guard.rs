@@ -23,7 +23,7 @@ use nix::sys::signalfd::{SfdFlags, SignalFd};
 use nix::unistd::{ForkResult, Pid, fork, setpgid, tcgetpgrp};
 use tokio::io::unix::AsyncFd;
 
-use crate::abandoned::Sweep;
+use crate::abandoned::AbandonedCleanup;
 use crate::inheritance::Inheritance;
 use crate::watchdog::{self, EndReason, PING, Watchdog};
 use crate::{Children, Exit, Session, Signal, link_watch, single_thread, tree};
@@ -118,8 +118,8 @@ pub fn split(
             // Without the thread, ranks read end-of-file.
             _ = thread::Builder::new().spawn(|| relay_terminal(pipe));
         }
-        let sweep = Sweep::start(&session);
-        let (outcome, was_typed) =
+        let cleanup = AbandonedCleanup::start(&session);
+        let (outcome, got_ctrl_c) =
             supervise(child, &SignalFd::new(&handled)?, links, options.deadline);
         let status = match outcome {
             Ok(status) if session.is_removed() => status,
@@ -129,9 +129,9 @@ pub fn split(
                 outcome.unwrap_or_else(on_worker_lost)
             }
         };
-        sweep.finish();
+        cleanup.finish();
         // A shell breaks out of its loop only if Ctrl-C has killed the command.
-        if was_typed && status == Signal::INT.status() {
+        if got_ctrl_c && status == Signal::INT.status() {
             _ = raise(SIGINT).and(SigSet::from(SIGINT).thread_unblock());
         }
         exit_now(status);
@@ -183,7 +183,7 @@ fn supervise(
     links: Option<BorrowedFd<'_>>,
     deadline: Option<Instant>,
 ) -> (Result<u8, WorkerLost>, bool) {
-    let (mut watchdog, mut was_typed) = (Watchdog::new(worker, deadline), false);
+    let (mut watchdog, mut got_ctrl_c) = (Watchdog::new(worker, deadline), false);
     loop {
         let has_signal = wait(signals, links, watchdog.next_check());
         if links.is_some_and(link_watch::take_closed) {
@@ -192,13 +192,13 @@ fn supervise(
         if has_signal && let Ok(Some(info)) = signals.read_signal() {
             match Signal(info.ssi_signo as i32) {
                 Signal(libc::SIGCHLD) => match reap(worker) {
-                    Some(Exit::Code(status)) => return (Ok(status), was_typed),
-                    Some(Exit::Killed(by)) => return (Err(WorkerLost::Killed(by)), was_typed),
+                    Some(Exit::Code(status)) => return (Ok(status), got_ctrl_c),
+                    Some(Exit::Killed(by)) => return (Err(WorkerLost::Killed(by)), got_ctrl_c),
                     None => {}
                 },
                 Signal(number) if number == PING as i32 => watchdog.handle_answer(),
                 signal => {
-                    was_typed |= signal == Signal::INT && info.ssi_code == libc::SI_KERNEL;
+                    got_ctrl_c |= signal == Signal::INT && info.ssi_code == libc::SI_KERNEL;
                     _ = signal.send(worker);
                     if signal == Signal::TSTP {
                         _ = raise(SIGSTOP);
@@ -210,7 +210,7 @@ fn supervise(
         }
         if let Err(reason) = watchdog.check() {
             _ = Signal::KILL.send(worker);
-            return (Err(WorkerLost::Unresponsive(reason)), was_typed);
+            return (Err(WorkerLost::Unresponsive(reason)), got_ctrl_c);
         }
     }
 }
@@ -277,7 +277,7 @@ impl Worker {
         // A helper may be the parent of a daemon, which has its own cleaning to do.
         let start = Instant::now();
         while self.children.has_helpers() && start.elapsed() < HELPER_EXIT_TIMEOUT {
-            thread::sleep(tree::PAUSE);
+            thread::sleep(tree::POLL_INTERVAL);
         }
         tree::end(&[]);
         self.session.remove();

@@ -9,7 +9,7 @@ use mca::{List, Param, Settings};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use serde::{Deserialize, Serialize};
 
-pub(crate) static FORWARDED: Param<Chosen> = Param::new(
+pub(crate) static FORWARDED: Param<ResourceList> = Param::new(
     "pfexec_base_limits",
     "core,stack",
     "The resource limits that are raised to the launcher's on every node",
@@ -30,9 +30,9 @@ const RESOURCES: [(&str, Resource); 10] = [
 ];
 
 /// Indexes into [`RESOURCES`].
-pub(crate) struct Chosen(Vec<usize>);
+pub(crate) struct ResourceList(Vec<usize>);
 
-impl mca::Value for Chosen {
+impl mca::Value for ResourceList {
     const EXPECTED: &'static str =
         "a list of as, core, cpu, data, fsize, memlock, nofile, nproc, rss or stack";
 

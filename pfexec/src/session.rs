@@ -44,7 +44,7 @@ pub struct Places {
 }
 
 impl Places {
-    const DIVIDER: &str = ",";
+    const SEPARATOR: &str = ",";
 
     pub fn select(settings: &Settings) -> Result<Self, mca::Error> {
         let [preferred, avoided] = [&PREFERRED, &AVOIDED].map(|param| settings.get(param));
@@ -55,12 +55,12 @@ impl Places {
     pub fn words(&self) -> impl Iterator<Item = &str> {
         let [preferred, avoided] =
             [&self.preferred, &self.avoided].map(|it| it.iter().map(String::as_str));
-        preferred.chain([Self::DIVIDER]).chain(avoided)
+        preferred.chain([Self::SEPARATOR]).chain(avoided)
     }
 
     pub fn from_words(words: &[OsString]) -> Self {
         let mut words = words.iter().map(|word| word.display().to_string());
-        let preferred = words.by_ref().take_while(|word| word != Self::DIVIDER).collect();
+        let preferred = words.by_ref().take_while(|word| word != Self::SEPARATOR).collect();
         Self { preferred, avoided: words.collect() }
     }
 
@@ -109,7 +109,7 @@ impl Session {
         let chosen =
             env::var_os(Self::VARIABLE).into_iter().chain(preferred).chain(env::var_os("TMPDIR"));
         let chosen = chosen.filter_map(|base| path::absolute(base).ok());
-        let mut refusals = Vec::new();
+        let mut failures = Vec::new();
         // On a disk, making and removing the directory can take a quarter of a launch's time.
         for base in chosen.chain(["/dev/shm", "/tmp", "/var/tmp"].map(PathBuf::from)) {
             let made = match base.as_os_str().len() {
@@ -121,10 +121,10 @@ impl Session {
             };
             match made {
                 Ok(path) => return Ok(Self::at(path)),
-                Err(reason) => refusals.push(format!("{}: {reason}", base.display())),
+                Err(reason) => failures.push(format!("{}: {reason}", base.display())),
             }
         }
-        Err(SessionError(refusals))
+        Err(SessionError(failures))
     }
 
     pub(crate) fn at(path: PathBuf) -> Self {
@@ -172,13 +172,13 @@ impl Session {
     /// Whether [`Self::remove`] has nothing left to do. It also returns true if the file system has
     /// stalled.
     pub(crate) fn is_removed(&self) -> bool {
-        self.access(Path::exists) != Some(true)
+        self.with_directory(Path::exists) != Some(true)
     }
 
     /// Removes the directory and the registered files. It ignores errors, and skips files on a file
     /// system that has stalled.
     pub fn remove(&self) {
-        let ledgers = self.access(remove_or_read_ledgers);
+        let ledgers = self.with_directory(remove_or_read_ledgers);
         // A thread that is blocked in `register` holds this lock.
         let unwritten = self.unwritten.try_lock().map(|it| parse_ledger(&it)).unwrap_or_default();
         let is_left = matches!(ledgers, Some(Some(_)));
@@ -189,7 +189,7 @@ impl Session {
         local.iter().for_each(remove_registered);
         remove_by_file_system(other);
         if is_left {
-            self.access(remove_tree);
+            self.with_directory(remove_tree);
         }
     }
 
@@ -202,7 +202,7 @@ impl Session {
     }
 
     /// Calls `work` with the directory. Returns `None` if its file system has stalled.
-    fn access<T: Send + 'static>(&self, work: fn(&Path) -> T) -> Option<T> {
+    fn with_directory<T: Send + 'static>(&self, work: fn(&Path) -> T) -> Option<T> {
         if self.is_local {
             return Some(work(&self.path));
         }

@@ -235,7 +235,7 @@ impl<'a> Ranks<'a> {
         let mut is_done = self.thread.try_recv().is_ok();
         while !is_done && Instant::now() < deadline {
             self.children.signal_ranks(Signal::KILL);
-            is_done = timeout(tree::PAUSE, &mut self.thread).await.is_ok();
+            is_done = timeout(tree::POLL_INTERVAL, &mut self.thread).await.is_ok();
         }
         let is_empty = self.children.sweep(deadline).await && is_done;
         self.report(StepReport::Swept { is_empty });

@@ -29,7 +29,7 @@ use crate::{step_socket, threads, tree};
 /// With this first argument prun's binary is a step process. Standard input is its socket.
 pub const STEP_ARGUMENT: &str = "--step-process";
 /// How many descriptors to reserve. This is enough for those that wait to be sent to the worker.
-const DESCRIPTORS: u64 = 255;
+const RESERVED_DESCRIPTORS: u64 = 255;
 
 /// Serves the worker until it closes the socket or dies. It must be called before any thread starts.
 /// The status is 128 plus the signal, if one killed the step process.
@@ -54,7 +54,7 @@ fn split() -> io::Result<u8> {
     }
     set_child_subreaper(true)?;
     set_pdeathsig(SIGCHLD)?;
-    threads::reserve_descriptors(DESCRIPTORS);
+    threads::reserve_descriptors(RESERVED_DESCRIPTORS);
     let runtime = runtime::Builder::new_current_thread().enable_all().build()?;
     LocalSet::new().block_on(&runtime, serve(Children::new(inheritance), guard)).map(|()| 0)
 }

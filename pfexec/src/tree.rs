@@ -16,7 +16,7 @@ use crate::status::{Exit, Signal, Usage};
 
 /// How long to wait for killed processes. One that hangs in the kernel may never go.
 pub(crate) const KILL_TIMEOUT: Duration = Duration::from_secs(10);
-pub(crate) const PAUSE: Duration = Duration::from_millis(2);
+pub(crate) const POLL_INTERVAL: Duration = Duration::from_millis(2);
 /// With these flags `waitid` neither waits nor reaps.
 const PEEK: WaitPidFlag =
     WaitPidFlag::WEXITED.union(WaitPidFlag::WNOHANG).union(WaitPidFlag::WNOWAIT);
@@ -107,7 +107,7 @@ pub(crate) fn kill_descendants(spared: &[Pid]) -> bool {
 pub(crate) fn end(spared: &[Pid]) {
     let start = Instant::now();
     while kill_descendants(spared) && start.elapsed() < KILL_TIMEOUT {
-        std::thread::sleep(PAUSE);
+        std::thread::sleep(POLL_INTERVAL);
         while reap().is_some() {}
     }
 }

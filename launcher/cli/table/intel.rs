@@ -14,9 +14,9 @@ pub static SECTIONS: &[Section] = &[Section { title: "From Intel MPI", dialects:
     rare(&["hosts-group"], "LIST", "As -hosts, with ranges such as n[01-05,07]", Text(setters::hydra_hosts)),
     rare(&["host"], "LIST", "As -hosts: a later list replaces an earlier one", Text(setters::hydra_hosts)),
     rare(&["file"], "FILE", "As -f", Text(setters::hydra_hostfile)),
-    rare(&["grr"], "N", "As -ppn", Checked(|o, v| count(v).map(|it| setters::turns_of(o, it)))),
+    rare(&["grr"], "N", "As -ppn", Checked(|o, v| count(v).map(|it| setters::hydra_ppn(o, it)))),
     rare(&["rr"], "", "-ppn 1, with a machinefile too",
-        Flag(|o| { setters::turns_of(o, Some(1)); o.is_round_robin = true })),
+        Flag(|o| { setters::hydra_ppn(o, Some(1)); o.is_round_robin = true })),
     rare(&["gwdir"], "DIR", "As -wdir, for all programs", Text(|o, v| o.wdir = Some(v.into()))),
     rare(&["gpath"], "DIRS", "As -path, for all programs", Text(|o, v| o.path = Some(v))),
     rare(&["envexcl"], "NAMES", "Take these variables from the program",
@@ -48,12 +48,12 @@ pub static SECTIONS: &[Section] = &[Section { title: "From Intel MPI", dialects:
     rare(&["pmi-connect"], "MODE", "Accepted: it is about Intel's own daemons", Nothing),
     rare(&["trace-pt2pt", "trace-collectives"], "", "set VT_CONFIG to pt2pt.conf or collectives.conf of Intel MPI", Ignored),
     rare(&["use-app-topology"], "FILE", "ranks are not reordered; a machinefile can give each its host", Ignored),
-    rare(&["gdb-ia", "idb"], "", DEBUGGER, Refused),
-    rare(&["gdb-args"], "OPTIONS", DEBUGGER, Refused),
+    rare(&["gdb-ia", "idb"], "", DEBUGGER_HINT, Refused),
+    rare(&["gdb-args"], "OPTIONS", DEBUGGER_HINT, Refused),
     rare(&["gdba", "tva"], "PID", "prun-ctl ps shows each rank's host and process id, to which a debugger can attach", Refused),
 ]}];
 
-const DEBUGGER: &str = "-gtool 'xterm -e gdb --args:0' starts rank 0 under gdb";
+const DEBUGGER_HINT: &str = "-gtool 'xterm -e gdb --args:0' starts rank 0 under gdb";
 
 fn is_library(word: &str) -> bool {
     word.ends_with(".so")

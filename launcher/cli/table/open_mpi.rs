@@ -6,7 +6,7 @@ use crate::cli::dialect::Dialects;
 use crate::cli::values::{self, count, seconds};
 use crate::cli::{Edit, NodeCount, setters};
 
-const DEBUGGER: &str = "start the debugger as the program, as in prun -n 2 xterm -e gdb ./app";
+const DEBUGGER_HINT: &str = "start the debugger as the program, as in prun -n 2 xterm -e gdb ./app";
 
 #[rustfmt::skip]
 pub static SECTIONS: &[Section] = &[Section { title: "From Open MPI", dialects: Dialects::OPEN_MPI, rows: &[
@@ -61,13 +61,13 @@ pub static SECTIONS: &[Section] = &[Section { title: "From Open MPI", dialects: 
     rare(&["show-progress", "no-app-prefix", "no-ready-msg", "set-sid", "soft"], "", "Accepted, and not needed", Nothing),
     rare(&["cartofile", "cf", "arch", "file"], "VALUE", "Accepted: Open MPI does not use them either", Nothing),
     rare(&["report-child-jobs-separately"], "", "the failure of a spawned job sets the exit status too", Ignored),
-    rare(&["output-proctable"], "", setters::PROCESS_TABLE, Ignored),
+    rare(&["output-proctable"], "", setters::PROCESS_TABLE_HINT, Ignored),
     rare(&["report-events"], "URI", "PMIx tools can connect to prun, and --report FILE has the job's record", Ignored),
     rare(&["xterm"], "RANKS", "start the terminal as the program, as in prun -n 2 xterm -e ./app", Refused),
-    rare(&["debug", "stop-on-exec", "stop-in-init", "stop-in-app"], "", DEBUGGER, Refused),
-    rare(&["debugger"], "COMMAND", DEBUGGER, Refused),
-    rare(&["preload-binary"], "", setters::PRELOAD, Refused),
-    rare(&["preload-files"], "FILES", setters::PRELOAD, Refused),
+    rare(&["debug", "stop-on-exec", "stop-in-init", "stop-in-app"], "", DEBUGGER_HINT, Refused),
+    rare(&["debugger"], "COMMAND", DEBUGGER_HINT, Refused),
+    rare(&["preload-binary"], "", setters::PRELOAD_HINT, Refused),
+    rare(&["preload-files"], "FILES", setters::PRELOAD_HINT, Refused),
     rare(&["ompi-server"], "URI", "names are shared within one run, so start the programs together, joined by :", Refused),
     rare(&["hnp", "dvm-uri"], "URI", "start daemons with prun-ctl dvm start, and then use --dvm", Refused),
     rare(&["add-host", "add-hostfile"], "HOSTS", "give all hosts to -H or --hostfile, or to prun-ctl dvm start", Refused),

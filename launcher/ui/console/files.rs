@@ -19,8 +19,8 @@ use protocol::{Output, Plan, Stream};
 use rmaps::RankLocation;
 
 use super::Style;
-use super::pattern::Author;
-use super::screen::Screen;
+use super::line_writer::LineWriter;
+use super::pattern::OutputSource;
 use super::stdio::Blocking;
 use crate::ui::message::naming;
 
@@ -51,9 +51,9 @@ impl OutputFiles {
     pub fn create(&self, style: &Style, plan: &Plan) -> io::Result<()> {
         let (mut known, mut fifos) = (lock(&self.known), Vec::new());
         for stream in [Stream::Stdout, Stream::Stderr] {
-            let author =
-                |location: RankLocation| Author { plan, rank: location.rank, stream, pid: 0 };
-            let paths = plan.layout.locations().map_while(|location| path(style, author(location)));
+            let source =
+                |location: RankLocation| OutputSource { plan, rank: location.rank, stream, pid: 0 };
+            let paths = plan.layout.locations().map_while(|location| path(style, source(location)));
             for path in paths.filter(|path| known.insert(path.clone())) {
                 if fs::metadata(&path).is_ok_and(|it| it.file_type().is_fifo()) {
                     fifos.push(path);
@@ -136,33 +136,33 @@ fn own_stream(path: &Path) -> Option<File> {
     streams.into_iter().flatten().map(File::from).find(|file| file.metadata().is_ok_and(is_wanted))
 }
 
-fn path(style: &Style, author: Author<'_>) -> Option<PathBuf> {
-    let pattern = style.files[author.stream as usize].as_ref()?;
-    Some(OsString::from_vec(pattern.fill(author)).into())
+fn path(style: &Style, source: OutputSource<'_>) -> Option<PathBuf> {
+    let pattern = style.files[source.stream as usize].as_ref()?;
+    Some(OsString::from_vec(pattern.fill(source)).into())
 }
 
 /// One thread's access to the files.
 pub struct FileWriter<'a> {
     style: &'a Style,
     files: &'a OutputFiles,
-    screens: HashMap<PathBuf, Screen<'a>>,
+    line_writers: HashMap<PathBuf, LineWriter<'a>>,
     open: HashMap<PathBuf, File>,
 }
 
 impl<'a> FileWriter<'a> {
     pub fn new(style: &'a Style, files: &'a OutputFiles) -> Self {
-        Self { style, files, screens: HashMap::new(), open: HashMap::new() }
+        Self { style, files, line_writers: HashMap::new(), open: HashMap::new() }
     }
 
     /// Does nothing if the output has no file.
     pub fn write(&mut self, output: &Output, plan: &Plan) -> io::Result<()> {
-        let Some(path) = path(self.style, Author::of(output, plan)) else { return Ok(()) };
+        let Some(path) = path(self.style, OutputSource::of(output, plan)) else { return Ok(()) };
         self.files.finish_emptying()?;
         // The bytes go out in one write, since the other stream may go to the same file.
         let mut bytes = Vec::new();
-        self.screens
+        self.line_writers
             .entry(path.clone())
-            .or_insert_with(|| Screen::new(self.style))
+            .or_insert_with(|| LineWriter::new(self.style))
             .write(output, plan, &mut bytes)?;
         self.append(&path, &bytes).map_err(|error| naming(&path, error))
     }

@@ -4,8 +4,8 @@
 
 mod files;
 mod fold;
+mod line_writer;
 mod pattern;
-mod screen;
 pub mod stdio;
 mod xml;
 
@@ -22,8 +22,8 @@ use rmaps::RangeSet;
 
 pub use self::files::replace;
 use self::files::{FileWriter, OutputFiles};
+use self::line_writer::LineWriter;
 pub use self::pattern::Pattern;
-use self::screen::Screen;
 use self::stdio::{Blocking, LazyThread, NoThread, in_background};
 use crate::head::{Printout, Record};
 use crate::ui::display;
@@ -67,7 +67,7 @@ pub fn write_line(path: &Path, text: &str) -> io::Result<()> {
 }
 
 /// The callback that gets the result of each printout, in order, once it is written.
-type Receipt = Box<dyn Fn(Stream, io::Result<()>) + Send + Sync>;
+type OnWritten = Box<dyn Fn(Stream, io::Result<()>) + Send + Sync>;
 
 /// Passes output and messages to the writer threads. None of its methods blocks.
 pub struct Console {
@@ -86,14 +86,14 @@ struct Shared {
     advice: Advice,
     files: OutputFiles,
     document: Option<xml::Document>,
-    receipt: Receipt,
+    on_written: OnWritten,
 }
 
 impl Console {
     pub fn new(
         style: Style,
         advice: Advice,
-        receipt: impl Fn(Stream, io::Result<()>) + Send + Sync + 'static,
+        on_written: impl Fn(Stream, io::Result<()>) + Send + Sync + 'static,
     ) -> Self {
         let identity = |file: BorrowedFd<'_>| fstat(file).map(|found| (found.st_dev, found.st_ino));
         let is_one_file = identity(io::stdout().as_fd()) == identity(io::stderr().as_fd());
@@ -103,7 +103,7 @@ impl Console {
             style,
             advice,
             files: OutputFiles::default(),
-            receipt: Box::new(receipt),
+            on_written: Box::new(on_written),
         });
         let writer = |_| {
             let shared = shared.clone();
@@ -145,13 +145,13 @@ impl Console {
         // The thread could not be started. The output is lost, but a failure must still be shown.
         if let NoThread(Printout::Failure(failure)) = &error {
             Message::failure(failure, self.shared.advice).print();
-            return (self.shared.receipt)(stream, Ok(()));
+            return (self.shared.on_written)(stream, Ok(()));
         }
         // The head prints nothing more to a stream that has failed, so this error is printed here.
         if stream == Stream::Stderr && !std::mem::replace(&mut self.has_lost_stderr, true) {
             Message::error(&error).print();
         }
-        (self.shared.receipt)(stream, Err(io::Error::other(error.to_string())));
+        (self.shared.on_written)(stream, Err(io::Error::other(error.to_string())));
     }
 }
 
@@ -170,11 +170,11 @@ impl Drop for Console {
 
 /// The body of a writer thread.
 fn write_all(printouts: &Receiver<Printout>, shared: &Shared) {
-    let &Shared { ref style, advice, ref files, ref document, ref receipt } = shared;
+    let &Shared { ref style, advice, ref files, ref document, ref on_written } = shared;
     let (stdout, stderr) = (io::stdout(), io::stderr());
     let mut streams = [stdout.as_fd(), stderr.as_fd()]
         .map(|file| BufWriter::with_capacity(BUFFER_SIZE, Blocking(file)));
-    let (mut screen, mut files) = (Screen::new(style), FileWriter::new(style, files));
+    let (mut line_writer, mut files) = (LineWriter::new(style), FileWriter::new(style, files));
     let is_shown = |printout: &Printout| match printout {
         Printout::Output(output, _) => {
             let is_only_in_file = style.files[output.stream as usize].is_some()
@@ -198,34 +198,34 @@ fn write_all(printouts: &Receiver<Printout>, shared: &Shared) {
                     document.iter().try_for_each(|it| it.write(output))
                 }
                 (Printout::EndOfXml, _) => document.iter().try_for_each(xml::Document::end),
-                (Printout::Output(output, plan), None) => screen.write(output, plan, file),
+                (Printout::Output(output, plan), None) => line_writer.write(output, plan, file),
                 (Printout::Output(output, plan), Some(folded)) => folded
                     .next()
                     .into_iter()
                     .flatten()
-                    .try_for_each(|line| screen.write_folded(&line, output, plan, file)),
+                    .try_for_each(|line| line_writer.write_folded(&line, output, plan, file)),
                 (Printout::Warning(warning, hosts), _) => {
-                    screen.write_message(&Message::about_hosts(warning, hosts), file)
+                    line_writer.write_message(&Message::about_hosts(warning, hosts), file)
                 }
                 (Printout::Failure(failure), _) => {
-                    screen.write_message(&Message::failure(failure, advice), file)
+                    line_writer.write_message(&Message::failure(failure, advice), file)
                 }
-                (Printout::Record(record), _) => screen.write_message(
+                (Printout::Record(record), _) => line_writer.write_message(
                     &String::from_iter(plog::lines(record).map(|line| line + "\n")),
                     file,
                 ),
-                (Printout::Default(setting, host), _) => screen
+                (Printout::Default(setting, host), _) => line_writer
                     .write_message(&Message::note(format!("default on {host}: {setting}")), file),
                 (Printout::Timing(account), _) => {
-                    screen.write_message(&display::account::timing(account), file)
+                    line_writer.write_message(&display::account::timing(account), file)
                 }
                 (Printout::Usage(account), _) => {
-                    screen.write_message(&display::account::usage(account), file)
+                    line_writer.write_message(&display::account::usage(account), file)
                 }
                 (Printout::Statuses(account), _) => {
-                    screen.write_message(&display::account::statuses(account), file)
+                    line_writer.write_message(&display::account::statuses(account), file)
                 }
-                (Printout::Report(account), _) => screen
+                (Printout::Report(account), _) => line_writer
                     .close_line(file)
                     .and_then(|()| display::json_report::write(account, advice, file)),
                 (Printout::View(view, placed), _) => display::show(*view, placed, file),
@@ -235,7 +235,7 @@ fn write_all(printouts: &Receiver<Printout>, shared: &Shared) {
             } else {
                 Ok(())
             };
-            receipt(printout.stream(), shown.and_then(|()| file.flush()).and(written));
+            on_written(printout.stream(), shown.and_then(|()| file.flush()).and(written));
         }
     }
 }

@@ -15,7 +15,7 @@ pub struct Pattern(Vec<u8>);
 
 /// The rank and stream that a line or a file belongs to.
 #[derive(Clone, Copy)]
-pub struct Author<'a> {
+pub struct OutputSource<'a> {
     pub plan: &'a Plan,
     pub rank: Rank,
     pub stream: Stream,
@@ -56,7 +56,7 @@ impl Pattern {
         Self([pieces.join(&b"%%"[..]), self.0].concat())
     }
 
-    pub fn fill(&self, Author { plan, rank, stream, pid }: Author<'_>) -> Vec<u8> {
+    pub fn fill(&self, OutputSource { plan, rank, stream, pid }: OutputSource<'_>) -> Vec<u8> {
         let node = || plan.layout.location(rank).map_or(0, |location| location.node.index());
         let (mut bytes, mut filled) = (self.0.iter(), Vec::new());
         while let Some(&byte) = bytes.next() {

@@ -58,12 +58,12 @@ impl<F: AsFd> Write for Blocking<F> {
 #[error("prun cannot start a thread; ulimit -u or the memory may be too low")]
 pub struct NoThread<T>(pub T);
 
-type Routine<T> = Box<dyn FnOnce(Receiver<T>) + Send>;
+type ThreadBody<T> = Box<dyn FnOnce(Receiver<T>) + Send>;
 
 /// A thread that handles requests in order. It starts when the first request is sent.
 pub struct LazyThread<T> {
     requests: Sender<T>,
-    unstarted: Option<(Routine<T>, Receiver<T>)>,
+    unstarted: Option<(ThreadBody<T>, Receiver<T>)>,
 }
 
 impl<T: Send + 'static> LazyThread<T> {

@@ -49,8 +49,8 @@ fn ranks(placed: &Placed) -> impl Iterator<Item = (RankLocation, &Binding)> {
 
 impl Placed {
     fn node(&self, node: NodeId) -> (&str, &Topology) {
-        let room = &self.slots[self.positions[node.index()]];
-        (&room.host, &room.topology)
+        let node = &self.slots[self.positions[node.index()]];
+        (&node.host, &node.topology)
     }
 }
 

@@ -65,7 +65,7 @@ fn node(topology: &Topology, ranks: &[(u32, &Binding)], out: &mut impl Write) ->
         .collect();
     // All cores are drawn with the same width. It is the smallest width at which each label fits on the
     // cores that it spans.
-    let needs = |span: &[RangeSet]| (span[0].to_string().len() + 2).div_ceil(span.len());
+    let min_width = |span: &[RangeSet]| (span[0].to_string().len() + 2).div_ceil(span.len());
     let packages = topology
         .objects(Object::Package)
         .iter()
@@ -73,7 +73,7 @@ fn node(topology: &Topology, ranks: &[(u32, &Binding)], out: &mut impl Write) ->
     let width = packages
         .clone()
         .flat_map(|cores| cores.chunk_by(PartialEq::eq))
-        .map(needs)
+        .map(min_width)
         .fold(3, usize::max);
     for (number, package) in packages.enumerate().filter(|_| cores.iter().any(|it| !it.is_empty()))
     {

@@ -67,7 +67,7 @@ impl Message {
             }
             Cause::BadSpawn(reason) => Self::error(format!("cannot spawn a job: {reason}")),
             Cause::Problem(problem) => {
-                Self::error(problem).detail("on", &hosts).hint(remedy(problem))
+                Self::error(problem).detail("on", &hosts).hint(problem_hint(problem))
             }
             Cause::Ended(Exit::Code(code)) => {
                 Self::error(format!("{who} exited with status {code}"))
@@ -205,7 +205,7 @@ fn launch_hint(kind: Kind, host: &str) -> Option<String> {
     Some(hint.into())
 }
 
-fn remedy(problem: &Problem) -> String {
+fn problem_hint(problem: &Problem) -> String {
     match problem {
         Problem::NoProgram(name) if name.parse::<u32>().is_ok() => {
             format!(

@@ -23,13 +23,13 @@ pub(super) fn placement(error: &rmaps::Error, nodes: &[NodeSlots]) -> Message {
         };
         shorten(Vec::from_iter(nodes.chunk_by(|a, b| count(a) == count(b)).map(kind)).join(", "))
     };
-    let origins: BTreeSet<_> = nodes.iter().map(|room| format!(", from {}", room.origin)).collect();
+    let origins: BTreeSet<_> = nodes.iter().map(|node| format!(", from {}", node.origin)).collect();
     let message = match *error {
         TooFewSlots { .. } | TooFewSlotsOnHost { .. } => Message::error(error)
             .detail("slots", counts(&|node| node.slots) + &String::from_iter(origins)),
         TooFewCpus { unit, .. } => Message::error(error)
             .detail(&format!("{unit}s"), counts(&|node| node.topology.count(unit))),
-        _ => Message::error(error).detail("on", nodes.first().map_or("", |room| &room.host)),
+        _ => Message::error(error).detail("on", nodes.first().map_or("", |node| &node.host)),
     };
     message.hint(match error {
         TooFewSlots { slots: 0, .. } => "give the hosts slots".into(),

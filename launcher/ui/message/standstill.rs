@@ -25,7 +25,7 @@ pub(super) fn explain(mut message: Message, hosts: &[HostState]) -> Message {
             (Activity::Finalized, _) => "finalized",
         })
     };
-    for (label, who) in alike(hosts, label) {
+    for (label, who) in group_ranks(hosts, label) {
         message = message.detail(label, who);
     }
     message = message.detail(
@@ -54,11 +54,11 @@ pub fn stacks(hosts: &[HostState]) -> Vec<String> {
             .collect(),
         Err(reason) => vec![format!("no stack of {who}: {reason}")],
     };
-    alike(hosts, |rank| rank.stack.clone()).flat_map(lines).collect()
+    group_ranks(hosts, |rank| rank.stack.clone()).flat_map(lines).collect()
 }
 
 /// Groups the ranks by `key`. Returns each key with a description of its ranks, ordered by rank.
-fn alike<K: Ord>(
+fn group_ranks<K: Ord>(
     hosts: &[HostState],
     key: impl Fn(&RankState) -> Option<K>,
 ) -> impl Iterator<Item = (K, String)> {

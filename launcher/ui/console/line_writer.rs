@@ -7,38 +7,38 @@ use protocol::{Output, Plan, Stream};
 use rmaps::Proc;
 
 use super::fold::Line;
-use super::pattern::Author;
+use super::pattern::OutputSource;
 use super::{Pattern, Style};
 
-pub struct Screen<'a> {
+pub struct LineWriter<'a> {
     style: &'a Style,
     /// The rank and stream that wrote the last line, if that line has no newline yet.
     unfinished: Option<(Proc, Stream)>,
 }
 
-impl<'a> Author<'a> {
+impl<'a> OutputSource<'a> {
     pub fn of(output: &Output, plan: &'a Plan) -> Self {
         Self { plan, rank: output.proc.rank, stream: output.stream, pid: output.pid }
     }
 }
 
-impl<'a> Screen<'a> {
+impl<'a> LineWriter<'a> {
     pub fn new(style: &'a Style) -> Self {
         Self { style, unfinished: None }
     }
 
-    fn timestamp(&self, author: Author<'_>) -> Vec<u8> {
+    fn timestamp(&self, source: OutputSource<'_>) -> Vec<u8> {
         match (self.style.timestamps, &self.style.tag) {
-            (true, Some(_)) => Pattern::of("[%t]").fill(author),
-            (true, None) => Pattern::of("[%t] ").fill(author),
+            (true, Some(_)) => Pattern::of("[%t]").fill(source),
+            (true, None) => Pattern::of("[%t] ").fill(source),
             (false, _) => Vec::new(),
         }
     }
 
     pub fn write(&mut self, output: &Output, plan: &Plan, file: &mut impl Write) -> io::Result<()> {
-        let author = Author::of(output, plan);
-        let mut tag = self.timestamp(author);
-        tag.extend(self.style.tag.iter().flat_map(|pattern| pattern.fill(author)));
+        let source = OutputSource::of(output, plan);
+        let mut tag = self.timestamp(source);
+        tag.extend(self.style.tag.iter().flat_map(|pattern| pattern.fill(source)));
         self.write_tagged(&tag, (output.proc, output.stream), &output.bytes, file)
     }
 
@@ -50,7 +50,7 @@ impl<'a> Screen<'a> {
         plan: &Plan,
         file: &mut impl Write,
     ) -> io::Result<()> {
-        let mut tag = self.timestamp(Author::of(output, plan));
+        let mut tag = self.timestamp(OutputSource::of(output, plan));
         write!(tag, "[{}] ", rmaps::RangeSet::from_iter(line.ranks.iter().copied()))?;
         self.write_tagged(&tag, (output.proc, output.stream), line.text, file)
     }
@@ -58,14 +58,14 @@ impl<'a> Screen<'a> {
     fn write_tagged(
         &mut self,
         tag: &[u8],
-        author: (Proc, Stream),
+        source: (Proc, Stream),
         bytes: &[u8],
         file: &mut impl Write,
     ) -> io::Result<()> {
         if tag.is_empty() {
             file.write_all(bytes)?;
         } else {
-            if self.unfinished != Some(author) {
+            if self.unfinished != Some(source) {
                 self.close_line(file)?;
             }
             for line in bytes.split_inclusive(|&byte| byte == b'\n') {
@@ -75,7 +75,7 @@ impl<'a> Screen<'a> {
                 file.write_all(line)?;
             }
         }
-        self.unfinished = (!bytes.ends_with(b"\n")).then_some(author);
+        self.unfinished = (!bytes.ends_with(b"\n")).then_some(source);
         Ok(())
     }
 
@@ -102,11 +102,11 @@ mod tests {
 
     fn written(tagged: bool, pieces: &[(u32, &str)]) -> String {
         let style = Style::default();
-        let (mut screen, mut file) = (Screen::new(&style), Vec::new());
+        let (mut line_writer, mut file) = (LineWriter::new(&style), Vec::new());
         for &(rank, text) in pieces {
             let tag = if tagged { format!("{rank}: ") } else { String::new() };
-            let author = (Proc { job: JobId(1), rank: Rank(rank) }, Stream::Stdout);
-            screen.write_tagged(tag.as_bytes(), author, text.as_bytes(), &mut file).unwrap();
+            let source = (Proc { job: JobId(1), rank: Rank(rank) }, Stream::Stdout);
+            line_writer.write_tagged(tag.as_bytes(), source, text.as_bytes(), &mut file).unwrap();
         }
         String::from_utf8(file).unwrap()
     }
