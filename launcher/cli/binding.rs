@@ -6,11 +6,11 @@ use mca::Source;
 use pfexec::MemoryPolicy;
 use rmaps::{Domain, Pinning, RangeSet};
 
-use super::Options;
-use super::table::BIND_TO;
+use super::options::Options;
+use super::parameter_names::BIND_TO;
 use super::values::{Checked, parsed};
 
-/// The keys of Intel's `-binding`, and the variables that say the same.
+/// The keys of Intel MPI's `-binding`, each with the variable that has the same meaning.
 const KEYS: [(&str, &str); 5] = [
     ("pin", "I_MPI_PIN"),
     ("cell", "I_MPI_PIN_CELL"),
@@ -19,31 +19,12 @@ const KEYS: [(&str, &str); 5] = [
     ("map", "I_MPI_PIN_PROCESSOR_LIST"),
 ];
 
-#[derive(Debug, Default)]
-pub struct Binding {
-    /// From the command line.
-    asked: Option<Pinning>,
-    /// From variables. It yields to any option and parameter.
-    pub(super) default: Option<Pinning>,
-    /// The value of `-bind-to`, which a later `-map-by` needs.
-    bind_to: String,
-    pub(super) map_by: Option<Domain>,
-    pub memory: Option<MemoryPolicy>,
-}
-
-impl Binding {
-    pub fn apply(&self, policy: &mut rmaps::Policy) {
-        let default = self.default.as_ref().filter(|_| policy.leaves_binding_open());
-        policy.pinning = self.asked.as_ref().or(default).cloned();
-    }
-}
-
-/// A value that Hydra does not have is taken as Open MPI's.
+/// Handles `-bind-to`. A value that Hydra does not have is read as Open MPI's.
 pub fn bind_to(options: &mut Options, value: &OsStr) -> Checked {
     let binding = &mut options.binding;
     binding.bind_to = value.display().to_string();
-    binding.asked = Pinning::hydra(&binding.bind_to, binding.map_by);
-    if binding.asked.is_none() {
+    binding.requested = Pinning::hydra(&binding.bind_to, binding.map_by);
+    if binding.requested.is_none() {
         options.set(BIND_TO, value);
     }
     Ok(())
@@ -52,8 +33,9 @@ pub fn bind_to(options: &mut Options, value: &OsStr) -> Checked {
 pub fn map_by(options: &mut Options, value: &OsStr) -> Checked {
     let binding = &mut options.binding;
     binding.map_by = value.to_str().and_then(Domain::parse);
-    binding.asked = Pinning::hydra(&binding.bind_to, binding.map_by).or(binding.asked.take());
-    // Hosts take their ranks slot by slot anyway. Horovod asks for that.
+    binding.requested =
+        Pinning::hydra(&binding.bind_to, binding.map_by).or(binding.requested.take());
+    // Horovod passes `slot`. It needs no warning, since ranks fill the hosts slot by slot anyway.
     if binding.map_by.is_none() && value != "slot" {
         options.ignore(
             "Hydra and Intel MPI map only within a host, as by socket or core:2; \
@@ -63,11 +45,12 @@ pub fn map_by(options: &mut Options, value: &OsStr) -> Checked {
     Ok(())
 }
 
-/// Hydra's binding would undo an option that names or counts CPUs. Beside one, `-bind-to` is Open MPI's.
+/// Gives `-bind-to` Open MPI's meaning if another option names or counts CPUs. Hydra's binding would
+/// override that option.
 pub fn resolve(options: &mut Options) {
     let names = ["rmaps_base_cpus_per_rank", "rmaps_base_cpu_list", "rmaps_rank_file_path"];
     if names.iter().any(|name| options.is_set(name)) && !options.binding.bind_to.is_empty() {
-        options.binding.asked = None;
+        options.binding.requested = None;
         options.source = Source::Option("-bind-to".into());
         options.set(BIND_TO, options.binding.bind_to.clone());
     }
@@ -92,7 +75,7 @@ pub fn cpu_bind(options: &mut Options, value: &OsStr) -> Checked {
     match value.to_string_lossy().strip_prefix("list:") {
         Some(sets) => {
             let pinning = Pinning::listed(sets.split(':'));
-            options.binding.asked =
+            options.binding.requested =
                 Some(pinning.ok_or("CPUs for each rank, as in list:0-5,7:20-30")?);
         }
         None => options.exports.push([OsStr::new("I_MPI_PIN_DOMAIN"), value].join(OsStr::new("="))),
@@ -104,7 +87,7 @@ pub fn memory(options: &mut Options, value: &OsStr) -> Checked {
     let policy = |text: &str| {
         let nodes = |list| RangeSet::parse(list).and_then(|it| MemoryPolicy::nodes(it.iter()));
         Some(match text.split_once(':').unwrap_or((text, "")) {
-            // Linux does this unless it is told otherwise.
+            // This is Linux's default policy.
             ("none" | "firsttouch" | "localalloc", "") => None,
             ("bind", list) => Some(MemoryPolicy::Bind(nodes(list)?)),
             ("interleave", list) => Some(MemoryPolicy::Interleave(nodes(list)?)),

@@ -1,19 +1,20 @@
-//! Sorting the words of a command line, and of its appfile, into options, values and commands.
+//! Splitting a command line, and its appfile, into options, values and commands.
 //!
-//! Nothing here depends on the dialect, since that is told from the result. Every option takes one
-//! dash or two, its first value may follow `=`, and with two dashes it may be cut short.
+//! Nothing here depends on the dialect, because the dialect is detected from the result. Every option
+//! takes one dash or two, and its first value may follow `=`. With two dashes, its name may be
+//! abbreviated.
 
 use std::ffi::{OsStr, OsString};
 use std::iter::{self, Peekable};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use super::Error;
 use super::table::{self, Effect, Row};
+use super::{Error, help, values};
 
 #[derive(Default)]
 pub struct Line {
-    /// What stands between the colons of the command line.
+    /// The parts of the command line, which are separated by colons.
     pub parts: Vec<Part>,
     pub appfile: Option<Appfile>,
 }
@@ -21,30 +22,30 @@ pub struct Line {
 pub struct Appfile {
     path: PathBuf,
     text: String,
-    /// It was given as `-configfile`, where a final backslash continues a line.
-    is_hydras: bool,
+    /// The file was given with Hydra's `-configfile`, so a final backslash continues a line.
+    is_configfile: bool,
     pub parts: Vec<Part>,
 }
 
 /// One program with its options.
 #[derive(Default)]
 pub struct Part {
-    pub options: Vec<Given>,
+    pub options: Vec<GivenOption>,
     pub command: Vec<OsString>,
     /// The file and line, for a part that is not on the command line.
-    pub place: Option<(PathBuf, usize)>,
+    pub location: Option<(PathBuf, usize)>,
 }
 
 /// One use of an option.
-pub struct Given {
-    /// As it was written.
+pub struct GivenOption {
+    /// The option as the user wrote it.
     pub option: String,
     /// The whole name, without dashes.
     pub name: &'static str,
-    /// The first row with that name. The dialect may have another.
+    /// The first table row with that name. The dialect may have a row of its own for it.
     pub row: &'static Row,
     pub values: Vec<OsString>,
-    /// It has as many values as it needs.
+    /// The option has as many values as it needs.
     pub is_complete: bool,
 }
 
@@ -58,15 +59,15 @@ impl Line {
         if parts.len() > 1 || !parts[0].command.is_empty() {
             return Err(Error::BesideAppfile);
         }
-        let (path, is_hydras) = (PathBuf::from(&given.values[0]), given.name == "configfile");
+        let (path, is_configfile) = (PathBuf::from(&given.values[0]), given.name == "configfile");
         let text =
             mca::text::read(&path).map_err(|error| Error::Unreadable(path.clone(), error))?;
-        let mut appfile = Appfile { path, text, is_hydras, parts: Vec::new() };
+        let mut appfile = Appfile { path, text, is_configfile, parts: Vec::new() };
         appfile.split(false)?;
         Ok(Self { parts, appfile: Some(appfile) })
     }
 
-    pub fn options(&self) -> impl Iterator<Item = &Given> {
+    pub fn options(&self) -> impl Iterator<Item = &GivenOption> {
         self.all_parts().flat_map(|part| &part.options)
     }
 
@@ -78,30 +79,31 @@ impl Line {
         self.options().any(|given| matches!(given.row.effect, Effect::Version))
     }
 
-    /// The values of `--mca` and its relatives.
+    /// The parameters that are set by `--mca` and similar options, such as `--prtemca`.
     pub fn parameters(&self) -> Result<Vec<mca::Entry>, mca::Error> {
-        self.options().filter_map(Given::parameter).collect()
+        self.options().filter_map(GivenOption::parameter).collect()
     }
 }
 
 impl Appfile {
-    /// A file of options that a launcher reads without being asked.
-    pub fn of_defaults(path: &Path) -> Result<Vec<Part>, Error> {
+    /// Reads a file of default options, such as Intel MPI's `mpiexec.conf`.
+    pub fn read_defaults(path: &Path) -> Result<Vec<Part>, Error> {
         let text = mca::text::read(path).map_err(|error| Error::Unreadable(path.into(), error))?;
-        let mut file = Self { path: path.into(), text, is_hydras: true, parts: Vec::new() };
+        let mut file = Self { path: path.into(), text, is_configfile: true, parts: Vec::new() };
         file.split(true).map(|()| file.parts)
     }
 
-    /// Each line is a program. Quotes are ordinary characters, except to Intel MPI.
+    /// Splits the text into `parts`, with a program on each line. Quotes are ordinary characters unless
+    /// `has_quotes` is set, as it is for Intel MPI.
     pub fn split(&mut self, has_quotes: bool) -> Result<(), Error> {
         self.parts.clear();
         let mut words = Vec::new();
         for (number, line) in (1..).zip(self.text.lines().chain([""])) {
-            words.extend(words_of(line, has_quotes).map(OsString::from));
-            if words.pop_if(|last| self.is_hydras && last == "\\").is_some() {
+            words.extend(split_words(line, has_quotes).map(OsString::from));
+            if words.pop_if(|last| self.is_configfile && last == "\\").is_some() {
                 continue;
             }
-            // Lines are often cut from a command line, after the colon.
+            // Lines are often copied from a command line, and still end in its colon.
             let is_literal = words.iter().any(|word| word == "--");
             words.pop_if(|last| last == ":" && !is_literal);
             if words.is_empty() {
@@ -109,17 +111,17 @@ impl Appfile {
             }
             let at_line = |error| Error::Line(self.path.clone(), number, Box::new(error));
             for part in parts(std::mem::take(&mut words)).map_err(at_line)? {
-                if part.options.iter().any(Given::is_appfile) {
+                if part.options.iter().any(GivenOption::is_appfile) {
                     return Err(at_line(Error::BesideAppfile));
                 }
-                self.parts.push(Part { place: Some((self.path.clone(), number)), ..part });
+                self.parts.push(Part { location: Some((self.path.clone(), number)), ..part });
             }
         }
         Ok(())
     }
 }
 
-impl Given {
+impl GivenOption {
     fn is_appfile(&self) -> bool {
         self.row.names[0] == "app" && self.is_complete
     }
@@ -140,7 +142,7 @@ impl Given {
         let (name, row) = table::find(&option)?;
         let mut values = Vec::from_iter(attached.map(OsStr::to_owned));
         let wanted = match row.effect {
-            Effect::Help(text) => return Err(Error::Answer(text())),
+            Effect::Help(page) => return Err(Error::Answer(help::page(page))),
             Effect::Optional(is_value, _) => {
                 let is_next = |word: &OsString| word.to_str().is_some_and(is_value);
                 values.extend(rest.next_if(|word| attached.is_none() && is_next(word)));
@@ -158,11 +160,12 @@ impl Given {
     }
 }
 
-/// The time-out as far as it is known before any file is read. Mistakes are reported later.
+/// The time-out from the arguments or from `MPIEXEC_TIMEOUT`. It reads no file. Errors are reported
+/// later, by the full parse.
 pub fn early_timeout(arguments: &[OsString]) -> Option<std::time::Duration> {
     let options = parts(arguments.to_vec()).ok()?.into_iter().flat_map(|part| part.options);
     let given = options.rev().find(|it| it.name == "timeout").and_then(|mut it| it.values.pop());
-    super::seconds(&given.or_else(|| std::env::var_os("MPIEXEC_TIMEOUT"))?).ok()
+    values::seconds(&given.or_else(|| std::env::var_os("MPIEXEC_TIMEOUT"))?).ok()
 }
 
 fn parts(words: Vec<OsString>) -> Result<Vec<Part>, Error> {
@@ -170,10 +173,10 @@ fn parts(words: Vec<OsString>) -> Result<Vec<Part>, Error> {
     loop {
         let mut part = Part::default();
         while let Some(word) = words.next_if(|it| it.as_bytes().starts_with(b"-") && it != "--") {
-            part.options.push(Given::read(&word, &mut words)?);
+            part.options.push(GivenOption::read(&word, &mut words)?);
         }
         let is_literal = words.next_if_eq("--").is_some();
-        // Word processors and web pages put these in place of - and --.
+        // Word processors and web pages replace - and -- with long dashes.
         let next = words.peek().and_then(|word| word.to_str()).filter(|_| !is_literal);
         if let Some(word) = next.filter(|word| word.starts_with(['–', '—', '−'])) {
             return Err(Error::LongDash(word.to_owned()));
@@ -187,7 +190,7 @@ fn parts(words: Vec<OsString>) -> Result<Vec<Part>, Error> {
 }
 
 /// The words of a line in a file, up to its comment.
-fn words_of(line: &str, has_quotes: bool) -> impl Iterator<Item = String> {
+fn split_words(line: &str, has_quotes: bool) -> impl Iterator<Item = String> {
     let mut is_quoted = false;
     let words = line.split(move |letter: char| {
         is_quoted ^= has_quotes && letter == '"';
@@ -197,7 +200,7 @@ fn words_of(line: &str, has_quotes: bool) -> impl Iterator<Item = String> {
     words.map(move |word| if has_quotes { word.replace('"', "") } else { word.to_owned() })
 }
 
-/// `--np=2` and `-n2` as the option and its value.
+/// Splits `--np=2` or `-n2` into the option and its value.
 fn split(word: &OsStr) -> (String, Option<&OsStr>) {
     let bytes = word.as_bytes();
     let (option, value) = match (bytes, bytes.iter().position(|&byte| byte == b'=')) {
@@ -215,10 +218,11 @@ fn split(word: &OsStr) -> (String, Option<&OsStr>) {
 mod tests {
     use super::*;
 
-    /// Each part as its options, then `>` and its command.
-    fn sorted(line: &str) -> Vec<String> {
+    /// Formats each part as its options, then `>`, then its command.
+    fn parsed(line: &str) -> Vec<String> {
         let text = |words: &[OsString]| words.join(OsStr::new(" ")).into_string().unwrap();
-        let option = |given: &Given| format!("{}({})", given.row.names[0], text(&given.values));
+        let option =
+            |given: &GivenOption| format!("{}({})", given.row.names[0], text(&given.values));
         let part = |part: &Part| {
             format!(
                 "{}> {}",
@@ -232,24 +236,24 @@ mod tests {
     #[test]
     fn a_count_has_many_spellings() {
         for count in ["-n 2", "-np 2", "--np 2", "--n 2", "-c 2", "--np=2", "-np=2", "-n2"] {
-            assert_eq!(sorted(&format!("{count} a")), ["n(2)> a"], "{count}");
+            assert_eq!(parsed(&format!("{count} a")), ["n(2)> a"], "{count}");
         }
     }
 
     #[test]
     fn options_end_at_the_program() {
-        assert_eq!(sorted("-mca x -n a -n 3 -- --mca"), ["mca(x -n)> a -n 3 -- --mca"]);
+        assert_eq!(parsed("-mca x -n a -n 3 -- --mca"), ["mca(x -n)> a -n 3 -- --mca"]);
     }
 
     #[test]
     fn a_colon_starts_a_program_unless_it_is_a_value_or_follows_two_dashes() {
-        assert_eq!(sorted("--mca x : a -- : -n 2 -- b : c"), ["mca(x :)> a --", "n(2)> b : c"]);
+        assert_eq!(parsed("--mca x : a -- : -n 2 -- b : c"), ["mca(x :)> a --", "n(2)> b : c"]);
     }
 
     #[test]
     fn an_optional_value_is_taken_only_if_it_fits() {
         assert_eq!(
-            sorted("-s 2-4,6 -trace a : -trace x.so -s b"),
+            parsed("-s 2-4,6 -trace a : -trace x.so -s b"),
             ["s(2-4,6)trace()> a", "trace(x.so)s()> b"]
         );
     }
@@ -257,6 +261,9 @@ mod tests {
     #[test]
     fn quotes_group_words_only_on_request() {
         let line = "a \"b # c\"d # e";
-        assert!(words_of(line, true).eq(["a", "b # cd"]) && words_of(line, false).eq(["a", "\"b"]));
+        assert!(
+            split_words(line, true).eq(["a", "b # cd"])
+                && split_words(line, false).eq(["a", "\"b"])
+        );
     }
 }

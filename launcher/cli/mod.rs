@@ -1,19 +1,24 @@
 //! The command line, in the dialects of Open MPI 4 and 5, Hydra and Intel MPI.
 //!
-//! 1. [`Line`] sorts the words into options, values and commands.
-//! 2. [`dialect`] tells which launcher the line was written for.
-//! 3. [`Options`] applies each option's row of the `table`, and then the other launchers'
-//!    `variables` and `parameters` that stand for options.
+//! 1. [`Line`] splits the arguments into options, values and commands.
+//! 2. `detect` decides which launcher the line was written for.
+//! 3. `reader` applies each option's row of the `table` to [`Options`].
+//! 4. `variables` and `parameters` apply the other launchers' settings that stand for options.
 
 mod binding;
+mod detect;
 pub mod dialect;
 mod error;
 mod help;
+mod hosts;
 mod launcher;
 mod line;
 pub mod manual;
 mod options;
+mod parameter_names;
 pub mod parameters;
+mod reader;
+mod setters;
 mod table;
 mod values;
 mod variables;
@@ -32,7 +37,7 @@ pub use self::options::{Counts, Edit, NodeCount, Options, Program};
 use self::table::Effect;
 pub use self::values::seconds;
 
-/// All that the user has said, on the command line, in variables and in parameter files.
+/// The user's settings from the command line, from variables and from parameter files.
 pub struct Parsed {
     pub options: Options,
     pub settings: Settings,
@@ -48,7 +53,8 @@ pub fn parse(
     interpret(called_as, Line::read(arguments)?, environment, Options::read_programs)
 }
 
-/// A DVM takes only what finds hosts and starts daemons. Its jobs would not get the rest.
+/// Parses the options of a DVM (daemons that stay up for many jobs). Only options for finding hosts and
+/// starting daemons are accepted, because the DVM's jobs would not inherit any others.
 pub fn parse_for_dvm(arguments: &[OsString], environment: &Environment) -> Result<Parsed, Error> {
     let line = Line::read(arguments.to_vec())?;
     for given in line.options() {
@@ -78,11 +84,11 @@ fn interpret(
     let gathered = line.parameters().and_then(|given| gather(environment, given));
     if line.asks_for_version() {
         let settings = gathered.map(|(settings, _)| settings).unwrap_or_default();
-        let choice = dialect::choose(called_as, &line, &settings, environment)?;
+        let choice = detect::choose(called_as, &line, &settings, environment)?;
         return Err(Error::Answer(help::version(&choice)));
     }
     let (mut settings, installed) = gathered?;
-    let choice = dialect::choose(called_as, &line, &settings, environment)?;
+    let choice = detect::choose(called_as, &line, &settings, environment)?;
     if let (Some(appfile), dialect::Dialect::Intel) = (&mut line.appfile, choice.rules()) {
         appfile.split(true)?;
     }
@@ -100,11 +106,12 @@ fn interpret(
     parameters::apply(&mut options, &settings)?;
     settings.add_weak([choice.default_parameters(), std::mem::take(&mut options.derived)].concat());
     variables::use_hostfile(&mut options, &settings)?;
-    choice.interpret_hosts(&mut options);
+    hosts::interpret(&mut options);
     Ok(Parsed { options, settings, installed })
 }
 
-/// The parameters in force, apart from those that an outer launch has set for its ranks.
+/// Collects the parameters in effect. If prun was started by a rank, the variables that the outer
+/// launcher set for that rank are left out.
 pub fn gather(
     environment: &Environment,
     given: Vec<mca::Entry>,

@@ -1,31 +1,27 @@
-//! What a command line asks for, and how its options are applied one after another.
+//! What a command line asks for.
 
 use std::collections::HashMap;
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use mca::{Entry, Environment, Setting, Source};
-use pfexec::Signal;
+use mca::{Entry, Setting, Source};
+use pfexec::{MemoryPolicy, Signal};
 use protocol::Wrapper;
-use rmaps::Topology;
+use rmaps::{Domain, Pinning, Topology};
 
-use super::binding::Binding;
-use super::dialect::{Choice, Dialect};
-use super::launcher::Launcher;
-use super::line::{Appfile, Given, Line, Part};
-use super::table::{self, Effect};
-use super::{Error, Ignored, values};
-use crate::request::Readers;
-use crate::request::Views;
+use super::dialect::Choice;
+use super::error::Ignored;
+use super::parameter_names::FORWARD;
+use crate::request::{Readers, Views};
 use crate::ui::console::Style;
 
 #[derive(Debug, Default)]
 pub struct Options {
     pub dialect: Choice,
-    /// At least one.
+    /// There is at least one program.
     pub programs: Vec<Program>,
     pub ignored: Vec<Ignored>,
 
@@ -41,7 +37,7 @@ pub struct Options {
     pub numbers_names: bool,
 
     // Hosts and placement.
-    /// The hosts of a job that names none and has no allocation, as for `-H`.
+    /// The hosts of a job that names none and has no allocation, in the syntax of `-H`.
     pub default_hosts: Option<String>,
     pub nodes: Option<NodeCount>,
     /// Hosts are sorted by their slots: `Less` for ascending, `Greater` for descending.
@@ -66,27 +62,29 @@ pub struct Options {
     pub report: Option<PathBuf>,
     pub pid_file: Option<PathBuf>,
     pub uri_file: Option<PathBuf>,
-    /// The DVM to run on. With no name, the only one.
+    /// The DVM to run on. `Some(None)` selects the only DVM that is running.
     pub dvm: Option<Option<String>>,
     pub style: Style,
     pub views: Views,
 
-    // These are used up while the line is read.
+    // These fields are needed only during parsing.
     /// The program whose options are being read.
     pub(super) program: Program,
     /// The option, variable or parameter that is being applied.
     pub(super) source: Source,
-    /// Values for parameters from the command line, and from elsewhere.
+    /// Parameter values from the command line.
     pub(super) parameters: Vec<Entry>,
+    /// Parameter values from any other source, such as a variable.
     pub(super) derived: Vec<Entry>,
-    /// The parameters that options stand for, each with the program before which it was given.
+    /// The parameters that were set by options such as `--map-by`. Each has the index of the program
+    /// that the option was given for, and the value.
     shorthands: HashMap<&'static str, (usize, OsString)>,
-    /// The first of those that was given differently for two programs.
-    conflict: Option<String>,
-    /// The values from the command line have been handed over, so later ones count as `derived`.
-    pub(super) are_options_settled: bool,
+    /// An option that set one of the `shorthands` to different values for two programs.
+    pub(super) conflict: Option<String>,
+    /// `parameters` has been moved to the settings, so later values go to `derived`.
+    pub(super) is_command_line_applied: bool,
     pub(super) tune: Vec<PathBuf>,
-    /// From Hydra's variable for `-f`.
+    /// From `HYDRA_HOST_FILE` or `I_MPI_HYDRA_HOST_FILE`, which give the default for `-f`.
     pub(super) default_hostfile: Option<PathBuf>,
     /// Intel MPI's `-rr`.
     pub(super) is_round_robin: bool,
@@ -96,10 +94,11 @@ pub struct Options {
 pub struct Program {
     pub ranks: Option<u32>,
     pub ranks_per_node: Option<u32>,
-    /// That count was given as Hydra's `-ppn`, so hosts take it again and again.
+    /// `ranks_per_node` was given as Hydra's `-ppn`. Hosts take that many ranks in turn, until all
+    /// ranks are placed.
     pub repeats_count: bool,
     pub hosts: Vec<String>,
-    /// Those are the command line's, which all lines of an appfile have between them.
+    /// `hosts` comes from the command line, and all lines of the appfile share its slots.
     pub shares_hosts: bool,
     pub hostfile: Option<PathBuf>,
     /// The file was given as `-machinefile`, which is not the same as `-hostfile` to Intel MPI.
@@ -122,15 +121,16 @@ pub enum Counts {
     /// Open MPI's slots. A host gets no more ranks than that.
     #[default]
     Limits,
-    /// Hosts take their count of ranks in turn, again and again. A bare name counts as 1.
+    /// Hosts take their count of ranks in turn, until all ranks are placed. A name without a count has
+    /// a count of 1.
     Turns,
-    /// The same, but a bare name counts as the host's cores.
+    /// Like `Turns`, but a name without a count takes one rank for each core.
     TurnsOrCores,
     /// Counts are not used: hosts take one rank for each core in turn.
     Cores,
 }
 
-/// How many of the hosts the job uses. They are the first ones.
+/// How many hosts the job uses, counted from the start of the list.
 #[derive(Clone, Copy, Debug)]
 pub enum NodeCount {
     Exactly(u32),
@@ -152,117 +152,71 @@ impl Edit {
     }
 }
 
+/// What Hydra's and Intel MPI's binding options and variables ask for.
+#[derive(Debug, Default)]
+pub struct Binding {
+    /// The binding from the command line.
+    pub(super) requested: Option<Pinning>,
+    /// The binding from variables. Any option or parameter overrides it.
+    pub(super) default: Option<Pinning>,
+    /// The value of `-bind-to`, which a later `-map-by` needs.
+    pub(super) bind_to: String,
+    pub(super) map_by: Option<Domain>,
+    pub memory: Option<MemoryPolicy>,
+}
+
+impl Binding {
+    pub fn apply(&self, policy: &mut rmaps::Policy) {
+        let default = self.default.as_ref().filter(|_| policy.leaves_binding_open());
+        policy.pinning = self.requested.as_ref().or(default).cloned();
+    }
+}
+
+/// The options and variables that say how daemons are started. They depend on each other, so they are
+/// turned into parameters only after all have been read.
+#[derive(Debug, Default)]
+pub struct Launcher {
+    pub(super) method: Option<(LaunchMethod, Source)>,
+    pub(super) arguments: Option<Setting<OsString>>,
+    pub(super) forwards_x11: bool,
+    pub is_in_slurm: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum LaunchMethod {
+    Ssh,
+    Rsh,
+    /// All ranks run on this machine, whatever their hosts are called.
+    Fork,
+    /// Holds the name of the scheduler's `plm` component.
+    Scheduler(&'static str),
+}
+
+impl Launcher {
+    pub fn forks(&self) -> bool {
+        matches!(self.method, Some((LaunchMethod::Fork, _)))
+    }
+
+    /// Whether the user chose ssh or rsh. Those can reach any host, even outside the allocation.
+    pub fn is_remote_shell(&self) -> bool {
+        matches!(self.method, Some((LaunchMethod::Ssh | LaunchMethod::Rsh, _)))
+    }
+
+    pub(super) fn is_scheduler(&self) -> bool {
+        matches!(self.method, Some((LaunchMethod::Scheduler(_), _)))
+    }
+
+    pub(super) fn is_chosen(&self) -> bool {
+        self.method.is_some()
+    }
+}
+
 impl Options {
     pub(super) fn new(dialect: Choice) -> Self {
         Self { dialect, ..Self::default() }
     }
 
-    /// Hydra and Intel MPI take options from these files before those of the command line.
-    pub(super) fn read_default_files(&mut self, environment: &Environment) -> Result<(), Error> {
-        let below =
-            |name: &str, file| Some(Path::new(environment.get(OsStr::new(name))?).join(file));
-        let files = match self.dialect.rules() {
-            Dialect::OpenMpi => return Ok(()),
-            Dialect::Hydra => {
-                let named = environment.get(OsStr::new("HYDRA_CONFIG_FILE")).map(PathBuf::from);
-                vec![named.or(below("HOME", ".mpiexec.hydra.conf"))]
-            }
-            Dialect::Intel => vec![
-                below("I_MPI_ROOT", "etc/mpiexec.conf"),
-                below("HOME", ".mpiexec.conf"),
-                Some("mpiexec.conf".into()),
-            ],
-        };
-        for path in files.into_iter().flatten().filter(|path| path.is_file()) {
-            for part in Appfile::of_defaults(&path)? {
-                self.read_options(&part)?;
-                if !part.command.is_empty() {
-                    return Err(at(&part, Error::ProgramAmongDefaults));
-                }
-            }
-        }
-        Ok(())
-    }
-
-    pub(super) fn read_programs(&mut self, line: &Line) -> Result<(), Error> {
-        let Some(appfile) = &line.appfile else {
-            return line.parts.iter().try_for_each(|part| self.read_program(part));
-        };
-        // Each program starts with the options of the command line.
-        self.read_options(&line.parts[0])?;
-        let mut shared = std::mem::take(&mut self.program);
-        let mut hosts = std::mem::take(&mut shared.hosts);
-        for (index, part) in appfile.parts.iter().enumerate() {
-            self.program = shared.clone();
-            if index == 0 && part.command.is_empty() && appfile.parts.len() > 1 {
-                // A first line with no program has more options for all of them.
-                self.read_options(part)?;
-                shared = std::mem::take(&mut self.program);
-                hosts.append(&mut shared.hosts);
-            } else {
-                self.read_program(part)?;
-            }
-        }
-        for program in self.programs.iter_mut().filter(|it| it.hosts.is_empty()) {
-            (program.hosts, program.shares_hosts) = (hosts.clone(), true);
-        }
-        if self.programs.is_empty() { Err(Error::NoProgram(None)) } else { Ok(()) }
-    }
-
-    /// For a DVM, whose one program has no command.
-    pub(super) fn read_hosts_only(&mut self, line: &Line) -> Result<(), Error> {
-        line.parts.iter().try_for_each(|part| self.read_options(part))?;
-        self.programs.push(std::mem::take(&mut self.program));
-        Ok(())
-    }
-
-    fn read_program(&mut self, part: &Part) -> Result<(), Error> {
-        self.read_options(part)?;
-        if !part.command.is_empty() {
-            let command = part.command.clone();
-            self.programs.push(Program { command, ..std::mem::take(&mut self.program) });
-            return Ok(());
-        }
-        let last = part.options.last().filter(|given| given.row.names[0] != "n");
-        let taken = last.filter(|given| !given.values.is_empty()).map(|given| {
-            format!("{} {}", given.option, given.values.join(OsStr::new(" ")).display())
-        });
-        let follows_colon = !self.programs.is_empty() && part.place.is_none() && taken.is_none();
-        Err(at(
-            part,
-            if follows_colon { Error::NothingAfterColon } else { Error::NoProgram(taken) },
-        ))
-    }
-
-    fn read_options(&mut self, part: &Part) -> Result<(), Error> {
-        part.options.iter().try_for_each(|given| self.apply(given)).map_err(|error| at(part, error))
-    }
-
-    fn apply(&mut self, given: &Given) -> Result<(), Error> {
-        let row = table::own_row(given.name, self.dialect.rules()).unwrap_or(given.row);
-        let (option, value) = (given.option.clone(), given.values.join(OsStr::new("=")));
-        self.source = Source::Option(option.clone());
-        match row.effect {
-            Effect::Refused => return Err(Error::Refused { option, instead: row.help }),
-            _ if !given.is_complete => return Err(Error::Values { option, values: row.values }),
-            Effect::Nothing | Effect::Help(_) | Effect::Version => {}
-            Effect::Ignored => self.ignore(row.help),
-            Effect::Flag(set) => set(self),
-            Effect::Text(set) => set(self, value),
-            Effect::Checked(set) | Effect::Optional(_, set) => {
-                set(self, &value).map_err(|expected| match (given.name, value.is_empty()) {
-                    ("s", true) => Error::Refused { option, instead: values::PRELOAD },
-                    _ => Error::BadValue { option, value: value.display().to_string(), expected },
-                })?
-            }
-            Effect::AnyParameter => self.parameters.extend(given.parameter().transpose()?),
-            Effect::Parameter(name, template) => self.set(name, values::fill(template, &value)),
-            Effect::Export(template) => self.exports.push(values::fill(template, &value)),
-        }
-        self.conflict.take().map_or(Ok(()), |option| Err(Error::JobWide(option)))
-    }
-
-    /// `value`, as coming from what is being applied.
+    /// Pairs `value` with the option, variable or parameter that is being applied.
     pub(super) fn setting(&self, value: impl Into<OsString>) -> Setting<OsString> {
         Setting { value: value.into(), source: self.source.clone() }
     }
@@ -270,9 +224,9 @@ impl Options {
     /// Sets a parameter of prun, for the whole job.
     pub(super) fn set(&mut self, name: &'static str, value: impl Into<OsString>) {
         let mut setting = self.setting(value);
-        if let (Source::Option(option), false) = (&self.source, self.are_options_settled) {
+        if let (Source::Option(option), false) = (&self.source, self.is_command_line_applied) {
             match self.shorthands.get(name).filter(|(_, earlier)| *earlier != setting.value) {
-                Some((program, _)) if *program < self.programs.len() && name != table::FORWARD => {
+                Some((program, _)) if *program < self.programs.len() && name != FORWARD => {
                     self.conflict = Some(option.clone())
                 }
                 // Qualifiers alone, as in `:OVERSUBSCRIBE`, add to an earlier value.
@@ -286,9 +240,10 @@ impl Options {
         self.set_from(name, setting);
     }
 
-    /// An option replaces an earlier one that stands for the same parameter.
+    /// Like [`Self::set`], with a given source. An option replaces an earlier option that set the same
+    /// parameter.
     pub(super) fn set_from(&mut self, name: &'static str, setting: Setting<OsString>) {
-        if matches!(setting.source, Source::Option(_)) && !self.are_options_settled {
+        if matches!(setting.source, Source::Option(_)) && !self.is_command_line_applied {
             self.parameters.retain(|entry| !entry.is_shorthand_for(name));
             self.parameters.push(Entry::derived(name, setting));
         } else {
@@ -301,15 +256,8 @@ impl Options {
         self.parameters.iter().chain(&self.derived).any(|entry| entry.is_named(name))
     }
 
-    /// Warns that what is being applied has no effect.
+    /// Warns that the option, variable or parameter that is being applied has no effect.
     pub(super) fn ignore(&mut self, hint: impl Into<String>) {
         self.ignored.push(Ignored { what: self.source.to_string(), hint: hint.into() });
-    }
-}
-
-fn at(part: &Part, error: Error) -> Error {
-    match &part.place {
-        Some((path, line)) => Error::Line(path.clone(), *line, error.into()),
-        None => error,
     }
 }

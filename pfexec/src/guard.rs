@@ -1,9 +1,10 @@
-//! The two processes that guard a node.
+//! The guard and the worker: two processes on each node, each of which cleans up if the other is
+//! killed.
 //!
-//! A killed process cannot clean up, and a parent-death signal misses grandchildren. So prun forks
-//! once. The original process, the guard, is the one that the shell knows: it relays signals and
-//! terminal input. Its child, the worker, does everything else from another process group, where a
-//! `kill -9` aimed at the guard's group does not reach.
+//! A killed process cannot clean up, and a parent-death signal does not reach grandchildren. So prun
+//! forks once. The original process is the guard. The shell knows its pid, and it relays signals and
+//! terminal input. Its child is the worker, which does everything else. The worker has its own process
+//! group, so a `kill -9` for the guard's group does not reach it.
 
 use std::cell::OnceCell;
 use std::fs::File;
@@ -22,7 +23,7 @@ use nix::sys::signalfd::{SfdFlags, SignalFd};
 use nix::unistd::{ForkResult, Pid, fork, setpgid, tcgetpgrp};
 use tokio::io::unix::AsyncFd;
 
-use crate::abandoned::Sweep;
+use crate::abandoned::AbandonedCleanup;
 use crate::inheritance::Inheritance;
 use crate::watchdog::{self, EndReason, PING, Watchdog};
 use crate::{Children, Exit, Session, Signal, link_watch, single_thread, tree};
@@ -34,19 +35,13 @@ const HELPER_EXIT_TIMEOUT: Duration = Duration::from_millis(500);
 /// How long a last message waits for room in a full pipe.
 const PRINT_TIMEOUT_MS: u16 = 1000;
 
-/// The signals that prun only passes on to the ranks. Schedulers send them as warnings.
-pub(crate) fn for_ranks() -> impl Iterator<Item = i32> {
-    [libc::SIGUSR1, libc::SIGUSR2, libc::SIGALRM, libc::SIGXCPU]
-        .into_iter()
-        .chain(Signal::real_time())
-}
-
-/// nix cannot add a real-time signal to a set.
+/// Adds [`Signal::for_ranks`] to `set`. It uses libc, because nix cannot add a real-time signal to a
+/// set.
 fn with_signals_for_ranks(set: SigSet) -> SigSet {
     let mut set = *set.as_ref();
     // SAFETY: the set is a copy of a valid one, and stays valid.
     unsafe {
-        for_ranks().for_each(|signal| _ = libc::sigaddset(&raw mut set, signal));
+        Signal::for_ranks().for_each(|signal| _ = libc::sigaddset(&raw mut set, signal));
         SigSet::from_sigset_t_unchecked(set)
     }
 }
@@ -56,7 +51,8 @@ fn with_signals_for_ranks(set: SigSet) -> SigSet {
 pub struct Worker {
     pub children: Children,
     pub session: Session,
-    /// What to read in place of standard input, if that is a terminal and was asked for.
+    /// The pipe through which the guard relays standard input. It is set if
+    /// [`GuardOptions::wants_input`] was set and standard input is a terminal.
     pub terminal_input: Option<OwnedFd>,
     guard: Pid,
     handled: SigSet,
@@ -64,7 +60,7 @@ pub struct Worker {
     guard_watch: OnceCell<Sender<()>>,
 }
 
-/// What the guard does beside relaying signals.
+/// What the guard does in addition to relaying signals.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct GuardOptions {
     /// Relay standard input to the worker, if it is a terminal.
@@ -96,12 +92,12 @@ pub fn split(
         let inheritance = Inheritance::take_over()?;
         let mut handled =
             with_signals_for_ranks(SIGINT | SIGTERM | SIGQUIT | SIGTSTP | SIGCONT | SIGCHLD | PING);
-        // Under nohup a hang-up is not for us.
+        // Under nohup, SIGHUP must stay ignored.
         if !inheritance.ignores(libc::SIGHUP) {
             handled.add(SIGHUP);
         }
-        // With the first two blocked, using the terminal from the background never stops us. With
-        // the third, a file size limit is a write error.
+        // With SIGTTIN and SIGTTOU blocked, using the terminal from the background does not stop us.
+        // With SIGXFSZ blocked, exceeding the file size limit is only a write error.
         (handled | SIGTTIN | SIGTTOU | SIGXFSZ).thread_block()?;
         let relay =
             (options.wants_input && io::stdin().is_terminal()).then(io::pipe).transpose()?;
@@ -122,8 +118,8 @@ pub fn split(
             // Without the thread, ranks read end-of-file.
             _ = thread::Builder::new().spawn(|| relay_terminal(pipe));
         }
-        let sweep = Sweep::start(&session);
-        let (outcome, was_typed) =
+        let cleanup = AbandonedCleanup::start(&session);
+        let (outcome, got_ctrl_c) =
             supervise(child, &SignalFd::new(&handled)?, links, options.deadline);
         let status = match outcome {
             Ok(status) if session.is_removed() => status,
@@ -133,9 +129,9 @@ pub fn split(
                 outcome.unwrap_or_else(on_worker_lost)
             }
         };
-        sweep.finish();
+        cleanup.finish();
         // A shell breaks out of its loop only if Ctrl-C has killed the command.
-        if was_typed && status == Signal::INT.status() {
+        if got_ctrl_c && status == Signal::INT.status() {
             _ = raise(SIGINT).and(SigSet::from(SIGINT).thread_unblock());
         }
         exit_now(status);
@@ -170,8 +166,9 @@ pub fn print_unless_blocked(text: &str) {
     }
 }
 
-/// A rank that opened `/dev/tty` from the background would be stopped, and hang the job. This way
-/// it fails, as it does on any other node. The session stays, since schedulers track it.
+/// Gives up the controlling terminal. A rank that opened `/dev/tty` from the background would be
+/// stopped, and the job would hang. With no terminal the open fails, as it does on any other node. This
+/// does not call `setsid`, because schedulers track processes by their session id.
 fn leave_terminal() {
     if let Ok(terminal) = File::open("/dev/tty") {
         // SAFETY: this request takes no argument.
@@ -186,7 +183,7 @@ fn supervise(
     links: Option<BorrowedFd<'_>>,
     deadline: Option<Instant>,
 ) -> (Result<u8, WorkerLost>, bool) {
-    let (mut watchdog, mut was_typed) = (Watchdog::new(worker, deadline), false);
+    let (mut watchdog, mut got_ctrl_c) = (Watchdog::new(worker, deadline), false);
     loop {
         let has_signal = wait(signals, links, watchdog.next_check());
         if links.is_some_and(link_watch::take_closed) {
@@ -195,13 +192,13 @@ fn supervise(
         if has_signal && let Ok(Some(info)) = signals.read_signal() {
             match Signal(info.ssi_signo as i32) {
                 Signal(libc::SIGCHLD) => match reap(worker) {
-                    Some(Exit::Code(status)) => return (Ok(status), was_typed),
-                    Some(Exit::Killed(by)) => return (Err(WorkerLost::Killed(by)), was_typed),
+                    Some(Exit::Code(status)) => return (Ok(status), got_ctrl_c),
+                    Some(Exit::Killed(by)) => return (Err(WorkerLost::Killed(by)), got_ctrl_c),
                     None => {}
                 },
                 Signal(number) if number == PING as i32 => watchdog.handle_answer(),
                 signal => {
-                    was_typed |= signal == Signal::INT && info.ssi_code == libc::SI_KERNEL;
+                    got_ctrl_c |= signal == Signal::INT && info.ssi_code == libc::SI_KERNEL;
                     _ = signal.send(worker);
                     if signal == Signal::TSTP {
                         _ = raise(SIGSTOP);
@@ -213,7 +210,7 @@ fn supervise(
         }
         if let Err(reason) = watchdog.check() {
             _ = Signal::KILL.send(worker);
-            return (Err(WorkerLost::Unresponsive(reason)), was_typed);
+            return (Err(WorkerLost::Unresponsive(reason)), got_ctrl_c);
         }
     }
 }
@@ -242,8 +239,8 @@ fn relay_terminal(mut pipe: io::PipeWriter) -> io::Result<()> {
         match terminal.read(&mut line) {
             Ok(0) => return Ok(()),
             Ok(length) => pipe.write_all(&line[..length])?,
-            // A read from the background fails, and takes nothing. So does one from a terminal
-            // that has hung up, which then has no foreground group to name.
+            // A read from the background fails and consumes no input, so try again. A read also fails
+            // after the terminal has hung up, but then `tcgetpgrp` fails too.
             Err(_) if tcgetpgrp(&terminal).is_ok() => thread::sleep(FOREGROUND_POLL),
             Err(error) => return Err(error),
         }
@@ -280,7 +277,7 @@ impl Worker {
         // A helper may be the parent of a daemon, which has its own cleaning to do.
         let start = Instant::now();
         while self.children.has_helpers() && start.elapsed() < HELPER_EXIT_TIMEOUT {
-            thread::sleep(tree::PAUSE);
+            thread::sleep(tree::POLL_INTERVAL);
         }
         tree::end(&[]);
         self.session.remove();
@@ -304,7 +301,8 @@ impl Signals {
     /// Safe to cancel. The guard's pings are answered only while this is awaited.
     pub async fn next(&mut self) -> Result<Signal, GuardLost> {
         loop {
-            // The guard's death arrives as SIGCHLD, unless it came before we asked for that.
+            // The guard's death arrives as SIGCHLD, but not if it died before `set_pdeathsig` was
+            // called. So check the parent's pid.
             if Pid::parent() != self.guard {
                 return Err(GuardLost);
             }

@@ -4,9 +4,9 @@ use super::Effect::*;
 use super::{Section, VARIABLE, rare};
 use crate::cli::dialect::Dialects;
 use crate::cli::values::{self, count, seconds};
-use crate::cli::{Edit, NodeCount};
+use crate::cli::{Edit, NodeCount, setters};
 
-const DEBUGGER: &str = "start the debugger as the program, as in prun -n 2 xterm -e gdb ./app";
+const DEBUGGER_HINT: &str = "start the debugger as the program, as in prun -n 2 xterm -e gdb ./app";
 
 #[rustfmt::skip]
 pub static SECTIONS: &[Section] = &[Section { title: "From Open MPI", dialects: Dialects::OPEN_MPI, rows: &[
@@ -14,9 +14,9 @@ pub static SECTIONS: &[Section] = &[Section { title: "From Open MPI", dialects: 
     rare(&["unset-env"], "NAME", "Take a variable, or all that start as 'A*', from the program",
         Text(|o, v| o.program.removed.push(v))),
     rare(&["prepend-env"], VARIABLE, "Put a value before a variable's, as in 'PATH[:]' /opt/bin",
-        Checked(|o, v| values::edit(v, true).map(|it| o.program.edits.push(it)))),
+        Checked(|o, v| setters::edit(v, true).map(|it| o.program.edits.push(it)))),
     rare(&["append-env"], VARIABLE, "Put a value after a variable's",
-        Checked(|o, v| values::edit(v, false).map(|it| o.program.edits.push(it)))),
+        Checked(|o, v| setters::edit(v, false).map(|it| o.program.edits.push(it)))),
     rare(&["app-pmix-prefix", "pmix-prefix"], "DIR", "Put DIR/lib first on the ranks' library path",
         Text(|o, mut v| { v.push("/lib"); o.edits.push(Edit::prepend("LD_LIBRARY_PATH", v)) })),
     rare(&["set-cwd-to-session-dir"], "", "Start ranks in the run's private directory",
@@ -29,10 +29,10 @@ pub static SECTIONS: &[Section] = &[Section { title: "From Open MPI", dialects: 
     rare(&["amca"], "FILES", "As --tune", Text(|o, v| o.tune.extend(values::items(&v).map(Into::into)))),
     rare(&["tmpdir"], "DIR", "Where the run's private directory goes", Parameter("pfexec_base_tmpdir", "{}")),
     rare(&["spawn-timeout"], "SECONDS", "As --launch-timeout", Checked(|o, v| seconds(v).map(|it| o.launch_timeout = Some(it)))),
-    rare(&["forward-signals"], "SIGNALS", "Accepted for the signals that prun passes on anyway", Checked(values::forwarded_signals)),
+    rare(&["forward-signals"], "SIGNALS", "Accepted for the signals that prun passes on anyway", Checked(setters::forwarded_signals)),
     rare(&["disable-recovery"], "", "Undo --keep-going", Flag(|o| o.keep_going = false)),
     rare(&["enable-instant-on-support"], "", "As --instant-on", Parameter("pnet_base_instant_on", "true")),
-    rare(&["output-directory"], "DIR", "As --output-filename", Checked(|o, v| values::directory(&mut o.style, v))),
+    rare(&["output-directory"], "DIR", "As --output-filename", Checked(|o, v| setters::directory(&mut o.style, v))),
     rare(&["xml"], "", "Write all output as one XML document", Flag(|o| o.style.xml = Some(None))),
     rare(&["xml-file"], "FILE", "Write that document to a file", Text(|o, v| o.style.xml = Some(Some(v.into())))),
     rare(&["report-pid"], "FILE", "Write prun's process id to a file, to - for stdout or to + for stderr",
@@ -41,9 +41,9 @@ pub static SECTIONS: &[Section] = &[Section { title: "From Open MPI", dialects: 
     rare(&["display-devel-allocation"], "", "--display allocation", Flag(|o| o.views.allocation = true)),
     rare(&["display-diffable-map", "display-topo"], "", "--display map", Flag(|o| o.views.map = true)),
     rare(&["parseable", "parsable", "p"], "", "As --json", Flag(|o| o.views.json = true)),
-    rare(&["vv", "vvv", "debug-devel", "d"], "", "As --verbose", Flag(values::verbose)),
+    rare(&["vv", "vvv", "debug-devel", "d"], "", "As --verbose", Flag(setters::verbose)),
     rare(&["stream-buffering"], "MODE", "0 for no buffering of the ranks' C streams, 1 by lines, 2 full",
-        Text(values::stream_buffering)),
+        Text(setters::stream_buffering)),
     rare(&["initial-errhandler"], "NAME", "The error handler before MPI_Init: abort, fatal or return",
         Export("OMPI_MCA_mpi_initial_errhandler={}")),
     rare(&["display-comm"], "", "Have Open MPI show its transports in MPI_Init", Export("OMPI_MCA_ompi_display_comm=mpi_init")),
@@ -51,23 +51,23 @@ pub static SECTIONS: &[Section] = &[Section { title: "From Open MPI", dialects: 
     rare(&["no-aggregate-help"], "", "Have Open MPI repeat equal messages", Export("OMPI_MCA_opal_base_help_aggregate=0")),
     rare(&["memory-alloc-kinds"], "KINDS", "The kinds of memory that Open MPI is to support",
         Export("OMPI_MCA_mpi_memory_alloc_kinds={}")),
-    rare(&["gpu-support"], "BOOL", "With false, keep Open MPI away from GPUs", Checked(values::gpu_support)),
+    rare(&["gpu-support"], "BOOL", "With false, keep Open MPI away from GPUs", Checked(setters::gpu_support)),
     rare(&["fwd-environment"], "[BOOL]", "Pass on all variables, or with false only those that MPI reads",
-        Optional(|word| ["true", "false"].contains(&word), values::forward_all)),
-    rare(&["launch-agent"], "PROGRAM", "Accepted if it is orted or prted, since prun is its own daemon", Checked(values::launch_agent)),
-    rare(&["max-restarts"], "0", "Accepted if it is 0", Checked(values::no_restarts)),
+        Optional(|word| ["true", "false"].contains(&word), setters::forward_all)),
+    rare(&["launch-agent"], "PROGRAM", "Accepted if it is orted or prted, since prun is its own daemon", Checked(setters::launch_agent)),
+    rare(&["max-restarts"], "0", "Accepted if it is 0", Checked(setters::no_restarts)),
     rare(&["debug-daemons", "debug-daemons-file", "do-not-resolve", "fwd-mpirun-port", "novm", "use-regexp"], "",
         "Accepted: they are about Open MPI's own daemons", Nothing),
     rare(&["show-progress", "no-app-prefix", "no-ready-msg", "set-sid", "soft"], "", "Accepted, and not needed", Nothing),
     rare(&["cartofile", "cf", "arch", "file"], "VALUE", "Accepted: Open MPI does not use them either", Nothing),
     rare(&["report-child-jobs-separately"], "", "the failure of a spawned job sets the exit status too", Ignored),
-    rare(&["output-proctable"], "", values::PROCESS_TABLE, Ignored),
+    rare(&["output-proctable"], "", setters::PROCESS_TABLE_HINT, Ignored),
     rare(&["report-events"], "URI", "PMIx tools can connect to prun, and --report FILE has the job's record", Ignored),
     rare(&["xterm"], "RANKS", "start the terminal as the program, as in prun -n 2 xterm -e ./app", Refused),
-    rare(&["debug", "stop-on-exec", "stop-in-init", "stop-in-app"], "", DEBUGGER, Refused),
-    rare(&["debugger"], "COMMAND", DEBUGGER, Refused),
-    rare(&["preload-binary"], "", values::PRELOAD, Refused),
-    rare(&["preload-files"], "FILES", values::PRELOAD, Refused),
+    rare(&["debug", "stop-on-exec", "stop-in-init", "stop-in-app"], "", DEBUGGER_HINT, Refused),
+    rare(&["debugger"], "COMMAND", DEBUGGER_HINT, Refused),
+    rare(&["preload-binary"], "", setters::PRELOAD_HINT, Refused),
+    rare(&["preload-files"], "FILES", setters::PRELOAD_HINT, Refused),
     rare(&["ompi-server"], "URI", "names are shared within one run, so start the programs together, joined by :", Refused),
     rare(&["hnp", "dvm-uri"], "URI", "start daemons with prun-ctl dvm start, and then use --dvm", Refused),
     rare(&["add-host", "add-hostfile"], "HOSTS", "give all hosts to -H or --hostfile, or to prun-ctl dvm start", Refused),

@@ -1,6 +1,7 @@
-//! Showing a job's hosts and placement.
+//! Showing a job's hosts, its placement and its results.
 
 pub mod account;
+pub mod json_report;
 mod picture;
 
 use std::io::{self, IsTerminal, Write};
@@ -48,8 +49,8 @@ fn ranks(placed: &Placed) -> impl Iterator<Item = (RankLocation, &Binding)> {
 
 impl Placed {
     fn node(&self, node: NodeId) -> (&str, &Topology) {
-        let room = &self.slots[self.positions[node.index()]];
-        (&room.host, &room.topology)
+        let node = &self.slots[self.positions[node.index()]];
+        (&node.host, &node.topology)
     }
 }
 

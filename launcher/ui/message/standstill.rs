@@ -1,4 +1,5 @@
-//! Words for a job that does not move: who waits for whom, and where.
+//! The message for a job that hangs: which ranks wait, which ranks they wait for, and where each one
+//! is.
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 
@@ -24,7 +25,7 @@ pub(super) fn explain(mut message: Message, hosts: &[HostState]) -> Message {
             (Activity::Finalized, _) => "finalized",
         })
     };
-    for (label, who) in alike(hosts, label) {
+    for (label, who) in group_ranks(hosts, label) {
         message = message.detail(label, who);
     }
     message = message.detail(
@@ -44,7 +45,7 @@ pub(super) fn explain(mut message: Message, hosts: &[HostState]) -> Message {
     message.hint(hint)
 }
 
-/// Each distinct stack once, under the ranks that have it.
+/// Lists each distinct stack once, below the ranks that have it.
 pub fn stacks(hosts: &[HostState]) -> Vec<String> {
     let lines = |(stack, who)| match stack {
         Ok(functions) => [format!("stack of {who}:")]
@@ -53,11 +54,11 @@ pub fn stacks(hosts: &[HostState]) -> Vec<String> {
             .collect(),
         Err(reason) => vec![format!("no stack of {who}: {reason}")],
     };
-    alike(hosts, |rank| rank.stack.clone()).flat_map(lines).collect()
+    group_ranks(hosts, |rank| rank.stack.clone()).flat_map(lines).collect()
 }
 
-/// Each value of `key`, with the words for the ranks that share it, in the order of the ranks.
-fn alike<K: Ord>(
+/// Groups the ranks by `key`. Returns each key with a description of its ranks, ordered by rank.
+fn group_ranks<K: Ord>(
     hosts: &[HostState],
     key: impl Fn(&RankState) -> Option<K>,
 ) -> impl Iterator<Item = (K, String)> {
