@@ -5,23 +5,29 @@
 // A build without some components does not use all that they share.
 #![cfg_attr(not(feature = "full"), allow(dead_code, unused_imports))]
 
-mod allocation;
+mod clock;
+mod detect;
 pub mod hosts;
 mod managers;
 pub mod plm;
+mod scheduler;
+mod select;
 
-pub use allocation::{Allocation, Error, Origin, Scheduler, Skipped, default_hostfile};
+pub use clock::Clock;
+pub use detect::{Skipped, default_hostfile};
+pub use hosts::{Allocation, Origin};
 pub use managers::slurm::environment::{apply_step_changes, forget_task};
-pub use managers::slurm::time::Clock;
+pub use scheduler::{Error, Scheduler};
 
 pub fn frameworks() -> [mca::Listing; 2] {
-    [allocation::FRAMEWORK.listing(), plm::FRAMEWORK.listing()]
+    [detect::FRAMEWORK.listing(), select::FRAMEWORK.listing()]
 }
 
 /// The hidden modes in which prun is its own helper. Schedulers' libraries can block or exit their
 /// caller, so they get a process to themselves. Returns the exit status, if `arguments` are one.
 pub fn serve_as_helper(arguments: &[std::ffi::OsString]) -> Option<u8> {
-    use managers::{pbs::tm, slurm::signals, slurm::time};
+    use clock::time;
+    use managers::{pbs::tm, slurm::signals};
     let (mode, rest) = arguments.split_first()?;
     let result = match mode.to_str()? {
         time::HELPER_ARGUMENT if cfg!(feature = "prm-slurm") => time::print_remaining(rest),

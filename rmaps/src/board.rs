@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use crate::request::MAX_RANKS_PER_NODE;
+use crate::ids::MAX_RANKS_PER_NODE;
 use crate::rules::{Rules, Shortage};
 use crate::words::{CpuList, Target};
 use crate::{Binding, Error, Mapping, Object, Offer, RangeSet};

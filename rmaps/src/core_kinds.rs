@@ -4,50 +4,14 @@
 //! then translated back. A rank that would run unbound is bound to all cores of the kind.
 
 use std::collections::HashMap;
-use std::ffi::OsStr;
 use std::sync::Arc;
 
-use serde::{Deserialize, Serialize};
-
-use crate::placement::place_on_all_cores;
-use crate::words::Target;
+use crate::mapper::place_on_all_cores;
+use crate::words::{CoreKind, Target};
 use crate::{
     Binding, Bindings, Error, Mapping, NodeId, Object, Offer, Placement, RangeSet, Request,
     Topology,
 };
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) enum CoreKind {
-    /// The performance cores, on each host where the job fits on them.
-    Auto,
-    Performance,
-    Efficiency,
-    All,
-}
-
-impl mca::Value for CoreKind {
-    const EXPECTED: &'static str = "performance, efficiency, all or auto";
-
-    fn parse(text: &OsStr) -> Option<Self> {
-        Some(match text.to_str()? {
-            "auto" => Self::Auto,
-            "performance" => Self::Performance,
-            "efficiency" => Self::Efficiency,
-            "all" => Self::All,
-            _ => return None,
-        })
-    }
-}
-
-impl CoreKind {
-    /// The cores that were asked for, on a host that has both kinds.
-    pub fn cores_of(self, topology: &Topology) -> Option<Topology> {
-        match self {
-            Self::Performance | Self::Efficiency => topology.of_one_kind(self == Self::Efficiency),
-            Self::Auto | Self::All => None,
-        }
-    }
-}
 
 /// Places a job that may use any core, or only the kind that its policy names.
 pub(crate) fn place(request: &Request<'_>) -> Result<Placement, Error> {

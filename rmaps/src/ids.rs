@@ -4,6 +4,11 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
+/// The most ranks in one job.
+pub const MAX_RANKS: u32 = 1 << 24;
+/// PMIx counts a node's ranks in 16 bits.
+pub(crate) const MAX_RANKS_PER_NODE: u32 = u16::MAX as u32;
+
 macro_rules! id {
     ($(#[$doc:meta])* $name:ident) => {
         $(#[$doc])*

@@ -7,11 +7,14 @@
 //!
 //! This crate also owns the ids that all the others use.
 
+mod assignment;
 mod board;
 mod core_kinds;
+mod fallback;
 mod ids;
 mod layout;
 mod listed;
+mod mapper;
 mod node_ranks;
 pub mod pgpu;
 mod pinning;
@@ -27,14 +30,15 @@ mod tests;
 mod topology;
 mod words;
 
-pub use ids::{AppId, DaemonId, JobId, NodeId, Proc, Rank};
+pub use assignment::{Assignment, FileError, parse_rank_map, read_rankfile};
+pub use fallback::place;
+pub use ids::{AppId, DaemonId, JobId, MAX_RANKS, NodeId, Proc, Rank};
 pub use layout::{Block, Layout, RankLocation};
-pub use listed::{Assignment, FileError, parse_rank_map, read_rankfile};
 pub use node_ranks::NodeRanks;
 pub use pinning::{BadVariable, Domain, IntelPinning, Pinning};
-pub use placement::{Binding, Bindings, Placement, place};
+pub use placement::{Binding, Bindings, Placement};
 pub use policy::{FRAMEWORK, Policy};
 pub use ranges::RangeSet;
-pub use request::{Claim, Demand, Error, MAX_RANKS, Offer, Request};
+pub use request::{Claim, Demand, Error, Offer, Request};
 pub use topology::{Object, Topology, hwloc};
 pub use words::Mapping;

@@ -6,8 +6,7 @@ use std::path::PathBuf;
 use mca::{Component, Framework, Param, Setting, Settings, Value};
 use serde::{Deserialize, Serialize};
 
-use crate::core_kinds::CoreKind;
-use crate::words::{BindTo, CpuList, DefaultSlots, MapBy, Mapping, Ranking, Target};
+use crate::words::{BindTo, CoreKind, CpuList, DefaultSlots, MapBy, Mapping, Ranking, Target};
 use crate::{Object, Pinning, Topology};
 
 /// The components have Open MPI's names.

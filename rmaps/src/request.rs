@@ -4,12 +4,8 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+use crate::ids::{MAX_RANKS, MAX_RANKS_PER_NODE};
 use crate::{AppId, Assignment, Object, Pinning, Policy, RangeSet, Topology};
-
-/// The most ranks in one job.
-pub const MAX_RANKS: u32 = 1 << 24;
-/// PMIx counts a node's ranks in 16 bits.
-pub(crate) const MAX_RANKS_PER_NODE: u32 = u16::MAX as u32;
 
 #[derive(Debug)]
 pub struct Request<'a> {

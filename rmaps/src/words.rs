@@ -10,7 +10,7 @@ use mca::Value;
 use serde::{Deserialize, Serialize};
 
 use crate::ranges::parse_list;
-use crate::{Object, RangeSet};
+use crate::{Object, RangeSet, Topology};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Mapping {
@@ -217,6 +217,39 @@ impl Value for DefaultSlots {
         let kind =
             || object(text.strip_suffix('s').unwrap_or(text)).filter(|&it| it != Object::Gpu);
         text.parse().ok().map(Self::Count).or_else(|| kind().map(Self::OnePer))
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) enum CoreKind {
+    /// The performance cores, on each host where the job fits on them.
+    Auto,
+    Performance,
+    Efficiency,
+    All,
+}
+
+impl mca::Value for CoreKind {
+    const EXPECTED: &'static str = "performance, efficiency, all or auto";
+
+    fn parse(text: &OsStr) -> Option<Self> {
+        Some(match text.to_str()? {
+            "auto" => Self::Auto,
+            "performance" => Self::Performance,
+            "efficiency" => Self::Efficiency,
+            "all" => Self::All,
+            _ => return None,
+        })
+    }
+}
+
+impl CoreKind {
+    /// The cores that were asked for, on a host that has both kinds.
+    pub fn cores_of(self, topology: &Topology) -> Option<Topology> {
+        match self {
+            Self::Performance | Self::Efficiency => topology.of_one_kind(self == Self::Efficiency),
+            Self::Auto | Self::All => None,
+        }
     }
 }
 

@@ -2,8 +2,7 @@
 
 use std::net::Ipv6Addr;
 
-use super::{Error, Host, HostSet, MAX_HOSTS, Mistake, Slots, ranges};
-use crate::{Allocation, Origin};
+use super::{Allocation, Error, Host, HostSet, MAX_HOSTS, Mistake, Origin, Slots, ranges};
 
 #[derive(Debug)]
 pub(super) struct Entry {

@@ -4,8 +4,7 @@ use std::collections::{BTreeSet, HashSet};
 use std::path::Path;
 
 use super::entry::{Entry, number, user_name};
-use super::{Error, Host, HostSet, MAX_HOSTS, Mistake, Slots, ranges};
-use crate::{Allocation, Origin};
+use super::{Allocation, Error, Host, HostSet, MAX_HOSTS, Mistake, Origin, Slots, ranges};
 
 #[derive(Debug)]
 pub struct Hostfile {

@@ -4,9 +4,9 @@ use std::ffi::OsString;
 
 use mca::Component;
 
-use crate::allocation::{Context, Detect};
 use crate::plm::Method;
 use crate::plm::starter::PerHost;
+use crate::scheduler::{Context, Detect};
 use crate::{Allocation, Error, Scheduler};
 
 pub(crate) static COMPONENT: Component<Detect> =

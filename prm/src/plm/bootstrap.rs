@@ -16,7 +16,7 @@ use ring::digest::{SHA256, digest};
 use tokio::io::{AsyncBufRead, AsyncBufReadExt, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::time::sleep;
 
-use super::shell::{Channel, LastWords, own_binary_error};
+use super::channel::{Channel, LastWords};
 use super::{Kind, LinkError, build};
 
 /// Makes `prun` a daemon whose link is its standard input and output. Its [`Places`] follow.
@@ -83,7 +83,7 @@ impl Binary {
                 Ok(line) if line == ABSENT => copy().await?.script.as_bytes(),
                 Ok(line) if line == SEND => &copy().await?.bytes,
                 Ok(line) if line == greeting() => return Ok(channel),
-                Ok(_) => return Err(build::mismatch()),
+                Ok(_) => return Err(LinkError::other_build()),
                 Err(stdout) => return Err(start_error(&Ended::wait(channel, stdout).await.output)),
             };
         }
@@ -93,6 +93,10 @@ impl Binary {
 /// The first line of a daemon whose link is its standard input and output.
 pub fn greeting() -> String {
     format!("{GREETING}{}\n", build::own())
+}
+
+pub(super) fn own_binary_error(error: io::Error) -> LinkError {
+    LinkError::new(Kind::Explained, format!("cannot read prun's own binary: {error}"))
 }
 
 /// The login has worked, so the usual hint about it would mislead.

@@ -4,12 +4,9 @@
 use std::io;
 use std::sync::OnceLock;
 
-use super::{Kind, LinkError};
+use super::LinkError;
 
 static BUILD: OnceLock<&str> = OnceLock::new();
-
-/// A daemon that was started by another build ends with these words. Its launcher looks for them.
-pub(super) const MISMATCH: &str = "another build";
 
 /// The top-level package has the hash of the source, so that an edit does not rebuild this crate.
 pub fn set(hash: &'static str) {
@@ -28,9 +25,5 @@ pub fn tag(word: &str) -> String {
 /// Undoes [`tag`], if the word comes from our own build.
 pub fn untag(tagged: &str) -> io::Result<&str> {
     let word = tagged.strip_prefix(own()).and_then(|rest| rest.strip_prefix('.'));
-    word.ok_or_else(|| io::Error::other(mismatch()))
-}
-
-pub(super) fn mismatch() -> LinkError {
-    LinkError::new(Kind::OtherBuild, format!("its prun is {MISMATCH} than the launcher's"))
+    word.ok_or_else(|| io::Error::other(LinkError::other_build()))
 }

@@ -5,8 +5,8 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::build;
-
+/// A daemon that another build started prints this text when it ends. Its launcher looks for it.
+const OTHER_BUILD: &str = "another build";
 /// How many of another program's last lines are shown to the user.
 const SHOWN_LINES: usize = 2;
 
@@ -78,7 +78,7 @@ const LOGIN_PHRASES: [(&[&str], Kind); 9] = [
 /// Phrases of the dynamic loader, of shells, of srun and of prun. The first row that matches counts.
 const START_PHRASES: [(&[&str], Kind); 5] = [
     // The second is from builds that have no hash of their source.
-    (&[build::MISMATCH, "another version of prun"], Kind::OtherBuild),
+    (&[OTHER_BUILD, "another version of prun"], Kind::OtherBuild),
     (&["version `GLIBC_"], Kind::OldCLibrary),
     (&["Exec format error", "cannot execute binary file", "Syntax error"], Kind::WrongCpu),
     // prun is not at its own path on that node.
@@ -95,10 +95,14 @@ impl LinkError {
         Self::new(Kind::Other, text)
     }
 
+    pub(super) fn other_build() -> Self {
+        Self::new(Kind::OtherBuild, format!("its prun is {OTHER_BUILD} than the launcher's"))
+    }
+
     /// From the output of a command that was to execute prun's binary.
     pub fn from_start(output: &str) -> Self {
         match classify(&START_PHRASES, output).unwrap_or_default() {
-            Kind::OtherBuild => build::mismatch(),
+            Kind::OtherBuild => Self::other_build(),
             kind => Self::new(kind, last_lines(output)),
         }
     }

@@ -10,11 +10,12 @@ use nix::errno::Errno;
 use pfexec::{Children, Helper, StartError};
 use tokio::io::{AsyncReadExt, BufReader};
 
-use super::shell::{Channel, LastWords, RemoteShell, Request};
+use super::channel::{Channel, LastWords};
+use super::shell::{RemoteShell, Request};
 use super::{Kind, LinkError, Method, Pending};
 use crate::hosts::Host;
 
-pub(super) static COMPONENT: mca::Component<Method> =
+pub(crate) static COMPONENT: mca::Component<Method> =
     mca::Component::new("rsh", "The system's ssh, or another remote shell", Method::Shell(set_up))
         .with(&[&AGENT.declaration, &ARGUMENTS.declaration]);
 

@@ -4,19 +4,16 @@
 //! the daemon, and its standard streams become the link. Some remote shells, such as `kubectl exec`
 //! without `-i`, cannot carry a link. They run a daemon that listens on a TCP port instead.
 
-use std::io;
 use std::net::IpAddr;
 use std::path::Path;
 use std::time::Duration;
 
 use mca::Settings;
 use pfexec::{Children, Exit, Places};
-use tokio::io::{AsyncBufRead, AsyncWrite};
-use tokio::task::JoinHandle;
 use tokio::time::{sleep, timeout};
 
-use super::bootstrap::{self, Binary, Ended};
-use super::link_error::last_lines;
+use super::bootstrap::{self, Binary, Ended, own_binary_error};
+pub use super::channel::{Channel, LastWords};
 use super::throttle::Throttle;
 use super::{Kind, LinkError, Pending};
 use crate::hosts::Host;
@@ -62,44 +59,6 @@ pub(crate) struct Request<'a> {
     pub fallback: Option<&'a dyn RemoteShell>,
 }
 
-/// The standard streams of a process on another host.
-pub struct Channel {
-    pub reader: Box<dyn AsyncBufRead + Send + Unpin>,
-    pub writer: Box<dyn AsyncWrite + Send + Unpin>,
-    /// A daemon that called back has none: its standard error is the scheduler's.
-    pub last_words: Option<LastWords>,
-}
-
-/// The end of what a remote process, or the program that carries it, wrote to standard error. For
-/// a program, also how it ended.
-pub struct LastWords(pub(super) JoinHandle<(Vec<u8>, Option<Exit>)>);
-
-impl LastWords {
-    const KEPT_BYTES: usize = 2048;
-    /// Standard error may be held open by a process that lives on.
-    const TIMEOUT: Duration = Duration::from_secs(1);
-    /// After a failed login the exit status decides what is tried next, so it is worth a longer wait.
-    pub(super) const LOGIN_TIMEOUT: Duration = Duration::from_secs(5);
-
-    pub(super) fn keep(tail: &mut Vec<u8>, more: &[u8]) {
-        tail.extend_from_slice(more);
-        tail.drain(..tail.len().saturating_sub(Self::KEPT_BYTES));
-    }
-
-    pub(super) async fn wait(words: Option<Self>, limit: Duration) -> (Vec<u8>, Option<Exit>) {
-        let Some(Self(task)) = words else { return Default::default() };
-        timeout(limit, task).await.ok().and_then(Result::ok).unwrap_or_default()
-    }
-
-    pub async fn read(words: Option<Self>) -> String {
-        Self::of(&Self::wait(words, Self::TIMEOUT).await.0)
-    }
-
-    pub(super) fn of(tail: &[u8]) -> String {
-        last_lines(&String::from_utf8_lossy(tail))
-    }
-}
-
 /// A daemon that has been started.
 pub enum Started {
     /// The channel is its link.
@@ -116,7 +75,7 @@ pub struct Shells {
 }
 
 impl Shells {
-    pub(super) fn new(
+    pub(crate) fn new(
         shells: Vec<Box<dyn RemoteShell>>,
         settings: &Settings,
     ) -> Result<Self, mca::Error> {
@@ -215,10 +174,6 @@ impl Shells {
             Err(again) => Err(listen_error(&again, ended.has_terminal)),
         }
     }
-}
-
-pub(super) fn own_binary_error(error: io::Error) -> LinkError {
-    LinkError::new(Kind::Explained, format!("cannot read prun's own binary: {error}"))
 }
 
 fn login_error(ended: &Ended) -> LinkError {

@@ -10,13 +10,13 @@ use std::path::{Path, PathBuf};
 use std::rc::Rc;
 use std::{env, fs};
 
-use mca::{Environment, Settings, Source};
+use mca::Environment;
 use pfexec::{Children, Exit, Helper, Leftover, Session, Signal};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::task::spawn_local;
 
-use super::shell::LastWords;
-use super::{Launcher, OWN_DAEMON, Pending, Way};
+use super::Pending;
+use super::channel::LastWords;
 use crate::hosts::expand_names;
 
 /// Makes `prun` a daemon that calls back. Its host's name and the ticket's file may follow.
@@ -40,7 +40,7 @@ pub trait Starter {
     fn takes_ticket_on_stdin(&self) -> bool;
 
     /// Whether ranks below the launcher would lack resources that those below a daemon have.
-    /// The arguments are those of [`Launcher::needs_own_daemon`].
+    /// The arguments are those of [`super::Launcher::needs_own_daemon`].
     fn needs_own_daemon(&self, _hosts: usize, _cpus: Option<u32>) -> bool {
         false
     }
@@ -52,26 +52,6 @@ pub trait Starter {
         _report: &'a dyn Fn(Signal),
     ) -> Pending<'a, io::Result<()>> {
         Box::pin(async { Ok(()) })
-    }
-}
-
-impl Launcher {
-    /// Whether the launcher's node gets a daemon too, in a launch on this many `hosts` whose ranks
-    /// use this many `cpus` in all, if that is known. The scheduler decides unless the user has.
-    pub fn needs_own_daemon(
-        &self,
-        settings: &Settings,
-        hosts: usize,
-        cpus: Option<u32>,
-    ) -> Result<bool, mca::Error> {
-        Ok(match &self.way {
-            Way::Starter(starter)
-                if matches!(settings.get(&OWN_DAEMON)?.source, Source::Default) =>
-            {
-                starter.needs_own_daemon(hosts, cpus)
-            }
-            _ => self.own_daemon,
-        })
     }
 }
 

@@ -9,18 +9,18 @@ use mca::{Param, Settings, Value};
 use tokio::sync::{Semaphore, SemaphorePermit};
 use tokio::time::{Instant, sleep_until};
 
-pub(super) static CONCURRENT: Param<Option<NonZeroUsize>> = Param::new(
+pub(crate) static CONCURRENT: Param<Option<NonZeroUsize>> = Param::new(
     "plm_base_num_concurrent",
     "",
     "How many logins the launcher, or one relay, has under way at a time, if not all",
 )
 .also(&["plm_rsh_num_concurrent", "plm_ssh_num_concurrent"]);
 
-pub(super) static DELAY: Param<Delay> =
+pub(crate) static DELAY: Param<Delay> =
     Param::new("plm_base_delay", "0", "The least time between the starts of two logins")
         .also(&["plm_rsh_delay", "plm_ssh_delay"]);
 
-pub(super) struct Delay(Duration);
+pub(crate) struct Delay(Duration);
 
 impl Value for Delay {
     const EXPECTED: &'static str = "SECONDS, or SECONDS:MICROSECONDS";

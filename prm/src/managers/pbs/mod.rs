@@ -12,10 +12,10 @@ use mca::{Component, Param};
 use pfexec::Children;
 
 use self::nodes::Node;
-use crate::allocation::{Context, Detect};
 use crate::plm::bootstrap::OWN_BINARY;
 use crate::plm::starter::{Launch, PerHost, Starter};
 use crate::plm::{Method, Pending};
+use crate::scheduler::{Context, Detect};
 use crate::{Allocation, Error, Scheduler};
 
 pub(crate) static COMPONENT: Component<Detect> =

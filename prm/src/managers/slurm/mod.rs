@@ -4,9 +4,7 @@ pub mod environment;
 mod gres;
 pub mod signals;
 mod srun;
-mod state;
 mod step;
-pub mod time;
 
 use std::collections::HashMap;
 use std::iter::repeat_n;
@@ -15,10 +13,10 @@ use mca::Component;
 
 use self::srun::{Part, Srun};
 use self::step::Step;
-use self::time::Clock;
-use crate::allocation::{Context, Detect};
+use crate::clock::Clock;
 use crate::hosts::{MAX_HOSTS, expand_names};
 use crate::plm::Method;
+use crate::scheduler::{Context, Detect};
 use crate::{Allocation, Error, Scheduler};
 
 pub(crate) static COMPONENT: Component<Detect> =

@@ -16,10 +16,10 @@ use super::gres::Requests;
 use super::step::Step;
 use super::{environment, signals};
 use crate::Scheduler;
-use crate::allocation::Context;
 use crate::hosts::fold;
 use crate::plm::Pending;
 use crate::plm::starter::{CALL_ARGUMENT, Launch, Starter};
+use crate::scheduler::Context;
 
 pub(super) static ARGUMENTS: Param<Vec<OsString>> =
     Param::new("plm_slurm_args", "", "More options for srun");

@@ -5,8 +5,8 @@
 
 use std::fs;
 
-use crate::allocation::Context;
 use crate::hosts::expand_names;
+use crate::scheduler::Context;
 
 /// Ids from here on are reserved for the steps that `srun` does not make.
 const FIRST_RESERVED_ID: u32 = 0xffff_fff0;

@@ -29,11 +29,12 @@ use self::failed_logins::FailedLogins;
 use self::keys::Keys;
 use self::known_hosts::{KnownHosts, Trust};
 use self::target::{Account, Target};
-use super::shell::{Channel, LastWords, RemoteShell, Request};
+use super::channel::{Channel, LastWords};
+use super::shell::{RemoteShell, Request};
 use super::{Kind, LinkError, Method, Pending, rsh};
 use crate::hosts::Host;
 
-pub(super) static COMPONENT: mca::Component<Method> =
+pub(crate) static COMPONENT: mca::Component<Method> =
     mca::Component::new("ssh", "The built-in ssh client", Method::Shell(set_up));
 
 /// A remote shell program that the user has set up takes its place. Open MPI 5 calls that `ssh` too.

@@ -9,20 +9,17 @@ use std::{io, ptr};
 use libloading::os::unix::{Library, RTLD_GLOBAL, RTLD_LAZY};
 use pfexec::Children;
 
+use super::Clock;
 use crate::plm::bootstrap::OWN_BINARY;
 
 #[allow(clippy::all, clippy::undocumented_unsafe_blocks, dead_code, unsafe_op_in_unsafe_fn)]
 mod bindings {
-    include!("../../../bindings/slurm.rs");
+    include!("../../bindings/slurm.rs");
 }
 
 pub const HELPER_ARGUMENT: &str = "--slurm-time";
 /// The sonames of Slurm 20.11 to 25.11. In 26.05 the call takes a structure in place of a job id.
 const CHECKED_ABIS: std::ops::RangeInclusive<i64> = 36..=44;
-
-/// Tells how long one job has left.
-#[derive(Clone, Copy, Debug)]
-pub struct Clock(pub(super) u32);
 
 impl Clock {
     pub async fn remaining(self, children: &Children) -> io::Result<Duration> {

@@ -4,7 +4,7 @@ use std::ffi::{OsStr, OsString};
 
 use pfexec::Children;
 
-use super::time::Clock;
+use super::Clock;
 
 /// The states of a job that no longer has its nodes. A job that was requeued is `PENDING` again.
 #[rustfmt::skip]

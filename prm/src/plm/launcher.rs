@@ -1,0 +1,51 @@
+//! The way of starting daemons that was selected for this run, with its settings.
+
+use std::rc::Rc;
+use std::time::Duration;
+
+use mca::{Param, Settings, Source};
+
+use super::shell::Shells;
+use super::starter::Starter;
+
+pub(crate) static OWN_DAEMON: Param<bool> = Param::new(
+    "plm_base_own_daemon",
+    "false",
+    "Whether the scheduler starts a daemon on the launcher's own node too",
+)
+.also(&["ras_base_launch_orted_on_hn"]);
+
+/// How this run starts its daemons.
+pub struct Launcher {
+    pub way: Way,
+    pub fanout: usize,
+    pub take_over: Duration,
+    pub link_timeout: Duration,
+    /// The launcher's own node is treated like any other.
+    pub own_daemon: bool,
+}
+
+pub enum Way {
+    Shells(Rc<Shells>),
+    Starter(Rc<dyn Starter>),
+}
+
+impl Launcher {
+    /// Whether the launcher's node gets a daemon too, in a launch on this many `hosts` whose ranks
+    /// use this many `cpus` in all, if that is known. The scheduler decides unless the user has.
+    pub fn needs_own_daemon(
+        &self,
+        settings: &Settings,
+        hosts: usize,
+        cpus: Option<u32>,
+    ) -> Result<bool, mca::Error> {
+        Ok(match &self.way {
+            Way::Starter(starter)
+                if matches!(settings.get(&OWN_DAEMON)?.source, Source::Default) =>
+            {
+                starter.needs_own_daemon(hosts, cpus)
+            }
+            _ => self.own_daemon,
+        })
+    }
+}
