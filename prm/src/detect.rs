@@ -1,7 +1,7 @@
 //! Finding the allocation that prun runs in.
 //!
-//! A scheduler that is detected but makes no sense is an error. Running on one node instead would
-//! waste the allocation in silence.
+//! If a scheduler is detected but its variables or files are invalid, that is an error. Running on
+//! one node instead would waste the allocation without any warning.
 
 use std::ffi::OsString;
 use std::path::PathBuf;
@@ -38,7 +38,7 @@ pub fn default_hostfile(settings: &Settings) -> Result<Option<PathBuf>, mca::Err
     Ok(settings.get(&DEFAULT_HOSTFILE)?.value.filter(|path| path != "none").map(PathBuf::from))
 }
 
-/// Always succeeds, with no scheduler.
+/// The last choice. It always applies, and reports that there is no scheduler.
 static LOCAL: Component<Detect> =
     Component::new("local", "This machine, or the hosts that you name", |_| Ok(None));
 
@@ -81,7 +81,8 @@ impl Scheduler {
         }
         match FRAMEWORK.setting(settings).source {
             _ if names.is_empty() => Err(FRAMEWORK.nothing_selected(settings).into()),
-            // A site's file names its scheduler for the login nodes too.
+            // A site's parameter file also applies on the login nodes, which are outside any job.
+            // So this is no error.
             Source::File { .. } | Source::Override { .. } => Ok(None),
             _ => Err(Error::NotInside(names.join(" or "))),
         }

@@ -2,7 +2,7 @@
 //!
 //! These are two frameworks, `prm` and `plm`, because an allocation may be reached in several ways.
 
-// A build without some components does not use all that they share.
+// A build without some components leaves some shared code unused.
 #![cfg_attr(not(feature = "full"), allow(dead_code, unused_imports))]
 
 mod clock;
@@ -23,8 +23,9 @@ pub fn frameworks() -> [mca::Listing; 2] {
     [detect::FRAMEWORK.listing(), select::FRAMEWORK.listing()]
 }
 
-/// The hidden modes in which prun is its own helper. Schedulers' libraries can block or exit their
-/// caller, so they get a process to themselves. Returns the exit status, if `arguments` are one.
+/// Runs one of the hidden modes in which prun is its own helper process. Schedulers' libraries can
+/// block or exit their caller, so they run in a separate process. Returns the exit status, or
+/// `None` if `arguments` name no such mode.
 pub fn serve_as_helper(arguments: &[std::ffi::OsString]) -> Option<u8> {
     use clock::time;
     use managers::{pbs::tm, slurm::signals};

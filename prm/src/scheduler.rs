@@ -11,17 +11,18 @@ use crate::clock::Clock;
 use crate::hosts::{self, Allocation, Host, HostSet, Origin, Slots, expand_names};
 use crate::plm::starter::Starter;
 
-/// `None` outside this scheduler's jobs.
+/// Looks for one scheduler. Returns `None` if prun is not inside a job of that scheduler.
 pub(crate) type Detect = fn(&Context<'_>) -> Result<Option<Scheduler>, Error>;
 
 impl Allocation {
-    /// From a scheduler's names and counts, in which repeats add up. `source` is where they stood.
-    pub(crate) fn granted<'a>(
+    /// From a scheduler's host names and slot counts. The counts of a repeated name add up.
+    /// `source` is the variable or file that they came from.
+    pub(crate) fn from_scheduler<'a>(
         source: String,
-        grants: impl IntoIterator<Item = (&'a str, u32)>,
+        counts: impl IntoIterator<Item = (&'a str, u32)>,
     ) -> Result<Self, Error> {
         let mut set = HostSet::default();
-        for (name, slots) in grants {
+        for (name, slots) in counts {
             for name in expand_names(name).map_err(|mistake| Error::malformed(&source, mistake))? {
                 set.add(Host { slots: Slots::Stated(slots), ..Host::named(name) });
             }
@@ -33,9 +34,9 @@ impl Allocation {
 /// The scheduler whose job prun is part of.
 pub struct Scheduler {
     pub allocation: Allocation,
-    /// The scheduler's own name for it.
+    /// The scheduler's id for the job.
     pub id: Option<String>,
-    /// For a scheduler that can tell when the allocation ends.
+    /// Present if the scheduler can tell when the allocation ends.
     pub clock: Option<Clock>,
     pub cpus_per_task: Option<u32>,
     /// The scheduler's own way to start daemons, under the name of its `plm` component.
@@ -47,12 +48,12 @@ impl Scheduler {
         Self { allocation, id, clock: None, cpus_per_task: None, starter: None }
     }
 
-    pub(crate) fn starting_with(self, name: &str, starter: impl Starter + 'static) -> Self {
+    pub(crate) fn with_starter(self, name: &str, starter: impl Starter + 'static) -> Self {
         Self { starter: Some((name.to_owned(), Rc::new(starter))), ..self }
     }
 }
 
-/// What a component has to go by.
+/// What a component may read to detect its scheduler.
 pub(crate) struct Context<'a> {
     pub settings: &'a Settings,
     pub environment: &'a Environment,
@@ -68,7 +69,8 @@ impl Context<'_> {
         self.path(name).map(|value| value.to_string_lossy().into_owned())
     }
 
-    /// The file that the variable `name` leads to, and how to speak of it. `marker` showed the job.
+    /// Reads the file that the variable `name` points to. Returns its text, and `NAME=path` for use
+    /// in messages. `marker` is the variable that showed that prun is inside a job.
     pub fn file(&self, name: &str, marker: &'static str) -> Result<(String, String), Error> {
         let path =
             self.path(name).ok_or_else(|| Error::Unset { marker, missing: name.to_owned() })?;

@@ -105,7 +105,8 @@ impl Launcher {
                 _ => {}
             }
         }
-        // Where the job outlives a lost node, that must take no other with it.
+        // If the job continues after a node is lost, no relays are used. A lost relay would cut off
+        // the nodes below it.
         let has_relays = settings.get(&pfexec::END_ON_FAILURE)?.value
             && settings.get(&ROUTING)?.value != "direct"
             && (starter.is_some() || !settings.get(&NO_TREE)?.value);

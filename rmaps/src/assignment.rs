@@ -12,15 +12,15 @@ use crate::ids::MAX_RANKS;
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Assignment<Host> {
     pub host: Host,
-    /// Empty where the policy chooses.
+    /// Empty if the policy chooses the CPUs.
     pub(crate) cpus: Vec<Cpus>,
 }
 
-/// `2-3`, `1:0-1` or `0:*`.
+/// One item of a rankfile's `slot=`, such as `2-3`, `1:0-1` or `0:*`.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Cpus {
     pub packages: Option<RangeSet>,
-    /// `None` is all.
+    /// `None` stands for `*`, which means all CPUs.
     pub numbers: Option<RangeSet>,
 }
 
@@ -46,7 +46,7 @@ pub enum FileError {
     Missing(PathBuf, usize),
 }
 
-/// In the order of the ranks, with hosts as they were written.
+/// Reads a rankfile. The result is in rank order, and has the host names as they were written.
 pub fn read_rankfile(path: &Path) -> Result<Vec<Assignment<String>>, FileError> {
     let text = mca::text::read(path).map_err(|error| FileError::Unreadable(path.into(), error))?;
     let mistake =
@@ -96,8 +96,8 @@ fn parse_line(line: &str) -> Option<(usize, Assignment<String>)> {
     Some((rank.parse().ok()?, Assignment { host: host.to_owned(), cpus }))
 }
 
-/// Hydra's `(vector,(0,2,4),...)`: from which host on, on how many hosts, how many ranks each.
-/// Gives the host of each rank.
+/// Parses Hydra's `(vector,(0,2,4),...)`, and returns the host of each rank. Each triple holds the
+/// first host, the number of hosts, and the number of ranks on each host.
 pub fn parse_rank_map(text: &str) -> Option<Vec<usize>> {
     let text = text.replace(['(', ')', ' '], "");
     let numbers: Vec<u32> = text

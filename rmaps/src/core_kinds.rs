@@ -1,13 +1,14 @@
 //! Placing a job on one kind of core, on CPUs that have performance and efficiency cores.
 //!
-//! A host is cut down to the cores of that kind, the job is placed there, and the positions are
-//! then translated back. A rank that would run unbound is bound to all cores of the kind.
+//! Each host's topology is reduced to the cores of that kind, and the job is placed there. The CPU
+//! positions are then translated back to the whole topology. A rank that would run unbound is bound
+//! to all cores of the kind.
 
 use std::collections::HashMap;
 use std::sync::Arc;
 
 use crate::mapper::place_on_all_cores;
-use crate::words::{CoreKind, Target};
+use crate::values::{CoreKind, Target};
 use crate::{
     Binding, Bindings, Error, Mapping, NodeId, Object, Offer, Placement, RangeSet, Request,
     Topology,
@@ -23,7 +24,7 @@ pub(crate) fn place(request: &Request<'_>) -> Result<Placement, Error> {
         return place_within(request, |_, topology| kind.cores_of(topology));
     }
     let mixed = place_on_all_cores(request)?;
-    if chooses_its_cpus(request) {
+    if user_chose_cpus(request) {
         return Ok(mixed);
     }
     let cores_per_rank = |app: usize| {
@@ -38,47 +39,48 @@ pub(crate) fn place(request: &Request<'_>) -> Result<Placement, Error> {
         let fits = |it: &Topology| needed[host] <= it.count(Object::Core);
         topology.of_one_kind(false).filter(|it| fits(it) && request.hosts[host].occupants == 0)
     });
-    // This default chooses cores. It must not move a rank to another host.
+    // `auto` only chooses among a host's cores. It must not move a rank to another host.
     Ok(fast.ok().filter(|it| it.layout == mixed.layout && it.hosts == mixed.hosts).unwrap_or(mixed))
 }
 
 /// The user has named CPUs by number, or has asked for no binding.
-fn chooses_its_cpus(Request { policy, .. }: &Request<'_>) -> bool {
+fn user_chose_cpus(Request { policy, .. }: &Request<'_>) -> bool {
     matches!(policy.mapping, Some(Mapping::Rankfile | Mapping::CpuList(_)))
         || matches!(policy.target, Some(Target::Nothing | Target::Numbers(_)))
         || policy.cpu_list.is_some()
         || policy.pinning.is_some()
 }
 
-/// `part` gives the cores that a host offers, or `None` for all of them.
+/// Places the job on some of each host's cores. `subset` returns those cores for a host, or `None`
+/// for all of them.
 fn place_within(
     request: &Request<'_>,
-    part: impl Fn(usize, &Topology) -> Option<Topology>,
+    subset: impl Fn(usize, &Topology) -> Option<Topology>,
 ) -> Result<Placement, Error> {
     let translate = |cpus: &RangeSet, from: &Topology, to: &Topology| {
         to.positions(&from.os_numbers(cpus)).unwrap_or_default()
     };
-    let mut parts = HashMap::new();
+    let mut subsets = HashMap::new();
     let mut hosts = request.hosts.to_vec();
     for (host, offer) in request.hosts.iter().enumerate() {
-        if let Some(part) = part(host, &offer.topology).map(Arc::new) {
-            let taken = translate(&offer.taken, &offer.topology, &part);
-            hosts[host] = Offer { topology: part.clone(), taken, ..offer.clone() };
-            parts.insert(host, part);
+        if let Some(subset) = subset(host, &offer.topology).map(Arc::new) {
+            let taken = translate(&offer.taken, &offer.topology, &subset);
+            hosts[host] = Offer { topology: subset.clone(), taken, ..offer.clone() };
+            subsets.insert(host, subset);
         }
     }
     let mut placement = place_on_all_cores(&Request { hosts: &hosts, ..*request })?;
     let nodes = (0..).map(NodeId).zip(&placement.hosts).map(|(node, host)| {
         let bindings = placement.bindings.on(node).iter().cloned();
-        let Some(part) = parts.get(host) else { return bindings.collect() };
+        let Some(subset) = subsets.get(host) else { return bindings.collect() };
         let whole = &request.hosts[*host].topology;
-        let widen = |Binding { mut cpus, gpu }| {
+        let to_whole_host = |Binding { mut cpus, gpu }| {
             if cpus.is_empty() {
-                cpus = (0..part.count(Object::Thread)).into();
+                cpus = (0..subset.count(Object::Thread)).into();
             }
-            Binding { cpus: translate(&cpus, part, whole), gpu }
+            Binding { cpus: translate(&cpus, subset, whole), gpu }
         };
-        bindings.map(widen).collect()
+        bindings.map(to_whole_host).collect()
     });
     placement.bindings = Bindings::new(nodes);
     Ok(placement)

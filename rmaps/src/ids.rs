@@ -1,4 +1,4 @@
-//! Numbers that must not be mistaken for each other.
+//! A type for each kind of id, so that they cannot be mixed up, and the limits on ranks.
 
 use std::fmt;
 
@@ -38,7 +38,7 @@ id! {
     AppId
 }
 id! {
-    /// A process's place in its job, counted from 0.
+    /// A process's number in its job, counted from 0.
     Rank
 }
 id! {
@@ -52,9 +52,9 @@ id! {
 }
 
 impl JobId {
-    /// The one on the command line. The others are spawned.
+    /// The job on the command line. All other jobs are spawned.
     pub const FIRST: Self = Self(1);
-    /// No job: its ranks are the tools that have connected.
+    /// Not a real job. Its ranks stand for the tools that have connected.
     pub const TOOLS: Self = Self(0);
 }
 

@@ -27,7 +27,7 @@ impl Block {
     }
 }
 
-/// One rank's place.
+/// The program and the node of one rank.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct RankLocation {
     pub rank: Rank,
@@ -75,7 +75,7 @@ impl Layout {
         Some(self.blocks.get(index)?.location(rank.0))
     }
 
-    /// Each stretch of ranks that is on one node, in order.
+    /// Each range of consecutive ranks that is on one node, in rank order.
     pub fn runs(&self) -> impl Iterator<Item = (NodeId, Range<u32>)> {
         self.blocks.iter().flat_map(|block| {
             let run =
@@ -91,7 +91,7 @@ impl Layout {
 
     /// The ranks of one node, in order. A rank's position here is its local rank.
     pub fn locations_on(&self, node: NodeId) -> impl Iterator<Item = RankLocation> {
-        let share = move |block: &Block| {
+        let ranks_in_block = move |block: &Block| {
             let offset = node.0.checked_sub(block.first_node.0).filter(|&it| it < block.nodes)?;
             let first = block.first_rank + offset * block.ranks_per_node;
             let app = block.app;
@@ -101,7 +101,7 @@ impl Layout {
                 node,
             }))
         };
-        self.blocks.iter().filter_map(share).flatten()
+        self.blocks.iter().filter_map(ranks_in_block).flatten()
     }
 
     /// The ranks of each program.

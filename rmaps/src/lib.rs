@@ -1,16 +1,16 @@
 //! Resource mapping: which rank runs where, and on which CPUs.
 //!
-//! [`place`] is a pure function from what the programs ask and what the hosts offer to a compact
-//! [`Placement`]. For each program in turn it decides how many ranks each host gets (`shares`),
-//! deals them over the host's objects and binds them (`board`), and numbers them (`ranking`).
-//! Hydra's and Intel MPI's bindings come after that (`pinning`).
+//! [`place`] is a pure function. It takes what the programs ask for and what the hosts offer, and
+//! returns a compact [`Placement`]. For each program it decides how many ranks each host gets
+//! (`shares`), maps them to the host's objects and binds them (`host_state`), and numbers them
+//! (`ranking`). Hydra's and Intel MPI's bindings are applied after that (`pinning`).
 //!
-//! This crate also owns the ids that all the others use.
+//! This crate also defines the ids that all other crates use.
 
 mod assignment;
-mod board;
 mod core_kinds;
 mod fallback;
+mod host_state;
 mod ids;
 mod layout;
 mod listed;
@@ -28,7 +28,7 @@ mod shares;
 #[cfg(test)]
 mod tests;
 mod topology;
-mod words;
+mod values;
 
 pub use assignment::{Assignment, FileError, parse_rank_map, read_rankfile};
 pub use fallback::place;
@@ -41,4 +41,4 @@ pub use policy::{FRAMEWORK, Policy};
 pub use ranges::RangeSet;
 pub use request::{Claim, Demand, Error, Offer, Request};
 pub use topology::{Object, Topology, hwloc};
-pub use words::Mapping;
+pub use values::Mapping;

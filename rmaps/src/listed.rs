@@ -1,9 +1,9 @@
-//! Placements that are spelled out rank by rank: rankfiles, sequences and Hydra's rank maps.
+//! Placing ranks from a list that gives each rank's host: a rankfile, a sequence or a rank map.
 
 use crate::assignment::{Assignment, Cpus};
-use crate::board::{Board, Spot};
+use crate::host_state::{HostState, PlacedRank};
 use crate::rules::{Rules, Shortage};
-use crate::words::Target;
+use crate::values::Target;
 use crate::{AppId, Binding, Demand, Error, Object, RangeSet, Request};
 
 /// Places a program whose first rank is `first`.
@@ -11,67 +11,71 @@ pub(crate) fn place(
     request: &Request<'_>,
     (app, demand): (AppId, &Demand),
     first: usize,
-    boards: &mut [Board<'_>],
+    states: &mut [HostState<'_>],
     rules: &Rules<'_>,
-) -> Result<Vec<Spot>, Error> {
+) -> Result<Vec<PlacedRank>, Error> {
     let listed = request.list.len();
     let end = demand.ranks.map_or(listed, |ranks| first + ranks as usize);
     if end > listed && !request.list_wraps {
         return Err(Error::ListTooShort { ranks: end, listed });
     }
-    let mut spots = Vec::new();
+    let mut placed = Vec::new();
     for rank in first..end {
         let Assignment { host, ref cpus } = request.list[rank % listed];
-        let board = &mut boards[host];
-        let limit = board.limit(rules).unwrap_or(board.offer.slots);
-        if board.ranks >= limit {
+        let state = &mut states[host];
+        let limit = state.limit(rules).unwrap_or(state.offer.slots);
+        if state.ranks >= limit {
             let ranks =
                 (0..end).filter(|rank| request.list[rank % listed].host == host).count() as u64;
-            return Err(match board.limit(rules) {
+            return Err(match state.limit(rules) {
                 Some(_) => Error::PastMaxSlots { ranks, limit: limit.into() },
                 None => Error::TooFewSlots { ranks, slots: limit.into(), hosts: vec![host] },
             });
         }
         let shared = Error::SharedCpu { rank, unit: rules.unit, host };
         if cpus.is_empty() || rules.target == Target::Nothing {
-            if rules.shortage == Shortage::Refuse && board.capacity(rules) == 0 {
+            if rules.shortage == Shortage::Refuse && state.capacity(rules) == 0 {
                 return Err(shared);
             }
-            board.deal(1, rules, &mut spots)?;
+            state.place_ranks(1, rules, &mut placed)?;
             continue;
         }
-        board.check_cap(1)?;
-        let cpus = resolve(cpus, board, host, rules.unit)?;
-        let units = board.offer.topology.covering(rules.unit, &cpus);
+        state.check_cap(1)?;
+        let cpus = resolve(cpus, state, host, rules.unit)?;
+        let units = state.offer.topology.covering(rules.unit, &cpus);
         let mut units = units.iter().map(|unit| unit as usize);
-        // Several ranks on `0:*` are sound for as long as each has a core, but not to Open MPI 5.
-        let fits = if rules.may_straddle() {
-            board.use_one_of(units)
+        // Several ranks may share `0:*` while there is a core for each. Open MPI 5 refuses that.
+        let fits = if rules.may_span_packages() {
+            state.use_one_of(units)
         } else {
-            units.all(|unit| board.use_cpu(unit))
+            units.all(|unit| state.use_cpu(unit))
         };
         if !fits && rules.shortage == Shortage::Refuse {
             return Err(shared);
         }
-        board.ranks += 1;
-        spots.push(Spot { host: host as u32, object: 0, binding: Binding { cpus, gpu: None } });
+        state.ranks += 1;
+        placed.push(PlacedRank {
+            host: host as u32,
+            object: 0,
+            binding: Binding { cpus, gpu: None },
+        });
     }
-    if spots.is_empty() { Err(Error::NoFreeSlot(app)) } else { Ok(spots) }
+    if placed.is_empty() { Err(Error::NoFreeSlot(app)) } else { Ok(placed) }
 }
 
 fn resolve(
     groups: &[Cpus],
-    board: &Board<'_>,
+    state: &HostState<'_>,
     host: usize,
     unit: Object,
 ) -> Result<RangeSet, Error> {
-    let (topology, mut positions) = (&board.offer.topology, Vec::new());
+    let (topology, mut positions) = (&state.offer.topology, Vec::new());
     for Cpus { packages, numbers } in groups {
         let (scopes, unit) = match packages {
             Some(packages) => (
                 packages
                     .iter()
-                    .map(|it| board.object(Object::Package, it))
+                    .map(|it| state.object(Object::Package, it))
                     .collect::<Result<_, _>>()?,
                 Object::Core,
             ),

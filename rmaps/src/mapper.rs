@@ -1,6 +1,6 @@
 //! Placing the programs of a job one after another, and then finishing the bindings of each node.
 
-use crate::board::{Board, Spot};
+use crate::host_state::{HostState, PlacedRank};
 use crate::pgpu::Gpu;
 use crate::rules::Rules;
 use crate::{
@@ -9,7 +9,7 @@ use crate::{
 };
 use crate::{listed, ranking, shares};
 
-/// One node's ranks so far, in order.
+/// The ranks that have been placed on one node so far, in rank order.
 #[derive(Default)]
 struct LocalRanks {
     bindings: Vec<Binding>,
@@ -18,25 +18,25 @@ struct LocalRanks {
 
 pub(crate) fn place_on_all_cores(request: &Request<'_>) -> Result<Placement, Error> {
     let unit = Rules::new(request, &request.apps[0])?.unit;
-    let mut boards: Vec<_> = request
+    let mut states: Vec<_> = request
         .hosts
         .iter()
         .enumerate()
-        .map(|(host, offer)| Board::new(host, offer, unit))
+        .map(|(host, offer)| HostState::new(host, offer, unit))
         .collect();
     let (mut layout, mut hosts, mut nodes) =
         (Layout::default(), Vec::new(), Vec::<LocalRanks>::new());
-    let mut node_of_host = vec![None; boards.len()];
+    let mut node_of_host = vec![None; states.len()];
     let mut binds_when_full = true;
     for (app, demand) in (0..).map(AppId).zip(request.apps) {
         let mut rules = Rules::new(request, demand)?;
         binds_when_full &= rules.binds_when_full;
-        let spots = place_program(request, app, layout.size(), &mut boards, &mut rules)?;
-        let size = u64::from(layout.size()) + spots.len() as u64;
+        let placed = place_program(request, app, layout.size(), &mut states, &mut rules)?;
+        let size = u64::from(layout.size()) + placed.len() as u64;
         if size > MAX_RANKS.into() {
             return Err(Error::PastJobCap(size));
         }
-        for run in spots.chunk_by(|a, b| a.host == b.host) {
+        for run in placed.chunk_by(|a, b| a.host == b.host) {
             let host = run[0].host as usize;
             let node = *node_of_host[host].get_or_insert_with(|| {
                 hosts.push(host);
@@ -45,7 +45,7 @@ pub(crate) fn place_on_all_cores(request: &Request<'_>) -> Result<Placement, Err
             layout.push(app, node, run.len() as u32);
         }
         nodes.resize_with(hosts.len(), LocalRanks::default);
-        for Spot { host, binding, .. } in spots {
+        for PlacedRank { host, binding, .. } in placed {
             let local = &mut nodes[node_of_host[host as usize].map_or(0, NodeId::index)];
             local.bindings.push(binding);
             local.threads.push(demand.threads.max(1));
@@ -67,31 +67,34 @@ pub(crate) fn place_on_all_cores(request: &Request<'_>) -> Result<Placement, Err
     Ok(Placement { layout, bindings, hosts, lacking_cpus })
 }
 
-/// Its ranks, in order.
+/// Places one program, and returns its ranks in rank order.
 fn place_program(
     request: &Request<'_>,
     app: AppId,
     first: u32,
-    boards: &mut [Board<'_>],
+    states: &mut [HostState<'_>],
     rules: &mut Rules<'_>,
-) -> Result<Vec<Spot>, Error> {
+) -> Result<Vec<PlacedRank>, Error> {
     let demand = &request.apps[app.index()];
     let stated: u64 = request.apps.iter().filter_map(|it| it.ranks).map(u64::from).sum();
     if matches!(rules.mapping, Mapping::Sequence | Mapping::Rankfile) {
-        rules.learn_size(stated);
-        return listed::place(request, (app, demand), first as usize, boards, rules);
+        rules.apply_job_size(stated);
+        return listed::place(request, (app, demand), first as usize, states, rules);
     }
-    let shares = shares::divide(app, demand, boards, rules)?;
+    let shares = shares::divide(app, demand, states, rules)?;
     let ranks: u64 = shares.iter().map(|share| share.count).sum();
-    rules.learn_size(stated + if demand.ranks.is_none() { ranks } else { 0 });
-    let mut spots = Vec::with_capacity(ranks as usize);
-    shares.iter().try_for_each(|share| boards[share.host].deal(share.count, rules, &mut spots))?;
-    ranking::order(&mut spots, &shares, boards, rules, demand.wraps);
-    Ok(spots)
+    rules.apply_job_size(stated + if demand.ranks.is_none() { ranks } else { 0 });
+    let mut placed = Vec::with_capacity(ranks as usize);
+    shares
+        .iter()
+        .try_for_each(|share| states[share.host].place_ranks(share.count, rules, &mut placed))?;
+    ranking::order(&mut placed, &shares, states, rules, demand.wraps);
+    Ok(placed)
 }
 
 impl LocalRanks {
-    /// Tells whether the node has CPUs for all its ranks. The others are left unbound.
+    /// Applies `pinning`. Returns false if the node lacks the CPUs for some rank, which then stays
+    /// unbound.
     fn pin(&mut self, pinning: &Pinning, topology: &Topology) -> bool {
         let all = pinning.cpus(topology, self.bindings.len());
         let is_complete = all.iter().all(Option::is_some);
@@ -114,8 +117,9 @@ impl LocalRanks {
         Ok(())
     }
 
-    /// The safe default. A job that leaves CPUs idle may have neighbours, or threads that nobody
-    /// announced, and is better left to the kernel.
+    /// The safe default: binds the ranks only if they fill the node. A job that leaves CPUs idle
+    /// may share the node with other jobs, or run threads that it did not declare. Then the kernel
+    /// places it better.
     fn bind_if_full(&mut self, topology: &Topology) {
         let needed: usize = self.threads.iter().map(|&threads| threads as usize).sum();
         let kinds = [Object::Core, Object::Thread].map(|kind| topology.objects(kind));

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{NodeId, RangeSet};
 
-/// Where one job's node ranks start, on the nodes where that is not at 0.
+/// One job's first node rank on each node. Nodes where it is 0 are left out.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct NodeRanks(BTreeMap<NodeId, u32>);
 

@@ -12,14 +12,15 @@ use crate::{Layout, NodeId, RangeSet};
 pub struct Placement {
     pub layout: Layout,
     pub bindings: Bindings,
-    /// For each node of the layout, the index of its offer. Nodes are in the order of their first
-    /// ranks, and hosts without ranks are left out.
+    /// For each node of the layout, its index in the request's hosts. Nodes are in the order of
+    /// their first ranks, and hosts without ranks are left out.
     pub hosts: Vec<usize>,
-    /// The offers on which a rank runs unbound, because its pinning names CPUs that are not there.
+    /// The indexes of the hosts where a rank runs unbound, because its pinning names CPUs that the
+    /// host lacks.
     pub lacking_cpus: Vec<usize>,
 }
 
-/// What one rank has of its node.
+/// The CPUs and GPUs that one rank gets.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Binding {
     /// Positions in the node's [`Topology`](crate::Topology). An unbound rank has none.
@@ -27,7 +28,7 @@ pub struct Binding {
     pub gpu: Option<Arc<Gpu>>,
 }
 
-/// Nodes whose ranks are bound alike share one pattern.
+/// The bindings of all ranks. Nodes whose ranks have the same bindings share one pattern.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Bindings {
     patterns: Vec<Vec<Binding>>,
@@ -35,7 +36,7 @@ pub struct Bindings {
 }
 
 impl Bindings {
-    /// By local rank.
+    /// The bindings on `node`, indexed by local rank.
     pub fn on(&self, node: NodeId) -> &[Binding] {
         &self.patterns[self.of_node[node.index()] as usize]
     }

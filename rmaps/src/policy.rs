@@ -1,4 +1,5 @@
-//! What the user and the site wish for placement. Every option for it is one of these parameters.
+//! The placement settings of the user and the site. Each placement option sets one of these
+//! parameters.
 
 use std::ffi::{OsStr, OsString};
 use std::path::PathBuf;
@@ -6,7 +7,7 @@ use std::path::PathBuf;
 use mca::{Component, Framework, Param, Setting, Settings, Value};
 use serde::{Deserialize, Serialize};
 
-use crate::words::{BindTo, CoreKind, CpuList, DefaultSlots, MapBy, Mapping, Ranking, Target};
+use crate::values::{BindTo, CoreKind, CpuList, DefaultSlots, MapBy, Mapping, Ranking, Target};
 use crate::{Object, Pinning, Topology};
 
 /// The components have Open MPI's names.
@@ -120,7 +121,7 @@ impl Value for Defaults {
     }
 }
 
-/// What nobody asked for is `None`.
+/// The placement settings of one job. A setting that was not given is `None`.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Policy {
     pub mapping: Option<Mapping>,
@@ -156,11 +157,11 @@ pub struct Policy {
 
 impl Policy {
     pub fn select(settings: &Settings) -> Result<Self, mca::Error> {
-        let Setting { value: mut map_by, source: of_map } = settings.get(&MAP_BY)?;
+        let Setting { value: mut map_by, source: map_by_source } = settings.get(&MAP_BY)?;
         let rankfile = settings.get(&FILE)?;
-        let yields = map_by.mapping.as_ref().is_some_and(|it| *it != Mapping::Rankfile)
-            && of_map.strength() > rankfile.source.strength();
-        if let Some(path) = rankfile.value.filter(|_| !yields) {
+        let mapping_wins = map_by.mapping.as_ref().is_some_and(|it| *it != Mapping::Rankfile)
+            && map_by_source.strength() > rankfile.source.strength();
+        if let Some(path) = rankfile.value.filter(|_| !mapping_wins) {
             (map_by.mapping, map_by.file) = (Some(Mapping::Rankfile), Some(path.into()));
         }
         // Open MPI 4's way to ask for a sequence was `--mca rmaps seq`.
@@ -175,21 +176,22 @@ impl Policy {
         };
         FRAMEWORK.require(settings, mapper.name, "this mapping")?;
 
-        // From sources of one strength, the later in this list wins.
+        // The setting from the strongest source wins. If sources are equally strong, the later one
+        // in this list wins.
         let (allows, forbids) = (settings.get(&OVERSUBSCRIBE)?, settings.get(&NO_OVERSUBSCRIBE)?);
-        let wishes = [
+        let choices = [
             (allows.value.then_some(true), allows.source),
             (forbids.value.then_some(false), forbids.source),
-            (map_by.oversubscribe.take(), of_map),
+            (map_by.oversubscribe.take(), map_by_source),
         ];
         let strongest =
-            wishes.into_iter().max_by_key(|(wish, source)| wish.map(|_| source.strength()));
+            choices.into_iter().max_by_key(|(choice, source)| choice.map(|_| source.strength()));
 
         let unit = if settings.get(&THREADS)?.value { Object::Thread } else { Object::Core };
-        let plain = Self {
+        let base = Self {
             mapping: None,
             file: None,
-            oversubscribe: strongest.and_then(|(wish, _)| wish),
+            oversubscribe: strongest.and_then(|(choice, _)| choice),
             pinning: None,
             wraps_when_full: false,
             wants_device_distance: false,
@@ -211,10 +213,10 @@ impl Policy {
             defaults: settings.get(&DEFAULTS)?.value,
             is_for_children: false,
         };
-        Ok(plain.with_words(map_by, settings.get(&BIND_TO)?.value))
+        Ok(base.with_options(map_by, settings.get(&BIND_TO)?.value))
     }
 
-    fn with_words(self, map_by: MapBy, bind_to: BindTo) -> Self {
+    fn with_options(self, map_by: MapBy, bind_to: BindTo) -> Self {
         Self {
             mapping: map_by.mapping.or(self.mapping),
             file: map_by.file,
@@ -232,8 +234,9 @@ impl Policy {
         }
     }
 
-    /// For a spawned job, which may have words of its own. What only fits the first job is left
-    /// out, and its ranks run unbound where no CPU is free.
+    /// The policy for a spawned job, which may have its own `map_by` and `bind_to`. Settings that
+    /// only make sense for the first job are not inherited. The spawned ranks run unbound where no
+    /// CPU is free.
     pub fn for_children(&self, map_by: Option<&str>, bind_to: Option<&str>) -> Option<Self> {
         let map_by = MapBy::parse(map_by.unwrap_or_default().as_ref())?;
         let bind_to = BindTo::parse(bind_to.unwrap_or_default().as_ref())?;
@@ -250,11 +253,11 @@ impl Policy {
             is_for_children: true,
             ..self.clone()
         };
-        let child = inherited.with_words(map_by, bind_to);
+        let child = inherited.with_options(map_by, bind_to);
         (!matches!(child.mapping, Some(Mapping::Sequence | Mapping::Rankfile))).then_some(child)
     }
 
-    /// Nothing that was asked for has a bearing on the ranks' CPUs.
+    /// Whether none of the settings affects which CPUs the ranks get.
     pub fn leaves_binding_open(&self) -> bool {
         let is_by_host = matches!(
             self.mapping,
@@ -272,7 +275,8 @@ impl Policy {
             && self.cpu_list.is_none()
     }
 
-    /// The user chose the ranks' CPUs. A binding that only follows from a mapping or a dialect is a default.
+    /// Whether the user chose the ranks' CPUs. A binding that only follows from a mapping, or from
+    /// the launcher that prun imitates, does not count: it is a default.
     pub fn asks_for_binding(&self) -> bool {
         self.target.is_some()
             || self.cpus_per_rank.is_some()

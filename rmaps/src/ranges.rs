@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
-/// Ascending ranges with gaps between them.
+/// A set of numbers, stored as ascending ranges that neither overlap nor touch.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct RangeSet(Box<[Range<u32>]>);
 
@@ -35,7 +35,7 @@ impl RangeSet {
         self.0.get(next).is_some_and(|it| it.start < range.end)
     }
 
-    /// From the lowest member to the highest.
+    /// The range from the lowest member to the highest.
     pub(crate) fn span(&self) -> Option<Range<u32>> {
         Some(self.0.first()?.start..self.0.last()?.end)
     }

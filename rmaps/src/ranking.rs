@@ -1,78 +1,87 @@
-//! Numbering a program's ranks. It moves none of them.
+//! Numbering a program's ranks. This changes no rank's host or binding.
 
 use std::collections::VecDeque;
 
-use crate::board::{Board, Spot};
+use crate::host_state::{HostState, PlacedRank};
 use crate::rules::Rules;
 use crate::shares::Share;
-use crate::words::Ranking;
+use crate::values::Ranking;
 use crate::{Object, Topology};
 
-/// Sorts `spots`, which stand host by host as in `shares`, into the order of their ranks.
+/// Sorts `placed` into rank order. On entry it is grouped by host, in the order of `shares`.
 pub(crate) fn order(
-    spots: &mut Vec<Spot>,
+    placed: &mut Vec<PlacedRank>,
     shares: &[Share],
-    boards: &[Board<'_>],
+    states: &[HostState<'_>],
     rules: &Rules<'_>,
     wraps: bool,
 ) {
     if rules.ranking == Ranking::Slot && !wraps {
         return;
     }
-    // Ranks are numbered round by round, in a round host by host, and on a host by place.
-    let mut keys = Vec::with_capacity(spots.len());
-    for (host, (share, spots)) in
-        (0u32..).zip(shares.iter().zip(spots.chunk_by(|a, b| a.host == b.host)))
+    // The sort key is the round, then the host, then the order on that host.
+    let mut keys = Vec::with_capacity(placed.len());
+    for (host, (share, placed)) in
+        (0u32..).zip(shares.iter().zip(placed.chunk_by(|a, b| a.host == b.host)))
     {
-        let topology = &boards[share.host].offer.topology;
-        let walked = if let Ranking::Object(kind) = rules.ranking {
-            walk(spots, topology, rules.mapping.object(), kind)
+        let topology = &states[share.host].offer.topology;
+        let cycled = if let Ranking::Object(kind) = rules.ranking {
+            order_by_object(placed, topology, rules.mapping.object(), kind)
         } else {
             Vec::new()
         };
         let mut seen = vec![0; topology.objects(rules.mapping.object()).len()];
-        for (index, spot) in (0..).zip(spots) {
-            let turn =
-                if wraps { ((share.before + u64::from(index)) / share.turn) as u32 } else { 0 };
-            seen[spot.object as usize] += 1;
+        for (index, rank) in (0..).zip(placed) {
+            let round = if wraps {
+                ((share.before + u64::from(index)) / share.per_round) as u32
+            } else {
+                0
+            };
+            seen[rank.object as usize] += 1;
             keys.push(match rules.ranking {
-                Ranking::Slot => (turn, host, index),
+                Ranking::Slot => (round, host, index),
                 Ranking::Node => (index, host, 0),
-                Ranking::Fill => (turn, host, spot.object << u16::BITS | index),
-                Ranking::Span => (seen[spot.object as usize], host, spot.object),
-                Ranking::Object(_) => (turn, host, walked[index as usize]),
+                Ranking::Fill => (round, host, rank.object << u16::BITS | index),
+                Ranking::Span => (seen[rank.object as usize], host, rank.object),
+                Ranking::Object(_) => (round, host, cycled[index as usize]),
             });
         }
     }
     if !keys.is_sorted() {
-        let mut keyed = Vec::from_iter(keys.into_iter().zip(spots.drain(..)));
+        let mut keyed = Vec::from_iter(keys.into_iter().zip(placed.drain(..)));
         keyed.sort_unstable_by_key(|&(key, _)| key);
-        spots.extend(keyed.into_iter().map(|(_, spot)| spot));
+        placed.extend(keyed.into_iter().map(|(_, rank)| rank));
     }
 }
 
-/// The place of each spot, when the objects of `kind` take in turn a spot that they overlap.
-fn walk(spots: &[Spot], topology: &Topology, mapped: Object, kind: Object) -> Vec<u32> {
-    let homes = topology.objects(mapped);
-    let mut waiting = vec![VecDeque::new(); homes.len()];
-    (0..).zip(spots).for_each(|(index, spot)| waiting[spot.object as usize].push_back(index));
-    let walked = Some(topology.objects(kind)).filter(|it| !it.is_empty()).unwrap_or(homes);
-    let (mut places, mut next) = (vec![0; spots.len()], 0);
-    for object in walked.iter().cycle() {
-        let overlapping = homes
+/// Numbers one host's ranks. The objects of `kind` take turns, and each takes the next rank whose
+/// mapped object overlaps it. Returns the number of each entry of `placed`.
+fn order_by_object(
+    placed: &[PlacedRank],
+    topology: &Topology,
+    mapped: Object,
+    kind: Object,
+) -> Vec<u32> {
+    let mapped_objects = topology.objects(mapped);
+    let mut waiting = vec![VecDeque::new(); mapped_objects.len()];
+    (0..).zip(placed).for_each(|(index, rank)| waiting[rank.object as usize].push_back(index));
+    let cycled = Some(topology.objects(kind)).filter(|it| !it.is_empty()).unwrap_or(mapped_objects);
+    let (mut numbers, mut next) = (vec![0; placed.len()], 0);
+    for object in cycled.iter().cycle() {
+        let overlapping = mapped_objects
             .iter()
             .zip(&mut waiting)
-            .filter(|(home, _)| home.start < object.end && object.start < home.end);
+            .filter(|(mapped, _)| mapped.start < object.end && object.start < mapped.end);
         let earliest = overlapping
             .map(|(_, queue)| queue)
             .min_by_key(|queue| queue.front().copied().unwrap_or(usize::MAX));
         if let Some(index) = earliest.and_then(VecDeque::pop_front) {
-            places[index] = next;
+            numbers[index] = next;
             next += 1;
         }
-        if next as usize == spots.len() {
+        if next as usize == placed.len() {
             break;
         }
     }
-    places
+    numbers
 }

@@ -1,4 +1,4 @@
-//! What placement is asked, and why it may refuse.
+//! The input of placement, and the errors with which it refuses a job.
 
 use std::sync::Arc;
 
@@ -18,68 +18,71 @@ pub struct Request<'a> {
     pub list_wraps: bool,
 }
 
-/// The room on one host.
+/// The slots and CPUs that one host offers.
 #[derive(Clone, Debug)]
 pub struct Offer {
     pub topology: Arc<Topology>,
     pub slots: u32,
     /// A limit that holds under oversubscription too.
     pub max_slots: Option<u32>,
-    /// Nobody meant the slots as a limit.
+    /// The slots are only a default, so the host may be oversubscribed unless the policy forbids
+    /// it.
     pub is_elastic: bool,
+    /// The launcher runs on this host.
     pub is_launchers: bool,
-    /// The ranks of jobs that run already, and the positions that they are bound to.
+    /// How many ranks of running jobs the host has. `taken` holds the CPUs that they are bound to.
     pub occupants: u32,
     pub taken: RangeSet,
-    /// From `binding=` in a hostfile. It replaces the job's on this host.
+    /// From `binding=` in a hostfile. It replaces the job's pinning on this host.
     pub pinning: Option<Pinning>,
 }
 
-/// The room that one program asks for.
+/// The ranks and hosts that one program asks for.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Demand {
-    /// With neither count, the program takes the free slots.
+    /// If this and `ranks_per_node` are both `None`, the program takes all free slots.
     pub ranks: Option<u32>,
     pub ranks_per_node: Option<u32>,
-    /// As under Hydra, hosts take their count of ranks in turn, again and again.
+    /// As under Hydra, each host takes its count of ranks in turn. After the last host comes the
+    /// first again.
     pub wraps: bool,
     /// The ranks are divided evenly over the hosts, even where fewer hosts could hold them.
     pub uses_all_hosts: bool,
     /// How many threads each rank is expected to run, if more than one.
     pub threads: u32,
-    /// No host comes twice.
+    /// The hosts that the program may use. No host appears twice.
     pub hosts: Vec<Claim>,
 }
 
 /// A host that a program may use.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Claim {
-    /// An index into the offers.
+    /// An index into [`Request::hosts`].
     pub host: usize,
-    /// How many of its slots the program's own list of hosts gave.
+    /// The slot count for this host in the program's own list of hosts, if that gave one.
     pub slots: Option<u32>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error, Serialize, Deserialize)]
 pub enum Error {
     /// `ranks` includes those that earlier programs put on these hosts.
-    #[error("{ranks} ranks do not fit in {}", some(*slots, "slot"))]
+    #[error("{ranks} ranks do not fit in {}", counted(*slots, "slot"))]
     TooFewSlots { ranks: u64, slots: u64, hosts: Vec<usize> },
     #[error("{ranks} ranks are more than the {limit} that max_slots and slots=0 allow")]
     PastMaxSlots { ranks: u64, limit: u64 },
-    #[error("{} per node {} not fit in {}", some(*per_node, "rank"), if *per_node == 1 { "does" } else { "do" }, some(*free, "free slot"))]
+    #[error("{} per node {} not fit in {}", counted(*per_node, "rank"), if *per_node == 1 { "does" } else { "do" }, counted(*free, "free slot"))]
     TooFewSlotsOnHost { per_node: u64, free: u64, host: usize },
-    #[error("{ranks} ranks are more than the {room} that the count per node or object gives on {}", some(*nodes as u64, "node"))]
-    TooFewNodes { ranks: u64, room: u64, nodes: usize },
+    #[error("{ranks} ranks are more than the {available} that the count per node or object gives on {}", counted(*nodes as u64, "node"))]
+    TooFewNodes { ranks: u64, available: u64, nodes: usize },
     #[error("no slot is free for program {}", .0.0 + 1)]
     NoFreeSlot(AppId),
     #[error("no host is left once the launcher's own is spared")]
     OnlyLocal,
-    #[error("cannot bind {} to {} each: there is room for {room}", some(*ranks, "rank"), some((*each).into(), unit))]
-    TooFewCpus { ranks: u64, each: u32, unit: Object, room: u64, hosts: Vec<usize> },
-    #[error("{ranks} ranks do not fit on {}", some(*gpus, "GPU"))]
+    #[error("cannot bind {} to {} each: there is room for {available}", counted(*ranks, "rank"), counted((*each).into(), unit))]
+    TooFewCpus { ranks: u64, each: u32, unit: Object, available: u64, hosts: Vec<usize> },
+    #[error("{ranks} ranks do not fit on {}", counted(*gpus, "GPU"))]
     TooFewGpus { ranks: u64, gpus: u64 },
-    #[error("{} with {} each do not fit on {}", some(*ranks, "rank"), some((*each).into(), "GPU"), some((*gpus).into(), "GPU"))]
+    #[error("{} with {} each do not fit on {}", counted(*ranks, "rank"), counted((*each).into(), "GPU"), counted((*gpus).into(), "GPU"))]
     TooFewGpusOnHost { ranks: u64, each: u32, gpus: u32, host: usize },
     #[error("found no {object}")]
     NoSuchObject { object: Object, host: usize },
@@ -108,7 +111,7 @@ pub enum Error {
 }
 
 impl Error {
-    /// The offers that the refusal is about.
+    /// The hosts that the error is about, as indexes into [`Request::hosts`].
     pub fn hosts(&self) -> &[usize] {
         match self {
             Self::TooFewSlots { hosts, .. } | Self::TooFewCpus { hosts, .. } => hosts,
@@ -122,6 +125,6 @@ impl Error {
     }
 }
 
-fn some(count: u64, noun: impl std::fmt::Display) -> String {
+fn counted(count: u64, noun: impl std::fmt::Display) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }

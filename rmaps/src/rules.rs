@@ -1,7 +1,7 @@
-//! A policy with its gaps filled by defaults, and checked for contradictions.
+//! A policy with defaults for the settings that were not given, and checked for contradictions.
 
 use crate::policy::Defaults;
-use crate::words::{Ranking, Target};
+use crate::values::{Ranking, Target};
 use crate::{Demand, Error, Mapping, Object, Policy, Request};
 
 /// The rules for one program.
@@ -14,9 +14,9 @@ pub(crate) struct Rules<'a> {
     pub unit: Object,
     pub cpus_per_rank: u32,
     pub shortage: Shortage,
-    /// Nobody chose between cores and NUMA domains, so the size of the job does.
-    widens: bool,
-    /// Nobody asked for a binding, so only a host that is full gets one.
+    /// No binding was given, so the job's size decides between cores and NUMA domains.
+    binds_by_job_size: bool,
+    /// No binding was given, so ranks are bound only on a host that they fill.
     pub binds_when_full: bool,
 }
 
@@ -54,7 +54,8 @@ impl<'a> Rules<'a> {
         {
             return Err(Error::BindingAboveMapping(larger, object));
         }
-        // Open MPI 4 goes on to the next core, and Open MPI 5 refuses.
+        // A rank needs several cores, but is mapped to one. Open MPI 4 also gives it the next
+        // cores, and Open MPI 5 refuses.
         let mapping = if cpus_per_rank > 1
             && object == Object::Core
             && unit == object
@@ -68,7 +69,7 @@ impl<'a> Rules<'a> {
 
         let names_cpus =
             cpus_per_rank > 1 || matches!(mapping, Mapping::CpuList(_) | Mapping::Rankfile);
-        let (mut widens, mut binds_when_full) = (false, false);
+        let (mut binds_by_job_size, mut binds_when_full) = (false, false);
         let target = match &policy.target {
             Some(Target::Nothing)
                 if !is_safe
@@ -85,14 +86,14 @@ impl<'a> Rules<'a> {
             None if policy.cpus_per_rank.is_some() => Target::Object(unit),
             None if object != Object::Node => Target::Object(object),
             None => {
-                (widens, binds_when_full) = (!is_safe, is_safe);
+                (binds_by_job_size, binds_when_full) = (!is_safe, is_safe);
                 if is_safe { Target::Nothing } else { Target::Object(unit) }
             }
         };
-        let is_asked = policy.target.is_some()
+        let binding_was_requested = policy.target.is_some()
             || names_cpus
             || (!is_safe && matches!(mapping, Mapping::Object(_)));
-        let shortage = match (policy.overload, is_asked && !policy.is_for_children) {
+        let shortage = match (policy.overload, binding_was_requested && !policy.is_for_children) {
             (true, _) => Shortage::Overload,
             (false, true) => Shortage::Refuse,
             (false, false) => Shortage::Unbind,
@@ -118,19 +119,19 @@ impl<'a> Rules<'a> {
             unit,
             cpus_per_rank,
             shortage,
-            widens,
+            binds_by_job_size,
             binds_when_full,
         })
     }
 
-    pub fn learn_size(&mut self, ranks: u64) {
-        if self.widens && ranks > 2 {
+    pub fn apply_job_size(&mut self, ranks: u64) {
+        if self.binds_by_job_size && ranks > 2 {
             self.target = Target::Object(Object::Numa);
         }
     }
 
-    /// Whether a rank's CPUs may lie in two packages, where no single one has room.
-    pub fn may_straddle(&self) -> bool {
+    /// Whether a rank's CPUs may be in two packages, if no single package has enough free CPUs.
+    pub fn may_span_packages(&self) -> bool {
         self.policy.defaults == Defaults::Safe
     }
 }
@@ -153,7 +154,7 @@ fn mapping(policy: &Policy, demand: &Demand, has_list: bool) -> Result<Mapping, 
 }
 
 impl Mapping {
-    /// What a host's ranks are dealt over.
+    /// The kind of object that a host's ranks are mapped to.
     pub(crate) fn object(&self) -> Object {
         match *self {
             Self::Object(object) | Self::Pattern(_, object) => object,

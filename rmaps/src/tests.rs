@@ -1,4 +1,4 @@
-//! What holds for every placement, on random topologies. Recorded placements are in `tests/`.
+//! Properties of every placement, on random topologies. Recorded placements are in `tests/`.
 
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -116,9 +116,9 @@ proptest! {
         mapping in select(&["", "node", "core", "package:SPAN"][..]),
     ) {
         let policy = policy(&[("mapping_policy", mapping), ("oversubscribe", "1")]);
-        let room: u32 = hosts.iter().filter(|it| it.slots > 0).map(|it| it.max_slots.unwrap_or(ranks)).sum();
+        let capacity: u32 = hosts.iter().filter(|it| it.slots > 0).map(|it| it.max_slots.unwrap_or(ranks)).sum();
         let request = Request { policy: &policy, hosts: &hosts, apps: &[demand(ranks, false, hosts.len())], list: &[], list_wraps: false };
-        prop_assert_eq!(place(&request).is_ok(), ranks <= room);
+        prop_assert_eq!(place(&request).is_ok(), ranks <= capacity);
     }
 
     #[test]

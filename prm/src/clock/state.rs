@@ -12,12 +12,12 @@ const ENDED_STATES: [&str; 14] = [
     "BOOT_FAIL", "CANCELLED", "COMPLETED", "COMPLETING", "DEADLINE", "FAILED", "NODE_FAIL",
     "OUT_OF_MEMORY", "PENDING", "PREEMPTED", "REQUEUED", "REQUEUE_HOLD", "SPECIAL_EXIT", "TIMEOUT",
 ];
-/// What `squeue` says once the controller has forgotten a job. Its exit status is then the same as
-/// for a controller that is down.
+/// What `squeue` prints once the controller has forgotten a job. The exit status cannot be used,
+/// because it is the same when the controller is down.
 const UNKNOWN_JOB: &str = "Invalid job id specified";
 
 impl Clock {
-    /// True only if the controller says so. One that cannot be reached says nothing.
+    /// True only if Slurm's controller says that the job has ended. False if it cannot be reached.
     pub async fn has_ended(self, children: &Children) -> bool {
         let script = format!("exec squeue -h -t all -o '%A %T' -j {} 2>&1", self.0);
         // The user's defaults for squeue could hide the job, or ask another cluster.

@@ -30,7 +30,8 @@ impl Clock {
     }
 }
 
-/// Runs in a process of its own: the library exits when it dislikes the configuration.
+/// Prints the seconds that a job has left. This runs in a separate process, because libslurm exits
+/// if it finds an error in the configuration.
 pub fn print_remaining(arguments: &[OsString]) -> io::Result<()> {
     let job = arguments
         .first()

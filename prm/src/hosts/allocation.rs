@@ -52,16 +52,16 @@ impl Allocation {
         })
     }
 
-    /// The hosts of `wanted`, in its order and with its slots, provided that `self` has them.
-    /// `+n0` is its first.
-    /// More slots than it gives are cut to that, unless the job `may_exceed` them.
+    /// Selects the hosts of `wanted`, in its order and with its slots. It is an error if `self`
+    /// lacks one of them. `+n0` means the first host of `self`. A slot count above the count in
+    /// `self` is reduced to that count, unless `may_exceed` is set.
     pub fn narrow(&self, mut wanted: Self, may_exceed: bool) -> Result<Self, Error> {
         let available: HashMap<_, _> =
             self.hosts.iter().map(|host| (host.name.as_str(), host)).collect();
         for host in &mut wanted.hosts {
             let number = host.name.strip_prefix("+n").and_then(|it| it.parse::<usize>().ok());
-            if let Some(meant) = number.and_then(|number| self.hosts.get(number)) {
-                host.name.clone_from(&meant.name);
+            if let Some(numbered) = number.and_then(|number| self.hosts.get(number)) {
+                host.name.clone_from(&numbered.name);
             } else if host.name == "localhost" && !available.contains_key("localhost") {
                 host.name = this_host();
             }

@@ -12,8 +12,9 @@ pub(super) struct Entry {
 }
 
 impl Entry {
-    /// `room` is how many more names the list may have, and shrinks by those of this entry.
-    pub fn parse(text: &str, room: &mut usize) -> Result<Self, Mistake> {
+    /// `remaining` is how many more names the list may have. This entry's names are subtracted from
+    /// it.
+    pub fn parse(text: &str, remaining: &mut usize) -> Result<Self, Mistake> {
         let (user, rest) = match text.rsplit_once('@') {
             Some((user, rest)) => (Some(user_name(user)?), rest),
             None => (None, text),
@@ -24,12 +25,12 @@ impl Entry {
         };
         let names = match ipv6(pattern) {
             Some(address) => vec![address.to_owned()],
-            None => ranges::expand(pattern, *room)?
+            None => ranges::expand(pattern, *remaining)?
                 .into_iter()
                 .map(host_name)
                 .collect::<Result<_, _>>()?,
         };
-        *room = room.checked_sub(names.len()).ok_or(Mistake::TooMany)?;
+        *remaining = remaining.checked_sub(names.len()).ok_or(Mistake::TooMany)?;
         let slots = match count {
             None => None,
             Some("*") => Some(Slots::PerCore),
@@ -46,7 +47,8 @@ fn ipv6(text: &str) -> Option<&str> {
     (address.parse::<Ipv6Addr>().is_ok() && zone.chars().all(is_plain)).then_some(bare)
 }
 
-/// Names reach a remote shell's command line, and through ssh_config even a local one's.
+/// Whether a name may contain `letter`. Names appear in a remote shell's command line, and through
+/// ssh_config even in a local shell's.
 fn is_plain(letter: char) -> bool {
     letter.is_ascii_alphanumeric() || "._-+".contains(letter)
 }
@@ -84,7 +86,8 @@ pub(crate) fn expand_names(list: &str) -> Result<Vec<String>, Mistake> {
     Ok(names)
 }
 
-/// A slot for each time that a host is named. `+n0`, the first host of an allocation, is this machine.
+/// Gives a host one slot for each time that it is named. `+n0` means the first host of an
+/// allocation, which here is this machine.
 pub fn of_names<'a>(
     names: impl Iterator<Item = &'a str>,
     origin: Origin,
@@ -98,15 +101,19 @@ pub fn of_names<'a>(
     set.into_allocation(origin)
 }
 
-/// Parses the value of `-H`, where a name without a count has `bare` slots.
-pub fn parse_list(list: &str, bare: Slots) -> Result<Allocation, Error> {
-    let (mut set, mut room) = (HostSet::default(), MAX_HOSTS);
+/// Parses the value of `-H`, where a name without a count has `default_slots` slots.
+pub fn parse_list(list: &str, default_slots: Slots) -> Result<Allocation, Error> {
+    let (mut set, mut remaining) = (HostSet::default(), MAX_HOSTS);
     for item in ranges::split(list) {
-        let Entry { names, user, slots } = Entry::parse(item, &mut room).map_err(Error::List)?;
+        let Entry { names, user, slots } =
+            Entry::parse(item, &mut remaining).map_err(Error::List)?;
         for name in names {
-            let host =
-                Host { user: user.clone(), slots: slots.unwrap_or(bare), ..Host::named(name) };
-            set.add_agreeing(host).map_err(Error::List)?;
+            let host = Host {
+                user: user.clone(),
+                slots: slots.unwrap_or(default_slots),
+                ..Host::named(name)
+            };
+            set.add_checking_login(host).map_err(Error::List)?;
         }
     }
     set.into_allocation(Origin::HostOption)

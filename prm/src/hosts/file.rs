@@ -13,18 +13,18 @@ pub struct Hostfile {
     pub ignored: BTreeSet<&'static str>,
 }
 
-/// A name without a count has `bare` slots.
-pub fn read_hostfile(path: &Path, bare: Slots) -> Result<Hostfile, Error> {
+/// Reads a hostfile. A name without a count gets `default_slots`.
+pub fn read_hostfile(path: &Path, default_slots: Slots) -> Result<Hostfile, Error> {
     let text = mca::text::read(path).map_err(|error| Error::Unreadable(path.to_owned(), error))?;
-    parse(&text, path, bare)
+    parse(&text, path, default_slots)
 }
 
-fn parse(text: &str, path: &Path, bare: Slots) -> Result<Hostfile, Error> {
+fn parse(text: &str, path: &Path, default_slots: Slots) -> Result<Hostfile, Error> {
     let at = |line, mistake| Error::Line { path: path.to_owned(), line, mistake };
     let mut parser = Parser {
         set: HostSet::default(),
-        bare,
-        room: MAX_HOSTS,
+        default_slots,
+        remaining: MAX_HOSTS,
         excluded: HashSet::new(),
         ignored: BTreeSet::new(),
     };
@@ -39,8 +39,8 @@ fn parse(text: &str, path: &Path, bare: Slots) -> Result<Hostfile, Error> {
 
 struct Parser {
     set: HostSet,
-    bare: Slots,
-    room: usize,
+    default_slots: Slots,
+    remaining: usize,
     /// The hosts of Open MPI's `^name` lines.
     excluded: HashSet<String>,
     ignored: BTreeSet<&'static str>,
@@ -52,7 +52,7 @@ impl Parser {
         let mut words = ranges::split(&line);
         let Some(first) = words.next() else { return Ok(()) };
         if let Some(names) = first.strip_prefix('^') {
-            self.excluded.extend(Entry::parse(names, &mut self.room)?.names);
+            self.excluded.extend(Entry::parse(names, &mut self.remaining)?.names);
             return Ok(());
         }
         // Open MPI reads a rankfile as a hostfile too: each `rank 0=name` is one slot.
@@ -63,7 +63,7 @@ impl Parser {
             let name = name.split_whitespace().next().unwrap_or_default();
             return self.line(&format!("{name} slots=1"));
         }
-        let Entry { names, mut user, mut slots } = Entry::parse(first, &mut self.room)?;
+        let Entry { names, mut user, mut slots } = Entry::parse(first, &mut self.remaining)?;
         let (mut port, mut max_slots, mut binding) = (None, None, None::<String>);
         let mut in_binding = false;
         for word in words {
@@ -79,7 +79,7 @@ impl Parser {
                 "port" => set("port", &mut port, number("port", value)?)?,
                 "binding" => set("binding", &mut binding, value.to_owned())?,
                 "ifhn" => _ = self.ignored.insert("ifhn"),
-                // Open MPI reads these and then asks the node itself.
+                // Open MPI accepts these attributes, but takes the real values from the node.
                 "boards" | "sockets" | "cores" | "sockets_per_board" | "cores_per_socket" => {}
                 // The rest of `binding=user:0,1`.
                 "" if in_binding => {
@@ -95,11 +95,11 @@ impl Parser {
             (Some(Slots::Stated(count)), Some(limit)) if count > limit => {
                 return Err(Mistake::PastMaximum(count, limit));
             }
-            _ => slots.or(max_slots.map(Slots::Stated)).unwrap_or(self.bare),
+            _ => slots.or(max_slots.map(Slots::Stated)).unwrap_or(self.default_slots),
         };
         for name in names {
             let (user, binding) = (user.clone(), binding.clone());
-            self.set.add_agreeing(Host { name, user, port, slots, max_slots, binding })?;
+            self.set.add_checking_login(Host { name, user, port, slots, max_slots, binding })?;
         }
         Ok(())
     }

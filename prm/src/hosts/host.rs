@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Host {
-    /// Opaque: never cut at a dot, and compared as it is.
+    /// The name as it was written. It is never shortened at a dot, and is compared exactly.
     pub name: String,
     pub user: Option<String>,
     pub port: Option<u16>,
@@ -17,7 +17,8 @@ pub struct Host {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Slots {
     Stated(u32),
-    /// One for each core, so unknown until the host has checked in.
+    /// One slot for each core. The count is unknown until the host's daemon has reported its
+    /// topology.
     PerCore,
 }
 
@@ -32,7 +33,8 @@ impl Host {
         Self { name, user: None, port: None, slots: Slots::PerCore, max_slots: None, binding: None }
     }
 
-    /// Takes in another mention of the same node. Among repeats, a bare name counts as one slot.
+    /// Merges another entry for the same node into this one. When a name is repeated, an entry
+    /// without a count adds one slot.
     pub fn absorb(&mut self, other: &Self) {
         let count = |slots: Slots| slots.stated().unwrap_or(1);
         let most = |host: &Self| host.max_slots.unwrap_or(count(host.slots));

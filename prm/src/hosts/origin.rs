@@ -5,14 +5,14 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-/// Who stated the slots.
+/// The source of a host's slot count.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Origin {
-    /// Nobody did, so they are no limit.
+    /// No count was given, so the slots are not a limit.
     ThisMachine,
     HostOption,
     Hostfile(#[serde(serialize_with = "as_text")] PathBuf),
-    /// A rankfile or a sequence, which stands in for a hostfile.
+    /// A rankfile or a sequence that is used in place of a hostfile.
     File(#[serde(serialize_with = "as_text")] PathBuf),
     /// The variable or file, with its value if that is short.
     Scheduler(String),

@@ -17,9 +17,9 @@ pub(crate) fn split(list: &str) -> impl Iterator<Item = &str> {
     items.filter(|item| !item.is_empty())
 }
 
-/// The names that one pattern stands for, if they are at most `room`. The last range varies
-/// fastest, and a number is as wide as the low end of its range.
-pub(crate) fn expand(pattern: &str, room: usize) -> Result<Vec<String>, Mistake> {
+/// Expands one pattern, and fails if it has more than `remaining` names. The last range varies
+/// fastest. Numbers are padded to the width of the low end of their range.
+pub(crate) fn expand(pattern: &str, remaining: usize) -> Result<Vec<String>, Mistake> {
     let malformed = || Mistake::Range(pattern.to_owned());
     let mut parts = Vec::new();
     let (mut rest, mut count, mut length) = (pattern, 1usize, 0);
@@ -34,7 +34,7 @@ pub(crate) fn expand(pattern: &str, room: usize) -> Result<Vec<String>, Mistake>
         parts.push((text, ranges));
         rest = after;
     }
-    if count > room.min(MAX_HOSTS) {
+    if count > remaining.min(MAX_HOSTS) {
         return Err(Mistake::TooMany);
     }
     if length + rest.len() > MAX_NAME_LENGTH {
@@ -82,20 +82,20 @@ fn is_number(text: &str) -> bool {
 
 /// A short form of a set of names, such as `head,n[1-40]`.
 pub fn fold<'a>(names: impl IntoIterator<Item = &'a str>) -> String {
-    let mut families = BTreeMap::<(&str, bool), BTreeSet<(usize, usize)>>::new();
+    let mut groups = BTreeMap::<(&str, bool), BTreeSet<(usize, usize)>>::new();
     for name in names {
         let stem = name.trim_end_matches(|letter: char| letter.is_ascii_digit());
         match name[stem.len()..].parse() {
             Ok(number) if !name.contains(':') => {
-                _ = families
+                _ = groups
                     .entry((stem, true))
                     .or_default()
                     .insert((name.len() - stem.len(), number))
             }
-            _ => _ = families.entry((name, false)).or_default(),
+            _ => _ = groups.entry((name, false)).or_default(),
         }
     }
-    let family = |((stem, _), members): ((&str, bool), BTreeSet<(usize, usize)>)| {
+    let format_group = |((stem, _), members): ((&str, bool), BTreeSet<(usize, usize)>)| {
         let mut ranges: Vec<Range> = Vec::new();
         for &(width, number) in &members {
             let digits = number.to_string().len();
@@ -116,7 +116,7 @@ pub fn fold<'a>(names: impl IntoIterator<Item = &'a str>) -> String {
         let ranges = ranges.iter().map(text).collect::<Vec<_>>().join(",");
         if members.len() > 1 { format!("{stem}[{ranges}]") } else { format!("{stem}{ranges}") }
     };
-    families.into_iter().map(family).collect::<Vec<_>>().join(",")
+    groups.into_iter().map(format_group).collect::<Vec<_>>().join(",")
 }
 
 #[cfg(test)]

@@ -25,8 +25,9 @@ impl HostSet {
         position
     }
 
-    /// Another port may lead to another machine, so a user's mentions of one name must agree.
-    pub(super) fn add_agreeing(&mut self, host: Host) -> Result<(), Mistake> {
+    /// Like `add`, but fails if the name was listed before with another user or port. Another port
+    /// may lead to another machine.
+    pub(super) fn add_checking_login(&mut self, host: Host) -> Result<(), Mistake> {
         fn differ<T: PartialEq>(a: &Option<T>, b: &Option<T>) -> bool {
             a.is_some() && b.is_some() && a != b
         }
@@ -39,13 +40,14 @@ impl HostSet {
         Ok(())
     }
 
-    /// This machine is found under either of its names.
+    /// The index of the host `name`. This machine is found both as `localhost` and by its host
+    /// name.
     pub fn position(&self, name: &str) -> Option<usize> {
-        let twin = || match this_host() {
+        let other_name = || match this_host() {
             own if name == own => Some("localhost".to_owned()),
             own => (name == "localhost").then_some(own),
         };
-        self.by_name.get(name).or_else(|| self.by_name.get(&twin()?)).copied()
+        self.by_name.get(name).or_else(|| self.by_name.get(&other_name()?)).copied()
     }
 
     pub fn hosts(&self) -> &[Host] {

@@ -23,20 +23,21 @@ fn detect(context: &Context<'_>) -> Result<Option<Scheduler>, Error> {
         return Ok(None);
     };
     let (text, source) = context.file("PE_HOSTFILE", "PE")?;
-    let mut grants = Vec::new();
+    let mut counts = Vec::new();
     for (number, line) in (1..).zip(text.lines()) {
-        // The queue and the binding follow.
+        // A line holds a host and its slots. The queue and the binding after them are not used.
         let mut words = line.split_whitespace();
         let Some(name) = words.next() else { continue };
         let slots = words.next().and_then(|count| count.parse().ok());
-        grants.push((
+        counts.push((
             name,
             slots.ok_or_else(|| {
                 Error::malformed(format!("{source}:{number}"), "expected a host and its slots")
             })?,
         ));
     }
-    let scheduler = Scheduler::new(Allocation::granted(source, grants)?, context.text("JOB_ID"));
+    let scheduler =
+        Scheduler::new(Allocation::from_scheduler(source, counts)?, context.text("JOB_ID"));
     if !cfg!(feature = "plm-gridengine") {
         return Ok(Some(scheduler));
     }
@@ -49,13 +50,14 @@ fn detect(context: &Context<'_>) -> Result<Option<Scheduler>, Error> {
             .chain(["-inherit", "-nostdin", "-noshell", "-V", host].map(Into::into))
             .collect()
     };
-    Ok(Some(scheduler.starting_with(STARTER.name, PerHost(command, blames))))
+    Ok(Some(scheduler.with_starter(STARTER.name, PerHost(command, parse_failure))))
 }
 
-/// The host in qrsh's `... execution daemon on host "n2" didn't accept task`, which gives no cause.
-fn blames(line: &str) -> Option<(&str, &str)> {
+/// Finds the host in qrsh's `... execution daemon on host "n2" didn't accept task`. That line gives
+/// no cause, so the usual causes are returned with the host.
+fn parse_failure(line: &str) -> Option<(&str, &str)> {
     let (_, host) = line.trim().strip_suffix("\" didn't accept task")?.rsplit_once('"')?;
-    let words = "Grid Engine did not accept the task: it needs a free slot on the host, \
+    let text = "Grid Engine did not accept the task: it needs a free slot on the host, \
         and control_slaves TRUE in the parallel environment";
-    Some((host, words))
+    Some((host, text))
 }

@@ -22,21 +22,21 @@ fn detect(context: &Context<'_>) -> Result<Option<Scheduler>, Error> {
     let allocation = match context.text(PAIRS) {
         Some(pairs) => {
             let words: Vec<_> = pairs.split_whitespace().collect();
-            let grants: Option<Vec<_>> =
+            let counts: Option<Vec<_>> =
                 words.chunks(2).map(|pair| Some((pair[0], pair.get(1)?.parse().ok()?))).collect();
-            let grants = grants.ok_or_else(|| {
+            let counts = counts.ok_or_else(|| {
                 Error::malformed(PAIRS, "expected names and counts in turn, as in \"a 4 b 2\"")
             })?;
-            Allocation::granted(PAIRS.into(), grants)?
+            Allocation::from_scheduler(PAIRS.into(), counts)?
         }
         None => {
             let (text, source) = context.file("LSB_DJOB_HOSTFILE", MARKER)?;
-            Allocation::granted(source, text.split_whitespace().map(|name| (name, 1)))?
+            Allocation::from_scheduler(source, text.split_whitespace().map(|name| (name, 1)))?
         }
     };
     let scheduler = Scheduler::new(allocation, context.text(MARKER));
     #[cfg(feature = "plm-lsf")]
-    let scheduler = scheduler.starting_with(STARTER.name, PerHost(blaunch, |_| None));
+    let scheduler = scheduler.with_starter(STARTER.name, PerHost(blaunch, |_| None));
     Ok(Some(scheduler))
 }
 

@@ -20,7 +20,7 @@ struct Table {
     command: unsafe extern "C" fn(*mut Sink, *const c_char),
 }
 
-/// `struct prun_sink`, followed by what the plug-in has said.
+/// `struct prun_sink`, followed by the answers that the plug-in has given.
 #[repr(C)]
 struct Sink {
     host: unsafe extern "C" fn(*mut Self, *const c_char, u32),
@@ -54,8 +54,8 @@ pub(crate) struct Plugin(&'static Table);
 
 impl Plugin {
     pub fn open(path: &Path) -> Result<Self, pdl::Error> {
-        // SAFETY: `Table` is `struct prun_prm` of this version. Whoever put the file on the search
-        // path vouches for it.
+        // SAFETY: `Table` is `struct prun_prm` of this version. A file on the search path is
+        // trusted, as is whoever put it there.
         unsafe { pdl::open(path, "prm", ABI) }.map(Self)
     }
 
@@ -67,12 +67,12 @@ impl Plugin {
             Some(message) => Err(Error::malformed(source, message)),
             None if sink.hosts.is_empty() => Ok(None),
             None => {
-                let allocation = Allocation::granted(
+                let allocation = Allocation::from_scheduler(
                     source,
                     sink.hosts.iter().map(|(host, slots)| (host.as_str(), *slots)),
                 )?;
                 Ok(Some(
-                    Scheduler::new(allocation, None).starting_with(
+                    Scheduler::new(allocation, None).with_starter(
                         name,
                         PerHost(move |host: &str| self.command(host), |_| None),
                     ),

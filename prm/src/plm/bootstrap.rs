@@ -1,9 +1,10 @@
-//! From a remote shell to a running daemon.
+//! Turning a remote shell into a running daemon.
 //!
-//! The shell reads scripts from its standard input. The first only asks whether it is ready. The
-//! second runs our own binary if the host has that very file, as on a shared file system. Failing
-//! that, `install.sh` runs a cached copy or asks for one. Each script is one block, sent only when
-//! the shell waits, so the shell never reads ahead into what follows.
+//! The shell reads scripts from its standard input. The first script only asks whether the shell is
+//! ready. The second runs our own binary if the host has the same file, as on a shared file system.
+//! Otherwise `install.sh` runs a cached copy, or asks for one. Each script is one `{ }` block or
+//! one line, and is sent only when the shell waits for input. So the shell never reads the data
+//! that follows a script.
 
 use std::cell::OnceCell;
 use std::os::unix::ffi::OsStrExt;
@@ -26,13 +27,13 @@ const GREETING: &str = "prun:daemon ";
 const ABSENT: &str = "prun:absent\n";
 const SEND: &str = "prun:send\n";
 
-/// Makes `prun` a daemon that waits for a TCP connection. One word with its options follows.
+/// Makes `prun` a daemon that waits for a TCP connection. The next argument holds its options.
 pub const LISTEN_ARGUMENT: &str = "--daemon-listen";
 /// Starts the line in which such a daemon says how to connect to it.
 pub const LISTENING: &str = "prun:listening ";
 
-/// A `read` in a start-up file takes the empty first line. Each answer begins a new line, since
-/// such a file may have left its own unfinished.
+/// The first line is empty, in case a `read` in a start-up file consumes it. Each answer starts
+/// with a newline, because a start-up file may have printed an unfinished line.
 const ASK_IF_READY: &str = "\nif [ -t 0 ] || [ -t 1 ]; then printf '\\nprun:%s\\n' terminal; exit; fi; \
                             printf '\\nprun:%s\\n' ready\n";
 const READY: &str = "prun:ready\n";
@@ -40,12 +41,14 @@ const TERMINAL: &str = "prun:terminal";
 /// The question is repeated, since a wrapper or a start-up file may have read it.
 const ASK_INTERVAL: Duration = Duration::from_secs(1);
 
-/// This still leads to the running binary after an upgrade has replaced its file.
+/// The running binary. This path works even after an upgrade has replaced the file.
 pub const OWN_BINARY: &str = "/proc/self/exe";
-/// Start-up files may print anything, and without a newline. It is skipped in pieces of this size.
+/// Start-up files may print any amount of text without a newline. Such text is skipped in pieces of
+/// this size.
 const MAX_LINE: u64 = 64 << 10;
 
-/// prun's own binary. Each part is worked out when the first host needs it.
+/// prun's own binary, and the scripts that run it on a host. Each is prepared when the first host
+/// needs it.
 pub(super) struct Binary {
     /// The daemon's arguments, quoted for the shell.
     arguments: String,
@@ -61,7 +64,7 @@ struct Copy {
 impl Binary {
     pub fn new(places: &Places) -> Self {
         let words = [DAEMON_ARGUMENT].into_iter().chain(places.words());
-        // A parameter's value has no NUL, which is all that cannot be quoted.
+        // Only a NUL byte cannot be quoted, and a parameter's value has none.
         let arguments = shlex::try_join(words).unwrap_or_default();
         Self { arguments, probe: OnceCell::new(), copy: Default::default() }
     }
@@ -99,7 +102,8 @@ pub(super) fn own_binary_error(error: io::Error) -> LinkError {
     LinkError::new(Kind::Explained, format!("cannot read prun's own binary: {error}"))
 }
 
-/// The login has worked, so the usual hint about it would mislead.
+/// The error for a daemon that did not start. The login has worked, so the usual hint about logins
+/// would mislead.
 fn start_error(output: &str) -> LinkError {
     match LinkError::from_start(output) {
         error if error.text.is_empty() => LinkError::other("the shell ended before prun started"),
@@ -120,7 +124,8 @@ impl Ended {
     async fn wait(channel: Channel, stdout: Vec<u8>) -> Self {
         drop(channel.writer);
         let (stderr, exit) = LastWords::wait(channel.last_words, LastWords::LOGIN_TIMEOUT).await;
-        // With a terminal, ssh gives both streams as output, and ends with a line of its own.
+        // With a terminal, ssh sends both streams to standard output. Standard error then has only
+        // ssh's own last line, "Connection ... closed."
         let stderr = String::from_utf8_lossy(&stderr).into_owned();
         let is_noise = |line: &str| line.trim().is_empty() || line.trim().ends_with(" closed.");
         let output = match stderr.lines().all(is_noise) {
@@ -156,7 +161,7 @@ pub(super) fn listen_command(options: &str) -> io::Result<[String; 3]> {
     Ok([&program, LISTEN_ARGUMENT, options].map(str::to_owned))
 }
 
-/// Waits until a daemon that listens has said where.
+/// Waits until a listening daemon has printed its address.
 pub(super) async fn await_address(mut channel: Channel) -> Result<(String, Channel), Ended> {
     let recognize = |line: &str| Some(line.strip_prefix(LISTENING)?.trim().to_owned());
     match read_while(async {}, &mut channel.reader, recognize).await {
@@ -183,7 +188,7 @@ async fn read_while<T>(
         while let Ok(1..) = (&mut *reader).take(MAX_LINE).read_until(b'\n', &mut line).await {
             match recognize(&String::from_utf8_lossy(&line)) {
                 Some(answer) => return Ok(answer),
-                None if line != READY.as_bytes() => LastWords::keep(&mut tail, &line),
+                None if line != READY.as_bytes() => LastWords::append(&mut tail, &line),
                 None => {}
             }
             line.clear();
@@ -202,9 +207,10 @@ fn probe(arguments: &str) -> Vec<u8> {
     [b"{ ", run.as_slice(), b" echo ", ABSENT.as_bytes(), b"}\n"].concat()
 }
 
-/// Hashing on every host would double a launch's time. So the file counts as the same if its size
-/// and time agree, and if it and each directory above have the owner and mode that they have here:
-/// then only those who could replace it here could have put it there.
+/// A script that runs our binary if the host has the same file. Hashing on every host would double
+/// a launch's time. So the file counts as the same if its size and modification time agree, and if
+/// it and each parent directory have the same owner and mode as here. Then only a user who could
+/// replace the file here could have put it there.
 fn run_if_same_file(arguments: &str) -> Option<Vec<u8>> {
     let quote = |text: &[u8]| Some(shlex::bytes::try_quote(text).ok()?.into_owned());
     let access = |found: &fs::Metadata| format!("{} {:o} ", found.uid(), found.mode() & 0o7777);

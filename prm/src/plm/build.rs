@@ -8,7 +8,8 @@ use super::LinkError;
 
 static BUILD: OnceLock<&str> = OnceLock::new();
 
-/// The top-level package has the hash of the source, so that an edit does not rebuild this crate.
+/// Sets the build's id, which is the hash of the source. The top-level package computes it, so that
+/// an edit elsewhere does not rebuild this crate.
 pub fn set(hash: &'static str) {
     _ = BUILD.set(hash);
 }
@@ -17,13 +18,13 @@ pub fn own() -> &'static str {
     BUILD.get().unwrap_or(&"unknown")
 }
 
-/// Puts our build in front of a word for another prun.
-pub fn tag(word: &str) -> String {
-    format!("{}.{word}", own())
+/// Puts our build's id in front of `text`, which is meant for another prun process.
+pub fn tag(text: &str) -> String {
+    format!("{}.{text}", own())
 }
 
-/// Undoes [`tag`], if the word comes from our own build.
+/// Undoes [`tag`]. Fails if another build made the tag.
 pub fn untag(tagged: &str) -> io::Result<&str> {
-    let word = tagged.strip_prefix(own()).and_then(|rest| rest.strip_prefix('.'));
-    word.ok_or_else(|| io::Error::other(LinkError::other_build()))
+    let text = tagged.strip_prefix(own()).and_then(|rest| rest.strip_prefix('.'));
+    text.ok_or_else(|| io::Error::other(LinkError::other_build()))
 }

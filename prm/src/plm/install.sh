@@ -22,13 +22,13 @@ for base in /var/tmp /tmp "$HOME"; do
   directory=$base/.prun-$uid/$hash
   private_directory "${directory%/*}" || continue
   private_directory "$directory" || continue
-  # Another launch may be at the same work, so the copy gets its name only when it is whole.
+  # Another launch may be copying too, so the copy gets its final name only when it is complete.
   part=$(mktemp "$directory/part.XXXXXX" 2>/dev/null) || continue
   chmod 700 "$part"
-  # Not so on a file system that is mounted noexec.
+  # This test fails on a file system that is mounted noexec.
   if [ -x "$part" ]; then
     echo prun:send
-    # All bytes are read even if the disk is full, so that the next place can ask for them again.
+    # All bytes are read even if the disk is full, so that a new copy can follow for the next directory.
     error=$(head -c "$size" | { { cat >"$part"; } 2>&1; cat >/dev/null; })
     if intact "$part" && mv -f "$part" "$directory/prun"; then
       exec "$directory/prun" "$@"

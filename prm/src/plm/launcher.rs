@@ -31,8 +31,9 @@ pub enum Way {
 }
 
 impl Launcher {
-    /// Whether the launcher's node gets a daemon too, in a launch on this many `hosts` whose ranks
-    /// use this many `cpus` in all, if that is known. The scheduler decides unless the user has.
+    /// Whether the launcher's node gets a daemon too. `hosts` is the number of hosts in the launch,
+    /// and `cpus` is the total that its ranks use, if known. The scheduler decides, unless the user
+    /// has set the parameter.
     pub fn needs_own_daemon(
         &self,
         settings: &Settings,

@@ -1,6 +1,6 @@
 //! Why a daemon could not be started, or why its link ended.
 //!
-//! ssh, shells and schedulers explain themselves in text only. That text is classified here, once.
+//! ssh, shells and schedulers report their errors only as text. That text is classified here, once.
 //! All other code matches on the [`Kind`].
 
 use serde::{Deserialize, Serialize};
@@ -22,9 +22,9 @@ pub struct LinkError {
 pub enum Kind {
     #[default]
     Other,
-    /// The text says all there is to say, so no hint is needed.
+    /// The text explains the error fully, so no hint is needed.
     Explained,
-    /// The host's name does not resolve. A new machine's may do so later.
+    /// The host's name does not resolve. The name of a new machine may resolve later.
     UnknownName,
     /// Nothing listens on the port. The host may still be booting.
     Refused,
@@ -49,13 +49,13 @@ pub enum Kind {
     WrongCpu,
     /// The host's prun was built from other source.
     OtherBuild,
-    /// The daemon could only be reached through another, which was lost.
+    /// The daemon could only be reached through a relay daemon, which was lost.
     RelayLost,
 }
 
 /// Phrases of OpenSSH 7 to 10, and of `docker exec`. The first row that matches counts.
 const LOGIN_PHRASES: [(&[&str], Kind); 9] = [
-    // A jump host or PAM refuses in these words, and "Connection closed" follows them.
+    // A jump host or PAM prints these when it refuses a login, and then "Connection closed".
     (
         &["Permission denied", "Access denied", "Host key verification failed", "Too many auth"],
         Kind::Other,
@@ -67,7 +67,8 @@ const LOGIN_PHRASES: [(&[&str], Kind); 9] = [
     (&["Connection refused"], Kind::Refused),
     // Any other reason for which ssh or a jump host cannot connect.
     (&["ssh: connect to host", "stdio forwarding failed"], Kind::Other),
-    // Since OpenSSH 9.5 the first is printed for a reset only. "UNKNOWN" stands for a jump host.
+    // Since OpenSSH 9.5, the first phrase is printed only for a reset connection. "UNKNOWN" stands
+    // for a jump host.
     (&["_exchange_identification", "Connection closed by UNKNOWN"], Kind::Dropped),
     (&["Connection closed by", "Connection reset by"], Kind::Closed),
     (&["unknown option", "option requires", "Bad port", "command-line"], Kind::BadSshOption),
@@ -77,11 +78,11 @@ const LOGIN_PHRASES: [(&[&str], Kind); 9] = [
 
 /// Phrases of the dynamic loader, of shells, of srun and of prun. The first row that matches counts.
 const START_PHRASES: [(&[&str], Kind); 5] = [
-    // The second is from builds that have no hash of their source.
+    // The second phrase comes from builds that have no hash of their source.
     (&[OTHER_BUILD, "another version of prun"], Kind::OtherBuild),
     (&["version `GLIBC_"], Kind::OldCLibrary),
     (&["Exec format error", "cannot execute binary file", "Syntax error"], Kind::WrongCpu),
-    // prun is not at its own path on that node.
+    // That node does not have prun at the launcher's path.
     (&["execute", "execve"], Kind::Other),
     (&["srun: "], Kind::Explained),
 ];

@@ -4,11 +4,12 @@ use mca::Settings;
 
 use super::shell::RemoteShell;
 
-/// Sets a remote shell up, or declines because the settings ask for another.
+/// Sets up a remote shell. Returns `None` if the settings ask for another one.
 type OpenShell = fn(&Settings) -> Result<Option<Box<dyn RemoteShell>>, mca::Error>;
 
 pub(crate) enum Method {
     Shell(OpenShell),
-    /// Works within an allocation, which brings the [`Starter`](super::starter::Starter) along.
+    /// Works only inside an allocation. The detected scheduler provides the
+    /// [`Starter`](super::starter::Starter).
     Scheduler,
 }

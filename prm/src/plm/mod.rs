@@ -1,7 +1,8 @@
 //! Process launch management: starting prun's daemon on other hosts.
 //!
-//! There are two ways. A remote [`shell`] runs one daemon, whose standard streams become the link.
-//! A scheduler's [`starter`] runs many, which then call back over TCP.
+//! There are two ways. A remote [`shell`] runs one daemon, whose standard streams become its link
+//! to the launcher. A scheduler's [`starter`] runs many daemons, which then connect to the launcher
+//! over TCP.
 
 pub(crate) mod bootstrap;
 pub mod build;

@@ -35,11 +35,11 @@ pub(super) fn set_up(settings: &mca::Settings) -> Result<Option<Box<dyn RemoteSh
     Ok(Some(Box::new(agent)))
 }
 
-/// No prompt could be answered, since the terminal belongs to the job. An existing ControlMaster is
-/// used, but a new one would be ended with the job under the feet of its other users.
+/// ssh must not prompt, because the terminal belongs to the job. An existing ControlMaster is used,
+/// but no new one is started: it would end with the job, while other ssh sessions may still use it.
 const SSH_OPTIONS: [&str; 4] =
     ["-xT", "-oBatchMode=yes", "-oControlMaster=no", "-oClearAllForwardings=yes"];
-/// ssh's options that cut its command off from prun: `-f`, `-n` and `-N`.
+/// ssh's options that disconnect the remote command from prun: `-f`, `-n` and `-N`.
 const DETACHING_FLAGS: &[u8] = b"fnN";
 /// ssh's options that take a value.
 const VALUE_FLAGS: &[u8] = b"BbcDEeFIiJLlmOoPpQRSWw";
@@ -54,7 +54,7 @@ impl mca::Value for Agent {
 
     fn parse(text: &OsStr) -> Option<Self> {
         let mut words = Vec::<OsString>::parse(text)?;
-        // Scripts for one machine give an empty value, so that Open MPI does not insist on finding ssh.
+        // Job scripts for one machine set an empty value, so that Open MPI does not require ssh.
         if words.is_empty() {
             words.push(AGENT.declaration.default.into());
         }
@@ -70,7 +70,7 @@ impl mca::Value for Agent {
 }
 
 impl Agent {
-    /// The first command whose program exists, or else the first of all.
+    /// The first command whose program exists. If none exists, the first command.
     fn chosen(&self) -> &[OsString] {
         self.0.iter().find(|command| locate(&command[0]).is_ok()).unwrap_or(&self.0[0])
     }
@@ -118,7 +118,7 @@ impl RemoteShell for Agent {
             let last_words = LastWords(tokio::task::spawn_local(async move {
                 let (mut tail, mut piece) = (Vec::new(), [0; 512]);
                 while let Ok(length @ 1..) = stderr.read(&mut piece).await {
-                    LastWords::keep(&mut tail, &piece[..length]);
+                    LastWords::append(&mut tail, &piece[..length]);
                 }
                 (tail, Some(child.exit().await.0))
             }));
@@ -166,7 +166,7 @@ fn start(command: Vec<OsString>, children: &Children) -> Result<Helper, LinkErro
     })
 }
 
-/// `None` for a binary, or a file that cannot be read.
+/// The first line of a script. `None` for a binary, or for a file that cannot be read.
 fn first_line(program: &OsStr) -> Option<String> {
     let mut start = Vec::new();
     let file = fs::File::open(locate(program).ok()?).ok()?;
@@ -175,7 +175,8 @@ fn first_line(program: &OsStr) -> Option<String> {
     (!line.contains(&0)).then(|| String::from_utf8_lossy(line).into_owned())
 }
 
-/// Other launchers' daemons need no standard input, so users have these flags in their settings.
+/// Removes [`DETACHING_FLAGS`] from an ssh command. Users have these flags in their settings,
+/// because other launchers' daemons need no standard input.
 fn without_detaching_flags(command: Vec<OsString>) -> Vec<OsString> {
     let mut is_value = false;
     let strip = |word: OsString| {

@@ -18,7 +18,8 @@ use super::throttle::Throttle;
 use super::{Kind, LinkError, Pending};
 use crate::hosts::Host;
 
-/// The command for the remote host. It means the same to every login shell, and to none.
+/// The command for the remote host. It works with every login shell, and also if no shell
+/// interprets it.
 const SHELL: &str = "/bin/sh";
 const FIRST_RETRY: Duration = Duration::from_millis(50);
 const LAST_RETRY: Duration = Duration::from_secs(1);
@@ -29,7 +30,8 @@ const RETRY_AFTER_PENALTY: Duration = Duration::from_secs(6);
 const LOOKUP_TIMEOUT: Duration = Duration::from_secs(1);
 
 pub(crate) trait RemoteShell {
-    /// Whether its own configuration sends connections for `host` somewhere else.
+    /// Whether the remote shell's configuration sends connections for this host to another name,
+    /// port or proxy.
     fn redirects(&self, _: &Host) -> bool {
         false
     }
@@ -51,7 +53,7 @@ pub(crate) trait RemoteShell {
 #[derive(Clone, Copy)]
 pub(crate) struct Request<'a> {
     pub host: &'a Host,
-    /// Its words are quoted for a shell.
+    /// The command and its arguments, already quoted for a shell.
     pub command: &'a [String],
     pub children: &'a Children,
     /// The component that is tried after [`Kind::NeedsSystemSsh`].
@@ -61,9 +63,9 @@ pub(crate) struct Request<'a> {
 
 /// A daemon that has been started.
 pub enum Started {
-    /// The channel is its link.
+    /// The channel is the daemon's link.
     Linked(Channel),
-    /// It waits for a TCP connection. The text says where, and holds the secret.
+    /// The daemon waits for a TCP connection. The string holds its address and the secret.
     Listening(String, Channel),
 }
 
@@ -83,8 +85,9 @@ impl Shells {
         Ok(Self { shells, binary, throttle: Throttle::select(settings)? })
     }
 
-    /// Starts a daemon. If it has to listen, `listen_options` is its argument. A failure that may
-    /// pass is reported to `on_retry` and tried again, so the caller must set the deadline.
+    /// Starts a daemon. If the daemon has to listen on a port, it gets `listen_options` as its
+    /// argument. A failure that may be temporary is reported to `on_retry` and tried again without
+    /// limit, so the caller must set a deadline.
     pub async fn start(
         &self,
         host: &Host,
@@ -99,7 +102,7 @@ impl Shells {
                 Err(error) => error,
             };
             pause = match error.kind {
-                // The user gave a hostfile to -H.
+                // The user gave a hostfile to -H by mistake, so a retry cannot help.
                 Kind::UnknownName if Path::new(&host.name).is_file() => return Err(error),
                 Kind::UnknownName | Kind::Refused | Kind::Dropped => {
                     (pause * 2).clamp(FIRST_RETRY, LAST_RETRY)
@@ -140,7 +143,8 @@ impl Shells {
                     return self.start_in(&**shell, request, channel, listen_options).await;
                 }
                 Err(error) if error.kind == Kind::NeedsSystemSsh => earlier = Some(error),
-                // That there is no ssh to take over is less to the point than why it was needed.
+                // Report why the built-in client failed. That helps more than the news that the
+                // system's ssh is missing.
                 Err(error) => return Err(earlier.unwrap_or_else(|| shell.explain(error))),
             }
         }
@@ -190,13 +194,13 @@ fn login_error(ended: &Ended) -> LinkError {
     }
 }
 
-/// Why a daemon that was to listen has not started.
+/// The error for a daemon that should have listened on a port, but did not start.
 fn listen_error(ended: &Ended, has_terminal: bool) -> LinkError {
     let error = login_error(ended);
     if error.kind != Kind::Other {
         return error;
     }
-    let flaw = if has_terminal { "opens a terminal" } else { "does not pass on standard input" };
-    let text = format!("the remote shell {flaw}, and could not run prun by its path: {error}");
+    let problem = if has_terminal { "opens a terminal" } else { "does not pass on standard input" };
+    let text = format!("the remote shell {problem}, and could not run prun by its path: {error}");
     LinkError::new(Kind::AgentHasNoPipe, text)
 }

@@ -1,8 +1,9 @@
 //! Starting daemons through a scheduler.
 //!
-//! Its tools give no stream to each daemon, so daemons call back. They need prun at the launcher's
-//! own path, and a ticket that says where to call and holds the secret. The ticket travels on
-//! standard input, in TM's environment or in a private file, and never in a command line.
+//! A scheduler's tools give no stream to each daemon, so the daemons connect back to the launcher.
+//! They need prun at the same path as the launcher has it. They also need a ticket, which holds the
+//! launcher's address and the secret. The ticket is passed on standard input, in the environment of
+//! a PBS task or in a private file. It never appears in a command line.
 
 use std::ffi::OsString;
 use std::io::{self, Write};
@@ -24,7 +25,7 @@ pub const CALL_ARGUMENT: &str = "--daemon-call";
 pub(crate) const TICKET_VARIABLE: &str = "PRUN_TICKET";
 const MAX_LINE: u64 = 64 << 10;
 
-/// Takes a host's name, and the words for what went wrong there.
+/// Called with a host's name, and a message that says what went wrong there.
 pub type OnFailure = Rc<dyn Fn(&str, &str)>;
 
 pub trait Starter {
@@ -36,11 +37,12 @@ pub trait Starter {
         children: &'a Children,
     ) -> Pending<'a, io::Result<Vec<Launch>>>;
 
-    /// If not, the name of the ticket's file is appended to each command.
+    /// Whether the commands read the ticket on standard input. If not, the name of the ticket's
+    /// file is appended to each command.
     fn takes_ticket_on_stdin(&self) -> bool;
 
-    /// Whether ranks below the launcher would lack resources that those below a daemon have.
-    /// The arguments are those of [`super::Launcher::needs_own_daemon`].
+    /// Whether ranks that the launcher starts itself would lack resources that a daemon's ranks
+    /// have. The arguments are those of [`super::Launcher::needs_own_daemon`].
     fn needs_own_daemon(&self, _hosts: usize, _cpus: Option<u32>) -> bool {
         false
     }
@@ -55,20 +57,22 @@ pub trait Starter {
     }
 }
 
-/// One command, which lasts as long as its daemons.
+/// One command that starts daemons. It runs until they have ended.
 pub struct Launch {
     pub(crate) command: Vec<OsString>,
     pub(crate) hosts: Vec<String>,
-    /// Its variables, if they are not the launcher's.
+    /// The command's environment. `None` means the launcher's environment.
     pub(crate) environment: Option<Environment>,
-    pub(crate) blames: Blames,
+    pub(crate) parse_failure: ParseFailure,
 }
 
-/// The hosts that a line of a command's standard error reports as failed, and the words for that.
-pub(crate) type Blames = fn(&str) -> Option<(&str, &str)>;
+/// Parses one line of a command's standard error. If the line reports a failure, returns the hosts
+/// and the reason.
+pub(crate) type ParseFailure = fn(&str) -> Option<(&str, &str)>;
 
-/// A starter that runs one command for each host: the words that the function gives, then prun's.
-pub(crate) struct PerHost<F>(pub F, pub Blames);
+/// A starter that runs one command for each host. The function returns the start of the command,
+/// and prun with its arguments is appended.
+pub(crate) struct PerHost<F>(pub F, pub ParseFailure);
 
 impl<F: Fn(&str) -> Vec<OsString>> Starter for PerHost<F> {
     fn launches<'a>(
@@ -82,7 +86,7 @@ impl<F: Fn(&str) -> Vec<OsString>> Starter for PerHost<F> {
                 .concat(),
             hosts: vec![host.clone()],
             environment: None,
-            blames: self.1,
+            parse_failure: self.1,
         };
         Box::pin(async move { Ok(hosts.iter().map(launch).collect()) })
     }
@@ -92,7 +96,8 @@ impl<F: Fn(&str) -> Vec<OsString>> Starter for PerHost<F> {
     }
 }
 
-/// Starts a daemon on each host. `on_failure` hears of each that ends badly, maybe more than once.
+/// Starts a daemon on each host. `on_failure` is called for each daemon that fails, possibly more
+/// than once.
 pub async fn start(
     starter: &dyn Starter,
     hosts: &[String],
@@ -111,10 +116,10 @@ pub async fn start(
         let mut helper =
             children.start_helper_with(&launch.command, variables).map_err(cannot_run)?;
         if file.is_none() {
-            // If it has ended already, its own words say why.
+            // If the command has ended already, its error output says why.
             _ = helper.stdin.write_all(format!("{ticket}\n").as_bytes()).await;
         }
-        spawn_local(watch(helper, launch, on_failure.clone()));
+        spawn_local(report_failures(helper, launch, on_failure.clone()));
     }
     Ok(())
 }
@@ -130,35 +135,35 @@ fn write_ticket(ticket: &str, session: &Session) -> io::Result<PathBuf> {
     Ok(path)
 }
 
-async fn watch(helper: Helper, launch: Launch, on_failure: OnFailure) {
+async fn report_failures(helper: Helper, launch: Launch, on_failure: OnFailure) {
     let Helper { mut child, stdin: _open, mut stdout, stderr } = helper;
     spawn_local(async move { tokio::io::copy(&mut stdout, &mut tokio::io::sink()).await });
     let (mut stderr, mut tail, mut line) = (BufReader::new(stderr), Vec::new(), Vec::new());
     while let Ok(1..) = (&mut stderr).take(MAX_LINE).read_until(b'\n', &mut line).await {
         let text = String::from_utf8_lossy(&line);
-        match (launch.blames)(&text) {
-            Some((hosts, verdict)) => {
-                // A daemon's own complaint says more than its exit status does.
+        match (launch.parse_failure)(&text) {
+            Some((hosts, reported)) => {
+                // A daemon's own error message says more than its exit status.
                 let earlier = String::from_utf8_lossy(&tail);
-                let words = earlier
+                let reason = earlier
                     .lines()
                     .rev()
                     .find_map(|line| line.strip_prefix("prun: error: "))
-                    .unwrap_or(verdict);
+                    .unwrap_or(reported);
                 expand_names(hosts)
                     .iter()
                     .flatten()
-                    .for_each(|host| on_failure(host, words.trim()));
+                    .for_each(|host| on_failure(host, reason.trim()));
             }
-            None => LastWords::keep(&mut tail, &line),
+            None => LastWords::append(&mut tail, &line),
         }
         line.clear();
     }
     let (exit, _) = child.exit().await;
     if exit != Exit::Code(0) {
-        let words = Some(LastWords::of(&tail)).filter(|words| !words.is_empty());
-        let words = words.unwrap_or_else(|| format!("{} {exit}", launch.command[0].display()));
-        launch.hosts.iter().for_each(|host| on_failure(host, &words));
+        let reason = Some(LastWords::last_lines_of(&tail)).filter(|reason| !reason.is_empty());
+        let reason = reason.unwrap_or_else(|| format!("{} {exit}", launch.command[0].display()));
+        launch.hosts.iter().for_each(|host| on_failure(host, &reason));
     }
 }
 

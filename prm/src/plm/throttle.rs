@@ -34,7 +34,7 @@ impl Value for Delay {
 }
 
 pub(super) struct Throttle {
-    places: Semaphore,
+    permits: Semaphore,
     delay: Duration,
     next_start: Cell<Instant>,
 }
@@ -43,7 +43,7 @@ impl Throttle {
     pub fn select(settings: &Settings) -> Result<Self, mca::Error> {
         let limit = settings.get(&CONCURRENT)?.value;
         Ok(Self {
-            places: Semaphore::new(limit.map_or(Semaphore::MAX_PERMITS, NonZeroUsize::get)),
+            permits: Semaphore::new(limit.map_or(Semaphore::MAX_PERMITS, NonZeroUsize::get)),
             delay: settings.get(&DELAY)?.value.0,
             next_start: Cell::new(Instant::now()),
         })
@@ -51,7 +51,7 @@ impl Throttle {
 
     /// Waits until a login may begin. It counts as under way until the result is dropped.
     pub async fn admit(&self) -> SemaphorePermit<'_> {
-        let permit = self.places.acquire().await.expect("the semaphore is never closed");
+        let permit = self.permits.acquire().await.expect("the semaphore is never closed");
         if !self.delay.is_zero() {
             let start = self.next_start.get().max(Instant::now());
             self.next_start.set(start + self.delay);

@@ -1,12 +1,13 @@
 //! AMD. ROCm numbers GPUs as the kernel's KFD topology does, which is often not PCI order.
 
-use super::{Card, Find, Gpu, Machine, field, with};
+use super::{Card, Find, Gpu, Machine, field, with_variable};
 
 pub(super) static COMPONENT: mca::Component<Find> =
     mca::Component::new("amd", "AMD, through ROCR_VISIBLE_DEVICES", find);
 
 const NODES: &str = "sys/class/kfd/kfd/topology/nodes";
-/// HIP applies the first of these that is set to what ROCr's variable has left.
+/// HIP uses the first of these variables that is set. It selects among the GPUs that
+/// `ROCR_VISIBLE_DEVICES` leaves visible.
 const SECOND_FILTERS: [&str; 3] =
     ["HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL"];
 
@@ -14,12 +15,12 @@ fn find(machine: &Machine<'_>) -> Vec<Gpu> {
     let card = |node: usize| {
         let properties = machine.read(format!("{NODES}/{node}/properties"));
         let number = |name| field(&properties, name)?.parse::<u64>().ok();
-        let (domain, place) = (number("domain").unwrap_or(0), number("location_id")?);
+        let (domain, location) = (number("domain").unwrap_or(0), number("location_id")?);
         let is_usable = number("simd_count")? > 0
             && machine.may_open(format!("dri/renderD{}", number("drm_render_minor")?));
-        let device = format!("{domain:04x}:{:02x}:{:02x}", place >> 8, place >> 3 & 0x1f);
+        let device = format!("{domain:04x}:{:02x}:{:02x}", location >> 8, location >> 3 & 0x1f);
         // For a partition of a card, the kernel puts its number where the PCI function would be.
-        let address = Some(format!("{device}.{}", place & 7))
+        let address = Some(format!("{device}.{}", location & 7))
             .filter(|it| !machine.list(&format!("{}/{it}", Machine::DEVICES)).is_empty());
         is_usable.then(|| Card {
             address: address.unwrap_or_else(|| format!("{device}.0")),
@@ -35,5 +36,5 @@ fn find(machine: &Machine<'_>) -> Vec<Gpu> {
             .collect();
     }
     let set = SECOND_FILTERS.iter().filter(|name| machine.variable(name).is_some());
-    set.fold(gpus, |gpus, name| with(gpus, name, "0"))
+    set.fold(gpus, |gpus, name| with_variable(gpus, name, "0"))
 }

@@ -1,7 +1,7 @@
 //! Intel. A card may have several tiles. `ZE_FLAT_DEVICE_HIERARCHY` says whether the numbers in
 //! `ZE_AFFINITY_MASK` count cards (`COMPOSITE`) or tiles. Cards with tiles default to tiles.
 
-use super::{Card, Find, Gpu, Machine, with};
+use super::{Card, Find, Gpu, Machine, with_variable};
 
 pub(super) static COMPONENT: mca::Component<Find> =
     mca::Component::new("intel", "Intel, through ZE_AFFINITY_MASK", find);
@@ -25,7 +25,7 @@ fn find(machine: &Machine<'_>) -> Vec<Gpu> {
         (None, mask) => mask.as_ref().is_some_and(|it| !it.contains('.')),
     };
     let gpus = match (counts_tiles, &mask) {
-        (false, _) => with(machine.visible(&cards, MASK), HIERARCHY, "COMPOSITE"),
+        (false, _) => with_variable(machine.visible(&cards, MASK), HIERARCHY, "COMPOSITE"),
         (true, Some(_)) => {
             let tiles = cards.iter().flat_map(|card| vec![card.clone(); tile_count(machine, card)]);
             machine.visible(&Vec::from_iter(tiles), MASK)
@@ -33,7 +33,7 @@ fn find(machine: &Machine<'_>) -> Vec<Gpu> {
         (true, None) => all_tiles_of_each_card(machine, &cards),
     };
     // Another order would change the meaning of the user's mask.
-    if mask.is_some() { gpus } else { with(gpus, "ZE_ENABLE_PCI_ID_DEVICE_ORDER", "1") }
+    if mask.is_some() { gpus } else { with_variable(gpus, "ZE_ENABLE_PCI_ID_DEVICE_ORDER", "1") }
 }
 
 fn all_tiles_of_each_card(machine: &Machine<'_>, cards: &[Card]) -> Vec<Gpu> {

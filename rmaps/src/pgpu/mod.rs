@@ -1,7 +1,7 @@
 //! GPUs: which a node may use, which CPUs are nearest to each, and how a rank is given one.
 //!
-//! All comes from sysfs and procfs, so no vendor's library is loaded. Nothing is read unless a job
-//! asks for GPUs.
+//! All information comes from sysfs and procfs, so no vendor's library is loaded. Nothing is read
+//! unless a job asks for GPUs.
 
 mod amd;
 mod intel;
@@ -32,9 +32,10 @@ static ROOT: Param<OsString> =
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Gpu {
-    /// What gives a rank this GPU alone. The first is the vendor's visibility variable.
+    /// The variables that make only this GPU visible to a rank. The first is the vendor's
+    /// visibility variable.
     pub variables: Vec<(String, String)>,
-    /// The kernel's numbers of the nearest CPUs, if it knows.
+    /// The kernel's numbers of the nearest CPUs. Empty if they are not known.
     pub(crate) near: RangeSet,
 }
 
@@ -44,12 +45,13 @@ impl Gpu {
         &self.variables[0].1
     }
 
-    /// What gives a rank all of `gpus`, which are at least one and of one vendor.
+    /// Combines `gpus` so that one rank sees them all. There must be at least one, and all must be
+    /// of one vendor.
     pub(crate) fn joined(gpus: &[std::sync::Arc<Self>]) -> Self {
         let mut joined = Self::clone(&gpus[0]);
-        let list = |words: &mut dyn Iterator<Item = String>| Vec::from_iter(words).join(",");
+        let list = |ids: &mut dyn Iterator<Item = String>| Vec::from_iter(ids).join(",");
         joined.variables[0].1 = list(&mut gpus.iter().map(|gpu| gpu.variables[0].1.clone()));
-        // HIP's variables count among the GPUs that the first one leaves visible.
+        // HIP's variables hold indexes into the GPUs that the visibility variable leaves visible.
         for (_, value) in joined.variables[1..].iter_mut().filter(|(_, value)| value == "0") {
             *value = list(&mut (0..gpus.len()).map(|index| index.to_string()));
         }
@@ -57,12 +59,12 @@ impl Gpu {
     }
 }
 
-/// The head's order to look for GPUs.
+/// The launcher's request to a node to look for its GPUs.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Search {
     vendors: Vec<String>,
     root: OsString,
-    /// What `-x` sets beats the node's own variables.
+    /// The variables from `-x`. They override the node's own.
     exported: Vec<(OsString, OsString)>,
 }
 
@@ -130,8 +132,8 @@ impl Machine<'_> {
         addresses
     }
 
-    /// A container or a scheduler's cgroup hides a GPU by its device file, and sysfs still shows it.
-    /// The vendors' runtimes do not count such a one.
+    /// A container or a scheduler's cgroup hides a GPU by denying its device file, while sysfs
+    /// still shows the GPU. The vendors' runtimes do not count a hidden GPU.
     fn may_open(&self, device: String) -> bool {
         fs::File::open(self.root.join("dev").join(device)).is_ok()
     }
@@ -145,23 +147,24 @@ impl Machine<'_> {
         RangeSet::parse(&list).unwrap_or_default()
     }
 
-    /// Those of `cards` that the variable `name` allows, each under the word by which it does.
+    /// The `cards` that the variable `name` allows. Each keeps the index or UUID that the variable
+    /// uses for it.
     fn visible(&self, cards: &[Card], name: &str) -> Vec<Gpu> {
         let all = || Vec::from_iter((0..cards.len()).map(|number| number.to_string())).join(",");
-        let gpu = |word: &str| {
+        let gpu = |id: &str| {
             // `0.1` is a part of card 0.
-            let card = match word.split('.').next()?.parse::<usize>() {
+            let card = match id.split('.').next()?.parse::<usize>() {
                 Ok(number) => Some(cards.get(number)?),
                 // The card behind a MIG instance cannot be told without NVIDIA's library.
-                Err(_) if word.starts_with("MIG-") => None,
+                Err(_) if id.starts_with("MIG-") => None,
                 Err(_) => Some(cards.iter().find(|it| {
-                    !word.is_empty() && it.uuid.as_ref().is_some_and(|uuid| uuid.starts_with(word))
+                    !id.is_empty() && it.uuid.as_ref().is_some_and(|uuid| uuid.starts_with(id))
                 })?),
             };
             let near = card.map(|it| self.near(it)).unwrap_or_default();
-            Some(Gpu { variables: vec![(name.into(), word.into())], near })
+            Some(Gpu { variables: vec![(name.into(), id.into())], near })
         };
-        // As in the runtimes, a word that names no card ends the list.
+        // As in the vendors' runtimes, an entry that names no card ends the list.
         self.variable(name).unwrap_or_else(all).split(',').map(str::trim).map_while(gpu).collect()
     }
 }
@@ -171,7 +174,7 @@ fn field<'a>(text: &'a str, name: &str) -> Option<&'a str> {
     text.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix([' ', '\t'])).map(str::trim)
 }
 
-fn with(mut gpus: Vec<Gpu>, name: &str, value: &str) -> Vec<Gpu> {
+fn with_variable(mut gpus: Vec<Gpu>, name: &str, value: &str) -> Vec<Gpu> {
     gpus.iter_mut().for_each(|gpu| gpu.variables.push((name.into(), value.into())));
     gpus
 }

@@ -1,6 +1,6 @@
 //! NVIDIA. CUDA numbers the fastest GPU first, unless it is told to go by PCI address.
 
-use super::{Card, Find, Gpu, Machine, field, with};
+use super::{Card, Find, Gpu, Machine, field, with_variable};
 
 pub(super) static COMPONENT: mca::Component<Find> =
     mca::Component::new("nvidia", "NVIDIA, through CUDA_VISIBLE_DEVICES", find);
@@ -19,6 +19,6 @@ fn find(machine: &Machine<'_>) -> Vec<Gpu> {
     // Another order would change the meaning of the user's numbers.
     match machine.variable(VISIBLE) {
         Some(_) => gpus,
-        None => with(gpus, "CUDA_DEVICE_ORDER", "PCI_BUS_ID"),
+        None => with_variable(gpus, "CUDA_DEVICE_ORDER", "PCI_BUS_ID"),
     }
 }

@@ -1,4 +1,5 @@
-//! Each vendor on a stored tree. The trees are made up after the drivers' documented layout.
+//! Each vendor's search, on a stored sysfs tree. The trees are written by hand from the drivers'
+//! documented layout.
 
 use super::*;
 use crate::{Object, Topology};

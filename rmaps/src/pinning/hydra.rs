@@ -1,7 +1,7 @@
 //! Hydra's `-bind-to OBJECT:N -map-by OBJECT:N`.
 //!
-//! The mapping cuts a host into domains, and ranks go to these in turn. In its domain, a rank is
-//! bound to the objects that come after those of the rank that was there before it.
+//! The mapping divides a host into domains, and ranks go to the domains round-robin. Within a
+//! domain, each rank is bound to the objects that follow the previous rank's objects.
 
 use std::ops::Range;
 
@@ -42,11 +42,12 @@ pub struct HydraPinning {
 }
 
 impl HydraPinning {
-    /// `None` if the host has no such objects.
+    /// The CPUs of the local rank `rank`. `None` if the host has no objects of the requested kind.
     pub(super) fn cpus(&self, topology: &Topology, rank: usize) -> Option<RangeSet> {
         let [mapped, bound] = [self.map, self.bind].map(|it| topology.objects(it.kind));
         let [map_count, bind_count] = [self.map, self.bind].map(|it| usize::from(it.count));
-        // Domains run over the end of the host until one ends there: 4 sockets give 4 domains of 3.
+        // Domains wrap around from the last object to the first, until a domain ends exactly at the
+        // last object. So 4 sockets give 4 domains of 3 sockets.
         let domains = (1..=mapped.len()).find(|it| it * map_count % mapped.len() == 0)?;
         let domain = neighbours(mapped, rank % domains * map_count, map_count);
         let threads = Vec::from_iter(domain.flatten());
@@ -62,7 +63,7 @@ impl HydraPinning {
     }
 }
 
-/// `count` objects from `first` on. The first object follows the last.
+/// `count` objects, starting at `first`. After the last object comes the first again.
 fn neighbours(
     objects: &[Range<u32>],
     first: usize,

@@ -1,6 +1,7 @@
 //! Intel MPI's `I_MPI_PIN_*` variables.
 //!
-//! A host's CPUs are cut into domains, the domains are put in an order, and each rank takes the next.
+//! A host's CPUs are divided into domains, the domains are put in an order, and each rank takes the
+//! next domain.
 
 use serde::{Deserialize, Serialize};
 
@@ -17,7 +18,7 @@ pub struct IntelPinning {
     order: Order,
     /// Only the first hardware thread of each core is used.
     is_by_core: bool,
-    /// The kernel's numbers.
+    /// The kernel's numbers of the CPUs that no rank may use.
     excluded: RangeSet,
 }
 
@@ -46,12 +47,14 @@ enum Order {
     Strided(Stride),
 }
 
-/// The CPUs are cut into grains. Every `shift`-th grain is taken, then those after them, and so on.
+/// The CPUs are divided into groups of `grain` CPUs. Every `shift`-th group is taken first, then
+/// the group after each of those, and so on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 struct Stride {
     grain: Amount,
     shift: Amount,
-    /// How many grains move from the start to the end, before and after that.
+    /// How many groups move from the start of the list to its end: before the reordering, and after
+    /// it.
     offsets: [Amount; 2],
 }
 
@@ -91,7 +94,7 @@ impl IntelPinning {
         let is_by_core = read(&variable, "I_MPI_PIN_CELL", cell)?;
         let excluded = read(&variable, "I_MPI_PIN_PROCESSOR_EXCLUDE_LIST", RangeSet::parse)?;
         let is_asked = order.is_some() || is_by_core.is_some() || excluded.is_some();
-        let plain = Self {
+        let base = Self {
             size: Size::Auto,
             order: order.unwrap_or_default(),
             is_by_core: is_by_core.unwrap_or_default(),
@@ -99,10 +102,10 @@ impl IntelPinning {
         };
 
         let threads = variable("OMP_NUM_THREADS").and_then(|count| positive(count.trim()));
-        let domain = read(&variable, "I_MPI_PIN_DOMAIN", |it| plain.with_domain(it, threads))?;
-        let list = |name| read(&variable, name, |text| plain.with_list(text));
+        let domain = read(&variable, "I_MPI_PIN_DOMAIN", |it| base.with_domain(it, threads))?;
+        let list = |name| read(&variable, name, |text| base.with_list(text));
         let listed = list("I_MPI_PIN_PROCESSOR_LIST")?.or(list("I_MPI_PIN_PROCS")?);
-        Ok(domain.or(listed).or(is_asked.then_some(Pinning::Intel(plain))))
+        Ok(domain.or(listed).or(is_asked.then_some(Pinning::Intel(base))))
     }
 
     /// `socket`, `omp`, `4:compact`, or masks as in `[3,c]`.
@@ -162,26 +165,28 @@ impl IntelPinning {
         let unit = if self.is_by_core { Object::Core } else { Object::Thread };
         let mut cpus = Vec::from_iter(topology.objects(unit).iter().map(|it| it.start));
         cpus.retain(|&cpu| !self.excluded.contains(topology.os_number(cpu)));
-        let holder = |kind, cpu: u32| topology.meeting(kind, &(cpu..cpu + 1)).start;
-        let together = |kind| move |a: &u32, b: &u32| holder(kind, *a) == holder(kind, *b);
+        let object_of = |kind, cpu: u32| topology.meeting(kind, &(cpu..cpu + 1)).start;
+        let in_same_object =
+            |kind| move |a: &u32, b: &u32| object_of(kind, *a) == object_of(kind, *b);
         let size = match self.size {
             Size::Cpus(size) => size.min(cpus.len()),
             _ => cpus.len() / ranks,
         }
         .max(1);
-        let cut = |cpus: &[u32]| -> Vec<RangeSet> {
+        let into_domains = |cpus: &[u32]| -> Vec<RangeSet> {
             let set = |part: &[u32]| part.iter().copied().collect();
             match self.size {
-                Size::Object(kind) => cpus.chunk_by(together(kind)).map(set).collect(),
+                Size::Object(kind) => cpus.chunk_by(in_same_object(kind)).map(set).collect(),
                 _ => cpus.chunks_exact(size).map(set).collect(),
             }
         };
         let first = |domain: &RangeSet| domain.iter().next().unwrap_or(0);
-        let place_in_core =
-            |cpu| cpu - topology.objects(Object::Core)[holder(Object::Core, cpu)].start;
-        let mut groups = Vec::from_iter(cpus.chunk_by(together(Object::Numa)).map(cut));
+        let index_in_core =
+            |cpu| cpu - topology.objects(Object::Core)[object_of(Object::Core, cpu)].start;
+        let mut groups =
+            Vec::from_iter(cpus.chunk_by(in_same_object(Object::Numa)).map(into_domains));
         if self.order != Order::Bunch {
-            groups.iter_mut().for_each(|it| it.sort_by_key(|it| place_in_core(first(it))));
+            groups.iter_mut().for_each(|it| it.sort_by_key(|it| index_in_core(first(it))));
         }
         let spans_groups = matches!(self.size, Size::Object(kind) if kind < Object::Numa)
             || groups.iter().any(Vec::is_empty);
@@ -189,7 +194,7 @@ impl IntelPinning {
         match self.order {
             Order::Strided(stride) => stride.reorder(&mut cpus, topology),
             Order::Range if matches!(self.size, Size::Object(_)) => {
-                let mut domains = cut(&cpus);
+                let mut domains = into_domains(&cpus);
                 domains.sort_by_key(|domain| topology.os_number(first(domain)));
                 return domains;
             }
@@ -209,7 +214,7 @@ impl IntelPinning {
             }
             Order::Compact => {}
         }
-        cut(&cpus)
+        into_domains(&cpus)
     }
 }
 

@@ -1,7 +1,7 @@
 //! Binding as Hydra and Intel MPI do it.
 //!
-//! Open MPI's binding is part of its mapping: a host that has no free CPU gets no more ranks. These
-//! two launchers first decide which ranks a host gets, and then give them CPUs in turn. When the
+//! Open MPI's binding is part of its mapping: a host that has no free CPU gets no more ranks. Hydra
+//! and Intel MPI first decide which ranks a host gets, and then give them CPUs in turn. When the
 //! CPUs run out, they start again from the first. So a pinning never moves a rank or refuses a job.
 
 use serde::{Deserialize, Serialize};
@@ -47,7 +47,7 @@ impl Pinning {
     /// The positions for each of a host's `ranks`. `None` for a rank that asks for a CPU or an
     /// object that the host lacks.
     pub(crate) fn cpus(&self, topology: &Topology, ranks: usize) -> Vec<Option<RangeSet>> {
-        let mut turns = match self {
+        let mut sets = match self {
             Self::Unbound => vec![Some(RangeSet::default())],
             Self::Listed(sets) => {
                 sets.iter().take(ranks).map(|numbers| topology.positions(numbers)).collect()
@@ -60,9 +60,9 @@ impl Pinning {
             Self::Hydra(pinning) => (0..ranks).map(|rank| pinning.cpus(topology, rank)).collect(),
             Self::Intel(pinning) => pinning.cpus(topology, ranks).into_iter().map(Some).collect(),
         };
-        if turns.is_empty() {
-            turns.push(None);
+        if sets.is_empty() {
+            sets.push(None);
         }
-        turns.into_iter().cycle().take(ranks).collect()
+        sets.into_iter().cycle().take(ranks).collect()
     }
 }

@@ -1,7 +1,8 @@
-//! The node as hwloc describes it, for MPI libraries that would each work that out again.
+//! The node's topology in hwloc's XML, so that the MPI library in each rank need not discover it
+//! again.
 //!
-//! libhwloc loads plug-ins of its own, which may start threads or open devices. So it gets a
-//! process to itself: prun, with [`ARGUMENT`].
+//! libhwloc loads plug-ins of its own, which may start threads or open devices. So it runs in a
+//! separate process: prun, started with [`ARGUMENT`].
 #![allow(unsafe_code)]
 
 use std::ffi::{CStr, c_char, c_int, c_ulong, c_void};
@@ -43,7 +44,7 @@ pub fn print_xml() -> io::Result<()> {
 
         let (mut topology, mut text, mut length) = (ptr::null_mut(), ptr::null(), 0);
         let is_done = init(&raw mut topology) == 0 && {
-            // That component calls on X servers, and can hang.
+            // hwloc's `gl` component connects to X servers, and can hang.
             select(topology, BLACKLIST, c"gl".as_ptr());
             filter(topology, KEEP_IMPORTANT);
             load(topology) == 0 && export(topology, &raw mut text, &raw mut length, 0) == 0

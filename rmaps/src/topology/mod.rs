@@ -1,7 +1,8 @@
 //! The processors that a node lets us use.
 //!
-//! Hardware threads stand in a row, in which those that share anything are neighbours. So every
-//! object, from a core to a package, is a range of *positions* in that row.
+//! Hardware threads are kept in a list, ordered so that threads which share a core, cache or
+//! package are next to each other. An index in that list is called a *position*. So every object,
+//! from a core to a package, is a range of positions.
 
 pub mod hwloc;
 mod synthetic;
@@ -52,12 +53,12 @@ impl fmt::Display for Object {
 const GROUPS: [Object; 6] =
     [Object::Package, Object::Numa, Object::L3, Object::L2, Object::L1, Object::Core];
 
-/// For each of [`GROUPS`], a number that a thread shares with the others in its object.
+/// For each kind in [`GROUPS`], a number that is equal for all threads in the same object.
 type Keys = [Option<u32>; GROUPS.len()];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 struct Thread {
-    /// hwloc's number, which counts the machine's other threads too.
+    /// hwloc's logical number. It also counts the machine's threads that we may not use.
     logical: u32,
     /// The kernel's number.
     os: u32,
@@ -68,27 +69,27 @@ struct Thread {
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Topology {
     threads: Vec<Thread>,
-    /// By [`Object`]. A kind that the node lacks has no ranges.
+    /// The objects of each kind, indexed by [`Object`]. A kind that the node lacks has no ranges.
     objects: [Vec<Range<u32>>; 9],
     gpus: Vec<Arc<Gpu>>,
 }
 
 impl Topology {
-    fn new(row: &[(Keys, Thread)]) -> Self {
+    fn new(ordered: &[(Keys, Thread)]) -> Self {
         let ranges = |together: &dyn Fn(&Keys, &Keys) -> bool| {
             let mut end = 0;
             let next = |group: &[_]| {
                 end += group.len() as u32;
                 end - group.len() as u32..end
             };
-            row.chunk_by(|a, b| together(&a.0, &b.0)).map(next).collect()
+            ordered.chunk_by(|a, b| together(&a.0, &b.0)).map(next).collect()
         };
         let mut objects = <[Vec<_>; 9]>::default();
         objects[Object::Node as usize] = ranges(&|_, _| true);
         objects[Object::Thread as usize] = ranges(&|_, _| false);
         for (level, object) in GROUPS.into_iter().enumerate() {
             objects[object as usize] = match object {
-                _ if row.iter().all(|(keys, _)| keys[level].is_some()) => {
+                _ if ordered.iter().all(|(keys, _)| keys[level].is_some()) => {
                     ranges(&|a, b| a[level] == b[level])
                 }
                 Object::Package | Object::Numa => ranges(&|_, _| true),
@@ -96,10 +97,15 @@ impl Topology {
                 _ => Vec::new(),
             };
         }
-        Self { threads: row.iter().map(|&(_, thread)| thread).collect(), objects, gpus: Vec::new() }
+        Self {
+            threads: ordered.iter().map(|&(_, thread)| thread).collect(),
+            objects,
+            gpus: Vec::new(),
+        }
     }
 
-    /// GPUs that are near the same cores divide them.
+    /// A copy of the topology with these GPUs. GPUs that are near the same cores each get an equal
+    /// part of those cores.
     pub fn with_gpus(&self, gpus: Vec<Gpu>) -> Self {
         let cores = self.objects(Object::Core);
         let near = |gpu: &Gpu| {
@@ -109,9 +115,11 @@ impl Topology {
         };
         let near: Vec<_> = gpus.iter().map(near).collect();
         let share = |(index, own): (usize, &Range<usize>)| {
-            let rivals = |among: &[Range<usize>]| among.iter().filter(|it| *it == own).count();
-            let [first, end] = [0, 1]
-                .map(|it| own.start + own.len() * (rivals(&near[..index]) + it) / rivals(&near));
+            let count_sharing =
+                |among: &[Range<usize>]| among.iter().filter(|it| *it == own).count();
+            let [first, end] = [0, 1].map(|it| {
+                own.start + own.len() * (count_sharing(&near[..index]) + it) / count_sharing(&near)
+            });
             cores[first].start..cores[end.max(first + 1) - 1].end
         };
         let mut topology = self.clone();
@@ -120,7 +128,7 @@ impl Topology {
         topology
     }
 
-    /// The other GPUs keep their cores.
+    /// A copy of the topology without the unwanted GPUs. The other GPUs keep their cores.
     pub fn without_gpus(&self, is_unwanted: impl Fn(&Gpu) -> bool) -> Self {
         let all = self.gpus.iter().cloned().zip(self.objects(Object::Gpu).iter().cloned());
         let mut topology = self.clone();
@@ -136,13 +144,14 @@ impl Topology {
     /// Only the efficiency cores, or only the performance cores. `None` unless the node has both.
     pub(crate) fn of_one_kind(&self, is_efficient: bool) -> Option<Self> {
         let key = |kind, position| {
-            let holders = self.meeting(kind, &(position..position + 1));
-            (!holders.is_empty()).then_some(holders.start as u32)
+            let containing = self.meeting(kind, &(position..position + 1));
+            (!containing.is_empty()).then_some(containing.start as u32)
         };
         let kept = (0..).zip(&self.threads).filter(|(_, it)| it.is_efficient == is_efficient);
-        let row = kept.map(|(position, &thread)| (GROUPS.map(|kind| key(kind, position)), thread));
+        let ordered =
+            kept.map(|(position, &thread)| (GROUPS.map(|kind| key(kind, position)), thread));
         let gpus = || self.gpus.iter().map(|gpu| Gpu::clone(gpu)).collect();
-        self.has_both_kinds().then(|| Self::new(&Vec::from_iter(row)).with_gpus(gpus()))
+        self.has_both_kinds().then(|| Self::new(&Vec::from_iter(ordered)).with_gpus(gpus()))
     }
 
     pub fn objects(&self, kind: Object) -> &[Range<u32>] {
@@ -153,7 +162,8 @@ impl Topology {
         self.objects(kind).len() as u32
     }
 
-    /// The positions of one slot's cores. More slots than cores go round again.
+    /// The positions of one slot's cores. If there are more slots than cores, the slots wrap around
+    /// to the first core.
     pub fn share(&self, slot: u32, slots: u32) -> Range<u32> {
         let cores = self.objects(Object::Core);
         let each = (cores.len() / slots as usize).max(1);
@@ -165,14 +175,15 @@ impl Topology {
         self.gpus[index].clone()
     }
 
-    /// The indexes of the objects that have any of these positions. GPUs are in no such order.
+    /// The indexes of the objects that overlap `positions`. This does not work for GPUs, which are
+    /// not sorted by position.
     pub fn meeting(&self, kind: Object, positions: &Range<u32>) -> Range<usize> {
         let objects = self.objects(kind);
         objects.partition_point(|it| it.end <= positions.start)
             ..objects.partition_point(|it| it.start < positions.end)
     }
 
-    /// The same for a set of positions.
+    /// The indexes of the objects that overlap `cpus`.
     pub fn covering(&self, kind: Object, cpus: &RangeSet) -> RangeSet {
         (0..)
             .zip(self.objects(kind))
@@ -193,17 +204,19 @@ impl Topology {
         self.threads[position as usize].os
     }
 
-    /// The positions of those of the kernel's numbers that may be used. `None` if none may.
+    /// The positions of the CPUs that have these kernel numbers. CPUs that we may not use are left
+    /// out, and the result is `None` if no CPU remains.
     pub fn positions(&self, os_numbers: &RangeSet) -> Option<RangeSet> {
-        let meant = (0..).zip(&self.threads).filter(|(_, it)| os_numbers.contains(it.os));
-        Some(RangeSet::from_iter(meant.map(|(position, _)| position))).filter(|it| !it.is_empty())
+        let matching = (0..).zip(&self.threads).filter(|(_, it)| os_numbers.contains(it.os));
+        Some(RangeSet::from_iter(matching.map(|(position, _)| position)))
+            .filter(|it| !it.is_empty())
     }
 
     pub(crate) fn position_of_os_number(&self, os: u32) -> Option<u32> {
         self.threads.iter().position(|thread| thread.os == os).map(|position| position as u32)
     }
 
-    /// PMIx's locality string, by which two ranks tell what they share.
+    /// PMIx's locality string. Two ranks compare theirs to find which hardware they share.
     pub fn locality(&self, cpus: &RangeSet) -> String {
         use Object::*;
         let labels = [

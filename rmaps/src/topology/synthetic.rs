@@ -1,6 +1,7 @@
 //! hwloc's synthetic descriptions, such as `pack:2 numa:1 l3:2 core:4 pu:2`.
 //!
-//! hwloc has no words for kinds of cores. Here, `pu:1(efficiency=8-15)` names the efficiency cores.
+//! hwloc has no syntax for kinds of cores. prun adds one: `pu:1(efficiency=8-15)` names the
+//! efficiency cores.
 
 use super::{GROUPS, Object, Thread, Topology};
 use crate::RangeSet;

@@ -10,14 +10,15 @@ use nix::unistd::Pid;
 use super::{Thread, Topology};
 use crate::RangeSet;
 
-/// For each CPU, the lowest that is in the same object.
+/// Maps each CPU to the lowest-numbered CPU in the same object.
 type Groups = HashMap<u32, u32>;
 
 impl Topology {
     pub fn discover() -> Self {
         let set = sched_getaffinity(Pid::this()).ok();
         let is_allowed = |&cpu: &u32| set.is_none_or(|set| set.is_set(cpu as usize) == Ok(true));
-        // The call fails only on a kernel with more CPUs than the set holds. Its file is slower.
+        // `sched_getaffinity` fails only on a kernel with more CPUs than a `CpuSet` holds. Only
+        // then is `/proc/self/status` read, because that is slower.
         let listed = || {
             let status = fs::read_to_string("/proc/self/status").ok()?;
             RangeSet::parse(
@@ -30,7 +31,7 @@ impl Topology {
         Self::from_sysfs(Path::new("/sys/devices/system"), &allowed)
     }
 
-    /// Where sysfs tells nothing, each allowed CPU is a core.
+    /// If sysfs has no topology, each allowed CPU counts as a core.
     fn from_sysfs(root: &Path, allowed: &RangeSet) -> Self {
         let text = |file: String| fs::read_to_string(root.join(file)).ok();
         let list = |file: String| RangeSet::parse(&text(file)?);
@@ -38,7 +39,7 @@ impl Topology {
             list("cpu/online".into()).filter(|online| allowed.iter().any(|it| online.contains(it)));
         let online = online.as_ref().unwrap_or(allowed);
 
-        // One file tells of all the CPUs in an object.
+        // One CPU's file lists all CPUs of its object, so the files of those CPUs are not read.
         let groups = |file: &str| {
             let mut groups = Groups::new();
             for cpu in online.iter() {
@@ -79,8 +80,8 @@ impl Topology {
         cpus.sort_unstable();
         let efficient = efficiency_cores(online, text);
         let thread = |logical, os| Thread { logical, os, is_efficient: efficient.contains(os) };
-        let row = (0..).zip(cpus).map(|(logical, (keys, os))| (keys, thread(logical, os)));
-        Self::new(&Vec::from_iter(row.filter(|(_, thread)| allowed.contains(thread.os))))
+        let ordered = (0..).zip(cpus).map(|(logical, (keys, os))| (keys, thread(logical, os)));
+        Self::new(&Vec::from_iter(ordered.filter(|(_, thread)| allowed.contains(thread.os))))
     }
 }
 

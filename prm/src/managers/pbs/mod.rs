@@ -40,7 +40,7 @@ fn detect(context: &Context<'_>) -> Result<Option<Scheduler>, Error> {
     // Each line is one slot.
     let (text, source) = context.file("PBS_NODEFILE", MARKER)?;
     let allocation =
-        Allocation::granted(source.clone(), text.split_whitespace().map(|name| (name, 1)))?;
+        Allocation::from_scheduler(source.clone(), text.split_whitespace().map(|name| (name, 1)))?;
     let scheduler = Scheduler::new(allocation, context.text(MARKER));
     if !cfg!(feature = "plm-tm") {
         return Ok(Some(scheduler));
@@ -61,21 +61,22 @@ fn detect(context: &Context<'_>) -> Result<Option<Scheduler>, Error> {
     let library = chosen
         .or_else(|| installed.chain(SONAMES.map(OsString::from)).find(|name| tm::loads(name)));
     Ok(Some(match library {
-        Some(library) => scheduler.starting_with(STARTER.name, TaskManager { library, nodes }),
+        Some(library) => scheduler.with_starter(STARTER.name, TaskManager { library, nodes }),
         None => {
             let installed =
                 prefix.map(|prefix| prefix.join("bin/pbs_tmrsh")).filter(|path| path.exists());
             let tmrsh = installed.map_or_else(|| "pbs_tmrsh".into(), PathBuf::into_os_string);
             // pbs_tmrsh also takes line numbers for node ids, so it needs the original file.
-            let mut words = Vec::new();
+            let mut prefix_command = Vec::new();
             if let Some((path, _)) = original {
                 let mut assignment = OsString::from("PBS_NODEFILE=");
                 assignment.push(path);
-                words.extend(["env".into(), assignment]);
+                prefix_command.extend(["env".into(), assignment]);
             }
-            words.push(tmrsh);
-            let command = move |host: &str| [&words[..], &[(&nodes[host].name).into()]].concat();
-            scheduler.starting_with(STARTER.name, PerHost(command, |_| None))
+            prefix_command.push(tmrsh);
+            let command =
+                move |host: &str| [&prefix_command[..], &[(&nodes[host].name).into()]].concat();
+            scheduler.with_starter(STARTER.name, PerHost(command, |_| None))
         }
     }))
 }
@@ -105,8 +106,12 @@ impl Starter for TaskManager {
         let mut command =
             vec![OWN_BINARY.into(), tm::HELPER_ARGUMENT.into(), self.library.clone(), prun.into()];
         command.extend(hosts.iter().map(|host| format!("{}:{host}", self.nodes[host].id).into()));
-        let launch =
-            Launch { command, hosts: hosts.to_vec(), environment: None, blames: tm::blames };
+        let launch = Launch {
+            command,
+            hosts: hosts.to_vec(),
+            environment: None,
+            parse_failure: tm::parse_failure,
+        };
         Box::pin(async { Ok(vec![launch]) })
     }
 

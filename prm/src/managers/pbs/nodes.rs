@@ -29,8 +29,8 @@ pub(super) struct Node {
     pub name: String,
 }
 
-/// Looks each of `hosts` up in the text of a node file. A copy may have dropped or added the
-/// domain. The error is a host that is not there.
+/// Finds each of `hosts` in the text of a node file. The names in a copy of the file may have lost
+/// or gained their domain. The error holds the first host that is not found.
 pub(super) fn find<'a>(
     text: &str,
     hosts: impl Iterator<Item = &'a str>,

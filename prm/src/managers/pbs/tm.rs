@@ -1,8 +1,10 @@
 //! The helper process that owns TM.
 //!
-//! TM has no descriptor to wait on, keeps unlocked globals, and leaves its socket to children. So
-//! it gets a process that does nothing else. That reads the ticket on standard input, starts the
-//! daemons, reports those that fail on standard error, and ends the rest when its input closes.
+//! TM is the task manager of PBS. Its library has no descriptor to wait on, uses global state
+//! without locks, and lets child processes inherit its socket. So it runs in a separate process.
+//! That process reads the ticket (the launcher's address and secret) on standard input and starts
+//! the daemons. It reports failed daemons on standard error, and ends the others when its input
+//! closes.
 
 #![allow(unsafe_code)]
 
@@ -31,10 +33,11 @@ mod bindings {
 }
 
 pub const HELPER_ARGUMENT: &str = "--tm-spawn";
-/// The pause between polls while requests are on their way, and while daemons just run.
+/// The pause between polls while requests are pending. `IDLE_PAUSE_MS` applies once all daemons
+/// run.
 const BUSY_PAUSE_MS: u8 = 2;
 const IDLE_PAUSE_MS: u8 = 50;
-/// How long the last signals get to be delivered.
+/// How long to wait for the final signals to be delivered.
 const KILL_TIMEOUT: Duration = Duration::from_millis(300);
 
 pub(super) fn loads(library: &OsStr) -> bool {
@@ -42,8 +45,8 @@ pub(super) fn loads(library: &OsStr) -> bool {
     unsafe { Tm::new(library) }.is_ok()
 }
 
-/// The host in one of this helper's complaints.
-pub(super) fn blames(line: &str) -> Option<(&str, &str)> {
+/// Finds the host in one of this helper's error lines.
+pub(super) fn parse_failure(line: &str) -> Option<(&str, &str)> {
     Some((line.strip_prefix("the task on ")?.split_once(' ')?.0, line))
 }
 
@@ -54,16 +57,16 @@ struct Task {
     status: *mut c_int,
 }
 
-enum Awaited {
+enum Request {
     Spawn(Task),
-    Obituary(Task),
+    Exit(Task),
     Kill,
 }
 
 struct Session {
     tm: Tm,
     /// Events finish in any order.
-    pending: HashMap<tm_event_t, Awaited>,
+    pending: HashMap<tm_event_t, Request>,
 }
 
 /// `arguments` are the library, the path of prun, and `NODE_ID:HOST` for each daemon.
@@ -73,7 +76,8 @@ pub fn spawn_daemons(arguments: &[OsString]) -> io::Result<()> {
     };
     let mut ticket = String::new();
     io::stdin().read_line(&mut ticket)?;
-    // Our own environment would overwrite the task's identity, so it gets only this.
+    // The task gets only this variable. Our own environment would overwrite the variables that
+    // identify the task.
     let ticket = CString::new(format!("{TICKET_VARIABLE}={}", ticket.trim()))?;
 
     let mut session = Session::open(library)?;
@@ -135,11 +139,11 @@ impl Session {
             )
         };
         check("tm_spawn", code)?;
-        self.pending.insert(event, Awaited::Spawn(task));
+        self.pending.insert(event, Request::Spawn(task));
         Ok(())
     }
 
-    /// Handles the events that have finished, and tells whether more than obituaries are awaited.
+    /// Handles the events that have finished. Returns whether a spawn or a kill is still pending.
     fn collect(&mut self) -> io::Result<bool> {
         while !self.pending.is_empty() {
             let (mut event, mut error) = (0, 0);
@@ -147,17 +151,18 @@ impl Session {
             check("tm_poll", unsafe { self.tm.tm_poll(0, &raw mut event, 0, &raw mut error) })?;
             match (self.pending.remove(&event), error) {
                 (None, _) => break,
-                (Some(Awaited::Kill), _) => {}
-                // A program that cannot be executed spawns well. Only its obituary tells.
-                (Some(Awaited::Spawn(task)), 0) => {
+                (Some(Request::Kill), _) => {}
+                // The spawn succeeds even if the program cannot be executed. Only the exit status
+                // from `tm_obit` shows that.
+                (Some(Request::Spawn(task)), 0) => {
                     // SAFETY: the id has been written, and `task.status` stays valid for good.
                     check("tm_obit", unsafe {
                         self.tm.tm_obit(*task.id, task.status, &raw mut event)
                     })?;
-                    self.pending.insert(event, Awaited::Obituary(task));
+                    self.pending.insert(event, Request::Exit(task));
                 }
                 // SAFETY: the status has been written.
-                (Some(Awaited::Obituary(task)), 0) => match unsafe { *task.status } {
+                (Some(Request::Exit(task)), 0) => match unsafe { *task.status } {
                     0 => {}
                     254 => {
                         eprintln!("the task on {} could not execute prun (status 254)", task.host)
@@ -167,31 +172,31 @@ impl Session {
                     }
                     status => eprintln!("the task on {} exited with status {status}", task.host),
                 },
-                (Some(Awaited::Spawn(task) | Awaited::Obituary(task)), error) => {
+                (Some(Request::Spawn(task) | Request::Exit(task)), error) => {
                     eprintln!("the task on {} failed with TM error {error}", task.host);
                 }
             }
         }
-        Ok(self.pending.values().any(|awaited| !matches!(awaited, Awaited::Obituary(_))))
+        Ok(self.pending.values().any(|request| !matches!(request, Request::Exit(_))))
     }
 
-    /// A daemon ends when its link closes. This is for those that never got one.
+    /// Ends the daemons that never connected. The others end by themselves when their link closes.
     fn end_tasks(&mut self) -> io::Result<()> {
         let start = Instant::now();
-        let settle = |this: &mut Self| {
+        let wait_for_requests = |this: &mut Self| {
             while this.collect()? && start.elapsed() < KILL_TIMEOUT {
                 thread::sleep(Duration::from_millis(BUSY_PAUSE_MS.into()));
             }
             io::Result::Ok(())
         };
-        settle(self)?;
-        for awaited in mem::take(&mut self.pending).into_values() {
-            let (Awaited::Obituary(task), mut event) = (awaited, 0) else { continue };
+        wait_for_requests(self)?;
+        for request in mem::take(&mut self.pending).into_values() {
+            let (Request::Exit(task), mut event) = (request, 0) else { continue };
             // SAFETY: the id has been written, and the event is written during the call.
             check("tm_kill", unsafe { self.tm.tm_kill(*task.id, SIGTERM, &raw mut event) })?;
-            self.pending.insert(event, Awaited::Kill);
+            self.pending.insert(event, Request::Kill);
         }
-        settle(self)?;
+        wait_for_requests(self)?;
         self.pending.clear();
         Ok(())
     }

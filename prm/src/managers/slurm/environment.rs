@@ -12,8 +12,9 @@ use crate::hosts::expand_names;
 /// Holds a hash of the name and of the value of each variable that `srun` was started with.
 const BASELINE: &str = "PRUN_SRUN_VARIABLES";
 
-/// `srun` reads these as options. `sbatch` or an enclosing step set them for other purposes, and
-/// some pairs of them are fatal. Each stands for all names that start with it, after `SLURM_`.
+/// `srun` reads these variables as options. `sbatch` or an enclosing step set them for other
+/// purposes, and some combinations make `srun` fail. Each entry matches all names that start with
+/// `SLURM_` and then the entry.
 #[rustfmt::skip]
 const OPTIONS: &[&str] = &[
     "NTASKS", "NPROCS", "NNODES", "CPUS_PER_TASK", "CPUS_PER_GPU", "TRES_PER_TASK", "THREADS_PER_CORE",
@@ -21,7 +22,8 @@ const OPTIONS: &[&str] = &[
     "CPU_BIND", "MEM_BIND", "GPU_BIND", "TRES_BIND", "MEM_PER_", "GPUS", "GRES",
     "EXPORT_ENV", "MPI_TYPE", "LABELIO", "STDINMODE", "STDOUTMODE", "STDERRMODE", "WAIT", "NO_KILL",
 ];
-/// More options, and what would be wrong on another node. A final `*` matches any ending.
+/// More variables that `srun` must not get: other options, and values that would be wrong on
+/// another node. A final `*` matches any ending.
 #[rustfmt::skip]
 const WITHHELD: &[&str] = &[
     "SRUN_CPUS_PER_TASK*", "SRUN_EXPORT_ENV*", "SRUN_INPUT*", "SRUN_OUTPUT*", "SRUN_ERROR*",
@@ -29,7 +31,7 @@ const WITHHELD: &[&str] = &[
 ];
 /// In the daemons' step, these describe that step and its one task on each node, not the ranks.
 /// Prologs often derive `OMP_NUM_THREADS` from the task's CPUs.
-const OF_DAEMONS: &[&str] = &["SLURM_*", "SLURMD_*", "SRUN_*", "OMP_NUM_THREADS", BASELINE];
+const DAEMON_STEP_ONLY: &[&str] = &["SLURM_*", "SLURMD_*", "SRUN_*", "OMP_NUM_THREADS", BASELINE];
 
 fn matches(patterns: &[&str], name: &OsStr) -> bool {
     patterns.iter().any(|pattern| mca::name_matches(pattern, name.as_encoded_bytes()))
@@ -45,8 +47,8 @@ fn describes_components(name: &OsStr) -> bool {
     ["HET_SIZE", "PACK_SIZE", "_HET_GROUP_", "_PACK_GROUP_"].iter().any(|it| rest.contains(it))
 }
 
-/// The environment for `srun`. In a job that is not heterogeneous, the variables of components
-/// are left over from the job that submitted it.
+/// The environment for `srun`. If the job is not heterogeneous, the variables of heterogeneous
+/// components are removed. They are left over from the job that submitted this one.
 pub(super) fn for_srun(is_heterogeneous: bool) -> Environment {
     let mut variables = Environment::from_iter(env::vars_os());
     variables
@@ -63,9 +65,10 @@ fn hash(text: &OsStr) -> Hash {
     (BuildHasherDefault::<DefaultHasher>::default().hash_one(text) as u32).to_le_bytes()
 }
 
-/// Repeats in `ranks` what Slurm did to the environment of the daemon's step: what task prologs,
-/// SPANK plug-ins and the network's plug-in have set, changed or unset on this node. Only the
-/// variables that `is_wanted` accepts are set. It does nothing if `srun` did not start the daemon.
+/// Applies to `ranks` the changes that Slurm made to the environment of the daemon's step. Task
+/// prologs, SPANK plug-ins and the network's plug-in may set, change or unset variables on this
+/// node. Only the variables that `is_wanted` accepts are set. Nothing changes if `srun` did not
+/// start the daemon.
 pub fn apply_step_changes(
     ranks: &mut Environment,
     daemon: &Environment,
@@ -76,18 +79,19 @@ pub fn apply_step_changes(
     let pairs: HashSet<&[u8]> = bytes.chunks_exact(2 * size_of::<Hash>()).collect();
     let names: HashSet<&[u8]> = pairs.iter().map(|pair| &pair[..size_of::<Hash>()]).collect();
     let was_unset = |name: &OsStr| !daemon.contains_key(name) && names.contains(&hash(name)[..]);
-    ranks.retain(|name, _| matches(OF_DAEMONS, name) || !was_unset(name));
+    ranks.retain(|name, _| matches(DAEMON_STEP_ONLY, name) || !was_unset(name));
     for (name, value) in daemon {
         let is_unchanged = pairs.contains([hash(name), hash(value)].as_flattened());
-        if !is_unchanged && !matches(OF_DAEMONS, name) && is_wanted(name) {
+        if !is_unchanged && !matches(DAEMON_STEP_ONLY, name) && is_wanted(name) {
             ranks.insert(name.clone(), value.clone());
         }
     }
 }
 
-/// A daemon is a task of prun's own step, and its ranks are not. That step may also lack the
-/// launcher's node, so the nodes are numbered as the batch script's is: within the job. The step
-/// has all of the job's GPUs on its node, and ranks find them where the batch script does.
+/// Removes the variables that describe the daemon as a task of prun's own step, because its ranks
+/// are not such tasks. That step may not include the launcher's node, so `SLURM_NODEID` is set to
+/// the node's number within the job, as in a batch script. The step has all of the job's GPUs on
+/// this node, so they are listed in `SLURM_JOB_GPUS`, also as in a batch script.
 pub fn forget_task(variables: &mut Environment) {
     for name in ["SLURM_PROCID", "SLURM_LOCALID", "SLURM_GTIDS", "SLURM_TASK_PID"] {
         variables.remove(OsStr::new(name));

@@ -1,8 +1,8 @@
 //! Giving the daemons' step all of the job's GPUs, before Slurm 23.11.
 //!
 //! A step that names no generic resources (GRES) repeats the job's request, such as `--gpus=4` or
-//! `--gpus-per-task=1`. With one task on each node, that fails or yields too few. So the step asks
-//! for what the job holds on each node, which only `scontrol` tells.
+//! `--gpus-per-task=1`. With one task on each node, that request fails or gives too few GPUs. So
+//! the step asks for what the job holds on each node. Only `scontrol` reports that.
 
 use std::collections::HashMap;
 
@@ -57,8 +57,9 @@ fn count_gpus(held: &str) -> u32 {
     held.split(',').filter_map(count).fold(0, u32::saturating_add)
 }
 
-/// What the job asked for on each node is repeated, because a step may not ask for more than that.
-/// GPUs get no type, because a step may only name the types that the job named.
+/// The value of `--gres` for one node. It repeats the job's request per node, because a step may
+/// not ask for more. The GPUs get no type, because a step may only name the types that the job
+/// named.
 fn request(gpus: u32, per_node: &str) -> String {
     let items = per_node.split(',').filter(|item| !item.is_empty());
     let mut items = Vec::from_iter(items.map(|it| it.trim_start_matches("gres:").to_owned()));

@@ -34,13 +34,13 @@ fn detect(context: &Context<'_>) -> Result<Option<Scheduler>, Error> {
     let job = Variables::of(context, None);
     let Some(id) = job.find(&[MARKER, "SLURM_JOBID"]) else { return Ok(None) };
     let parts = parts(&job, &id.value)?;
-    // pam_slurm_adopt gives an ssh login to one of the job's nodes the id and nothing else.
+    // In an ssh login to one of the job's nodes, pam_slurm_adopt sets only the job's id.
     let others = ["SLURM_JOBID", "SLURM_JOB_NODELIST", "SLURM_NODELIST"];
     if parts[0].group.is_none() && job.find(&others).is_none() {
         return Ok(None);
     }
     let step = Step::find(context, &Vec::from_iter(parts.iter().map(|part| part.id.clone())));
-    let (mut grants, mut sources, mut part_of) = (Vec::new(), Vec::new(), HashMap::new());
+    let (mut counts, mut sources, mut part_of) = (Vec::new(), Vec::new(), HashMap::new());
     let mut cpus_per_task = None;
     for (index, part) in parts.iter().enumerate() {
         let variables = Variables::of(context, part.group);
@@ -50,14 +50,14 @@ fn detect(context: &Context<'_>) -> Result<Option<Scheduler>, Error> {
         for name in &names {
             part_of.entry(name.clone()).or_insert(index);
         }
-        grants.extend(names.into_iter().zip(slots));
+        counts.extend(names.into_iter().zip(slots));
         sources.push(source);
         cpus_per_task = cpus_per_task
             .max(variables.find(&["SLURM_CPUS_PER_TASK"]).map(|it| it.number()).transpose()?);
     }
-    let allocation = Allocation::granted(
+    let allocation = Allocation::from_scheduler(
         sources.join(" and "),
-        grants.iter().map(|(name, slots)| (name.as_str(), *slots)),
+        counts.iter().map(|(name, slots)| (name.as_str(), *slots)),
     )?;
 
     let scheduler = Scheduler {
@@ -69,7 +69,7 @@ fn detect(context: &Context<'_>) -> Result<Option<Scheduler>, Error> {
         return Ok(Some(scheduler));
     }
     let srun = Srun::new(context, &scheduler, step, parts, part_of)?;
-    Ok(Some(scheduler.starting_with(STARTER.name, srun)))
+    Ok(Some(scheduler.with_starter(STARTER.name, srun)))
 }
 
 /// The components of a heterogeneous job, or else the job as a whole.
@@ -100,7 +100,7 @@ impl<'a> Variables<'a> {
         Self { context, suffix: group.map(|it| format!("_HET_GROUP_{it}")).unwrap_or_default() }
     }
 
-    /// The first that is set. Older names come last.
+    /// The first of `names` that is set. Callers list older names last.
     fn find(&self, names: &[&str]) -> Option<Variable> {
         let mut names = names.iter().map(|name| format!("{name}{}", self.suffix));
         names.find_map(|name| Some(Variable { value: self.context.text(&name)?, name }))
@@ -115,19 +115,20 @@ impl<'a> Variables<'a> {
 
     /// The slots of each node, and where they came from.
     fn slots(&self, nodes: usize, step: Step) -> Result<(Vec<u32>, String), Error> {
-        // Inside a step the tasks are the step's, and often just the one shell.
+        // Inside a step, the task counts describe the step and not the job. Often the step is just
+        // one shell.
         let in_step = step == Step::Srun;
         let tasks = self.find(&["SLURM_TASKS_PER_NODE"]);
         let cpus = self.require(&["SLURM_JOB_CPUS_PER_NODE"]);
-        // Tasks already allow for `-c`.
+        // The task counts already take `-c` (CPUs per task) into account.
         if let Some(tasks) = tasks.filter(|_| !in_step || cpus.is_err()) {
             let counts = tasks.counts()?;
             if counts.len() == nodes || cpus.is_err() {
-                return Ok((tasks.one_each(counts, nodes)?, tasks.quote()));
+                return Ok((tasks.check_length(counts, nodes)?, tasks.quote()));
             }
         }
         let cpus = cpus?;
-        let counts = cpus.one_each(cpus.counts()?, nodes)?;
+        let counts = cpus.check_length(cpus.counts()?, nodes)?;
         let Some(per_task) = self.find(&["SLURM_CPUS_PER_TASK"]) else {
             return Ok((counts, cpus.quote()));
         };
@@ -178,7 +179,7 @@ impl Variable {
         Ok(counts)
     }
 
-    fn one_each(&self, counts: Vec<u32>, nodes: usize) -> Result<Vec<u32>, Error> {
+    fn check_length(&self, counts: Vec<u32>, nodes: usize) -> Result<Vec<u32>, Error> {
         match counts.len() {
             length if length == nodes => Ok(counts),
             length => Err(self

@@ -1,8 +1,8 @@
 //! Receiving `sbatch --signal` and `scancel --signal` in a job that has no step.
 //!
-//! Slurm sends these to a job's steps and not to its batch script, and does not tell a job whether
-//! one was asked for. A launch on the script's own node needs no daemon, and so has no step. It
-//! starts one with a single task, which prints each signal that it gets.
+//! Slurm sends these signals to a job's steps, but not to its batch script. A job cannot find out
+//! whether a signal was requested. A launch on the script's own node needs no daemon, and so has no
+//! step. Therefore prun starts a step with a single task, which prints each signal that it gets.
 
 use std::ffi::OsString;
 use std::io;
@@ -17,7 +17,7 @@ use pfexec::{Helper, Signal};
 use tokio::io::{AsyncBufReadExt, BufReader};
 
 pub const HELPER_ARGUMENT: &str = "--slurm-signals";
-/// How long a launch runs before it gets its step. So short launches take no longer.
+/// How long a launch runs before this step is started. The delay keeps short launches fast.
 pub(super) const STEP_DELAY: Duration = Duration::from_secs(1);
 /// How often the task checks that the launcher still exists.
 const CHECK_INTERVAL_MS: u16 = 1000;

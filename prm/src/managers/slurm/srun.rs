@@ -34,8 +34,8 @@ const EXTERNAL_LAUNCHER: &str = "--external-launcher";
 /// Lists a node's Slingshot network cards.
 const SLINGSHOT_CARDS: &str = "/sys/class/cxi";
 
-/// After one daemon's death Slurm must not kill the others, which have their nodes to clean up.
-/// The launcher's own directory need not exist on the nodes.
+/// If one daemon dies, Slurm must not kill the others, because they still have to clean up their
+/// nodes. `--chdir=/` is there because the launcher's directory may not exist on the nodes.
 const FLAGS: [&str; 8] = [
     "--ntasks-per-node=1",
     "--mpi=none",
@@ -92,7 +92,8 @@ impl Srun {
         Ok(Self { parts, part_of, arguments, own_node, bound_cpus, needs_signal_step })
     }
 
-    /// The command, up to its program, that runs one task on each of `hosts`. They share a part.
+    /// The `srun` command, without the program, that runs one task on each of `hosts`. All hosts
+    /// must belong to the same [`Part`].
     fn command(&self, hosts: &[String], sharing: &[&str], gres: Vec<String>) -> Vec<OsString> {
         let (count, list) = (hosts.len(), fold(hosts.iter().map(String::as_str)));
         let group = self.parts[self.part_of[&hosts[0]]].group;
@@ -109,7 +110,8 @@ impl Srun {
         environment::for_srun(self.parts[0].group.is_some())
     }
 
-    /// What `scontrol` says of the job. Without that, steps take Slurm's default share of GPUs.
+    /// The output of `scontrol` for the job. It is empty on failure, and then steps get Slurm's
+    /// default share of GPUs.
     async fn describe_job(&self, children: &Children) -> String {
         let command = ["scontrol", "--details", "show", "job", &self.parts[0].id].map(Into::into);
         children.ask(&command, |_| true).await.unwrap_or_default()
@@ -141,7 +143,7 @@ impl Starter for Srun {
                 let mut command = self.command(&hosts, sharing, options);
                 // Tasks are numbered in Slurm's own order, so each daemon looks up its node's name.
                 command.extend([prun.into(), CALL_ARGUMENT.into()]);
-                Launch { command, hosts, environment: Some(self.environment()), blames }
+                Launch { command, hosts, environment: Some(self.environment()), parse_failure }
             };
             Ok(steps.into_iter().map(launch).collect())
         })
@@ -183,14 +185,15 @@ fn allowed_cpus() -> Option<u32> {
 }
 
 async fn ask_sharing_flags(children: &Children) -> io::Result<&'static [&'static str]> {
-    // srun checks the variables that it reads as options even here.
+    // Even with `--version`, srun checks the variables that it reads as options.
     let keeps = |name: &OsStr| !environment::is_withheld(name);
     let version = children.ask(&["srun".into(), "--version".into()], keeps).await;
     let flags = version.and_then(|text| sharing_flags(&text).ok_or_else(|| io::Error::other(text)));
     flags.map_err(|error| io::Error::other(format!("srun --version: {error}")))
 }
 
-/// What lets the step see all that the job holds, without waiting for or blocking other steps.
+/// The flags that let a step see all of the job's resources, without waiting for other steps or
+/// blocking them.
 fn sharing_flags(version: &str) -> Option<&'static [&'static str]> {
     let mut numbers =
         version.split_whitespace().last()?.split(['.', '-']).map(|part| part.parse::<u32>().ok());
@@ -202,13 +205,13 @@ fn sharing_flags(version: &str) -> Option<&'static [&'static str]> {
     })
 }
 
-/// The nodes and the verdict in "srun: error: n[2-3]: tasks 1-2: Exited with exit code 2".
-fn blames(line: &str) -> Option<(&str, &str)> {
+/// Finds the nodes and the reason in "srun: error: n[2-3]: tasks 1-2: Exited with exit code 2".
+fn parse_failure(line: &str) -> Option<(&str, &str)> {
     let (nodes, rest) = line.strip_prefix("srun: error: ")?.split_once(": task")?;
     match rest.split_once(": ")?.1.trim() {
         // A task that cannot be executed exits with the errno.
         "Exited with exit code 2" => Some((nodes, "the task could not execute prun (status 2)")),
-        verdict => Some((nodes, verdict)),
+        reason => Some((nodes, reason)),
     }
 }
 

@@ -1,7 +1,7 @@
 //! Which step of its Slurm job the launcher runs in.
 //!
-//! `SLURM_STEP_ID` alone does not tell. A job that is submitted from a step inherits that step's
-//! variables, and from Slurm 26.05 a batch script has a step id too.
+//! `SLURM_STEP_ID` alone is not enough to know. A job that is submitted from a step inherits that
+//! step's variables, and from Slurm 26.05 a batch script has a step id too.
 
 use std::fs;
 
@@ -10,7 +10,8 @@ use crate::scheduler::Context;
 
 /// Ids from here on are reserved for the steps that `srun` does not make.
 const FIRST_RESERVED_ID: u32 = 0xffff_fff0;
-/// The id of `salloc`'s shell on a compute node, as releases before and from 26.05 print it.
+/// The step id of `salloc`'s shell on a compute node: as printed before Slurm 26.05, and as printed
+/// from 26.05 on.
 const INTERACTIVE_IDS: [&str; 2] = ["4294967290", "-6"];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -45,8 +46,8 @@ impl Step {
         })
     }
 
-    /// For where slurmstepd cannot be seen: in a container, or with `/proc` mounted with `hidepid`.
-    /// A step's variables are believed unless they contradict the job's.
+    /// Used if slurmstepd cannot be seen: in a container, or if `/proc` is mounted with `hidepid`.
+    /// A step's variables are trusted unless they contradict the job's.
     fn from_variables(context: &Context<'_>) -> Self {
         let id = context.text("SLURM_STEP_ID").unwrap_or_default();
         let node = context.text("SLURMD_NODENAME");

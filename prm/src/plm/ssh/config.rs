@@ -1,6 +1,6 @@
 //! ssh_config files, and which of their lines apply to a host.
 //!
-//! `ssh -G` would answer exactly, but costs more for each host than the login does.
+//! `ssh -G` would give the exact answer, but takes longer for each host than the login itself.
 
 use std::collections::BTreeMap;
 use std::fs::Metadata;
@@ -40,7 +40,8 @@ impl Config {
         Self(present.map(|file| read_file(file, file.parent().unwrap_or(home), home, 0)).collect())
     }
 
-    /// Adds what applies to the host `name`. The first value for a keyword wins, so `given` does.
+    /// Adds the options for the host `name` to `given`. The first value for a keyword wins, so
+    /// `given` overrides the files.
     pub fn options(&self, name: &str, local_user: &str, given: Options) -> Result<Options, Error> {
         let mut pass =
             Pass { name, local_user, options: given, is_final: false, wants_final: false };
@@ -69,7 +70,8 @@ fn read_file(path: &Path, base: &Path, home: &Path, depth: usize) -> Line {
             // Newer releases expand tokens and variables here.
             let pattern = pattern.to_str().filter(|text| !text.contains(['%', '$']))?;
             for file in glob::glob(pattern).ok()?.flatten() {
-                // Going on after one that is nested too deeply would take for ever.
+                // Stop at the first file that is unreadable or nested too deeply. With files that
+                // include each other, continuing would take far too long.
                 let read = Some(read_file(&file, base, home, depth + 1));
                 files.push(read.filter(|it| !matches!(it, Line::Unreadable(_)))?);
             }
@@ -93,7 +95,7 @@ fn read_file(path: &Path, base: &Path, home: &Path, depth: usize) -> Line {
     lines.map_or_else(|| Line::Unreadable(path.to_owned()), Line::File)
 }
 
-/// One reading of the files for one host. `Match final` asks for a second.
+/// One pass over the files for one host. `Match final` asks for a second pass.
 struct Pass<'a> {
     name: &'a str,
     local_user: &'a str,
@@ -116,7 +118,7 @@ impl Pass<'_> {
                     applies = matches(patterns.iter().map(String::as_str), &name);
                 }
                 Line::Words(keyword, criteria) if keyword == "match" => {
-                    applies = self.meets(criteria)?
+                    applies = self.matches_criteria(criteria)?
                 }
                 _ if !applies => {}
                 Line::Words(keyword, arguments) => {
@@ -134,7 +136,7 @@ impl Pass<'_> {
         Ok(())
     }
 
-    fn meets(&mut self, criteria: &[String]) -> Result<bool, Error> {
+    fn matches_criteria(&mut self, criteria: &[String]) -> Result<bool, Error> {
         let mut words = criteria.iter();
         while let Some(word) = words.next() {
             let criterion = word.trim_start_matches('!').to_ascii_lowercase();

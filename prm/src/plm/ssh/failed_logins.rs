@@ -1,5 +1,5 @@
-//! The logins at which the built-in client has failed lately. Later runs leave them to the system's
-//! ssh, so that a series of runs does not add up sshd's penalty for failed logins.
+//! The logins that failed recently with the built-in client. Later runs use the system's ssh for
+//! them. Otherwise a series of runs would add up sshd's penalty for failed logins.
 
 use std::cell::RefCell;
 use std::collections::HashSet;
@@ -12,7 +12,7 @@ use std::time::Duration;
 use super::target::Target;
 
 const FILE: &str = ".ssh/prun_failed_logins";
-/// The file is forgotten when nothing has been added to it for this long.
+/// The file is deleted when nothing has been added to it for this long.
 const LIFETIME: Duration = Duration::from_secs(3600);
 
 pub(super) struct FailedLogins {
@@ -41,7 +41,7 @@ impl FailedLogins {
         self.lines.borrow().contains(&self.line(target))
     }
 
-    /// If the file cannot be written, only this run remembers.
+    /// Records a failed login. If the file cannot be written, the record lasts only for this run.
     pub fn add(&self, target: &Target) {
         let line = self.line(target);
         let file = OpenOptions::new().append(true).create(true).mode(0o600).open(&self.file);

@@ -13,10 +13,11 @@ use russh::keys::agent::client::AgentClient;
 use russh::keys::{Algorithm, HashAlg, PrivateKey, PrivateKeyWithHashAlg, PublicKey};
 
 use super::Error;
-use super::known_hosts::Trust;
+use super::known_hosts::HostKeys;
 use super::target::Target;
 
-/// The key files read so far. `None` is one that cannot be used, such as one with a passphrase.
+/// The key files read so far. `None` marks a key that cannot be used, such as one with a
+/// passphrase.
 #[derive(Default)]
 pub(super) struct Keys(RefCell<HashMap<PathBuf, Option<Arc<PrivateKey>>>>);
 
@@ -28,13 +29,17 @@ impl Keys {
             agent.request_identities().await.ok()
         };
         let (in_agent, files) = (in_agent.await.unwrap_or_default(), &target.identity_files);
-        let has_certificate = files.iter().any(|file| beside(file, "-cert.pub").exists())
+        let has_certificate = files.iter().any(|file| with_suffix(file, "-cert.pub").exists())
             || in_agent.iter().any(|it| matches!(it, AgentIdentity::Certificate { .. }));
         let has_key = !in_agent.is_empty() || files.iter().any(|it| self.private(it).is_some());
         has_key && !has_certificate
     }
 
-    pub async fn log_in(&self, session: &mut Handle<Trust>, target: &Target) -> Result<(), Error> {
+    pub async fn log_in(
+        &self,
+        session: &mut Handle<HostKeys>,
+        target: &Target,
+    ) -> Result<(), Error> {
         if let Some(socket) = &target.agent
             && self.try_agent(session, target, socket).await == Some(true)
         {
@@ -55,10 +60,11 @@ impl Keys {
         Err(Error::Denied(target.user.clone()))
     }
 
-    /// `None` if the agent fails, which only rules its keys out.
+    /// Returns whether one of the agent's keys was accepted, or `None` if the agent fails. The key
+    /// files can still be tried after that.
     async fn try_agent(
         &self,
-        session: &mut Handle<Trust>,
+        session: &mut Handle<HostKeys>,
         target: &Target,
         socket: &Path,
     ) -> Option<bool> {
@@ -96,20 +102,20 @@ impl Keys {
     }
 
     fn public(&self, file: &Path) -> Option<PublicKey> {
-        russh::keys::load_public_key(beside(file, ".pub"))
+        russh::keys::load_public_key(with_suffix(file, ".pub"))
             .ok()
             .or_else(|| Some(self.private(file)?.public_key().clone()))
     }
 }
 
-fn beside(file: &Path, suffix: &str) -> PathBuf {
+fn with_suffix(file: &Path, suffix: &str) -> PathBuf {
     let mut name = file.as_os_str().to_owned();
     name.push(suffix);
     name.into()
 }
 
-/// Asking can take a second, so it is done for RSA keys only.
-async fn rsa_hash(session: &Handle<Trust>, algorithm: Algorithm) -> Option<HashAlg> {
+/// Asking the server for its hash algorithms can take a second, so it is done only for RSA keys.
+async fn rsa_hash(session: &Handle<HostKeys>, algorithm: Algorithm) -> Option<HashAlg> {
     match algorithm.is_rsa() {
         true => {
             session.best_supported_rsa_hash().await.ok().flatten().unwrap_or(Some(HashAlg::Sha256))

@@ -17,26 +17,26 @@ use super::target::{Checking, Target, signs_with};
 pub(super) struct KnownHosts(RefCell<HashMap<PathBuf, Vec<(usize, Entry)>>>);
 
 impl KnownHosts {
-    pub fn trust(&self, target: &Target) -> Trust {
+    pub fn host_keys(&self, target: &Target) -> HostKeys {
         let mut files = self.0.borrow_mut();
         let mut entries = Vec::new();
         for file in &target.known_hosts_files {
             let all = files.entry(file.clone()).or_insert_with(|| read(file));
-            let ours = all.iter().filter(|(_, entry)| names(entry, &target.known_as));
-            entries.extend(ours.map(|(line, entry)| (file.clone(), *line, entry.clone())));
+            let matching = all.iter().filter(|(_, entry)| is_for_host(entry, &target.known_as));
+            entries.extend(matching.map(|(line, entry)| (file.clone(), *line, entry.clone())));
         }
-        Trust { entries, checking: target.checking }
+        HostKeys { entries, checking: target.checking }
     }
 }
 
-/// Like OpenSSH, passes over lines that it cannot read.
+/// Like OpenSSH, skips the lines that it cannot parse.
 fn read(file: &Path) -> Vec<(usize, Entry)> {
     let text = mca::text::read(file).unwrap_or_default();
     let lines = (1..).zip(text.lines()).filter(|(_, line)| !line.trim_start().starts_with('#'));
     lines.filter_map(|(number, line)| Some((number, line.parse().ok()?))).collect()
 }
 
-fn names(entry: &Entry, host: &str) -> bool {
+fn is_for_host(entry: &Entry, host: &str) -> bool {
     match entry.host_patterns() {
         HostPatterns::Patterns(patterns) => {
             matches(patterns.join(",").to_ascii_lowercase().split(','), host)
@@ -48,14 +48,14 @@ fn names(entry: &Entry, host: &str) -> bool {
     }
 }
 
-/// What is known of one host's keys.
+/// The known_hosts entries for one host, and how strictly its key is checked.
 #[derive(Debug)]
-pub(super) struct Trust {
+pub(super) struct HostKeys {
     entries: Vec<(PathBuf, usize, Entry)>,
     checking: Checking,
 }
 
-impl Trust {
+impl HostKeys {
     fn marked(
         &self,
         marker: Option<Marker>,
@@ -76,25 +76,25 @@ impl Trust {
     }
 
     fn accepts_any_key(&self) -> bool {
-        self.checking.forgets_new && self.entries.is_empty()
+        self.checking.accepts_unknown && self.entries.is_empty()
     }
 
-    pub fn check(&self, shown: &PublicKey) -> Result<(), Error> {
-        let is_shown =
-            |(.., key): &(&PathBuf, usize, &PublicKey)| key.key_data() == shown.key_data();
-        if let Some((file, line, _)) = self.marked(Some(Marker::Revoked)).find(is_shown) {
+    pub fn check(&self, presented: &PublicKey) -> Result<(), Error> {
+        let is_presented =
+            |(.., key): &(&PathBuf, usize, &PublicKey)| key.key_data() == presented.key_data();
+        if let Some((file, line, _)) = self.marked(Some(Marker::Revoked)).find(is_presented) {
             return Err(Error::RevokedKey { file: file.clone(), line });
         }
-        if !self.checking.is_strong(shown) {
+        if !self.checking.is_strong(presented) {
             return Err(Error::Unsupported("a RequiredRSASize above the host key's".into()));
         }
-        if self.marked(None).any(|entry| is_shown(&entry)) || self.accepts_any_key() {
+        if self.marked(None).any(|entry| is_presented(&entry)) || self.accepts_any_key() {
             return Ok(());
         }
         // The system's ssh may yet accept a certificate, or a key of a type that we lack.
         let is_final = self.checking.refuses_changed
             && self.marked(Some(Marker::CertAuthority)).next().is_none();
-        match self.marked(None).find(|(.., key)| key.algorithm() == shown.algorithm()) {
+        match self.marked(None).find(|(.., key)| key.algorithm() == presented.algorithm()) {
             Some((file, line, _)) if is_final => {
                 Err(Error::ChangedKey { file: file.clone(), line })
             }

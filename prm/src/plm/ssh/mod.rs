@@ -1,10 +1,11 @@
 //! ssh inside prun, through russh: no process per host, and no `ssh` needed.
 //!
-//! It does what OpenSSH would do, or steps aside. Proxies, shared connections, certificates, host
-//! keys that are not known yet and logins without a plain key are left to the next component.
+//! It does what OpenSSH would do, or leaves the login to the next component. That is the case for
+//! proxies, shared connections, certificates, host keys that are not known yet, and logins without
+//! a plain key.
 //!
-//! sshd 9.8 and later refuse an address after a few failed logins. So where the system's ssh is
-//! installed, this client does not connect if its login is in doubt, or has failed lately.
+//! sshd 9.8 and later refuse an address after a few failed logins. So if the system's ssh is
+//! installed, this client does not try a login that may fail or that has failed recently.
 
 mod config;
 mod failed_logins;
@@ -27,7 +28,7 @@ use tokio::net::{TcpStream, lookup_host};
 use self::config::Config;
 use self::failed_logins::FailedLogins;
 use self::keys::Keys;
-use self::known_hosts::{KnownHosts, Trust};
+use self::known_hosts::{HostKeys, KnownHosts};
 use self::target::{Account, Target};
 use super::channel::{Channel, LastWords};
 use super::shell::{RemoteShell, Request};
@@ -37,7 +38,8 @@ use crate::hosts::Host;
 pub(crate) static COMPONENT: mca::Component<Method> =
     mca::Component::new("ssh", "The built-in ssh client", Method::Shell(set_up));
 
-/// A remote shell program that the user has set up takes its place. Open MPI 5 calls that `ssh` too.
+/// If the user has configured a remote shell program, that program replaces the built-in client.
+/// Open MPI 5 calls the component for such programs `ssh` too.
 fn set_up(settings: &mca::Settings) -> Result<Option<Box<dyn RemoteShell>>, mca::Error> {
     let is_given = |param| settings.text(param).source != mca::Source::Default;
     if cfg!(feature = "plm-rsh") && rsh::COMPONENT.params.iter().copied().any(is_given) {
@@ -60,7 +62,7 @@ enum Error {
     #[error("cannot connect to port {port}: {source}")]
     Connect { port: u16, source: io::Error },
     #[error("the login may need more than a plain key, so it is left to the system's ssh")]
-    InDoubt,
+    LoginMayFail,
     #[error("its host key is in no known_hosts file")]
     UnknownKey,
     #[error("its host key differs from the one at {}:{line}", file.display())]
@@ -72,7 +74,7 @@ enum Error {
     #[error("ssh: {0}")]
     Protocol(#[from] russh::Error),
     #[error("the connection was closed before the key exchange")]
-    Shed,
+    Dropped,
 }
 
 impl Error {
@@ -82,11 +84,11 @@ impl Error {
             Self::Connect { source, .. } if source.kind() == io::ErrorKind::ConnectionRefused => {
                 Kind::Refused
             }
-            Self::Shed => Kind::Dropped,
+            Self::Dropped => Kind::Dropped,
             Self::Connect { .. } | Self::ChangedKey { .. } | Self::RevokedKey { .. } => Kind::Other,
             Self::Unsupported(_)
             | Self::Unreadable(_)
-            | Self::InDoubt
+            | Self::LoginMayFail
             | Self::UnknownKey
             | Self::Denied(_)
             | Self::Protocol(_) => Kind::NeedsSystemSsh,
@@ -137,40 +139,42 @@ impl Client {
 
     async fn try_run(&self, request: Request<'_>) -> Result<Channel, Error> {
         let target = Target::new(request.host, &self.config, &self.account)?;
-        let trust = self.known_hosts.trust(&target);
+        let host_keys = self.known_hosts.host_keys(&target);
         let has_fallback = || request.fallback.is_some_and(RemoteShell::is_installed);
-        let is_in_doubt = target.has_other_credentials
-            || !trust.can_accept_a_key()
+        let may_fail = target.has_other_credentials
+            || !host_keys.can_accept_a_key()
             || self.failed_logins.contains(&target)
             || !self.keys.has_only_plain_keys(&target).await;
-        if is_in_doubt && has_fallback() {
-            return Err(Error::InDoubt);
+        if may_fail && has_fallback() {
+            return Err(Error::LoginMayFail);
         }
         let stream = connect(&target).await?;
-        self.log_in_and_run(&target, trust, stream, request.command).await.inspect_err(|error| {
-            if error.kind() == Kind::NeedsSystemSsh && has_fallback() {
-                self.failed_logins.add(&target);
-            }
-        })
+        self.log_in_and_run(&target, host_keys, stream, request.command).await.inspect_err(
+            |error| {
+                if error.kind() == Kind::NeedsSystemSsh && has_fallback() {
+                    self.failed_logins.add(&target);
+                }
+            },
+        )
     }
 
     async fn log_in_and_run(
         &self,
         target: &Target,
-        trust: Trust,
+        host_keys: HostKeys,
         stream: TcpStream,
         command: &[String],
     ) -> Result<Channel, Error> {
         let mut config = client::Config::default();
         config.preferred = target.algorithms.clone();
-        // A host with several keys must show one that we can check.
-        config.preferred.key.to_mut().sort_by_key(|algorithm| !trust.knows(algorithm));
-        let mut session =
-            client::connect_stream(Arc::new(config), stream, trust).await.map_err(|error| {
-                match error {
-                    Error::Protocol(russh::Error::Disconnect | russh::Error::IO(_)) => Error::Shed,
-                    error => error,
-                }
+        // Prefer the key types that known_hosts lists, so that a host with several keys presents
+        // one that we can check.
+        config.preferred.key.to_mut().sort_by_key(|algorithm| !host_keys.knows(algorithm));
+        let mut session = client::connect_stream(Arc::new(config), stream, host_keys)
+            .await
+            .map_err(|error| match error {
+                Error::Protocol(russh::Error::Disconnect | russh::Error::IO(_)) => Error::Dropped,
+                error => error,
             })?;
         self.keys.log_in(&mut session, target).await?;
 
@@ -198,9 +202,10 @@ async fn connect(target: &Target) -> Result<TcpStream, Error> {
     tuned.map_err(|source| Error::Connect { port: target.port, source })
 }
 
-/// Sorts the channel's two streams apart, and keeps the session open for as long as it lasts.
+/// Copies the channel's standard output to `output`, and returns the end of its standard error.
+/// Keeps the session open until the channel closes.
 async fn receive(
-    _session: Handle<Trust>,
+    _session: Handle<HostKeys>,
     mut incoming: ChannelReadHalf,
     mut output: DuplexStream,
 ) -> Vec<u8> {
@@ -208,7 +213,7 @@ async fn receive(
     while let Some(message) = incoming.wait().await {
         match message {
             ChannelMsg::Data { data } if output.write_all(&data).await.is_err() => break,
-            ChannelMsg::ExtendedData { data, .. } => LastWords::keep(&mut errors, &data),
+            ChannelMsg::ExtendedData { data, .. } => LastWords::append(&mut errors, &data),
             ChannelMsg::Failure => return b"sshd refused to run a command".into(),
             ChannelMsg::Eof | ChannelMsg::Close => break,
             _ => {}
@@ -217,7 +222,7 @@ async fn receive(
     errors
 }
 
-impl client::Handler for Trust {
+impl client::Handler for HostKeys {
     type Error = Error;
 
     async fn check_server_key(

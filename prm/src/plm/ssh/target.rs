@@ -1,4 +1,4 @@
-//! How to reach one host: its ssh_config options, understood.
+//! How to reach one host, from its parsed ssh_config options.
 
 use std::borrow::Cow;
 use std::env;
@@ -13,7 +13,7 @@ use super::Error;
 use super::config::{Config, Options, hostname, matches};
 use crate::hosts::Host;
 
-/// Keywords that cannot change whom we reach or trust.
+/// Keywords that affect neither which host we reach nor which keys we trust.
 #[rustfmt::skip]
 const HARMLESS: &[&str] = &[
     "addkeystoagent", "batchmode", "casignaturealgorithms",
@@ -27,7 +27,7 @@ const HARMLESS: &[&str] = &[
     "tcpkeepalive", "updatehostkeys", "usekeychain", "visualhostkey", "xauthlocation",
 ];
 
-/// The local user. Like OpenSSH, we believe the password database before the environment.
+/// The local user. As in OpenSSH, the password database has priority over the environment.
 #[derive(Debug)]
 pub(super) struct Account {
     pub name: String,
@@ -71,7 +71,7 @@ pub(super) struct Target {
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Checking {
     /// A new key is accepted, and there is no file to record it in.
-    pub forgets_new: bool,
+    pub accepts_unknown: bool,
     pub refuses_changed: bool,
     least_rsa_bits: u32,
 }
@@ -89,7 +89,7 @@ impl Target {
             given.into_iter().filter_map(|(keyword, value)| Some((keyword.into(), vec![value?])));
         let options = config.options(&host.name, &account.name, given.collect())?;
         let hostname = hostname(&options, &host.name);
-        let mut options = Unread(options);
+        let mut options = RemainingOptions(options);
 
         let port = options.word("port", "22");
         let port = port.parse().map_err(|_| Error::Unsupported(format!("Port {port}")))?;
@@ -143,7 +143,7 @@ impl Target {
                 &options.word("pubkeyacceptedalgorithms", "+"),
             ),
             checking: Checking {
-                forgets_new: !records_keys && (!refuses_changed || strictness == "accept-new"),
+                accepts_unknown: !records_keys && (!refuses_changed || strictness == "accept-new"),
                 refuses_changed,
                 least_rsa_bits: options.word("requiredrsasize", "1024").parse().unwrap_or(u32::MAX),
             },
@@ -171,9 +171,9 @@ pub(super) fn signs_with(key: &PublicKey, algorithm: &Algorithm) -> bool {
 }
 
 /// The options that nothing has looked at yet.
-struct Unread(Options);
+struct RemainingOptions(Options);
 
-impl Unread {
+impl RemainingOptions {
     fn word(&mut self, keyword: &str, default: &str) -> String {
         self.0.remove(keyword).map_or_else(|| default.to_owned(), |mut words| words.swap_remove(0))
     }
@@ -185,19 +185,19 @@ impl Unread {
         let has_certificate = self.word("certificatefile", "none") != "none";
         let order = self.word("preferredauthentications", "publickey");
         // Debian and Red Hat turn GSSAPI on for everybody, so that option alone means little.
-        let has_ticket = || {
+        let has_kerberos_ticket = || {
             env::var_os("KRB5CCNAME").is_some()
                 || Path::new(&format!("/tmp/krb5cc_{}", geteuid())).exists()
         };
         host_based
             || has_certificate
             || !order.starts_with("publickey")
-            || (kerberos && has_ticket())
+            || (kerberos && has_kerberos_ticket())
     }
 
     fn algorithms(&mut self) -> Preferred {
         let all = Preferred::DEFAULT;
-        // Names of extensions travel among those of the key exchanges.
+        // The protocol lists the names of extensions among the key exchange algorithms.
         let (extensions, exchanges): (Vec<_>, Vec<_>) = all.kex.iter().partition(|name| {
             name.as_ref().starts_with("ext-info") || name.as_ref().starts_with("kex-strict")
         });
@@ -215,9 +215,10 @@ impl Unread {
         }
     }
 
-    /// Steps aside for any option that is left and that turns something on, or turns keys off.
+    /// Fails if a remaining option turns on a feature that this client lacks, or turns off logins
+    /// with keys. The system's ssh is then used.
     fn finish(self) -> Result<(), Error> {
-        let matters = |(keyword, words): &(String, Vec<String>)| {
+        let is_unsupported = |(keyword, words): &(String, Vec<String>)| {
             let is_flag =
                 !["command", "jump", "path", "keys"].iter().any(|ending| keyword.ends_with(ending));
             let value = words[0].to_ascii_lowercase();
@@ -226,12 +227,13 @@ impl Unread {
         };
         self.0
             .into_iter()
-            .find(matters)
+            .find(is_unsupported)
             .map_or(Ok(()), |(keyword, _)| Err(Error::Unsupported(keyword)))
     }
 }
 
-/// Those of `ours` that a list allows. One that starts with `+` or `^` only adds to the defaults.
+/// The algorithms in `ours` that an ssh_config list allows. A list that starts with `+` or `^` only
+/// adds to the defaults.
 fn allowed<T: AsRef<str> + Clone>(ours: &[T], list: &str) -> Cow<'static, [T]> {
     let named =
         |pattern| ours.iter().filter(move |name| WildMatch::new(pattern).matches(name.as_ref()));

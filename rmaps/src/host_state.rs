@@ -4,45 +4,47 @@ use std::ops::Range;
 
 use crate::ids::MAX_RANKS_PER_NODE;
 use crate::rules::{Rules, Shortage};
-use crate::words::{CpuList, Target};
+use crate::values::{CpuList, Target};
 use crate::{Binding, Error, Mapping, Object, Offer, RangeSet};
 
-pub(crate) struct Board<'a> {
+pub(crate) struct HostState<'a> {
     host: usize,
     pub offer: &'a Offer,
     pub ranks: u32,
     /// How many ranks use each CPU. A rank that is bound to a whole package uses one.
     uses: Vec<u32>,
-    /// All CPUs before this one are in use, so that a search need not go over them again.
+    /// All CPUs before this one are in use, so a search for a free CPU starts here.
     first_free: usize,
 }
 
-/// A rank that has its place, but no number yet.
-pub(crate) struct Spot {
+/// A rank that has its host and its binding, but no rank number yet.
+pub(crate) struct PlacedRank {
     pub host: u32,
-    /// Among the host's objects of the kind that ranks are mapped by.
+    /// The index of the rank's object, among the host's objects of the kind that ranks are mapped
+    /// by.
     pub object: u32,
     pub binding: Binding,
 }
 
-impl<'a> Board<'a> {
+impl<'a> HostState<'a> {
     pub fn new(host: usize, offer: &'a Offer, unit: Object) -> Self {
-        let mut board =
+        let mut state =
             Self { host, offer, ranks: offer.occupants, uses: Vec::new(), first_free: 0 };
         offer
             .taken
             .ranges()
             .flat_map(|taken| offer.topology.meeting(unit, &taken))
-            .for_each(|cpu| _ = board.use_cpu(cpu));
-        board
+            .for_each(|cpu| _ = state.use_cpu(cpu));
+        state
     }
 
-    /// How many ranks the host may have, if its slots are not the limit.
+    /// The most ranks that the host may have if it may be oversubscribed. `None` if its slots are
+    /// the limit.
     pub fn limit(&self, rules: &Rules<'_>) -> Option<u32> {
-        // A host with no slots is meant to be spared.
-        let stretches =
+        // A host with 0 slots must get no ranks, even with oversubscription.
+        let may_oversubscribe =
             rules.policy.oversubscribe.unwrap_or(self.offer.is_elastic) && self.offer.slots > 0;
-        stretches.then(|| self.offer.max_slots.unwrap_or(u32::MAX))
+        may_oversubscribe.then(|| self.offer.max_slots.unwrap_or(u32::MAX))
     }
 
     /// How many more ranks can have CPUs of their own.
@@ -57,17 +59,17 @@ impl<'a> Board<'a> {
                     usize::MAX
                 };
                 let objects = self.offer.topology.objects(mapping.object());
-                objects.iter().map(|object| self.room_in(object, rules).min(most) as u64).sum()
+                objects.iter().map(|object| self.capacity_in(object, rules).min(most) as u64).sum()
             }
         }
     }
 
-    fn room_in(&self, positions: &Range<u32>, rules: &Rules<'_>) -> usize {
-        let room =
+    fn capacity_in(&self, positions: &Range<u32>, rules: &Rules<'_>) -> usize {
+        let ranks_that_fit =
             |part: &Range<u32>| self.free(part, rules).count() / rules.cpus_per_rank as usize;
-        match rules.cpus_per_rank == 1 || rules.may_straddle() {
-            true => room(positions),
-            false => self.by_package(positions).map(|part| room(&part)).sum(),
+        match rules.cpus_per_rank == 1 || rules.may_span_packages() {
+            true => ranks_that_fit(positions),
+            false => self.by_package(positions).map(|part| ranks_that_fit(&part)).sum(),
         }
     }
 
@@ -87,11 +89,12 @@ impl<'a> Board<'a> {
         (cpus.start.max(self.first_free)..cpus.end).filter(|&cpu| self.uses(cpu) == 0)
     }
 
-    /// Takes the least used of `cpus`, and tells whether it was free.
+    /// Takes the least used CPU of `cpus`. Returns whether that CPU was free.
     pub fn use_one_of(&mut self, cpus: impl Iterator<Item = usize>) -> bool {
         cpus.min_by_key(|&cpu| self.uses(cpu)).is_none_or(|cpu| self.use_cpu(cpu))
     }
 
+    /// Counts one more rank on `cpu`. Returns whether the CPU was free.
     pub fn use_cpu(&mut self, cpu: usize) -> bool {
         self.uses.resize(self.uses.len().max(cpu + 1), 0);
         self.uses[cpu] += 1;
@@ -106,12 +109,12 @@ impl<'a> Board<'a> {
         if ranks > MAX_RANKS_PER_NODE.into() { Err(Error::PastNodeCap(ranks)) } else { Ok(()) }
     }
 
-    /// Deals `count` more ranks over the host's objects.
-    pub fn deal(
+    /// Places `count` more ranks round-robin on the host's objects, and appends them to `placed`.
+    pub fn place_ranks(
         &mut self,
         count: u64,
         rules: &Rules<'_>,
-        spots: &mut Vec<Spot>,
+        placed: &mut Vec<PlacedRank>,
     ) -> Result<(), Error> {
         self.check_cap(count)?;
         let (topology, kind) = (&self.offer.topology, rules.mapping.object());
@@ -119,21 +122,29 @@ impl<'a> Board<'a> {
         let capacity = self.capacity(rules);
         let binds = count <= capacity || rules.shortage != Shortage::Unbind;
         let skips_full = binds && matches!(rules.target, Target::Object(_));
-        let run = if let Mapping::Pattern(count, _) = rules.mapping { count } else { 1 };
+        let per_object = if let Mapping::Pattern(count, _) = rules.mapping { count } else { 1 };
         // A later program gets the GPUs that the earlier ones left.
-        let (mut object, mut on_object) =
-            (if kind == Object::Gpu { (self.ranks / run) as usize % objects.len() } else { 0 }, 0);
-        for dealt in 0..count {
+        let (mut object, mut on_object) = (
+            if kind == Object::Gpu {
+                (self.ranks / per_object) as usize % objects.len()
+            } else {
+                0
+            },
+            0,
+        );
+        for done in 0..count {
             let may_skip =
-                skips_full && dealt < capacity && objects.len() > 1 && kind != Object::Gpu;
-            while on_object == run || (may_skip && self.room_in(&objects[object], rules) == 0) {
+                skips_full && done < capacity && objects.len() > 1 && kind != Object::Gpu;
+            while on_object == per_object
+                || (may_skip && self.capacity_in(&objects[object], rules) == 0)
+            {
                 (object, on_object) = ((object + 1) % objects.len(), 0);
             }
             on_object += 1;
             let cpus =
                 if binds { self.bind(&objects[object], rules)? } else { RangeSet::default() };
             let gpu = (kind == Object::Gpu).then(|| topology.gpu(object));
-            spots.push(Spot {
+            placed.push(PlacedRank {
                 host: self.host as u32,
                 object: object as u32,
                 binding: Binding { cpus, gpu },
@@ -143,7 +154,8 @@ impl<'a> Board<'a> {
         Ok(())
     }
 
-    /// The positions for the next rank, which was mapped to `within`.
+    /// Chooses the CPUs of the next rank, which was mapped to the object `within`. The result holds
+    /// positions in the host's topology.
     fn bind(&mut self, within: &Range<u32>, rules: &Rules<'_>) -> Result<RangeSet, Error> {
         let topology = &*self.offer.topology;
         let kind = match (&rules.target, &rules.mapping) {
@@ -169,7 +181,8 @@ impl<'a> Board<'a> {
         })
     }
 
-    /// The first free CPUs that are in one package, or else the least used.
+    /// The first free CPUs that are all in one package. If no package has enough, the least used
+    /// CPUs.
     fn choose(&self, within: &Range<u32>, rules: &Rules<'_>) -> Result<Vec<usize>, Error> {
         let wanted = rules.cpus_per_rank as usize;
         let mut choices = self
@@ -184,7 +197,7 @@ impl<'a> Board<'a> {
                 ranks: 1,
                 each: rules.cpus_per_rank,
                 unit: rules.unit,
-                room: 0,
+                available: 0,
                 hosts: vec![self.host],
             });
         }
@@ -201,13 +214,15 @@ impl<'a> Board<'a> {
         }
         let cpus = RangeSet::from_iter(cpus);
         let spans = self.offer.topology.covering(Object::Package, &cpus).iter().count() > 1;
-        if spans && !rules.may_straddle() { Err(Error::ListSpansPackages) } else { Ok(cpus) }
+        if spans && !rules.may_span_packages() { Err(Error::ListSpansPackages) } else { Ok(cpus) }
     }
 
     fn bind_to_numbers(&self, numbers: &RangeSet) -> Result<RangeSet, Error> {
         let topology = &self.offer.topology;
         let position = |number| {
-            topology.position_of_os_number(number).ok_or_else(|| self.lacks(Object::Thread, number))
+            topology
+                .position_of_os_number(number)
+                .ok_or_else(|| self.no_such_cpu(Object::Thread, number))
         };
         numbers.iter().map(position).collect()
     }
@@ -218,10 +233,10 @@ impl<'a> Board<'a> {
             .objects(kind)
             .get(number as usize)
             .cloned()
-            .ok_or_else(|| self.lacks(kind, number))
+            .ok_or_else(|| self.no_such_cpu(kind, number))
     }
 
-    fn lacks(&self, unit: Object, number: u32) -> Error {
+    fn no_such_cpu(&self, unit: Object, number: u32) -> Error {
         Error::NoSuchCpu {
             unit,
             number,

@@ -1,6 +1,7 @@
-//! The values of `--map-by`, `--rank-by` and `--bind-to`, in Open MPI's and Hydra's words.
+//! The values of `--map-by`, `--rank-by`, `--bind-to` and related options, in Open MPI's and
+//! Hydra's syntax.
 //!
-//! As in Open MPI, letter case does not matter and a word may be cut short.
+//! As in Open MPI, letter case does not matter and a keyword may be abbreviated.
 
 use std::ffi::OsStr;
 use std::ops::Range;
@@ -68,7 +69,7 @@ impl Value for MapBy {
         let mut parsed = Self::default();
         let first = words.next()?;
         parsed.is_by_distance = first.eq_ignore_ascii_case("dist");
-        parsed.mapping = match complete(first, &["slot", "node", "seq", "ppr", "rankfile"]) {
+        parsed.mapping = match expand_prefix(first, &["slot", "node", "seq", "ppr", "rankfile"]) {
             _ if parsed.is_by_distance => Some(Mapping::Slot),
             Some("slot") => Some(Mapping::Slot),
             Some("node") => Some(Mapping::Node),
@@ -77,19 +78,19 @@ impl Value for MapBy {
             Some(_) => Some(Mapping::Pattern(count(words.next()?)?, object(words.next()?)?)),
             None => object(first).map(Mapping::Object),
         };
-        let unread = (parsed.mapping.is_none() && !first.is_empty()).then_some(first);
-        for word in unread.into_iter().chain(words) {
+        let first_qualifier = (parsed.mapping.is_none() && !first.is_empty()).then_some(first);
+        for word in first_qualifier.into_iter().chain(words) {
             // Open MPI 4 also joins qualifiers with commas.
             parsed
-                .qualify(word)
-                .or_else(|| word.split(',').try_for_each(|it| parsed.qualify(it)))?;
+                .add_qualifier(word)
+                .or_else(|| word.split(',').try_for_each(|it| parsed.add_qualifier(it)))?;
         }
         Some(parsed)
     }
 }
 
 impl MapBy {
-    fn qualify(&mut self, word: &str) -> Option<()> {
+    fn add_qualifier(&mut self, word: &str) -> Option<()> {
         let (name, value) =
             word.split_once('=').map_or((word, None), |(name, value)| (name, Some(value)));
         #[rustfmt::skip]
@@ -97,7 +98,7 @@ impl MapBy {
             "pe", "pe-list", "file", "span", "nolocal", "oversubscribe", "nooversubscribe", "hwtcpus",
             "corecpus", "ordered", "inherit", "noinherit", "device",
         ];
-        match (complete(name, &names)?, value) {
+        match (expand_prefix(name, &names)?, value) {
             ("pe", Some(value)) => self.cpus_per_rank = Some(count(value)?),
             ("pe-list", Some(list)) if matches!(self.mapping, None | Some(Mapping::Slot)) => {
                 self.mapping = Some(Mapping::CpuList(CpuList::parse(list.as_ref())?));
@@ -125,7 +126,7 @@ pub(crate) enum Ranking {
     Node,
     Fill,
     Span,
-    /// Open MPI 4's: one rank from each of a host's objects in turn.
+    /// As in Open MPI 4: one rank from each of a host's objects in turn.
     Object(Object),
 }
 
@@ -136,10 +137,10 @@ impl Value for Ranking {
         let text = text.to_str()?.trim();
         // Open MPI 4 writes `socket:span` for what Open MPI 5 calls `span`.
         let word = match text.split_once(':') {
-            Some((kind, how)) => object(kind).and(complete(how, &["fill", "span"]))?,
+            Some((kind, how)) => object(kind).and(expand_prefix(how, &["fill", "span"]))?,
             None => text,
         };
-        Some(match complete(word, &["slot", "node", "fill", "span"]) {
+        Some(match expand_prefix(word, &["slot", "node", "fill", "span"]) {
             Some("slot") => Self::Slot,
             Some("node") => Self::Node,
             Some("fill") => Self::Fill,
@@ -174,7 +175,7 @@ impl Value for BindTo {
     fn parse(text: &OsStr) -> Option<Self> {
         let mut words = text.to_str()?.trim().split(':');
         let first = words.next()?;
-        let target = match complete(first, &["none", "user", "cpu-list", "cpulist", "rr"])
+        let target = match expand_prefix(first, &["none", "user", "cpu-list", "cpulist", "rr"])
             .filter(|_| first.len() > 1)
         {
             _ if first.is_empty() => None,
@@ -191,7 +192,7 @@ impl Value for BindTo {
         let mut parsed = Self { target, ..Self::default() };
         for word in words.flat_map(|word| word.split(',')) {
             let names = ["overload-allowed", "ordered", "no-overload", "if-supported", "report"];
-            match complete(word, &names) {
+            match expand_prefix(word, &names) {
                 Some("report") => parsed.reports = true,
                 Some("overload-allowed") => parsed.overload = true,
                 Some("ordered") => parsed.ordered = true,
@@ -244,7 +245,8 @@ impl mca::Value for CoreKind {
 }
 
 impl CoreKind {
-    /// The cores that were asked for, on a host that has both kinds.
+    /// The topology of the requested kind of core. `None` for `auto` and `all`, and on a host that
+    /// has only one kind.
     pub fn cores_of(self, topology: &Topology) -> Option<Topology> {
         match self {
             Self::Performance | Self::Efficiency => topology.of_one_kind(self == Self::Efficiency),
@@ -261,11 +263,14 @@ fn object(word: &str) -> Option<Object> {
         ("l1cache", L1), ("l2cache", L2), ("l3cache", L3), ("core", Core), ("hwthread", Thread),
         ("gpu", Gpu), ("device=gpu", Gpu),
     ];
-    names.into_iter().find(|(name, _)| complete(word, &[name]).is_some()).map(|(_, object)| object)
+    names
+        .into_iter()
+        .find(|(name, _)| expand_prefix(word, &[name]).is_some())
+        .map(|(_, object)| object)
 }
 
 /// The first of `names` that starts with `word`.
-fn complete<'a>(word: &str, names: &[&'a str]) -> Option<&'a str> {
+fn expand_prefix<'a>(word: &str, names: &[&'a str]) -> Option<&'a str> {
     let word = word.to_ascii_lowercase();
     names.iter().copied().find(|name| !word.is_empty() && name.starts_with(&word))
 }
