@@ -26,7 +26,7 @@ pub fn serve_on_stdio(arguments: &[OsString]) -> ! {
         let channel = Channel {
             reader: Box::new(BufReader::new(reader)),
             writer: Box::new(writer),
-            last_words: None,
+            stderr_tail: None,
         };
         Relay::serve(worker, signals, Uplink::Given(channel)).await.map(|()| 0)
     })

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use pfexec::Children;
 use prm::hosts::Host;
-use prm::plm::shell::{Channel, LastWords, Shells, Started};
+use prm::plm::shell::{Channel, Shells, Started, StderrTail};
 use prm::plm::{Kind, LinkError};
 use protocol::{Ascending, DaemonId, Descending, Down, News, Order, RunDown, Up, link};
 use tokio::sync::mpsc::UnboundedReceiver;
@@ -201,7 +201,7 @@ async fn carry(
     outgoing: UnboundedReceiver<Queued<Descending>>,
     deliver: impl FnMut(Ascending),
 ) -> String {
-    let Channel { reader, writer, last_words } = channel;
+    let Channel { reader, writer, stderr_tail } = channel;
     let mut failure = None;
     // What a daemon sent before it stopped listening still counts, so only receiving ends the link.
     let sending = async {
@@ -218,6 +218,6 @@ async fn carry(
     // A broken pipe only says that the daemon has gone. Its standard error says why.
     let failure = failure.filter(|it| it.kind() != io::ErrorKind::BrokenPipe);
     let errors = [failure, received.err()].into_iter().flatten().map(|it| it.to_string());
-    let words = Some(LastWords::read(last_words).await).filter(|it| !it.is_empty());
+    let words = Some(StderrTail::read(stderr_tail).await).filter(|it| !it.is_empty());
     Vec::from_iter(words.into_iter().chain(errors)).join("; ")
 }

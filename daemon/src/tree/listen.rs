@@ -70,10 +70,10 @@ pub(super) async fn connect(
         LinkError::new(Kind::AgentHasNoPipe, text)
     })?;
     // The remote shell's pipes stay open, since some end their command when one is closed.
-    let Channel { mut reader, writer, last_words } = shell;
+    let Channel { mut reader, writer, stderr_tail } = shell;
     tokio::task::spawn_local(async move {
         _ = tokio::io::copy(&mut reader, &mut tokio::io::sink()).await;
         drop(writer);
     });
-    Ok(Channel { last_words, ..channel })
+    Ok(Channel { stderr_tail, ..channel })
 }

@@ -67,7 +67,7 @@ pub async fn secure(mut stream: TcpStream, key: &Key, side: Side) -> io::Result<
     Ok(Channel {
         reader: Box::new(BufReader::new(reader)),
         writer: Box::new(writer),
-        last_words: None,
+        stderr_tail: None,
     })
 }
 

@@ -17,7 +17,7 @@ use ring::digest::{SHA256, digest};
 use tokio::io::{AsyncBufRead, AsyncBufReadExt, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::time::sleep;
 
-use super::channel::{Channel, LastWords};
+use super::channel::{Channel, StderrTail};
 use super::{Kind, LinkError, build};
 
 /// Makes `prun` a daemon whose link is its standard input and output. Its [`Places`] follow.
@@ -123,7 +123,7 @@ pub(super) struct Ended {
 impl Ended {
     async fn wait(channel: Channel, stdout: Vec<u8>) -> Self {
         drop(channel.writer);
-        let (stderr, exit) = LastWords::wait(channel.last_words, LastWords::LOGIN_TIMEOUT).await;
+        let (stderr, exit) = StderrTail::wait(channel.stderr_tail, StderrTail::LOGIN_TIMEOUT).await;
         // With a terminal, ssh sends both streams to standard output. Standard error then has only
         // ssh's own last line, "Connection ... closed."
         let stderr = String::from_utf8_lossy(&stderr).into_owned();
@@ -188,7 +188,7 @@ async fn read_while<T>(
         while let Ok(1..) = (&mut *reader).take(MAX_LINE).read_until(b'\n', &mut line).await {
             match recognize(&String::from_utf8_lossy(&line)) {
                 Some(answer) => return Ok(answer),
-                None if line != READY.as_bytes() => LastWords::append(&mut tail, &line),
+                None if line != READY.as_bytes() => StderrTail::append(&mut tail, &line),
                 None => {}
             }
             line.clear();

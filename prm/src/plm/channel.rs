@@ -14,14 +14,14 @@ pub struct Channel {
     pub reader: Box<dyn AsyncBufRead + Send + Unpin>,
     pub writer: Box<dyn AsyncWrite + Send + Unpin>,
     /// `None` for a daemon that connected over TCP. Its standard error goes to the scheduler.
-    pub last_words: Option<LastWords>,
+    pub stderr_tail: Option<StderrTail>,
 }
 
 /// The last bytes on the standard error of a remote process, or of the local program (such as ssh)
 /// that runs it. For a local program, this also gives the exit status.
-pub struct LastWords(pub(super) JoinHandle<(Vec<u8>, Option<Exit>)>);
+pub struct StderrTail(pub(super) JoinHandle<(Vec<u8>, Option<Exit>)>);
 
-impl LastWords {
+impl StderrTail {
     const KEPT_BYTES: usize = 2048;
     /// How long to wait for standard error to close. Another process may keep it open.
     const TIMEOUT: Duration = Duration::from_secs(1);

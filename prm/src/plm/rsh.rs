@@ -10,7 +10,7 @@ use nix::errno::Errno;
 use pfexec::{Children, Helper, StartError};
 use tokio::io::{AsyncReadExt, BufReader};
 
-use super::channel::{Channel, LastWords};
+use super::channel::{Channel, StderrTail};
 use super::shell::{RemoteShell, Request};
 use super::{Kind, LinkError, Method, Pending};
 use crate::hosts::Host;
@@ -115,17 +115,17 @@ impl RemoteShell for Agent {
         Box::pin(async move {
             let command = self.command(request.host, request.command);
             let Helper { mut child, stdin, stdout, mut stderr } = start(command, request.children)?;
-            let last_words = LastWords(tokio::task::spawn_local(async move {
+            let stderr_tail = StderrTail(tokio::task::spawn_local(async move {
                 let (mut tail, mut piece) = (Vec::new(), [0; 512]);
                 while let Ok(length @ 1..) = stderr.read(&mut piece).await {
-                    LastWords::append(&mut tail, &piece[..length]);
+                    StderrTail::append(&mut tail, &piece[..length]);
                 }
                 (tail, Some(child.exit().await.0))
             }));
             Ok(Channel {
                 reader: Box::new(BufReader::new(stdout)),
                 writer: Box::new(stdin),
-                last_words: Some(last_words),
+                stderr_tail: Some(stderr_tail),
             })
         })
     }

@@ -13,7 +13,7 @@ use pfexec::{Children, Exit, Places};
 use tokio::time::{sleep, timeout};
 
 use super::bootstrap::{self, Binary, Ended, own_binary_error};
-pub use super::channel::{Channel, LastWords};
+pub use super::channel::{Channel, StderrTail};
 use super::throttle::Throttle;
 use super::{Kind, LinkError, Pending};
 use crate::hosts::Host;

@@ -17,7 +17,7 @@ use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::task::spawn_local;
 
 use super::Pending;
-use super::channel::LastWords;
+use super::channel::StderrTail;
 use crate::hosts::expand_names;
 
 /// Makes `prun` a daemon that calls back. Its host's name and the ticket's file may follow.
@@ -155,13 +155,13 @@ async fn report_failures(helper: Helper, launch: Launch, on_failure: OnFailure) 
                     .flatten()
                     .for_each(|host| on_failure(host, reason.trim()));
             }
-            None => LastWords::append(&mut tail, &line),
+            None => StderrTail::append(&mut tail, &line),
         }
         line.clear();
     }
     let (exit, _) = child.exit().await;
     if exit != Exit::Code(0) {
-        let reason = Some(LastWords::last_lines_of(&tail)).filter(|reason| !reason.is_empty());
+        let reason = Some(StderrTail::last_lines_of(&tail)).filter(|reason| !reason.is_empty());
         let reason = reason.unwrap_or_else(|| format!("{} {exit}", launch.command[0].display()));
         launch.hosts.iter().for_each(|host| on_failure(host, &reason));
     }

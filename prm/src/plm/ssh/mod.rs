@@ -30,7 +30,7 @@ use self::failed_logins::FailedLogins;
 use self::keys::Keys;
 use self::known_hosts::{HostKeys, KnownHosts};
 use self::target::{Account, Target};
-use super::channel::{Channel, LastWords};
+use super::channel::{Channel, StderrTail};
 use super::shell::{RemoteShell, Request};
 use super::{Kind, LinkError, Method, Pending, rsh};
 use crate::hosts::Host;
@@ -185,7 +185,7 @@ impl Client {
         Ok(Channel {
             reader: Box::new(BufReader::new(reader)),
             writer: Box::new(Box::pin(outgoing.make_writer())),
-            last_words: Some(LastWords(tokio::task::spawn_local(async {
+            stderr_tail: Some(StderrTail(tokio::task::spawn_local(async {
                 (receive(session, incoming, output).await, None)
             }))),
         })
@@ -213,7 +213,7 @@ async fn receive(
     while let Some(message) = incoming.wait().await {
         match message {
             ChannelMsg::Data { data } if output.write_all(&data).await.is_err() => break,
-            ChannelMsg::ExtendedData { data, .. } => LastWords::append(&mut errors, &data),
+            ChannelMsg::ExtendedData { data, .. } => StderrTail::append(&mut errors, &data),
             ChannelMsg::Failure => return b"sshd refused to run a command".into(),
             ChannelMsg::Eof | ChannelMsg::Close => break,
             _ => {}
