@@ -1,8 +1,13 @@
-//! Numbers that must not be mistaken for each other.
+//! A type for each kind of id, so that they cannot be mixed up, and the limits on ranks.
 
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
+
+/// The most ranks in one job.
+pub const MAX_RANKS: u32 = 1 << 24;
+/// PMIx counts a node's ranks in 16 bits.
+pub(crate) const MAX_RANKS_PER_NODE: u32 = u16::MAX as u32;
 
 macro_rules! id {
     ($(#[$doc:meta])* $name:ident) => {
@@ -33,7 +38,7 @@ id! {
     AppId
 }
 id! {
-    /// A process's place in its job, counted from 0.
+    /// A process's number in its job, counted from 0.
     Rank
 }
 id! {
@@ -47,9 +52,9 @@ id! {
 }
 
 impl JobId {
-    /// The one on the command line. The others are spawned.
+    /// The job on the command line. All other jobs are spawned.
     pub const FIRST: Self = Self(1);
-    /// No job: its ranks are the tools that have connected.
+    /// Not a real job. Its ranks stand for the tools that have connected.
     pub const TOOLS: Self = Self(0);
 }
 

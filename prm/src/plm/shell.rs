@@ -4,24 +4,22 @@
 //! the daemon, and its standard streams become the link. Some remote shells, such as `kubectl exec`
 //! without `-i`, cannot carry a link. They run a daemon that listens on a TCP port instead.
 
-use std::io;
 use std::net::IpAddr;
 use std::path::Path;
 use std::time::Duration;
 
 use mca::Settings;
 use pfexec::{Children, Exit, Places};
-use tokio::io::{AsyncBufRead, AsyncWrite};
-use tokio::task::JoinHandle;
 use tokio::time::{sleep, timeout};
 
-use super::bootstrap::{self, Binary, Ended};
-use super::link_error::last_lines;
+use super::bootstrap::{self, Binary, Ended, own_binary_error};
+pub use super::channel::{Channel, StderrTail};
 use super::throttle::Throttle;
 use super::{Kind, LinkError, Pending};
 use crate::hosts::Host;
 
-/// The command for the remote host. It means the same to every login shell, and to none.
+/// The command for the remote host. It works with every login shell, and also if no shell
+/// interprets it.
 const SHELL: &str = "/bin/sh";
 const FIRST_RETRY: Duration = Duration::from_millis(50);
 const LAST_RETRY: Duration = Duration::from_secs(1);
@@ -32,7 +30,8 @@ const RETRY_AFTER_PENALTY: Duration = Duration::from_secs(6);
 const LOOKUP_TIMEOUT: Duration = Duration::from_secs(1);
 
 pub(crate) trait RemoteShell {
-    /// Whether its own configuration sends connections for `host` somewhere else.
+    /// Whether the remote shell's configuration sends connections for this host to another name,
+    /// port or proxy.
     fn redirects(&self, _: &Host) -> bool {
         false
     }
@@ -54,7 +53,7 @@ pub(crate) trait RemoteShell {
 #[derive(Clone, Copy)]
 pub(crate) struct Request<'a> {
     pub host: &'a Host,
-    /// Its words are quoted for a shell.
+    /// The command and its arguments, already quoted for a shell.
     pub command: &'a [String],
     pub children: &'a Children,
     /// The component that is tried after [`Kind::NeedsSystemSsh`].
@@ -62,49 +61,11 @@ pub(crate) struct Request<'a> {
     pub fallback: Option<&'a dyn RemoteShell>,
 }
 
-/// The standard streams of a process on another host.
-pub struct Channel {
-    pub reader: Box<dyn AsyncBufRead + Send + Unpin>,
-    pub writer: Box<dyn AsyncWrite + Send + Unpin>,
-    /// A daemon that called back has none: its standard error is the scheduler's.
-    pub last_words: Option<LastWords>,
-}
-
-/// The end of what a remote process, or the program that carries it, wrote to standard error. For
-/// a program, also how it ended.
-pub struct LastWords(pub(super) JoinHandle<(Vec<u8>, Option<Exit>)>);
-
-impl LastWords {
-    const KEPT_BYTES: usize = 2048;
-    /// Standard error may be held open by a process that lives on.
-    const TIMEOUT: Duration = Duration::from_secs(1);
-    /// After a failed login the exit status decides what is tried next, so it is worth a longer wait.
-    pub(super) const LOGIN_TIMEOUT: Duration = Duration::from_secs(5);
-
-    pub(super) fn keep(tail: &mut Vec<u8>, more: &[u8]) {
-        tail.extend_from_slice(more);
-        tail.drain(..tail.len().saturating_sub(Self::KEPT_BYTES));
-    }
-
-    pub(super) async fn wait(words: Option<Self>, limit: Duration) -> (Vec<u8>, Option<Exit>) {
-        let Some(Self(task)) = words else { return Default::default() };
-        timeout(limit, task).await.ok().and_then(Result::ok).unwrap_or_default()
-    }
-
-    pub async fn read(words: Option<Self>) -> String {
-        Self::of(&Self::wait(words, Self::TIMEOUT).await.0)
-    }
-
-    pub(super) fn of(tail: &[u8]) -> String {
-        last_lines(&String::from_utf8_lossy(tail))
-    }
-}
-
 /// A daemon that has been started.
 pub enum Started {
-    /// The channel is its link.
+    /// The channel is the daemon's link.
     Linked(Channel),
-    /// It waits for a TCP connection. The text says where, and holds the secret.
+    /// The daemon waits for a TCP connection. The string holds its address and the secret.
     Listening(String, Channel),
 }
 
@@ -116,7 +77,7 @@ pub struct Shells {
 }
 
 impl Shells {
-    pub(super) fn new(
+    pub(crate) fn new(
         shells: Vec<Box<dyn RemoteShell>>,
         settings: &Settings,
     ) -> Result<Self, mca::Error> {
@@ -124,8 +85,9 @@ impl Shells {
         Ok(Self { shells, binary, throttle: Throttle::select(settings)? })
     }
 
-    /// Starts a daemon. If it has to listen, `listen_options` is its argument. A failure that may
-    /// pass is reported to `on_retry` and tried again, so the caller must set the deadline.
+    /// Starts a daemon. If the daemon has to listen on a port, it gets `listen_options` as its
+    /// argument. A failure that may be temporary is reported to `on_retry` and tried again without
+    /// limit, so the caller must set a deadline.
     pub async fn start(
         &self,
         host: &Host,
@@ -140,7 +102,7 @@ impl Shells {
                 Err(error) => error,
             };
             pause = match error.kind {
-                // The user gave a hostfile to -H.
+                // The user gave a hostfile to -H by mistake, so a retry cannot help.
                 Kind::UnknownName if Path::new(&host.name).is_file() => return Err(error),
                 Kind::UnknownName | Kind::Refused | Kind::Dropped => {
                     (pause * 2).clamp(FIRST_RETRY, LAST_RETRY)
@@ -181,7 +143,8 @@ impl Shells {
                     return self.start_in(&**shell, request, channel, listen_options).await;
                 }
                 Err(error) if error.kind == Kind::NeedsSystemSsh => earlier = Some(error),
-                // That there is no ssh to take over is less to the point than why it was needed.
+                // Report why the built-in client failed. That helps more than the news that the
+                // system's ssh is missing.
                 Err(error) => return Err(earlier.unwrap_or_else(|| shell.explain(error))),
             }
         }
@@ -217,10 +180,6 @@ impl Shells {
     }
 }
 
-pub(super) fn own_binary_error(error: io::Error) -> LinkError {
-    LinkError::new(Kind::Explained, format!("cannot read prun's own binary: {error}"))
-}
-
 fn login_error(ended: &Ended) -> LinkError {
     let error = LinkError::from_login(&ended.output);
     match ended.exit {
@@ -235,13 +194,13 @@ fn login_error(ended: &Ended) -> LinkError {
     }
 }
 
-/// Why a daemon that was to listen has not started.
+/// The error for a daemon that should have listened on a port, but did not start.
 fn listen_error(ended: &Ended, has_terminal: bool) -> LinkError {
     let error = login_error(ended);
     if error.kind != Kind::Other {
         return error;
     }
-    let flaw = if has_terminal { "opens a terminal" } else { "does not pass on standard input" };
-    let text = format!("the remote shell {flaw}, and could not run prun by its path: {error}");
+    let problem = if has_terminal { "opens a terminal" } else { "does not pass on standard input" };
+    let text = format!("the remote shell {problem}, and could not run prun by its path: {error}");
     LinkError::new(Kind::AgentHasNoPipe, text)
 }
