@@ -10,7 +10,7 @@ use std::{env, fs};
 pub const ROOT: &str = env!("CARGO_MANIFEST_DIR");
 pub const PRUN: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/target/release/prun");
 pub const CTL: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/target/release/prun-ctl");
-/// All hosts see it, and it goes with the cluster.
+/// A directory that all hosts see. It is removed with the cluster.
 pub const SCRATCH: &str = "/run/testbed";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -27,7 +27,7 @@ impl Launcher {
         ["prun", "Hydra 4", "Hydra 5", "Open MPI 4", "Open MPI 5"][self as usize]
     }
 
-    /// In `arguments`, `HOSTS` stands for the launcher's own option.
+    /// The launcher's command line. In `arguments`, `HOSTS` stands for its option that lists hosts.
     pub fn words(self, arguments: &str) -> Vec<String> {
         let open_mpi = "--allow-run-as-root --oversubscribe";
         let (program, options, hosts) = match self {
@@ -52,7 +52,7 @@ pub fn peer(path: &str) -> String {
     format!("{ROOT}/target/peers/{path}")
 }
 
-/// Whether the command line asks for work of this name.
+/// Whether the command line selects the benchmark with this name.
 pub fn is_wanted(work: &str) -> bool {
     env::args()
         .skip(1)

@@ -1,4 +1,4 @@
-//! What ten times the work costs.
+//! How the time grows when the work is ten times as large.
 
 use std::process::Stdio;
 use std::time::Instant;
@@ -13,7 +13,7 @@ pub fn report() {
         return;
     }
     println!("\n{:<36} {:>10} {:>10} {:>10}", "growth", "usual ms", "tenfold ms", "factor");
-    // For a factor of 1 or 10: the arguments, and how many more variables of 100 bytes there are.
+    // Takes a factor of 1 or 10. Returns the arguments, and the number of extra 100-byte variables.
     type Work = fn(usize) -> (String, usize);
     let works: [(&str, Work); 4] = [
         ("64 ranks", |factor| (format!("-n {} /bin/true", 64 * factor), 0)),

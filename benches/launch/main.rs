@@ -1,6 +1,7 @@
-//! prun beside its peers.
+//! Comparing prun with other launchers.
 //!
-//! Launchers take turns, so that all meet the same noise. Only ratios within one run mean anything.
+//! The launchers run in turn, so that all see the same noise. Only ratios within one run are
+//! meaningful.
 
 #[path = "../common/mod.rs"]
 mod common;
@@ -24,7 +25,8 @@ fn all(arguments: &str) -> Vec<Contender> {
 }
 
 fn main() {
-    // The part under Slurm runs first, in a cluster of its own, and leaves its rows for the other.
+    // The Slurm benchmarks run first, in their own cluster. They save their results in this file,
+    // and the main run reads them.
     let handed_over = format!("{ROOT}/target/slurm-verdicts.json");
     if env::var_os("SLURM_JOB_ID").is_some() {
         let mut contenders = all("-n 32 /bin/true");
@@ -37,7 +39,7 @@ fn main() {
     shell(&format!("gcc -O2 {ROOT}/benches/launch/floor.c -o floor"));
     let mut many = all("-n 64 /bin/true");
     many.push(Contender::new("a C loop", "./floor 64 /bin/true"));
-    // These two, and a fork, are the least that prun could take.
+    // The times of these two commands, plus one fork, are a lower bound for prun.
     let mut one = all("-n 1 /bin/true");
     one.push(Contender::new("/bin/true alone", "/bin/true"));
     one.push(Contender::of(Prun, "--version").named("prun --version"));

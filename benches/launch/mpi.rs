@@ -31,7 +31,7 @@ pub fn races() -> Vec<Verdict> {
             let mut contenders =
                 vec![Contender::of(Prun, &arguments), Contender::of(launcher, &arguments)];
             if [OpenMpi4, OpenMpi5].contains(&launcher) {
-                // How much of the gain could a user have had, by giving mpirun the same?
+                // Gives mpirun the same settings, to show how much of prun's gain comes from them.
                 let same = shell(&format!(
                     "{PRUN} -n 1 -v {options} ./hello 2>&1 | sed -En 's/.*: OMPI_MCA_(pml|btl|osc|coll|accelerator)=/--mca \\1 /p'"
                 ));

@@ -10,7 +10,7 @@ use crate::common::{PRUN, is_wanted};
 const TOPOLOGY: &str = "pack:2 numa:4 l3:2 core:8 pu:2";
 const ROUNDS: usize = 7;
 
-/// It must come first, since the kernel only tells the peak of all children so far.
+/// This must run first, because the kernel reports only the peak memory of all children so far.
 pub fn report() {
     if !is_wanted("placement") {
         return;

@@ -14,7 +14,7 @@ use crate::common::{Launcher, command, is_wanted};
 
 /// A run that takes longer has hung.
 const LIMIT: Duration = Duration::from_secs(12);
-/// A contender that has hung or failed this often sits out the remaining rounds.
+/// A contender that has hung or failed this often is left out of the remaining rounds.
 const MAX_MISHAPS: usize = 2;
 
 pub struct Contender {
@@ -54,7 +54,7 @@ struct Tally {
 
 impl Tally {
     fn run(&mut self, contender: &Contender) {
-        // The watchdog is up before the clock starts.
+        // The watchdog thread starts before the timing does.
         let (watch, watched) = mpsc::channel();
         let watchdog = thread::spawn(move || {
             let pid = watched.recv().ok()?;
@@ -83,7 +83,7 @@ impl Tally {
         self.times.get(self.times.len() / 2).map_or(f64::NAN, |time| time.as_secs_f64() * 1e3)
     }
 
-    /// The lines of the last run that no rank's `seq` can have written.
+    /// Counts the lines of the last run that no rank's `seq` can have written.
     fn torn_lines(&self, ranks: usize) -> usize {
         let mut seen = vec![0; 2_000_001];
         let is_whole = |line: &&str| {
@@ -101,7 +101,8 @@ impl Tally {
     }
 }
 
-/// Prints each contender's median, and the first one's as a share of it. Returns those shares that have a goal.
+/// Prints each contender's median time, and the ratio of the first contender's median to it.
+/// Returns the ratios that have a goal.
 pub fn race(
     work: &str,
     rounds: usize,
@@ -115,7 +116,7 @@ pub fn race(
     let mut order: Vec<usize> = (0..contenders.len()).collect();
     let mut rng = fastrand::Rng::with_seed(0);
     for _ in 0..rounds {
-        // Nobody always follows the same neighbour, and its leftovers.
+        // Shuffled, so that no contender always runs after the same one and its leftover processes.
         rng.shuffle(&mut order);
         for &index in &order {
             if tallies[index].hangs + tallies[index].failures < MAX_MISHAPS {

@@ -1,4 +1,4 @@
-//! Jobs on a DVM: their time, and what thousands of them do to the set.
+//! Jobs on a DVM: how long they take, and whether thousands of them leak files or memory.
 
 use std::fs;
 
@@ -16,7 +16,7 @@ pub fn report() -> Vec<Verdict> {
     let verdicts =
         race(work, 15, &[Contender::of(Prun, "--dvm /bin/true"), cold], &[("a cold one", 0.2)]);
 
-    // The rank's daemon has a guard, whose parent is the set's daemon.
+    // Finds the DVM's daemon among the ancestors of a rank.
     let daemon =
         shell(&format!("{PRUN} --dvm -n 1 sh -c 'up() {{ ps -o ppid= $1; }}; up $(up $PPID)'"));
     println!(

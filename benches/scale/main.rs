@@ -1,4 +1,5 @@
-//! Start-up at scale: simulated up to a million ranks, and on 200 real hosts beside the simulator.
+//! Start-up at scale. Up to a million ranks are simulated, and a run on 200 real hosts is compared
+//! with the simulator.
 
 #[path = "../common/mod.rs"]
 mod common;
@@ -21,7 +22,8 @@ const RANKS_PER_NODE: u32 = 128;
 const FANOUT: u64 = 256;
 const LATENCY: Duration = Duration::from_micros(50);
 const GIGABITS: f64 = 10.0;
-/// Every daemon holds every rank's data after a fence, so beyond this the nodes do not fit into one process.
+/// After a fence, every daemon holds the data of every rank. More simulated nodes than this do not
+/// fit into the memory of one process.
 const MOST_NODES_IN_A_FENCE: u32 = 256;
 
 fn simulate(
@@ -121,7 +123,7 @@ fn real() {
         let options = format!(
             "--instant-on --report report --mca plm_base_link_timeout 999 --mca plm_base_take_over_ms 999000 --mca plm_base_fanout {fanout} -H n[1-{hosts}]:2"
         );
-        // The last sample before the head has gone counts.
+        // The result is the last sample that was taken before the head exited.
         let watch = "while read -r _ peak _ < <(grep VmHWM /proc/$worker/status 2>/dev/null); do last=$peak; read -r cpu _ </proc/$worker/schedstat || :; sleep 0.01; done";
         let script = format!(
             "{PRUN} {options} ./wire >output & guard=$!; until worker=$(pgrep -P $guard); do :; done; {watch}; wait $guard; grep -qx 'wired: ranks={}' output; echo $cpu $last",

@@ -24,7 +24,8 @@ use FileFault::*;
 pub const FILE_FAULTS: [FileFault; 4] =
     [FifoWithReader, FifoWithoutReader, StalledOutput, StalledProgram];
 
-/// How a launch that waits is ended, and the status that it must then have. `None` is a time-out.
+/// The ways to end a launch that is blocked, each with the expected exit status. `None` means a
+/// time-out.
 const ENDINGS: [(Option<Signal>, i32); 4] = [
     (None, 124),
     (Some(Signal::SIGINT), 130),

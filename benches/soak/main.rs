@@ -1,9 +1,9 @@
 //! Launches under random faults. Each must end by itself, with the right status, and leave nothing.
 //!
-//! The peers get a sample of the same faults. Their statuses differ by design, so for them any status
-//! but 0 is right wherever prun's is not 0.
+//! Other launchers get a sample of the same faults. Their exit statuses differ by design, so where
+//! prun must fail, they may fail with any status other than 0.
 //!
-//! With `LAUNCHES=N`, prun is launched N times and the peers are left out.
+//! With `LAUNCHES=N`, prun is launched N times and the other launchers are left out.
 
 #[path = "../common/mod.rs"]
 mod common;
@@ -26,9 +26,10 @@ use crate::files::{FILE_FAULTS, FileFault, StalledMount};
 const LAUNCHES: u64 = 1000;
 const SAMPLE: u64 = 18;
 const HANG: Duration = Duration::from_secs(12);
-/// How long leftovers may take to go.
+/// How long leftover processes and files may take to disappear.
 const CLEAN_UP: Duration = Duration::from_secs(2);
-/// A rank leaves a detached child, says who it is, and then talks until the file `go` appears.
+/// Each rank starts a detached child, prints its host and process ids, and then prints empty lines
+/// until the file `go` appears.
 const RANK: &str = "setsid sleep 999 >/dev/null 2>&1 & echo ready $(hostname) $$ $PPID; until [ -e go ]; do echo; sleep 0.02; done";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -112,7 +113,7 @@ fn main() {
     }
 }
 
-/// `None` if it hung.
+/// Runs one launch with a fault. Returns its exit status, or `None` if it hung.
 fn launch(launcher: Launcher, fault: Fault, rng: &mut Rng) -> Option<i32> {
     let options = if launcher == Launcher::Prun { "--mca plm_base_link_timeout 2" } else { "" };
     let words =
@@ -151,7 +152,7 @@ fn launch(launcher: Launcher, fault: Fault, rng: &mut Rng) -> Option<i32> {
         CutLink => _ = shell(&format!("ip link set v{} down", &ready[1][1..])),
     }
     let status = wait(&mut child);
-    // Survivors may hold the pipe, so the reader is not waited for.
+    // Leftover processes may hold the pipe open, so we do not wait for the reader.
     drop(reader);
     status
 }
@@ -168,9 +169,10 @@ fn wait(child: &mut Child) -> Option<i32> {
     child.kill().and_then(|()| child.wait()).ok().and(None)
 }
 
-/// Whether processes were left, and whether files were. Then it removes them, and brings the links up again.
+/// Returns whether processes were left, and whether files were left. It also removes them, and
+/// brings the network links up again.
 fn leftovers(mount: &StalledMount) -> [bool; 2] {
-    // The cluster is a PID namespace, so all others in it come from our launches.
+    // The cluster is a PID namespace, so all other processes in it come from our launches.
     let processes = &*format!(
         "ps -e -o pid=,stat=,comm= | awk '$1 != 1 && $1 != {} && $2 !~ /Z/ && $3 !~ /^(sshd|soak.*|bash|ps|awk)$/ {{ print $1 }}'",
         mount.pid()

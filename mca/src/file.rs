@@ -42,7 +42,8 @@ pub(crate) fn parse(
     Ok(())
 }
 
-/// The names and values in one of an MPI library's own files, weakest first. A missing file has none.
+/// Returns the names and values in a parameter file of an MPI library, lowest priority first. A
+/// missing file gives an empty list.
 pub fn read_library_file(path: &Path) -> Option<Vec<(String, String)>> {
     let mut settings = Settings::default();
     if path.exists() {
@@ -91,8 +92,8 @@ impl Reader<'_> {
     }
 }
 
-/// Open MPI takes a trailing comment, and quotes around the whole, for part of the value. Nobody
-/// means that.
+/// Removes a trailing comment, and quotes around the whole value. Open MPI keeps both as part of
+/// the value, but no user intends that.
 fn plain_value(text: &str) -> &str {
     let is_comment = |at: &usize| text[..*at].ends_with(char::is_whitespace);
     let quoted = |quote: char| {

@@ -2,7 +2,7 @@
 
 use crate::{Declaration, Error, List, Param, Setting, Settings};
 
-/// One way to do a framework's job. `T` is whatever the framework needs to put it to work.
+/// One implementation of a framework. `T` is what the framework needs in order to use it.
 pub struct Component<T: 'static> {
     pub name: &'static str,
     pub help: &'static str,
@@ -21,9 +21,9 @@ impl<T> Component<T> {
     }
 }
 
-/// A concern, with its components in their default order of priority.
+/// One task of prun, with the components that implement it, in their default order of priority.
 pub struct Framework<T: 'static> {
-    /// Has the framework's name and help, and selects among the components.
+    /// The parameter that selects the components. It has the framework's name and help text.
     selection: Param<List>,
     params: &'static [&'static Declaration],
     components: &'static [&'static Component<T>],
@@ -46,7 +46,7 @@ impl<T> Framework<T> {
         self
     }
 
-    /// Open MPI's names for the framework, and for those components that have another here.
+    /// Adds Open MPI's names for the framework, and for the components that prun names differently.
     pub const fn also(
         mut self,
         synonyms: &'static [&'static str],
@@ -56,7 +56,8 @@ impl<T> Framework<T> {
         self
     }
 
-    /// libpmix has a framework of this name too. A list with one of `components` is also for it.
+    /// Declares that libpmix has a framework of the same name. A selection that names one of
+    /// `components` is passed to libpmix too.
     pub const fn shared_with_libpmix(mut self, components: &'static [&'static str]) -> Self {
         self.in_libpmix = components;
         self
@@ -87,12 +88,12 @@ impl<T> Framework<T> {
         self.listing().select(settings, plugins)
     }
 
-    /// The selected component of the highest priority, in a framework that prun cannot do without.
+    /// The selected component with the highest priority. It is an error if none is selected.
     pub fn best(&'static self, settings: &Settings) -> Result<&'static Component<T>, Error> {
         self.select(settings)?.first().copied().ok_or_else(|| self.nothing_selected(settings))
     }
 
-    /// Checks that a component which `purpose` cannot do without is selected.
+    /// Checks that a component which is needed for `purpose` is selected.
     pub fn require(
         &'static self,
         settings: &Settings,
@@ -131,7 +132,7 @@ impl<T> Framework<T> {
     }
 }
 
-/// What a framework declares, without the means to open anything.
+/// The declarations of a framework, for listing. No component can be opened through it.
 pub struct Listing {
     pub selection: &'static Param<List>,
     pub params: &'static [&'static Declaration],
@@ -152,7 +153,7 @@ impl Listing {
             .chain(self.params.iter().chain(of_components).copied())
     }
 
-    /// Whether the selection excludes, and the names in it.
+    /// Returns whether the selection is a list of exclusions, and the names in the list.
     pub(crate) fn list(&self, settings: &Settings) -> Result<(bool, Vec<String>), Error> {
         let mut names = settings.get(self.selection)?.value.0;
         let excludes = names.first().is_some_and(|first| first.starts_with(['^', '!']));

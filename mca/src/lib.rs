@@ -1,10 +1,10 @@
 //! Modular Component Architecture: typed parameters, and the choice of components at run time.
 //!
-//! Each concern of prun is a [`Framework`] with one or more [`Component`]s. Both declare their
-//! [`Param`]s as statics, so listing them opens nothing. [`Settings`] holds what users and sites
-//! gave, and where. [`route`] finds out whom each setting is for.
+//! Each task of prun is a [`Framework`] with one or more [`Component`]s. Both declare their
+//! [`Param`]s as statics, so they can be listed without being opened. [`Settings`] holds the values
+//! that users and sites gave, and the source of each. [`route`] decides who gets each setting.
 
-// A build without some components does not use all that they share.
+// In a build that leaves out components, some shared code is unused.
 #![cfg_attr(not(feature = "dlopen"), allow(dead_code, unused_imports))]
 
 mod file;
@@ -58,7 +58,7 @@ pub enum Error {
     Line(Source, Mistake),
 }
 
-/// Whether `name` is `pattern`, in which a final `*` stands for any ending.
+/// Whether `name` matches `pattern`. A final `*` in the pattern matches any ending.
 pub fn name_matches(pattern: impl AsRef<[u8]>, name: &[u8]) -> bool {
     let pattern = pattern.as_ref();
     pattern.strip_suffix(b"*").map_or(name == pattern, |prefix| name.starts_with(prefix))

@@ -6,7 +6,7 @@ use std::num::NonZeroUsize;
 
 /// A type that a parameter can have.
 pub trait Value: Sized {
-    /// Its name in listings, as `ompi_info` has it.
+    /// The type's name in listings. It is the name that `ompi_info` uses.
     const KIND: &'static str = "string";
     /// Completes the sentence "NAME must be ...".
     const EXPECTED: &'static str;
@@ -14,11 +14,11 @@ pub trait Value: Sized {
     fn parse(text: &OsStr) -> Option<Self>;
 }
 
-/// A parameter apart from its type, so that one list can hold parameters of all types.
+/// A parameter without its type, so that one list can hold parameters of all types.
 #[derive(Debug)]
 pub struct Declaration {
     pub name: &'static str,
-    /// Its names in Open MPI 4 and 5.
+    /// The parameter's names in Open MPI 4 and 5.
     pub synonyms: &'static [&'static str],
     pub help: &'static str,
     pub default: &'static str,
@@ -33,7 +33,8 @@ impl Declaration {
     }
 }
 
-/// A parameter of type `T`, named `FRAMEWORK_COMPONENT_NAME`. A framework's own are in `base`.
+/// A parameter of type `T`, named `FRAMEWORK_COMPONENT_NAME`. For a parameter of the framework
+/// itself, `COMPONENT` is `base`.
 pub struct Param<T> {
     pub declaration: Declaration,
     value: PhantomData<fn() -> T>,
@@ -113,7 +114,7 @@ impl Value for OsString {
     }
 }
 
-/// An empty value means that there is none.
+/// An empty value gives `None`.
 impl<T: Value> Value for Option<T> {
     const KIND: &'static str = T::KIND;
     const EXPECTED: &'static str = T::EXPECTED;
@@ -123,7 +124,7 @@ impl<T: Value> Value for Option<T> {
     }
 }
 
-/// Words between commas.
+/// A comma-separated list.
 #[derive(Clone, Debug, Default)]
 pub struct List(pub Vec<String>);
 
@@ -136,7 +137,7 @@ impl Value for List {
     }
 }
 
-/// The words of a command, quoted as for a shell.
+/// A command and its arguments, quoted as in a shell.
 impl Value for Vec<OsString> {
     const EXPECTED: &'static str = "words whose quotes are closed";
 

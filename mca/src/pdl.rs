@@ -66,15 +66,15 @@ pub fn find(
     Ok(found)
 }
 
-/// Loads a plug-in for good, and returns its table.
+/// Loads a plug-in and returns its table. The plug-in is never unloaded.
 ///
 /// # Safety
 ///
 /// `Table` must be the C structure that version `abi` of the framework's ABI defines. The library
 /// runs in this process, and is trusted to keep to that ABI.
 pub unsafe fn open<Table>(path: &Path, framework: &str, abi: u32) -> Result<&'static Table, Error> {
-    // SAFETY: the caller trusts the library. The table of every version starts with its number,
-    // and the library is never unloaded once the table is handed out.
+    // SAFETY: the caller trusts the library. In every ABI version the table starts with the version
+    // number, and the library is never unloaded once the table is returned.
     unsafe {
         let library = libloading::Library::new(path)?;
         let table = *library.get::<*const Table>(format!("prun_{framework}").as_bytes())?;

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 
 use crate::{Component, Environment, Error, Framework, Settings};
 
-/// Answers for a directory, which it is given as the name of a variable.
+/// Looks up a directory. The first argument names it by its variable, such as `PRUN_PREFIX`.
 type Lookup = fn(&str, &Environment) -> Option<PathBuf>;
 
 pub static FRAMEWORK: Framework<Lookup> =
@@ -47,7 +47,7 @@ impl Directories {
     }
 }
 
-/// That of an installation in `prefix`, unless a variable names another.
+/// The default configuration directory of an installation in `prefix`. A variable can override it.
 pub fn configuration_directory(prefix: &Path) -> PathBuf {
     if prefix == Path::new("/usr") { "/etc".into() } else { prefix.join("etc") }
 }

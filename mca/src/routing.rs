@@ -1,4 +1,4 @@
-//! Whom each setting is for: prun, the ranks' MPI library, or their libpmix.
+//! Deciding who gets each setting: prun, the ranks' MPI library, or their libpmix.
 
 use std::collections::{HashMap, HashSet};
 use std::ffi::{OsStr, OsString};
@@ -6,11 +6,11 @@ use std::os::unix::ffi::OsStrExt;
 
 use crate::{Audience, Entry, Error, Listing, Settings, Source, name_matches};
 
-/// The first words of Open MPI's launcher parameters, beside the names of our own frameworks.
+/// The prefixes of Open MPI's launcher parameters, in addition to the names of prun's frameworks.
 const LAUNCHER: [&str; 9] =
     ["ras", "plm", "rmaps", "oob", "hwloc_base", "hwloc_default", "hwloc_use", "orte", "prte"];
 
-/// Names among those that Open MPI's ranks read themselves.
+/// Parameters that have a launcher prefix, but that Open MPI's ranks read themselves.
 #[rustfmt::skip]
 const READ_BY_MPI: &[&str] = &[
     "orte_base_help_aggregate", "orte_create_session_dirs", "orte_debug", "orte_debug_verbose",
@@ -18,7 +18,8 @@ const READ_BY_MPI: &[&str] = &[
     "orte_hostname_cutoff", "hwloc_base_mem_*", "hwloc_base_verbose",
 ];
 
-/// What libpmix reads in a framework that it shares with us, after the framework's name.
+/// The parameters that libpmix reads in a framework that prun has too. The framework's name is left
+/// off the front.
 #[rustfmt::skip]
 const READ_BY_PMIX: &[&str] = &[
     "base_verbose", "base_max_*", "base_connection_*", "base_handshake_*", "base_if_*",
@@ -51,16 +52,17 @@ pub enum Doubt {
 
 #[derive(Debug, Default)]
 pub struct Routes {
-    /// The ranks' variables from files and the environment, which `-x` replaces.
+    /// Variables for the ranks that come from files and the environment. `-x` overrides them.
     pub weak: Vec<(OsString, OsString)>,
-    /// Those from the command line and the override file.
+    /// Variables for the ranks that come from the command line and the override file.
     pub strong: Vec<(OsString, OsString)>,
-    /// Where each of them came from.
+    /// The source of each variable.
     pub sources: HashMap<OsString, Source>,
     pub doubts: Vec<Doubt>,
 }
 
-/// Checks all of prun's parameters, used in this run or not, and passes on what is for the ranks.
+/// Checks all of prun's parameters, even those that this run does not use. Returns the settings
+/// that go to the ranks.
 pub fn route(settings: &Settings, frameworks: &[Listing]) -> Result<Routes, Error> {
     let declarations = || frameworks.iter().flat_map(Listing::declarations);
     if let Some(bad) = declarations().find(|it| !(it.accepts)(&settings.text(it).value)) {
@@ -120,7 +122,8 @@ fn list_for_libpmix(
     Ok(if is_theirs { &[Library::Pmix] } else { &[] })
 }
 
-/// Who gets a name that prun does not declare, and whether it looks like one that prun should.
+/// For a name that prun does not declare: the libraries that get it, and whether it looks like a
+/// parameter that was meant for prun.
 fn readers(entry: &Entry, frameworks: &[Listing]) -> (&'static [Library], bool) {
     let name = entry.name.as_str();
     let after = |word: &str| name.strip_prefix(word)?.strip_prefix('_');
@@ -138,7 +141,7 @@ fn readers(entry: &Entry, frameworks: &[Listing]) -> (&'static [Library], bool) 
         (_, ours) if ours.is_some() || LAUNCHER.into_iter().any(is_in) => {
             (&[Library::Mpi], !is_among(READ_BY_MPI, name))
         }
-        // Both libraries have names that start so.
+        // Both libraries have parameters with these prefixes.
         _ if after("pmix").or(after("mca_base")).is_some() => {
             (&[Library::Mpi, Library::Pmix], false)
         }
@@ -146,7 +149,8 @@ fn readers(entry: &Entry, frameworks: &[Listing]) -> (&'static [Library], bool) 
     }
 }
 
-/// A name without `_` is a framework's, and libraries know only `^` for leaving components out.
+/// Replaces a leading `!` with `^` in a selection of components, because the libraries accept only
+/// `^`. A parameter is such a selection if its name has no `_`.
 fn library_value(name: &str, value: &OsStr) -> OsString {
     match value.as_bytes() {
         [b'!', list @ ..] if !name.contains('_') => {

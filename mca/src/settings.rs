@@ -20,7 +20,7 @@ pub enum Source {
     Variable(String),
     /// The command line, through this option.
     Option(String),
-    /// The site's file that beats all else.
+    /// The site's override file, which has priority over all other sources.
     Override {
         path: String,
         line: usize,
@@ -28,7 +28,7 @@ pub enum Source {
 }
 
 impl Source {
-    /// Of two parameters that contradict each other, that from the stronger source wins.
+    /// If two parameters contradict each other, the one whose source has the higher strength wins.
     pub fn strength(&self) -> u8 {
         match self {
             Self::Default => 0,
@@ -51,7 +51,7 @@ impl fmt::Display for Source {
     }
 }
 
-/// A value in force.
+/// The value that is in effect, with its source.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Setting<T> {
     pub value: T,
@@ -64,10 +64,10 @@ impl Setting<OsString> {
     }
 }
 
-/// Whom a value was addressed to.
+/// The program or library that a value is meant for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) enum Audience {
-    /// The name decides.
+    /// The parameter's name decides who gets the value.
     Anyone,
     Launcher,
     Mpi,
@@ -129,7 +129,7 @@ impl Entry {
         Self { name: name.to_owned(), audience: Audience::Launcher, setting }
     }
 
-    /// Whether an option of its own, such as `--map-by`, gave this value for the parameter `name`.
+    /// Whether a dedicated option, such as `--map-by`, gave this value for the parameter `name`.
     pub fn is_shorthand_for(&self, name: &str) -> bool {
         self.name == name && self.shorthand().is_some()
     }
@@ -156,7 +156,7 @@ impl Entry {
 pub struct Settings {
     /// Weakest first.
     pub(crate) entries: Vec<Entry>,
-    /// The `-x` options that stood in files, weakest first.
+    /// The `-x` options that were read from files, weakest first.
     pub exports: Vec<OsString>,
 }
 

@@ -1,4 +1,4 @@
-//! Where settings come from, and which source beats which.
+//! Where settings come from, and the priority of each source.
 
 use std::collections::HashMap;
 use std::ffi::OsStr;
@@ -11,7 +11,7 @@ use crate::{Audience, Entry, Environment, Error, Settings, Source, file, text};
 pub const SITE_FILE: &str = "prun-mca-params.conf";
 const OVERRIDE_FILE: &str = "prun-mca-params-override.conf";
 
-/// Open MPI's way to name files, strongest first.
+/// Open MPI's parameter that lists parameter files, strongest first.
 const FILE_LIST: &str = "mca_base_param_files";
 /// Open MPI's parameter for `--tune`.
 const TUNE_LIST: &str = "mca_base_envar_file_prefix";
@@ -34,12 +34,12 @@ pub fn parameter_files(directories: &Directories, environment: &Environment) -> 
 }
 
 impl Settings {
-    /// Merges all sources but the tune files, and tells where prun is installed.
+    /// Merges all sources except the tune files. Also returns where prun is installed.
     pub fn gather(
         environment: &Environment,
         options: Vec<Entry>,
     ) -> Result<(Self, Directories), Error> {
-        // No file can have a say in where the files are.
+        // The locations of the files must be known first, so no file can change them.
         let mut settings = Self { entries: variables(environment), exports: Vec::new() };
         settings.set_options(options)?;
         let directories = Directories::find(&settings, environment)?;
@@ -70,14 +70,14 @@ impl Settings {
         self.sort();
     }
 
-    /// Reads the files of `--tune`, after those that Open MPI's parameter names in its place.
+    /// Reads the files that Open MPI's parameter for `--tune` lists, and then the `files` of `--tune`.
     pub fn tune(&mut self, files: &[PathBuf]) -> Result<(), Error> {
         let listed = self.listed_files(TUNE_LIST);
         let mut files = listed.iter().filter(|path| path.exists()).chain(files);
         files.try_for_each(|path| self.read(path, |path, line| Source::File { path, line }))
     }
 
-    /// Adds values that yield to any other from a source of the same strength.
+    /// Adds values that lose against any other value from a source of the same strength.
     pub fn add_weak(&mut self, entries: Vec<Entry>) {
         self.entries.splice(..0, entries);
         self.sort();

@@ -1,13 +1,13 @@
-//! The files that users write by hand, as text.
+//! Reading the text files that users write by hand.
 
 use std::fs::File;
 use std::io::{self, Read};
 use std::path::Path;
 
-/// Room for a rankfile of a million lines.
+/// Large enough for a rankfile of a million lines.
 const MAX_FILE_MIB: u64 = 64;
 
-/// Reads a file as any editor may have saved it. Every line of the result ends in `\n` alone.
+/// Reads a text file, whichever editor saved it. Every line of the result ends in a plain `\n`.
 pub fn read(path: &Path) -> io::Result<String> {
     let cap = MAX_FILE_MIB << 20;
     let mut bytes = Vec::new();
@@ -19,8 +19,8 @@ pub fn read(path: &Path) -> io::Result<String> {
     Ok(text.replace("\r\n", "\n").replace('\r', "\n"))
 }
 
-/// Takes out `#`, `//` and `/* */` comments, and keeps the lines' numbers. The error is the line of
-/// a `/*` that has no end.
+/// Removes `#`, `//` and `/* */` comments, without changing line numbers. The error is the line
+/// number of a `/*` that is never closed.
 pub fn without_comments(text: &str) -> Result<String, usize> {
     let (mut kept, mut open) = (String::new(), None);
     for (number, line) in (1..).zip(text.lines()) {

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use crate::file::Keys;
 
-/// The keys that take features out when they say no.
+/// Each key, with the features that are left out if the key is set to "no".
 const SWITCHES: [(&str, &[&str]); 7] = [
     ("with_slurm", &["prm-slurm", "plm-slurm"]),
     ("with_tm", &["prm-pbs", "plm-tm"]),
@@ -19,7 +19,7 @@ const SWITCHES: [(&str, &[&str]); 7] = [
 pub struct Choices {
     pub features: BTreeSet<String>,
     pub debug: bool,
-    /// Keys, and entries of `enable_mca_no_build`.
+    /// The keys, and the entries of `enable_mca_no_build`, that have no meaning for prun.
     pub meaningless: Vec<String>,
 }
 

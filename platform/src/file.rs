@@ -1,10 +1,10 @@
-//! Platform files: the part of the shell's language that they use, read without a shell.
+//! Reading platform files without a shell. Only the shell syntax that these files use is supported.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::{env, io};
 
-/// Sites layer two or three files. More means that one sources itself.
+/// Sites nest two or three files. Nesting deeper than this means that a file sources itself.
 const MAX_DEPTH: usize = 16;
 
 pub type Keys = BTreeMap<String, String>;

@@ -51,7 +51,7 @@ pub fn forwarded(
         .collect())
 }
 
-/// What the parameters and their files export, as arguments of `-x`.
+/// The variables that parameters and parameter files export, in the form of `-x` arguments.
 pub fn listed_exports(settings: &Settings) -> Result<Vec<OsString>, mca::Error> {
     let list = settings.get(&EXPORTS)?.value;
     let delimiter = settings.undeclared("mca_base_env_list_delimiter");

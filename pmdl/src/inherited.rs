@@ -1,15 +1,15 @@
-//! Which of the launcher's variables are true for a rank too.
+//! Which of the launcher's environment variables are also valid for a rank.
 
 use std::ffi::OsStr;
 
 /// What a variable describes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Scope {
-    /// The user's wishes. Every rank gets the launcher's value.
+    /// The user's settings for the job. Every rank gets the launcher's value.
     Job,
     /// One host. A rank gets its own host's value.
     Host,
-    /// A launch of which prun itself is a rank. No rank gets it.
+    /// An outer launch, in which prun itself runs as a rank. No rank gets the variable.
     OuterLaunch,
 }
 

@@ -1,10 +1,11 @@
 //! Programming models: the variables that each library, and scripts written for its launcher,
 //! expect in a rank's environment.
 //!
-//! prun does not guess which MPI a program uses, so both families set their variables. Models whose
-//! variables could mislead other programs wait to be asked for, or for a program that needs them.
+//! prun does not guess which MPI a program uses, so it sets the variables of both Open MPI and
+//! MPICH. A model whose variables could mislead other programs is used only if the user asks for
+//! it, or if the program needs it.
 
-// A build without some components does not use all that they share.
+// In a build that leaves out components, some shared code is unused.
 #![cfg_attr(not(feature = "full"), allow(dead_code, unused_imports))]
 
 mod forward;
@@ -64,23 +65,23 @@ pub type Variables = Vec<(&'static str, OsString)>;
 /// One program of a job, on one node.
 pub struct Context<'a> {
     pub layout: &'a Layout,
-    /// How many ranks the run has room for.
+    /// The size of the MPI universe: how many ranks the run can hold.
     pub universe: u32,
     pub host: &'a str,
-    /// How to reach the node of rank 0 from here.
+    /// The host name by which this node reaches the node of rank 0.
     pub leader: &'a str,
     pub local_size: usize,
     /// The node has more ranks than cores.
     pub crowded: bool,
-    /// All of the node's ranks are.
+    /// All ranks on the node are bound to CPUs.
     pub is_bound: bool,
     /// Some node of the job has a fabric or a GPU.
     pub has_hardware: bool,
-    /// The node's interfaces that only seem to lead to the others.
+    /// The node's network interfaces that seem to reach the other nodes, but do not.
     pub misleading: &'a [&'a str],
     pub is_instant_on: bool,
     pub is_tuned: bool,
-    /// Ranks write to pipes, and are to write out each line at once.
+    /// Ranks write to pipes, and must flush their output after each line.
     pub flushes_lines: bool,
     pub libraries: &'a Libraries,
     pub command: &'a [OsString],
@@ -91,7 +92,7 @@ pub struct Context<'a> {
 #[derive(Clone, Copy)]
 pub struct Place {
     pub location: RankLocation,
-    /// Its number among the node's ranks of its own job, and among those of all jobs.
+    /// The rank's number among its job's ranks on the node. `node_rank` counts the ranks of all jobs.
     pub local_rank: usize,
     pub node_rank: usize,
 }
@@ -101,7 +102,7 @@ pub trait Model: Sync {
         false
     }
 
-    /// Whether a program with these libraries gets the model without asking.
+    /// Whether a program with these libraries gets the model even if the user did not ask for it.
     fn is_needed_by(&self, _: &Libraries) -> bool {
         false
     }
@@ -109,37 +110,37 @@ pub trait Model: Sync {
     /// The variables that the library reads. A final `*` matches any ending.
     fn forwards(&self) -> &'static [&'static str];
 
-    /// Settings for the library, which the user's own replace.
+    /// Default settings for the library. The user's own settings override them.
     fn defaults(&self, _: &Context<'_>) -> Variables {
         Vec::new()
     }
 
-    /// More of those, which depend on what the user and the site have set.
+    /// More default settings, which depend on what the user and the site have set.
     fn tuning(&self, _: &Context<'_>, _: &Environment) -> Variables {
         Vec::new()
     }
 
-    /// Facts that all of the program's ranks on the node share.
+    /// The variables that are the same for all of the program's ranks on the node.
     fn shared(&self, _: &Context<'_>) -> Variables {
         Vec::new()
     }
 
-    /// Facts about one rank.
+    /// The variables that describe one rank.
     fn own(&self, _: Place) -> Variables {
         Vec::new()
     }
 
-    /// The variable for a port that is free on the node of rank 0, if ranks meet at one.
+    /// If the ranks meet at a port on the node of rank 0: the variable that gets a free port there.
     fn meeting_port(&self) -> Option<&'static str> {
         None
     }
 }
 
-/// The models that the head selected, in a form that travels to the nodes.
+/// The models that the head selected, in a form that can be sent to the nodes.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Models {
     names: Vec<String>,
-    /// Those that wait to be asked for, and were not.
+    /// The models that are used only on request, and that the user did not request.
     unasked: Vec<String>,
     pub is_tuned: bool,
     pub flushes_lines: bool,
@@ -177,7 +178,7 @@ impl Models {
         })
     }
 
-    /// The selected models, after prun's own variables.
+    /// The model with prun's own variables, and then the selected models.
     pub fn iter(&self) -> impl Iterator<Item = &'static dyn Model> {
         let selected = self.names.iter().filter_map(|name| FRAMEWORK.component(name));
         [&Prun as &dyn Model].into_iter().chain(selected.map(|it| it.implementation))

@@ -40,7 +40,7 @@ pub fn is_mpi(file: &str) -> bool {
     OPEN_MPI.iter().chain(MPICH).any(|name| file.starts_with(name))
 }
 
-/// What a program tells the dynamic loader.
+/// The libraries and search paths that a program lists for the dynamic loader.
 #[derive(Default)]
 pub struct Libraries {
     program: PathBuf,
@@ -98,7 +98,8 @@ impl Libraries {
             .find(|it| names.iter().any(|name| it.starts_with(name)))
     }
 
-    /// The file of that library. Searches as the dynamic loader does, but does not read its cache.
+    /// The path of the library that [`Self::first_of`] returns. It searches as the dynamic loader
+    /// does, but does not read the loader's cache.
     pub(crate) fn find(&self, names: &[&str], environment: &Environment) -> Option<PathBuf> {
         let name = self.first_of(names)?;
         let origin = fs::canonicalize(&self.program).ok()?.parent()?.display().to_string();

@@ -12,16 +12,17 @@ impl Model for Mpich {
         &["MPICH_*", "MPIR_*", "I_MPI_*", "MV2_*", "MVP_*", "FI_*", "UCX_*"]
     }
 
-    /// Nothing for a crowded node: the ch4 device of MPICH 4 and 5 has no setting that makes it yield.
+    /// Nothing is set for a node with more ranks than cores, because the ch4 device of MPICH 4 and
+    /// 5 has no setting that makes it yield.
     fn defaults(&self, _: &Context<'_>) -> Variables {
         vec![
-            // MPICH 5 aborts when it finds both PMI and PMIx on offer, unless told which to take.
-            // A build without PMI-1 takes what it has.
+            // MPICH 5 aborts if both PMI and PMIx are available, unless it is told which to use. A
+            // build without PMI-1 uses the interface that it has.
             ("MPIR_CVAR_PMI_VERSION", text(1)),
-            // Among Slurm's variables, Intel MPI 2021 would take the ranks' hosts from those, as
-            // under srun. It aborts in MPI_Init if the ranks are placed in any other way.
+            // If it sees Slurm's variables, Intel MPI 2021 takes the ranks' hosts from them, as
+            // under srun. It then aborts in MPI_Init if the ranks are placed in any other way.
             ("I_MPI_NODEMAP_ALGORITHM", text("pmi_process_mapping")),
-            // As under Hydra, Fortran output shows as it is written although it goes to a pipe.
+            // Fortran output appears at once even though it goes to a pipe, as under Hydra.
             ("GFORTRAN_UNBUFFERED_PRECONNECTED", text("y")),
         ]
     }

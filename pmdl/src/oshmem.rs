@@ -1,4 +1,4 @@
-//! Open MPI's OpenSHMEM, which starts as its MPI does.
+//! Open MPI's OpenSHMEM. Its programs start in the same way as Open MPI's.
 
 use crate::linked::{Libraries, OPEN_SHMEM};
 use crate::{Context, Model, Variables, text};
@@ -9,7 +9,7 @@ pub(crate) static COMPONENT: mca::Component<&dyn Model> =
 struct OpenShmem;
 
 impl Model for OpenShmem {
-    /// Its default would cost MPI programs their cache of registered memory.
+    /// This model's default setting would turn off the cache of registered memory in MPI programs.
     fn waits_to_be_asked(&self) -> bool {
         true
     }

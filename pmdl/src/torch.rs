@@ -8,7 +8,7 @@ pub(crate) static COMPONENT: mca::Component<&dyn Model> =
 struct Torch;
 
 impl Model for Torch {
-    /// `RANK` and `WORLD_SIZE` are too plain to set for every program.
+    /// The names `RANK` and `WORLD_SIZE` are too generic to set for every program.
     fn waits_to_be_asked(&self) -> bool {
         true
     }

@@ -1,4 +1,4 @@
-//! A node's first message: what it is, and what it has.
+//! A node's first message, with its identity and its hardware.
 
 use std::net::IpAddr;
 use std::sync::Arc;
@@ -16,7 +16,8 @@ pub struct CheckIn {
     pub memory: u64,
 }
 
-/// A running system. Containers share a boot id, and clones of a virtual machine share it all.
+/// Identifies a running system. Containers on one host have the same boot id, and clones of a
+/// virtual machine can be equal in all fields.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct System {
     pub hostname: String,
@@ -27,7 +28,7 @@ pub struct System {
 impl CheckIn {
     /// Equal for two daemons only if they are on one node.
     pub fn identity(&self) -> (System, Vec<IpAddr>) {
-        // These appear on their own, a moment after a link comes up.
+        // IPv6 link-local addresses are left out: they appear a moment after an interface comes up.
         let lasts =
             |address: &IpAddr| !matches!(address, IpAddr::V6(v6) if v6.is_unicast_link_local());
         (self.system.clone(), self.interfaces.iter().map(|it| it.address).filter(lasts).collect())

@@ -9,13 +9,13 @@ use serde::{Deserialize, Serialize};
 
 use crate::messages::{Down, Up};
 
-/// On a link, away from the head. `None` is the daemon at the link's end, which has no need to
-/// know its own id.
+/// A message on a link, going away from the head. An id of `None` means the daemon at the end of
+/// this link, so that daemon does not need to know its own id.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Descending {
     All(Down),
     To(Option<DaemonId>, Order),
-    /// For the link's end alone.
+    /// Only for the daemon at the end of this link.
     Heartbeat {
         /// How long the link may be silent.
         limit: Duration,
@@ -27,24 +27,25 @@ pub enum Descending {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Order {
     Node(Down),
-    /// Log in to a host with your own credentials, and relay for its daemon.
+    /// Log in to this host with the daemon's own credentials, and relay messages for the new daemon.
     Adopt(DaemonId, Box<(Host, mca::Settings)>),
-    /// Give up on a child.
+    /// Close the link to this child daemon, or stop trying to start it.
     Drop(DaemonId),
 }
 
-/// On a link, towards the head. `None` is the daemon at the link's end.
+/// A message on a link, going towards the head. An id of `None` means the daemon at the end of this
+/// link.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Ascending(pub Option<DaemonId>, pub News);
 
 #[derive(Debug, Serialize, Deserialize)]
 pub enum News {
     Node(Up),
-    /// The host refused for this reason, and is being tried again.
+    /// The login to the host has failed for this reason, and is being tried again.
     Refused(LinkError),
     /// The link has closed, or could not be made.
     Closed(LinkError),
-    /// A line of the debug log, from the link's end or from below it.
+    /// A line of the debug log, from the daemon at the end of this link or from one below it.
     Log(String),
     /// The answer to a heartbeat.
     Heartbeat {

@@ -58,7 +58,7 @@ fn checked(length: u64) -> io::Result<u64> {
     }
 }
 
-/// `None` if the stream ends between two messages.
+/// Receives one message. Returns `None` if the stream ends between two messages.
 pub async fn receive_one<T: DeserializeOwned>(
     reader: &mut (impl AsyncRead + Unpin),
 ) -> io::Result<Option<T>> {
@@ -84,7 +84,8 @@ pub async fn receive<T: DeserializeOwned>(
 ) -> io::Result<()> {
     while let Some(message) = receive_one(&mut reader).await? {
         deliver(message);
-        // Without this, one turn could deliver more small messages than their handler takes in one.
+        // Yields from time to time. Otherwise this task could deliver small messages faster than
+        // the task that handles them takes them.
         tokio::task::coop::consume_budget().await;
     }
     Ok(())
@@ -97,7 +98,7 @@ pub async fn send_one(
     writer.write_all(&frame(message)?).await
 }
 
-/// Sends messages until there can be no more, then ends the stream. The caller bounds the queue.
+/// Sends messages until the channel is closed, then ends the stream. The caller bounds the queue.
 pub async fn send<T: Serialize>(
     mut writer: impl AsyncWrite + Unpin,
     mut messages: UnboundedReceiver<T>,
@@ -117,7 +118,7 @@ pub async fn send<T: Serialize>(
     writer.shutdown().await
 }
 
-/// For programs with no runtime.
+/// For programs that have no async runtime.
 pub fn send_blocking(writer: &mut impl Write, message: &impl Serialize) -> io::Result<()> {
     writer.write_all(&frame(message)?)
 }

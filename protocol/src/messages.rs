@@ -43,8 +43,8 @@ pub enum Down {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum RunDown {
     FindGpus(Search),
-    /// Get the job ready, but start nothing: another node may find that it cannot. A node without
-    /// ranks of the job only tells its server, and does not answer.
+    /// Get the job ready, but start nothing, because another node may be unable to run it. A node
+    /// with no ranks of the job only tells its PMIx server about the job, and does not answer.
     Prepare(Arc<Plan>),
     Start(JobId, Arc<WireUp>),
     /// Signal all ranks of the job's step. It is ignored where the job has no step.
@@ -55,13 +55,13 @@ pub enum RunDown {
     /// The job's ranks have ended or never started. Deliver the step's last output, kill what is left
     /// of it, and answer [`RunUp::Finished`], even if there is no such step.
     Finish(JobId),
-    /// Describe this run's ranks in [`RunUp::Inspected`], under the same number.
+    /// Describe this run's ranks in [`RunUp::Inspected`], with the same `serial`.
     Inspect {
         serial: u64,
         wants_stacks: bool,
     },
     Server(pmix::Order),
-    /// Output of this cost has been written.
+    /// Output has been written, so the node gets this much of its [`Window`] back.
     Credit(Stream, u32),
     /// Write the file by which PMIx tools find the run. It is for the launcher's node.
     AdmitTools,
@@ -78,7 +78,8 @@ pub enum Up {
     Run(RunId, RunUp),
     /// Somebody asked the daemon itself to end.
     Signalled(Signal),
-    /// The scheduler has sent this to all that it started on the node, ranks included.
+    /// The scheduler has sent this signal to all processes that it started on the node, including
+    /// the ranks.
     Warned(Signal),
     /// The node's last message.
     Closing,
@@ -101,13 +102,13 @@ pub enum RunUp {
         is_fatal: bool,
     },
     Inspected(u64, Box<NodeState>),
-    /// What was set for the ranks' libraries, as `NAME=VALUE`.
+    /// The default settings that were given to the ranks' libraries, as `NAME=VALUE`.
     Defaults(Vec<String>),
     /// Something that the node noticed while the job runs.
     Warning(Warning),
     Server(pmix::Report),
     Output(Output),
-    /// A piece of input has been passed on. Once all readers have gone, no more is `wanted`.
+    /// A piece of input has been passed to the ranks. `wanted` is false once all readers have gone.
     Fed {
         job: JobId,
         wanted: bool,
@@ -122,7 +123,7 @@ pub enum RunUp {
     Closed,
 }
 
-/// What a node has to say once it is ready for a job.
+/// What a node reports when it is ready to start a job.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Readiness {
     pub warnings: Vec<Warning>,
@@ -132,12 +133,12 @@ pub struct Readiness {
     pub inventory: Inventory,
 }
 
-/// What nodes found while they got ready, and all must know.
+/// What the nodes found while they prepared the job, and every node needs to know.
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct WireUp {
     pub meeting_port: Option<u16>,
     pub endpoints: Option<Arc<Endpoints>>,
-    /// Those that any node has.
+    /// The fabrics that at least one node has.
     pub fabrics: BTreeSet<String>,
     pub has_hardware: bool,
 }
@@ -154,7 +155,7 @@ impl Stream {
     }
 }
 
-/// Whole lines of one rank, or a line that could not wait for its end.
+/// Whole lines of one rank, or an unfinished line that could not be held back any longer.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Output {
     pub proc: Proc,
@@ -163,17 +164,19 @@ pub struct Output {
     pub bytes: Bytes,
 }
 
-/// How much output of one stream a node may have on its way.
+/// How much output of one stream a node may have sent that has not been written yet.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Window(pub u32);
 
 impl Window {
-    /// Keeps the head's memory flat in the number of nodes, for as long as each still gets a useful share.
+    /// Divides a fixed total among the nodes, so that the head's memory does not grow with their
+    /// number. Each node still gets a useful minimum.
     pub fn shared_by(nodes: usize) -> Self {
         Self(((1 << 20) / nodes).clamp(16 << 10, 512 << 10) as u32)
     }
 
-    /// A piece also costs its bookkeeping. One that exceeds the window travels alone.
+    /// How much of the window a piece of output takes, including its overhead. A piece that is
+    /// larger than the window takes all of it, so it is sent alone.
     pub fn cost(self, length: usize) -> u32 {
         (length + 128).min(self.0 as usize) as u32
     }

@@ -1,4 +1,4 @@
-//! A job as the head hands it to all nodes. Each derives its own ranks from it.
+//! The plan of a job, which the head sends to all nodes. Each node works out its own ranks from it.
 
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
@@ -23,7 +23,7 @@ pub struct Plan {
     /// For each node, its daemon and its name.
     pub daemons: Arc<[DaemonId]>,
     pub hosts: Arc<[String]>,
-    /// How many ranks the run has room for.
+    /// The size of the MPI universe: how many ranks the run can hold.
     pub universe: u32,
     pub networks: pnet::Networks,
     pub origin: Option<pmix::Origin>,
@@ -39,18 +39,18 @@ pub struct Plan {
 /// What all of a job's programs have in common, wherever they are placed.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Common {
-    /// The launcher's variables that hold on any host.
+    /// The launcher's environment variables that are valid on any host.
     pub environment: Variables,
     pub umask: u32,
     pub limits: pfexec::Limits,
     pub memory: Option<pfexec::MemoryPolicy>,
-    /// A rank is started under the first of these that is meant for it.
+    /// A rank is started under the first wrapper that applies to it.
     pub wrappers: Vec<Wrapper>,
     /// Each rank sees its program's name with `-RANK` after it.
     pub numbers_names: bool,
     /// Ranks write to terminals of this size, or else to pipes.
     pub terminal: Option<TerminalSize>,
-    /// A rank's standard error is its standard output.
+    /// A rank's standard error goes to its standard output.
     pub merges_streams: bool,
     pub models: pmdl::Models,
     pub pmix: pmix::Config,
@@ -61,13 +61,13 @@ pub struct Common {
     pub reports_defaults: bool,
 }
 
-/// A command that stands before the program, such as a profiler.
+/// A command that is put before the program, such as a profiler.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Wrapper {
     pub command: Vec<OsString>,
-    /// `None` is all.
+    /// The ranks to wrap. `None` means all ranks.
     pub ranks: Option<RangeSet>,
-    /// Of those ranks, only the first on each node is wrapped.
+    /// Only the first of `ranks` on each node is wrapped.
     pub is_once_per_node: bool,
 }
 
@@ -85,10 +85,11 @@ pub struct App {
     pub process_set: Option<String>,
 }
 
-/// An absolute path. It is no `PathBuf`, which serde takes only if it is UTF-8.
+/// A working directory. Paths are absolute. They are not `PathBuf`s, because serde accepts those
+/// only if they are UTF-8.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Directory {
-    /// The launcher's own. Where it is missing, ranks start at home.
+    /// The launcher's working directory. On a host that lacks it, ranks start in the home directory.
     Inherited(OsString),
     Required(OsString),
     /// The run's private directory on each node.
@@ -109,7 +110,7 @@ impl Directory {
 pub enum Stdin {
     /// The only reader is on the launcher's machine, and gets the file itself.
     Direct(Rank),
-    /// Each of these ranks gets a copy. There may be none.
+    /// Each of these ranks gets a copy of the input. The set may be empty.
     Forwarded(RangeSet),
 }
 
@@ -128,12 +129,12 @@ impl Plan {
         Some(&self.hosts[self.layout.location(rank)?.node.index()])
     }
 
-    /// A name by which all of the job's nodes know that of rank 0.
+    /// The host name by which all of the job's nodes can reach the node of rank 0.
     pub fn leader(&self) -> &str {
         self.host_with(Rank(0)).filter(|_| self.hosts.len() > 1).unwrap_or("localhost")
     }
 
-    /// The job for the server of a daemon, as far as the plan alone tells.
+    /// Describes the job for a daemon's PMIx server, using only what is in the plan.
     pub fn job_info(&self, daemon: DaemonId) -> pmix::JobInfo {
         let app = |app: &App| pmix::App {
             command: app.command.clone(),

@@ -1,4 +1,4 @@
-//! What can go wrong on a node, in a form that travels.
+//! What can go wrong on a node, in a form that can be sent to the head.
 
 use pnet::ReserveError;
 use serde::{Deserialize, Serialize};
@@ -8,10 +8,10 @@ use serde::{Deserialize, Serialize};
 pub enum Problem {
     #[error("cannot find {0}")]
     NoProgram(String),
-    /// It follows a `:` on the command line.
+    /// A program that follows a `:` on the command line was not found.
     #[error("cannot find {0}")]
     NoLaterProgram(String),
-    /// The kernel says "not found" for this too.
+    /// The program exists, but its interpreter does not. The kernel reports this as "not found" too.
     #[error("cannot find the interpreter that {0} names")]
     NoInterpreter(String),
     #[error("cannot execute {0}: {1}")]
@@ -59,7 +59,7 @@ pub enum Warning {
 }
 
 impl Warning {
-    /// What to do about it. It may be empty.
+    /// What the user can do about the problem. The text may be empty.
     pub fn hint(&self) -> &'static str {
         match self {
             Self::Isolated => {

@@ -13,7 +13,7 @@ pub struct SensorConfig {
     pub watches: Vec<Watch>,
 }
 
-/// What a rank did. The words follow "rank 3 on n1".
+/// What a sensor saw a rank do. In a message, its text follows "rank 3 on n1".
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
 pub enum Trip {
     #[error("gave no sign of life for {} s", .0.as_secs_f64())]

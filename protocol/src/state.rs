@@ -20,21 +20,21 @@ pub struct RankState {
     pub pid: u32,
     pub activity: Activity,
     pub usage: Usage,
-    /// The functions of its main thread, innermost first, or why they are not known.
+    /// The call stack of the rank's main thread, innermost function first, or why it is not known.
     pub stack: Option<Result<Vec<String>, String>>,
 }
 
-/// The names of the fields are also those in JSON.
+/// The JSON output uses the same field names.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Machine {
-    /// Over the last minute.
+    /// The load average over the last minute.
     pub load: f32,
     pub memory_bytes: u64,
     pub available_bytes: u64,
     pub disks: Vec<Disk>,
 }
 
-/// Counted since the node started.
+/// Disk counters, which count from the time that the node started.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Disk {
     pub name: String,

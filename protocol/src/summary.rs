@@ -22,7 +22,7 @@ pub fn variant_name(value: &impl fmt::Debug) -> String {
     }
 
     let mut name = Name(String::new());
-    // The error is our own, and stops the formatting after the name.
+    // `Name` returns an error on purpose, to stop the formatting after the name.
     _ = write!(name, "{value:?}");
     name.0
 }

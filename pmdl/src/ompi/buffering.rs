@@ -19,12 +19,12 @@ pub(crate) static FLUSH_LINES: Param<bool> = Param::new(
     "Whether C and Python ranks write out each line at once, as under Open MPI's mpirun",
 );
 
-/// In Open MPI 4 and in 5. They take effect in `MPI_Init`.
+/// The parameter's name in Open MPI 4, and its name in Open MPI 5. It takes effect in `MPI_Init`.
 const PARAMETERS: [&str; 2] =
     ["OMPI_MCA_ess_base_stream_buffering", "OMPI_MCA_ompi_stream_buffering"];
 /// The variable through which the program `stdbuf` tells its library how to buffer standard output.
 const STDBUF_MODE: &str = "_STDBUF_O";
-/// Where distributions keep that library. It is a part of GNU coreutils.
+/// Where distributions keep `libstdbuf`, which is a part of GNU coreutils.
 const STDBUF_LIBRARIES: [&str; 4] = [
     "/usr/libexec/coreutils/libstdbuf.so",
     "/usr/lib/x86_64-linux-gnu/coreutils/libstdbuf.so",
@@ -41,8 +41,8 @@ pub fn variables(context: &Context<'_>, environment: &Environment) -> Variables 
     if is_set(STDBUF_MODE) || PARAMETERS.into_iter().any(is_set) {
         return variables;
     }
-    // A wrapper may start anything, a container for example, so it gets no library. AddressSanitizer
-    // refuses to run after a preloaded one.
+    // A wrapper may start anything, such as a container, so nothing is preloaded for it.
+    // AddressSanitizer refuses to run if another library is preloaded before it.
     let can_preload = context.libraries.first_of(OPEN_MPI).is_some()
         && context.libraries.first_of(&["libasan.so"]).is_none()
         && !is_set("LD_PRELOAD");
@@ -51,7 +51,8 @@ pub fn variables(context: &Context<'_>, environment: &Environment) -> Variables 
         Some(library) => {
             variables.extend([("LD_PRELOAD", text(library)), (STDBUF_MODE, text("L"))])
         }
-        // 0 turns the buffer off. With 1, line buffering, lines from before `MPI_Init` would stay in it.
+        // 0 turns the buffer off. With 1 (line buffering), lines that were printed before
+        // `MPI_Init` would stay in the buffer.
         None => variables.extend(PARAMETERS.map(|name| (name, text(0)))),
     }
     variables

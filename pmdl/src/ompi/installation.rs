@@ -8,10 +8,11 @@ use mca::Environment;
 use crate::linked::{Libraries, OPEN_MPI};
 
 pub const FILE: &str = "openmpi-mca-params.conf";
-/// Where distributions keep it.
+/// Where distributions keep Open MPI's parameter files.
 pub const SYSTEM: &str = "/etc/openmpi";
 
-/// The directory of its site's files. `None` for other programs, and wherever there is doubt.
+/// The directory with the site's parameter files for the program's Open MPI. `None` if the program
+/// does not use Open MPI, or if the directory is not certain.
 pub fn configuration(libraries: &Libraries, environment: &Environment) -> Option<PathBuf> {
     let variable = |name: &str| environment.get(OsStr::new(name)).map(PathBuf::from);
     let library = libraries.find(OPEN_MPI, environment)?;

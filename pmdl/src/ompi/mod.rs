@@ -14,7 +14,7 @@ use crate::{Context, Model, Place, Variables, text};
 pub(crate) static COMPONENT: mca::Component<&dyn Model> =
     mca::Component::new("ompi", "Open MPI", &OpenMpi);
 
-/// The kernel refuses to start a program with a variable past 128 KiB.
+/// The kernel refuses to start a program if one variable is longer than 128 KiB.
 const MAX_ARGV_LENGTH: usize = 32 << 10;
 
 struct OpenMpi;
@@ -25,8 +25,9 @@ impl Model for OpenMpi {
     }
 
     fn defaults(&self, context: &Context<'_>) -> Variables {
-        // Without these two, each rank of Open MPI 4 silently runs as a world of its own.
-        // `schizo=^orte` would do on a workstation, but not inside sbatch. Open MPI 5 ignores both.
+        // Without these two, each rank of Open MPI 4 silently runs as a separate job of size 1.
+        // `schizo=^orte` is enough on a workstation, but not inside sbatch. Open MPI 5 ignores
+        // both.
         let mut defaults = vec![("OMPI_MCA_schizo", text("ompi")), ("OMPI_MCA_ess", text("pmi"))];
         if context.crowded {
             // Waiting ranks yield instead of spinning.
@@ -46,7 +47,7 @@ impl Model for OpenMpi {
         let sizes: Vec<_> = apps.iter().map(|ranks| ranks.len().to_string()).collect();
         let firsts: Vec<_> = apps.iter().map(|ranks| ranks.start.to_string()).collect();
         let program = Path::new(&context.command[0]).file_name().unwrap_or_default();
-        // From the counts on, these fill MPI_INFO_ENV.
+        // The counts, and the variables after them, fill MPI_INFO_ENV.
         let mut variables = vec![
             ("OMPI_COMM_WORLD_SIZE", text(size)),
             ("OMPI_COMM_WORLD_LOCAL_SIZE", text(context.local_size)),
@@ -61,7 +62,7 @@ impl Model for OpenMpi {
         if (1..=MAX_ARGV_LENGTH).contains(&arguments.len()) {
             variables.push(("OMPI_ARGV", arguments));
         }
-        // Otherwise Open MPI 4 works out a binding of its own for the record.
+        // Otherwise Open MPI 4 computes a binding of its own, only to record it.
         variables.extend(context.is_bound.then(|| ("OMPI_MCA_orte_bound_at_launch", text(1))));
         variables
     }

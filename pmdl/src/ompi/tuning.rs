@@ -1,7 +1,9 @@
-//! Settings that help Open MPI with what only the launcher knows. None overrides a choice.
+//! Settings that give Open MPI facts that only the launcher knows. They never override a choice of
+//! the user or the site.
 //!
-//! A variable beats the library's own files, so those are read first. An exclusion list in them may
-//! exclude more. Anything else that they set, and anything given through prun, is left alone.
+//! A variable has priority over the library's parameter files, so those files are read first. prun
+//! may add to an exclusion list that they set. It does not change anything else that they set, or
+//! anything that was given through prun.
 
 use std::collections::HashMap;
 use std::ffi::OsStr;
@@ -13,7 +15,7 @@ use super::installation::{self, FILE};
 use crate::{Context, Variables, text};
 
 const PREFIX: &str = "OMPI_MCA_";
-/// The components that look for hardware at length, by framework.
+/// The components that take a long time to search for hardware, by framework.
 const PROBES: [(&str, &[&str]); 5] = [
     ("OMPI_MCA_pml", &["cm", "ucx"]),
     ("OMPI_MCA_btl", &["ofi", "openib", "uct", "usnic", "smcuda"]),
@@ -21,7 +23,7 @@ const PROBES: [(&str, &[&str]); 5] = [
     ("OMPI_MCA_coll", &["hcoll", "ucc"]),
     ("OMPI_MCA_accelerator", &["cuda", "rocm"]),
 ];
-/// Whoever sets one of these means to use such a component, even without the hardware.
+/// A user who sets one of these variables wants such a component, even without the hardware.
 const SIGNS_OF_INTENT: [&str; 7] = [
     "UCX_",
     "FI_",
@@ -76,9 +78,9 @@ pub fn variables(context: &Context<'_>, environment: &Environment) -> Variables 
     variables
 }
 
-/// By the names of the variables.
+/// What the user and the site have set, by variable name.
 struct Choices {
-    /// In the environment, or in the site's override file.
+    /// The values from the environment, or from the site's override file.
     firm: HashMap<String, String>,
     filed: HashMap<String, String>,
 }
@@ -102,7 +104,7 @@ impl Choices {
                 .chain(read(home.join(".openmpi/mca-params.conf"))?)
                 .collect(),
         };
-        // These name other files to read.
+        // These parameters make Open MPI read other files.
         let redirects = |name: &String| name.starts_with("OMPI_MCA_mca_") && name.contains("_file");
         let is_complete = !choices.names().any(redirects);
         is_complete.then_some(choices)
@@ -131,7 +133,7 @@ impl Choices {
             || self.names().any(|name| SIGNS_OF_INTENT.iter().any(|it| name.starts_with(it)))
     }
 
-    /// The framework's list with `probes` left out too, unless it is not ours to change.
+    /// The framework's selection, with `probes` excluded too. `None` if prun must not change it.
     fn excluding(&self, framework: &str, probes: &[&str]) -> Option<String> {
         let filed = match self.filed.get(framework) {
             _ if self.firm.contains_key(framework) => return None,

@@ -24,7 +24,8 @@ pub fn peer(name: &str) -> String {
 }
 
 impl Library {
-    /// Compiles a file of the repository into the working directory, under its own stem.
+    /// Compiles a file of the repository into the working directory. The program gets the file's
+    /// name without its extension.
     pub fn build(self, source: &str) {
         let linked = |name: &str| format!("-Wl,--disable-new-dtags,-rpath,'{}/lib'", peer(name));
         let wrapped = |name: &str| {
@@ -39,12 +40,12 @@ impl Library {
             Self::OpenMpi5 => (wrapped("openmpi5"), String::new()),
             Self::Mpich4 => ("mpicc.mpich".into(), String::new()),
             Self::Mpich5 => (wrapped("mpich5"), String::new()),
-            // It has no headers, and MPICH's ABI.
+            // This Intel MPI package has no headers. It has MPICH's ABI, so MPICH's headers are used.
             Self::Intel => {
                 ("gcc $(pkg-config --cflags mpich)".into(), direct("intel", "-l:libmpi.so.12"))
             }
             Self::Pmix4 => ("gcc".into(), "$(pkg-config --cflags --libs pmix)".into()),
-            // These packages have no headers, and the ABI is the same.
+            // These packages have no headers. The system's headers describe the same ABI.
             Self::Pmix5 => {
                 ("gcc $(pkg-config --cflags pmix)".into(), direct("openmpi5", "-l:libpmix.so.2"))
             }
@@ -58,7 +59,8 @@ impl Library {
     }
 }
 
-/// A module for each library, with a test for each function that takes one.
+/// Makes one module for each library. Each module has one test for each of the given functions,
+/// which take the library as their argument.
 macro_rules! for_each_library {
     ($($module:ident: $library:ident),* => $tests:tt) => {$(
         mod $module {

@@ -15,7 +15,7 @@ pub use self::shell::{Ran, Running, Transcript, ok, sh};
 pub const ROOT: &str = env!("CARGO_MANIFEST_DIR");
 /// The working directory of a test. All its hosts see it.
 pub const WORK: &str = "/run/testbed/work";
-/// Two ranks on the launcher's machine, and two elsewhere.
+/// Two ways to place two ranks: on the launcher's machine, and on other hosts.
 pub const PLACES: [&str; 2] = ["-H head:2", "-H n1,n2"];
 
 /// No wait should come near this. It only turns a hang into a failure.
@@ -45,7 +45,7 @@ pub fn cluster_with(options: &[&str], test: impl FnOnce()) {
         return assert_nothing_is_left();
     }
     let own_directory = Path::new(env!("CARGO_BIN_EXE_prun")).parent().unwrap().display();
-    // A run in the background ignores SIGINT, and would hand that down.
+    // A test that runs in the background ignores SIGINT, and its children would inherit that.
     let output = Command::new("env")
         .args(["--default-signal", &format!("{ROOT}/tests/testbed")])
         .args(options)
@@ -61,7 +61,7 @@ pub fn cluster_with(options: &[&str], test: impl FnOnce()) {
     assert!(output.status.success() && report.contains("1 passed"), "{report}");
 }
 
-/// Waits until `observe` finds nothing to complain of.
+/// Waits until `observe` returns `Ok`.
 pub fn eventually(mut observe: impl FnMut() -> Result<(), String>) {
     let start = Instant::now();
     while let Err(complaint) = observe() {
@@ -79,7 +79,8 @@ pub fn until(script: &str) {
     });
 }
 
-/// No process but the cluster's own, no session directory, and no shared memory.
+/// Checks that no session directory and no shared memory is left, and no process other than the
+/// cluster's own.
 pub fn assert_nothing_is_left() {
     let list = "ps -e -o pid=,stat=,comm= | grep -vE '^ *1 | Z|(sshd|ssh-agent|cluster-.*|ps|grep|ls|munged|slurm.*|sge_qmaster|sge_execd)$' | grep -v \"^ *$$ \"
                 ls -A $TMPDIR /dev/shm | grep -v '^/\\|^$'";
@@ -94,7 +95,8 @@ pub fn write(name: &str, content: impl AsRef<[u8]>) {
     fs::write(Path::new(WORK).join(name), content).unwrap();
 }
 
-/// Each rank's host and CPUs, on hosts with two packages of two cores of two threads. Or else the refusal.
+/// Each rank's host and CPUs in a dry run, or prun's error if it refuses the job. Each host has two
+/// packages, with two cores each and two threads per core.
 pub fn placed(arguments: &str) -> String {
     let ran = sh(format!(
         "prun --dry-run --json --topology 'pack:2 numa:1 l3:1 core:2 pu:2' {arguments}"

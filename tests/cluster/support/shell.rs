@@ -28,7 +28,7 @@ impl Ran {
         lines
     }
 
-    /// Checks the status, and that standard error has each of `words`.
+    /// Checks the exit status, and that standard error contains each string in `words`.
     #[track_caller]
     pub fn ended(self, status: i32, words: &[&str]) -> Self {
         assert!(
@@ -77,7 +77,7 @@ impl Transcript {
         Self { pieces, text: String::new(), seen: 0 }
     }
 
-    /// Tells whether the stream goes on.
+    /// Reads more output. Returns false at the end of the stream.
     fn read_more(&mut self) -> bool {
         match self.pieces.recv_timeout(TEST_TIMEOUT) {
             Ok(piece) => self.text += &String::from_utf8_lossy(&piece),
@@ -101,7 +101,7 @@ impl Transcript {
     }
 }
 
-/// A command in the background, leading a process group.
+/// A command that runs in the background, as the leader of a process group.
 pub struct Running {
     child: Child,
     pub stdout: Transcript,
@@ -125,7 +125,7 @@ impl Running {
         }
     }
 
-    /// The command takes the shell's place, so signals go to it.
+    /// The shell runs the command with `exec`, so signals reach the command itself.
     pub fn start(command: impl AsRef<str>) -> Self {
         Self::script(&format!("exec {}", command.as_ref()))
     }

@@ -1,4 +1,4 @@
-//! What is going to happen, and when.
+//! The simulator's queue of future events, each with its time.
 
 use std::collections::{BTreeMap, HashMap};
 use std::time::{Duration, Instant};
@@ -20,7 +20,7 @@ pub enum Channel {
 pub struct Agenda {
     pub rng: Rng,
     pub now: Instant,
-    /// How many links in a row the causes of what happens now have crossed.
+    /// The number of links crossed by the chain of messages that led to the current event.
     pub hops: u32,
     start: Instant,
     jitter: Duration,

@@ -13,7 +13,7 @@ use super::agenda::Channel;
 use super::rank::Scripts;
 use super::{Happening, World, words};
 
-/// What a user does to a `prun --dvm`.
+/// The ways in which a user cancels a `prun --dvm`.
 #[derive(Clone, Copy, Debug)]
 pub enum Cancel {
     Terminate,
@@ -23,9 +23,9 @@ pub enum Cancel {
 #[derive(Clone)]
 pub struct Submission {
     pub command: String,
-    /// Counted from the opening of the DVM.
+    /// The time from the opening of the DVM until the job is submitted.
     pub delay: Duration,
-    /// With the time since the submission.
+    /// How the job is cancelled, and how long after its submission.
     pub cancel: Option<(Cancel, Duration)>,
 }
 
@@ -78,7 +78,7 @@ impl World {
         }
     }
 
-    /// Called when nothing more can happen. By then a DVM must have got back all that it granted.
+    /// Called when no event is left. By then, every grant must have returned to the DVM's pool.
     pub(super) fn stop_idle_dvm(&mut self) -> Option<Happening> {
         if self.ending.status.is_some() || std::mem::take(&mut self.submissions).is_empty() {
             return None;

@@ -1,4 +1,4 @@
-//! A node with a made-up driver, and its ranks.
+//! A real node with a simulated driver and simulated ranks.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::{IpAddr, Ipv4Addr};
@@ -28,7 +28,8 @@ use super::{Happening, World};
 /// What a rank exits with when it gets a reply that it did not expect, as a library would abort.
 const CONFUSED: u8 = 99;
 
-/// Events are made from these inside the meter.
+/// An input for a node. It becomes an event while the heap is measured, so that the event's memory
+/// is counted.
 pub enum Input {
     Head(Packet),
     HeadLost,
@@ -46,7 +47,7 @@ pub struct Machine {
     runs: BTreeMap<RunId, (Window, u32)>,
     /// The steps that were prepared and have not been swept.
     steps: BTreeMap<(RunId, JobId), (Arc<Plan>, NodeId)>,
-    /// Those of them that were started.
+    /// The entries of `steps` that have been started.
     started: BTreeSet<(RunId, JobId)>,
     /// Each rank's position in its script, and what the reply to its last request must contain.
     ranks: BTreeMap<(RunId, Proc), (usize, Bytes)>,
@@ -57,7 +58,7 @@ impl Machine {
         !self.ranks.is_empty()
     }
 
-    /// No core or GPU of a step that starts may belong to another step that has not been swept.
+    /// Checks that a new step shares no core or GPU with another step that has not been swept.
     fn check_nothing_is_shared(&self, new: (RunId, JobId)) {
         let bindings = |step| {
             let (plan, node): &(Arc<Plan>, _) = &self.steps[step];
@@ -90,7 +91,7 @@ fn address(host: &str) -> IpAddr {
     Ipv4Addr::from_bits(0x0a00_0001 + number).into()
 }
 
-/// The number of a rank's PMIx connection holds its job and its rank.
+/// The id of a rank's PMIx connection, which encodes its job and its rank.
 fn pmix_client(proc: Proc) -> Client {
     Client::Pmix(u64::from(proc.job.0) << 32 | u64::from(proc.rank.0))
 }
@@ -319,7 +320,7 @@ impl World {
         match step {
             Step::Ask(client, request, reply) => {
                 *expected = reply;
-                // A script names only the protocol, so it serves any job.
+                // Only the protocol is taken from the script, so that any job can use the same script.
                 let client = match client {
                     Client::Pmi(_) => Client::Pmi(proc),
                     Client::Pmix(_) => pmix_client(proc),

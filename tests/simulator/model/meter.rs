@@ -1,4 +1,4 @@
-//! The share of the heap that belongs to one role.
+//! Measuring how much of the heap belongs to one role, such as the head or a daemon.
 
 use peak_alloc::PeakAlloc;
 
@@ -12,7 +12,7 @@ pub struct Meter {
 }
 
 impl Meter {
-    /// All that `work` allocates or frees is put down to the role.
+    /// Runs `work`, and counts all that it allocates or frees for this role.
     pub fn measure<T>(&mut self, work: impl FnOnce() -> T) -> T {
         let before = HEAP.current_usage();
         HEAP.reset_peak_usage();

@@ -1,6 +1,6 @@
-//! The real head and real nodes, with time, links and processes made up from a seed.
+//! The real head and real nodes, with time, links and processes simulated from a random seed.
 //!
-//! Each channel keeps its order, as a socket does. Nothing else does.
+//! Messages on one channel stay in order, as on a socket. No other order is guaranteed.
 
 mod agenda;
 pub mod client;
@@ -31,7 +31,7 @@ use self::rank::Scripts;
 pub enum Happening {
     Head(Event),
     Node(DaemonId, Input),
-    /// It has come over a link, to this daemon or to the head.
+    /// A packet has arrived over a link, at this daemon or at the head.
     Arrival(DaemonId, Packet),
 }
 
@@ -39,7 +39,7 @@ pub enum Happening {
 pub enum Fault {
     Rank,
     Daemon,
-    /// Both ends notice only after the link time-out.
+    /// A link is cut. Both ends notice only after the link time-out.
     Link,
 }
 
@@ -51,17 +51,19 @@ pub struct Ending {
     pub ranks_started: usize,
     pub took: Duration,
     pub steps: u64,
-    /// A fault has struck where ranks were alive.
+    /// A fault has hit a node that had running ranks.
     pub was_hurt: bool,
     pub plan_bytes: usize,
-    /// From the plan until the last rank could reach its neighbours: the time, and the links crossed in a row.
+    /// The time from the plan until the last rank could reach its neighbours, and the number of
+    /// links crossed one after another in that time.
     pub wire_up: (Duration, u32),
     pub head: Traffic,
-    /// On the links of the first daemon, which relays if any does, and of the last, which never does.
+    /// The traffic of the first daemon and of the last. If any daemon relays, the first does. The
+    /// last never does.
     pub daemons: [Traffic; 2],
     /// The jobs of a DVM.
     pub clients: BTreeMap<RunId, ClientEnding>,
-    /// The daemon that a fault has struck.
+    /// The daemon that a fault has hit.
     pub struck: Option<DaemonId>,
 }
 
@@ -79,9 +81,10 @@ pub struct World {
     planned: Option<Instant>,
     /// A host that never answers.
     pub silent: Option<String>,
-    /// What strikes, after how many steps.
+    /// The fault to inject, and the number of simulation steps before it.
     pub fault: Option<(Fault, u64)>,
-    /// The heap of the head, and of the last daemon. Only they decode broadcasts for themselves.
+    /// The heap of the head, and of the last daemon. Only these two decode their own copy of a
+    /// broadcast.
     meters: [Meter; 2],
     probe: DaemonId,
     ending: Ending,
@@ -92,7 +95,8 @@ fn words(command: &str) -> Vec<OsString> {
 }
 
 impl World {
-    /// A plain launch. Hosts whose names agree up to a dot are one node. The launcher runs on `head`.
+    /// A plain launch. Host names that are equal up to the first dot are one node. The launcher
+    /// runs on `head`.
     pub fn new(
         rng: Rng,
         command: &str,
@@ -150,8 +154,8 @@ impl World {
         self.run_measured().0
     }
 
-    /// Runs until nothing more can happen, and checks that nothing is left. The peaks of the head's heap
-    /// and of a daemon's mean something only if no other thread runs.
+    /// Runs until no event is left, and checks that all was cleaned up. Also returns the peak heap
+    /// of the head and of one daemon. These peaks are valid only if no other thread runs.
     pub fn run_measured(mut self) -> (Ending, [usize; 2]) {
         self.boot(LOCAL, "head");
         while let Some(happening) = self.agenda.next().or_else(|| self.stop_idle_dvm()) {
@@ -226,7 +230,7 @@ impl World {
         }
     }
 
-    /// Does with a packet what the head's driver or a relay would.
+    /// Routes a packet as the head's driver or a relay would.
     fn route(&mut self, place: DaemonId, packet: Packet) {
         match packet.down.as_deref() {
             Some(Descending::All(_)) => {

@@ -1,4 +1,4 @@
-//! The tree of links. It is filled level by level, and carries the real encoding.
+//! The simulated tree of links. It is filled level by level, and its messages have the real encoding.
 
 use std::collections::{BTreeSet, HashMap};
 use std::rc::Rc;
@@ -14,7 +14,8 @@ use super::agenda::{Agenda, Channel};
 #[derive(Clone)]
 pub struct Packet {
     pub frame: Bytes,
-    /// What is on its way down is decoded once for all nodes, so that thousands fit into one process.
+    /// A message from the head is decoded once for all nodes, so that thousands of nodes fit into
+    /// one process.
     pub down: Option<Rc<Descending>>,
     pub sender: DaemonId,
 }
@@ -34,7 +35,7 @@ fn encoded(message: &impl serde::Serialize) -> Bytes {
     link::frame(message).unwrap().into()
 }
 
-/// On one process's links, in both directions.
+/// The traffic on one process's links, in both directions.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Traffic {
     pub messages: u64,
@@ -44,9 +45,9 @@ pub struct Traffic {
 #[derive(Default)]
 pub struct Network {
     latency: Duration,
-    /// For one byte to leave or to enter a host, in nanoseconds.
+    /// The time for one byte to leave or to enter a host, in nanoseconds.
     byte_time: f64,
-    /// Everything takes up to this much longer, at random.
+    /// The largest random delay that is added to each event.
     pub jitter: Duration,
     fanout: u64,
     linked: BTreeSet<DaemonId>,
@@ -77,7 +78,7 @@ impl Network {
             .collect()
     }
 
-    /// The child of `place` below which `daemon` is.
+    /// The child of `place` whose subtree contains `daemon`.
     pub(super) fn towards(&self, place: DaemonId, daemon: DaemonId) -> DaemonId {
         if self.parent(daemon) == place { daemon } else { self.towards(place, self.parent(daemon)) }
     }

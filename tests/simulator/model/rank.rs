@@ -5,12 +5,12 @@ use pmix::Client;
 use rmaps::{JobId, Proc, Rank};
 
 const NAMESPACE: &str = "prun-abcdef@1";
-/// What each rank posts: about what a TCP or InfiniBand address takes.
+/// How many bytes each rank posts. That is about the size of a TCP or InfiniBand address.
 pub const POSTED_BYTES: usize = 64;
 
 #[derive(Clone, Debug)]
 pub enum Step {
-    /// Send this, and wait for a reply that contains that.
+    /// Send the first bytes, and wait for a reply that contains the second bytes.
     Ask(Client, Bytes, Bytes),
     /// A line of PMI.
     Tell(&'static str),
@@ -38,7 +38,7 @@ pub enum Startup {
 
 pub enum Scripts {
     Listed(Vec<Script>),
-    /// A PMIx ring of so many ranks. Its steps are made up as they are needed.
+    /// A PMIx ring with this number of ranks. Its steps are generated when they are needed.
     Ring(Startup, u32),
 }
 
@@ -146,7 +146,7 @@ fn hello(rank: u32) -> Vec<u8> {
     [[0, 0, body.len() as u32, 0].map(u32::to_ne_bytes).as_flattened(), &body].concat()
 }
 
-/// A request to spawn so many ranks. The rank goes on whether or not that succeeds.
+/// A request to spawn this number of ranks. The rank continues even if the spawn fails.
 pub fn pmi_spawn(ranks: u32) -> Step {
     let request = format!(
         "mcmd=spawn\nnprocs={ranks}\nexecname=child\ntotspawns=1\nspawnssofar=1\nargcnt=0\npreput_num=0\ninfo_num=0\nendcmd\n"
@@ -158,7 +158,7 @@ pub fn pmi_spawn(ranks: u32) -> Step {
     )
 }
 
-/// An MPICH program's start-up, twice over: each rank posts a value and reads its neighbour's.
+/// The start-up of an MPICH program, done twice: each rank posts a value and reads its neighbour's.
 pub fn pmi_ring(rank: u32, size: u32) -> Vec<Step> {
     let (next, client) =
         ((rank + 1) % size, Client::Pmi(Proc { job: JobId::FIRST, rank: Rank(rank) }));
