@@ -102,6 +102,8 @@ pub struct Policy {
     pub launch_timeout: Duration,
     pub grace: Duration,
     pub keep_going: bool,
+    /// The client must open files before a job can start.
+    pub has_output_files: bool,
     /// A time-out shows the ranks' stacks.
     pub wants_stacks: bool,
     /// The user wants the address at which PMIx tools reach the run.

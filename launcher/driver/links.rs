@@ -94,7 +94,7 @@ impl Links {
 
     pub fn connect(&mut self, hosts: Vec<(DaemonId, Host)>) {
         let fanout = self.startup.launcher.fanout;
-        let ((open, limit), links) = (pfexec::open_file_room(), hosts.len().min(fanout));
+        let ((open, limit), links) = (pfexec::open_files_and_limit(), hosts.len().min(fanout));
         let needed = open + (links as u64 + 1) * FILES_PER_LINK;
         if needed > limit {
             let problem =

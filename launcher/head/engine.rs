@@ -112,7 +112,7 @@ impl Head {
             let slots = self.pool.slots(node.daemon);
             (slots > 0).then_some(Host { slots: Slots::Stated(slots), ..node.listed.host })
         });
-        let (running, waiting) = (self.pool.holders().len(), self.queue.waiting_runs());
+        let (running, waiting) = (self.pool.count_runs(), self.queue.waiting_runs());
         DvmState { hosts: hosts.collect(), running, waiting }
     }
 
@@ -127,6 +127,11 @@ impl Head {
             Event::Closed(daemon, error) => self.handle_closed(daemon, Some(&error), now),
             Event::Submit { run, name, request, began } => {
                 self.submit(run, name, request, began, now)
+            }
+            Event::Client(OWNER, ClientEvent::Signal(signal))
+                if signal.asks_to_end() && self.is_open_dvm() =>
+            {
+                self.stop_dvm(now)
             }
             Event::Client(id, event) => {
                 // A run that was stopped may have been resumed.
@@ -190,8 +195,14 @@ impl Head {
         self.add_run(id, run);
     }
 
+    fn is_open_dvm(&self) -> bool {
+        self.pool.is_shared && matches!(self.phase, Phase::Serving)
+    }
+
     fn stop_dvm(&mut self, now: Instant) {
-        if let Phase::Serving = self.phase {
+        if let Phase::Starting(_) = self.phase {
+            self.with_run(OWNER, |run, _| run.end(now));
+        } else if self.is_open_dvm() {
             self.phase = Phase::Stopping { deadline: now + STOP_TIMEOUT };
             for id in Vec::from_iter(self.runs.keys().copied().filter(|&id| id != OWNER)) {
                 self.with_run(id, |run, _| run.handle_signal(Signal::TERM, now));
@@ -267,8 +278,7 @@ impl Head {
         self.remove_from_pool(daemon);
         let error = error.filter(|_| link == Link::Up);
         self.with_each_run(|run, cluster| run.lose_daemon(daemon, error, cluster, now));
-        let is_dvm = self.pool.is_shared && matches!(self.phase, Phase::Serving);
-        if is_dvm && !self.cluster.listed().any(|host| self.cluster.is_up(host)) {
+        if self.is_open_dvm() && !self.cluster.listed().any(|host| self.cluster.is_up(host)) {
             self.stop_dvm(now);
         }
     }
@@ -346,11 +356,10 @@ impl Head {
                 self.pool.release(id, job);
                 self.queue.wake();
             }
-            Effect::GiveUp(daemon) if id == OWNER => self.disconnect(vec![daemon], now),
-            // One job's trouble does not take a node from the DVM.
-            Effect::GiveUp(_) => {}
+            Effect::Disconnect(daemon) => self.disconnect(vec![daemon], now),
             Effect::Shutdown => {
                 self.phase = Phase::Closing { deadline: None };
+                self.with_each_run(|run, _| run.lose_dvm(now));
                 self.actions.push_back(Action::Progress(0));
                 self.disconnect(self.cluster.joining().collect(), now);
                 self.actions.push_back(Action::Broadcast(Down::Shutdown));

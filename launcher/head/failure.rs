@@ -111,7 +111,7 @@ impl Cause {
                 Problem::SessionFile(..)
                 | Problem::Input(_)
                 | Problem::Resources(_)
-                | Problem::Surroundings(_)
+                | Problem::RankSetup(_)
                 | Problem::Endpoints(_)
                 | Problem::NoDvm(_),
             )

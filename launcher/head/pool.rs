@@ -27,6 +27,7 @@ pub type Grant = Vec<(DaemonId, Share)>;
 /// A node as one run finds it.
 #[derive(Debug, Default)]
 pub struct Vacancy {
+    pub is_lost: bool,
     /// All slots of the node, and the numbers of the free ones. Only a DVM numbers them.
     pub slots: u32,
     pub free_slots: Vec<u32>,
@@ -43,8 +44,8 @@ pub struct Vacancy {
 
 #[derive(Debug)]
 struct NodeEntry {
-    /// A node that is lost has none.
-    slots: u32,
+    /// `None` once the node is lost.
+    slots: Option<u32>,
     memory: u64,
     shares: Vec<(RunId, JobId, Share)>,
 }
@@ -64,32 +65,37 @@ impl Pool {
     }
 
     pub fn add_node(&mut self, daemon: DaemonId, slots: u32, memory: u64) {
-        self.nodes.insert(daemon, NodeEntry { slots, memory, shares: Vec::new() });
+        self.nodes.insert(daemon, NodeEntry { slots: Some(slots), memory, shares: Vec::new() });
     }
 
     /// No later job gets slots there. The jobs that are there keep their shares.
     pub fn remove_node(&mut self, daemon: DaemonId) {
-        self.nodes.entry(daemon).and_modify(|node| node.slots = 0);
+        self.nodes.entry(daemon).and_modify(|node| node.slots = None);
     }
 
     pub fn slots(&self, daemon: DaemonId) -> u32 {
-        self.nodes[&daemon].slots
+        self.nodes[&daemon].slots.unwrap_or(0)
     }
 
     pub fn is_idle(&self, daemon: DaemonId) -> bool {
         self.nodes.get(&daemon).is_none_or(|node| node.shares.is_empty())
     }
 
-    /// The runs that hold a grant.
-    pub fn holders(&self) -> BTreeSet<RunId> {
-        self.grants.keys().map(|&(run, _)| run).collect()
+    pub fn is_used_by_others(&self, daemon: DaemonId, run: RunId) -> bool {
+        self.nodes[&daemon].shares.iter().any(|&(holder, ..)| holder != run)
+    }
+
+    /// How many runs hold a grant.
+    pub fn count_runs(&self) -> usize {
+        BTreeSet::from_iter(self.grants.keys().map(|&(run, _)| run)).len()
     }
 
     /// The node as it would be with no job on it.
     pub fn when_idle(&self, daemon: DaemonId) -> Vacancy {
         let &NodeEntry { slots, memory, .. } = &self.nodes[&daemon];
+        let (is_lost, slots) = (slots.is_none(), slots.unwrap_or(0));
         let free_slots = if self.is_shared { Vec::from_iter(0..slots) } else { Vec::new() };
-        Vacancy { slots, free_slots, free_memory: memory, ..Vacancy::default() }
+        Vacancy { is_lost, slots, free_slots, free_memory: memory, ..Vacancy::default() }
     }
 
     pub fn vacancy(&self, daemon: DaemonId, asker: RunId) -> Vacancy {

@@ -226,6 +226,8 @@ impl Launch {
             launch_timeout: cluster.launch_timeout,
             grace: options.grace.unwrap_or(DEFAULT_GRACE),
             keep_going: !settings.get(&pfexec::END_ON_FAILURE)?.value,
+            has_output_files: options.style.files.iter().any(Option::is_some)
+                || options.style.xml.is_some(),
             wants_stacks: options.wants_stacks,
             wants_tool_address: options.uri_file.is_some(),
             log_channels: log.channels(),

@@ -10,7 +10,7 @@ use crate::ui::console;
 use crate::ui::console::stdio::in_background;
 use crate::ui::display::json_report;
 pub use crate::ui::display::json_report::UsageRecord;
-use crate::ui::message::{Advice, naming};
+use crate::ui::message::{Advice, with_path};
 
 pub enum Report {
     /// The file is opened before the job starts, so that a wrong path is found early.
@@ -24,7 +24,7 @@ impl Report {
         if path.as_os_str() == "-" {
             return Ok(Self::Stdout);
         }
-        let file = console::replace(&path).map_err(|error| naming(&path, error))?;
+        let file = console::replace(&path).map_err(|error| with_path(&path, error))?;
         Ok(Self::File(path, file))
     }
 
@@ -45,7 +45,7 @@ impl Report {
         let work = move || match self {
             Self::File(path, file) => {
                 json_report::write(&account, advice, &mut BufWriter::new(file))
-                    .map_err(|error| naming(&path, error))
+                    .map_err(|error| with_path(&path, error))
             }
             Self::Stdout => json_report::write(&account, advice, &mut io::stdout()),
         };

@@ -70,7 +70,7 @@ fn open_descriptors() -> Vec<RawFd> {
 }
 
 /// How many files this process has open, and how many it may have.
-pub fn open_file_room() -> (u64, u64) {
+pub fn open_files_and_limit() -> (u64, u64) {
     let limit = getrlimit(RLIMIT_NOFILE).map_or(u64::MAX, |(soft, _)| soft);
     (open_descriptors().len() as u64, limit)
 }

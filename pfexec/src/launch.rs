@@ -54,7 +54,7 @@ pub enum StartFailure {
     /// There are no more processes, descriptors or memory.
     Resources(String),
     /// The rank's directory, CPUs or memory policy cannot be used.
-    Surroundings(String),
+    RankSetup(String),
 }
 
 impl From<StartError> for StartFailure {
@@ -64,7 +64,7 @@ impl From<StartError> for StartFailure {
             | StartError::Resources(_) => Self::Resources(error.to_string()),
             StartError::Exec(errno) => Self::Exec(errno as i32),
             StartError::Directory(_) | StartError::Binding(_) | StartError::Memory(_) => {
-                Self::Surroundings(error.to_string())
+                Self::RankSetup(error.to_string())
             }
         }
     }

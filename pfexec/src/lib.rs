@@ -37,7 +37,7 @@ pub use children::{Child, Children, Helper};
 pub use guard::{
     GuardLost, GuardOptions, Signals, Worker, WorkerLost, exit_now, print_unless_blocked, split,
 };
-pub use inheritance::{detach, open_file_room};
+pub use inheritance::{detach, open_files_and_limit};
 pub use launch::{Launch, RankSpec, StartFailure};
 pub use limits::Limits;
 pub use link_watch::watch_link;

@@ -29,7 +29,7 @@ pub enum Problem {
     #[error("cannot start a process: {0}")]
     Resources(String),
     #[error("a rank cannot start: {0}")]
-    Surroundings(String),
+    RankSetup(String),
     #[error(transparent)]
     Endpoints(ReserveError),
     #[error("cannot open the DVM: {0}")]

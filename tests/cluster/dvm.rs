@@ -214,6 +214,15 @@ fn a_job_ends_when_its_dvm_is_killed_or_stopped() {
         job.wait().ended(143, &["lost the DVM: it has not answered"]);
         ok(format!("kill -CONT {}", worker(&pid)));
 
+        let job =
+            start_one("prun --dvm sh -c 'trap \"echo saved\" TERM; echo ready; sleep 999 & wait'");
+        ok(format!("kill {pid}"));
+        assert_eq!(job.wait().ended(143, &[]).stdout, "ready\nsaved\n");
+        until(&format!("! readlink /proc/{}/exe", pid.trim()));
+
+        let pid = ok("prun-ctl dvm start -H n1").stdout;
+        sh("mkfifo o.0; prun --dvm --launch-timeout 1 -outfile-pattern o.%r true")
+            .ended(2, &["the output files within 1 s"]);
         let job = start_one("prun --dvm --report report sh -c 'echo ready; exec sleep 999'");
         ok(format!("kill -9 {pid}"));
         job.wait().ended(125, &["lost the DVM"]);

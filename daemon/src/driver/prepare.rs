@@ -243,7 +243,7 @@ fn free_port() -> Option<u16> {
 
 /// `promised` counts the descriptors of all steps that have not started, this one included.
 fn check_open_files(ranks: usize, promised: u64) -> Result<(), Problem> {
-    let (open, limit) = pfexec::open_file_room();
+    let (open, limit) = pfexec::open_files_and_limit();
     let needed = open + SPARE_FILES + promised;
     if needed > limit {
         let who = if ranks == 1 { "prun and 1 rank".into() } else { format!("{ranks} ranks") };

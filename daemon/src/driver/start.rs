@@ -61,7 +61,7 @@ fn build(
 ) -> Result<Launch, Problem> {
     let programs = programs(check_in, job, wire_up, events)?;
     let (ranks, files) =
-        ranks(check_in, job, stdin).map_err(|error| Problem::Surroundings(error.to_string()))?;
+        ranks(check_in, job, stdin).map_err(|error| Problem::RankSetup(error.to_string()))?;
     Ok(Launch {
         programs,
         ranks,
@@ -166,7 +166,7 @@ fn programs(
                 .with_memory(common.memory.clone())
                 .with_umask(common.umask)
         });
-        programs.push(program.map_err(|error| Problem::Surroundings(error.to_string()))?);
+        programs.push(program.map_err(|error| Problem::RankSetup(error.to_string()))?);
     }
     if common.reports_defaults {
         let settings = applied.iter().map(|(name, value)| format!("{name}={}", value.display()));

@@ -357,6 +357,6 @@ fn problem_of(failure: StartFailure, rank: usize, prepared: &Prepared) -> Proble
         StartFailure::Exec(nix::libc::ENOENT) => Problem::NoInterpreter(program),
         StartFailure::Exec(errno) => Problem::NotExecutable(program, protocol::OsError(errno)),
         StartFailure::Resources(reason) => Problem::Resources(reason),
-        StartFailure::Surroundings(reason) => Problem::Surroundings(reason),
+        StartFailure::RankSetup(reason) => Problem::RankSetup(reason),
     }
 }

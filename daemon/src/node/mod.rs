@@ -89,7 +89,9 @@ impl Node {
 
     fn handle_head(&mut self, id: RunId, message: RunDown, now: Instant) {
         if !self.runs.contains_key(&id) {
-            let can_open = self.phase == Phase::Serving && !self.closed.contains(&id);
+            // A slow reader can return credit long after its run has closed.
+            let is_late = self.closed.contains(&id) || matches!(message, RunDown::Credit(..));
+            let can_open = self.phase == Phase::Serving && !is_late;
             let Some((daemon, window)) = self.welcome.filter(|_| can_open) else {
                 let answer = match message {
                     RunDown::Finish(job) => RunUp::Finished(job),

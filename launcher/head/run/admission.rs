@@ -20,7 +20,7 @@ use crate::head::placement::{self, Fit, Refusal};
 use crate::head::plan;
 use crate::head::pool::Pool;
 use crate::head::queue::{Attempt, Entry};
-use crate::request::Asker;
+use crate::request::{Asker, Demands};
 
 impl Run {
     pub fn nodes(&self, cluster: &Cluster) -> Nodes {
@@ -183,7 +183,7 @@ impl Run {
         }
         match result {
             Ok(fit) => self.accept(entry, (fit, &nodes), cluster, pool, now),
-            Err(Refusal::NotNow(_)) if may_wait && self.can_expect_slots(entry, pool) => {
+            Err(Refusal::NotNow(_)) if may_wait && self.can_expect_slots(entry, &nodes, pool) => {
                 return Attempt::Blocked;
             }
             Err(Refusal::NotNow(cause) | Refusal::Never(cause)) => {
@@ -195,10 +195,16 @@ impl Run {
 
     /// Whether slots can come free while the entry waits. The job on the command line, and the job
     /// of the spawning rank, will not end before the spawn is answered.
-    fn can_expect_slots(&self, entry: &Entry, pool: &Pool) -> bool {
+    fn can_expect_slots(&self, entry: &Entry, nodes: &Nodes, pool: &Pool) -> bool {
         let parent = entry.spawner.map(|spawner| spawner.proc.job);
         let is_sibling = |job: &Job| job.plan.is_spawned && Some(job.plan.job) != parent;
-        self.jobs.all.values().any(is_sibling) || pool.holders().iter().any(|&run| run != entry.run)
+        let Demands { apps, list, .. } = &entry.request.demands;
+        let claimed = apps.iter().flat_map(|app| &app.hosts).map(|claim| claim.host);
+        let mut hosts = claimed.chain(list.iter().map(|assignment| assignment.host));
+        self.jobs.all.values().any(is_sibling)
+            || hosts.any(|host| {
+                pool.is_used_by_others(nodes.all[nodes.of_host[host]].daemon, entry.run)
+            })
     }
 
     fn accept(
@@ -234,7 +240,11 @@ impl Run {
             }
         }
         let deadline = elapsed + self.policy.launch_timeout;
-        self.jobs.add(Job::prepare(placed.plan.clone(), entry.spawner, deadline, &mut self.out));
+        let mut job = Job::prepare(placed.plan.clone(), entry.spawner, deadline, &mut self.out);
+        if !self.policy.has_output_files {
+            job.files_opened();
+        }
+        self.jobs.add(job);
     }
 
     /// A job cannot start. If it is the one on the command line, the run ends. If it was spawned,

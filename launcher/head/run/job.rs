@@ -128,6 +128,10 @@ impl Job {
         }
     }
 
+    pub fn has_files(&self) -> bool {
+        self.preparation.has_files
+    }
+
     pub fn files_opened(&mut self) {
         self.preparation.has_files = true;
     }

@@ -29,7 +29,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use pfexec::Signal;
-use protocol::{DaemonId, RunDown};
+use protocol::{DaemonId, Problem, RunDown};
 
 pub use self::hosts::Hosts;
 use self::inspection::Purpose;
@@ -181,6 +181,13 @@ impl Run {
         supervisor.fail(cause, None, &mut cx);
     }
 
+    /// The daemons are exiting. If the run still needs them, it has failed.
+    pub fn lose_dvm(&mut self, now: Instant) {
+        if self.state < State::Closing {
+            self.fail(Cause::DvmLost("it was stopped".into()), now);
+        }
+    }
+
     pub fn end(&mut self, now: Instant) {
         let (supervisor, mut cx) = self.supervise(now);
         supervisor.end(Signal::TERM, &mut cx);
@@ -269,7 +276,7 @@ impl Run {
             }
         }
         let silence = Cause::Silent { waited: self.policy.launch_timeout, refusal: None };
-        let mut late = Vec::new();
+        let (mut late, mut lacks_files) = (Vec::new(), false);
         for job in self.jobs.all.values_mut() {
             match job.phase() {
                 _ if job.deadline().is_none_or(|deadline| elapsed < deadline) => {}
@@ -278,12 +285,21 @@ impl Run {
                     late.extend(job.busy_daemons().map(|it| (it, Cause::Unkillable(KILL_TIMEOUT))))
                 }
                 _ => {
+                    lacks_files |= !job.has_files();
                     for daemon in job.take_late() {
                         job.cannot_start(silence.clone(), daemon);
                         late.extend(job.spawner.is_none().then(|| (daemon, silence.clone())));
                     }
                 }
             }
+        }
+        // A plain launch can wait for the reader of a FIFO. In a DVM that would hold up other jobs.
+        if lacks_files && cluster.config.is_dvm {
+            let waited = self.policy.launch_timeout.as_secs_f64();
+            self.fail(
+                Cause::Problem(Problem::OutputFile(format!("the output files within {waited} s"))),
+                now,
+            );
         }
         if self.deadline.take_if(|deadline| *deadline <= elapsed).is_some() {
             match self.state {
@@ -298,7 +314,7 @@ impl Run {
         for (daemon, cause) in late {
             self.record(cause, cluster.name(daemon));
             self.forget_daemon(daemon);
-            self.out.request(Effect::GiveUp(daemon));
+            self.out.give_up(daemon);
             self.end(now);
         }
     }
@@ -363,7 +379,7 @@ impl Run {
     fn give_up_closing(&mut self, cluster: &Cluster) {
         self.closing.clear();
         if let Audience::Cluster(_) = self.out.audience {
-            cluster.linked().for_each(|daemon| self.out.request(Effect::GiveUp(daemon)));
+            cluster.linked().for_each(|daemon| self.out.give_up(daemon));
         }
     }
 

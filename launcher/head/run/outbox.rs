@@ -23,8 +23,8 @@ pub enum Effect {
     RankEnded(JobId, DaemonId),
     /// Return the job's grant to the pool.
     Release(JobId),
-    /// The run no longer waits for this daemon.
-    GiveUp(DaemonId),
+    /// Close the link to a daemon that does not answer.
+    Disconnect(DaemonId),
     /// The run that started the daemons has ended, so they must exit.
     Shutdown,
 }
@@ -91,6 +91,17 @@ impl Outbox {
         match &mut self.audience {
             Audience::Cluster(_) => false,
             Audience::Some(daemons) => daemons.insert(daemon),
+        }
+    }
+
+    /// Takes a daemon that does not answer out of the run. A DVM keeps it for its other runs.
+    pub fn give_up(&mut self, daemon: DaemonId) {
+        match &mut self.audience {
+            Audience::Cluster(_) => self.request(Effect::Disconnect(daemon)),
+            Audience::Some(daemons) => {
+                daemons.remove(&daemon);
+                self.send(daemon, RunDown::Close);
+            }
         }
     }
 

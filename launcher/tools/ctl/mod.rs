@@ -14,7 +14,7 @@ use pfexec::Signal;
 use self::jobs::ask_one;
 use crate::head::control::Request;
 use crate::status;
-use crate::ui::message::{Inert, Message, standstill};
+use crate::ui::message::{Escaped, Message, hang};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -108,10 +108,7 @@ pub fn main() {
         }
         Command::Stacks { job } => {
             ask_one(job, &Request::Inspect { wants_stacks: true }).map(|it| {
-                standstill::stacks(&it.hosts)
-                    .iter()
-                    .map(|line| format!("{}\n", Inert(line)))
-                    .collect()
+                hang::stacks(&it.hosts).iter().map(|line| format!("{}\n", Escaped(line))).collect()
             })
         }
         Command::Dvm(DvmCommand::Start { name, options }) => dvm::start(name, options),

@@ -7,7 +7,7 @@ use rmaps::JobId;
 use serde_json::{Value, json};
 
 use crate::head::control::{HostState, Overview};
-use crate::ui::message::{Inert, folded, shorten};
+use crate::ui::message::{Escaped, folded, shorten};
 use crate::ui::report::UsageRecord;
 
 pub fn show(jobs: &[(u32, Overview)], as_json: bool) -> String {
@@ -36,8 +36,12 @@ pub fn heading(pid: u32, job: &Overview) -> String {
         )
     };
     let age = format!("{}:{:02}:{:02}", seconds / 3600, seconds / 60 % 60, seconds % 60);
-    Inert(&format!("job {pid}: {} after {age}{place}: {}", job.state, shorten(job.command.clone())))
-        .to_string()
+    Escaped(&format!(
+        "job {pid}: {} after {age}{place}: {}",
+        job.state,
+        shorten(job.command.clone())
+    ))
+    .to_string()
 }
 
 pub fn ranks(job: &Overview) -> Vec<(&str, &RankState)> {
@@ -78,7 +82,7 @@ pub fn table<const N: usize>(
 ) -> Vec<String> {
     let titles = columns.map(|it| it.trim_start_matches('>').to_owned());
     let rows = Vec::from_iter(
-        [titles].into_iter().chain(rows.map(|row| row.map(|cell| Inert(&cell).to_string()))),
+        [titles].into_iter().chain(rows.map(|row| row.map(|cell| Escaped(&cell).to_string()))),
     );
     let widths: [_; N] = std::array::from_fn(|column| {
         rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0)

@@ -178,5 +178,5 @@ pub fn markdown(survey: &Survey, out: &mut impl Write) -> io::Result<()> {
 
 /// Escapes control characters, so that a user's value stays on one line.
 fn one_line(text: &str) -> String {
-    crate::ui::message::Inert(text).to_string()
+    crate::ui::message::Escaped(text).to_string()
 }

@@ -22,7 +22,7 @@ use super::Style;
 use super::line_writer::LineWriter;
 use super::pattern::OutputSource;
 use super::stdio::Blocking;
-use crate::ui::message::naming;
+use crate::ui::message::with_path;
 
 /// The most regular files that a writer keeps open, so that a large job needs few descriptors.
 const MAX_OPEN: usize = 32;
@@ -61,7 +61,7 @@ impl OutputFiles {
                 }
                 let directory = path.parent().map_or(Ok(()), fs::create_dir_all);
                 let file = directory.and_then(|()| append(&path)?.metadata());
-                if file.map_err(|error| naming(&path, error))?.len() > 0 {
+                if file.map_err(|error| with_path(&path, error))?.len() > 0 {
                     lock(&self.stale).push(path);
                 }
             }
@@ -76,7 +76,7 @@ impl OutputFiles {
                 match File::options().write(true).custom_flags(O_NONBLOCK).open(&path) {
                     Ok(fifo) => _ = lock(&self.fifos).insert(path, Arc::new(fifo)),
                     Err(error) if error.raw_os_error() == Some(ENXIO) => waiting.push(path),
-                    Err(error) => return Err(naming(&path, error)),
+                    Err(error) => return Err(with_path(&path, error)),
                 }
             }
             if waiting.is_empty() {
@@ -101,7 +101,7 @@ impl OutputFiles {
         let paths = mem::take(&mut *lock(&self.to_empty));
         for path in paths {
             if let Err(error) = replace(&path) {
-                first_error.get_or_insert(naming(&path, error));
+                first_error.get_or_insert(with_path(&path, error));
             }
         }
     }
@@ -164,7 +164,7 @@ impl<'a> FileWriter<'a> {
             .entry(path.clone())
             .or_insert_with(|| LineWriter::new(self.style))
             .write(output, plan, &mut bytes)?;
-        self.append(&path, &bytes).map_err(|error| naming(&path, error))
+        self.append(&path, &bytes).map_err(|error| with_path(&path, error))
     }
 
     fn append(&mut self, path: &Path, bytes: &[u8]) -> io::Result<()> {

@@ -63,7 +63,7 @@ pub fn write_line(path: &Path, text: &str) -> io::Result<()> {
         Some("+") => io::stderr().write_all(line.as_bytes()),
         _ => replace(path).and_then(|mut file| file.write_all(line.as_bytes())),
     };
-    written.map_err(|error| crate::ui::message::naming(path, error))
+    written.map_err(|error| crate::ui::message::with_path(path, error))
 }
 
 /// The callback that gets the result of each printout, in order, once it is written.

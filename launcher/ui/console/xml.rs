@@ -12,7 +12,7 @@ use protocol::Output;
 
 use super::files::replace;
 use super::stdio::Blocking;
-use crate::ui::message::naming;
+use crate::ui::message::with_path;
 
 /// How long the end of the document waits for another thread that is still opening its file.
 const OPEN_TIMEOUT: Duration = Duration::from_millis(500);
@@ -72,7 +72,7 @@ impl Document {
 
     fn start(&self) -> io::Result<Writer> {
         let file = match &self.path {
-            Some(path) => replace(path).map_err(|error| naming(path, error))?,
+            Some(path) => replace(path).map_err(|error| with_path(path, error))?,
             None => io::stdout().as_fd().try_clone_to_owned()?.into(),
         };
         let mut writer = BufWriter::new(Blocking(file));

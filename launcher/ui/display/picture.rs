@@ -13,7 +13,7 @@ use prm::hosts::fold;
 use rmaps::{Binding, NodeId, Object, RangeSet, Topology};
 
 use crate::head::Placed;
-use crate::ui::message::{Inert, shorten};
+use crate::ui::message::{Escaped, shorten};
 
 /// A longer row continues on the next line.
 const WIDTH: usize = 86;
@@ -101,6 +101,6 @@ fn node(topology: &Topology, ranks: &[(u32, &Binding)], out: &mut impl Write) ->
         gpus.entry(&gpu.variables[0].1).or_default().push(rank);
     }
     gpus.into_iter().try_for_each(|(name, ranks)| {
-        writeln!(out, "  GPU {:<6} {}", Inert(name).to_string(), RangeSet::from_iter(ranks))
+        writeln!(out, "  GPU {:<6} {}", Escaped(name).to_string(), RangeSet::from_iter(ranks))
     })
 }

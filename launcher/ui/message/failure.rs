@@ -10,7 +10,7 @@ use protocol::{Problem, Stream, Trip};
 use rmaps::JobId;
 
 use super::placement::placement;
-use super::{Message, folded, shorten, standstill, who};
+use super::{Message, folded, hang, shorten, who};
 use crate::head::{Cause, Failure, MAX_WAITING};
 
 /// What to check when a host cannot be reached.
@@ -133,7 +133,7 @@ impl Message {
                 let queued = queued.map(|it| format!("for {:.1} s before it started", it.as_secs_f64()));
                 let message = Self::error(format!("the job did not end within {} s{since}", limit.as_secs_f64()))
                     .detail("queued", queued.unwrap_or_default());
-                standstill::explain(message, &failure.states)
+                hang::explain(message, &failure.states)
             }
             Cause::Tripped(trip @ Trip::OutOfMemory) => Self::error(format!("{who} {trip}"))
                 .hint("put fewer ranks on each host, or ask the scheduler for more memory"),
@@ -232,7 +232,7 @@ fn problem_hint(problem: &Problem) -> String {
         Problem::Endpoints(_) => {
             "pnet_tcp_include, pnet_tcp_exclude and pnet_tcp_ports choose where ranks listen".into()
         }
-        Problem::NoDvm(_) | Problem::Surroundings(_) => String::new(),
+        Problem::NoDvm(_) | Problem::RankSetup(_) => String::new(),
         Problem::Input(_) => "if no rank reads it, add --stdin none".into(),
         Problem::SessionFile(..) => "set TMPDIR to a directory that has room".into(),
         Problem::OutputFile(_) => "the files are written where prun was started".into(),

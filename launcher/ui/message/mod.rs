@@ -1,8 +1,8 @@
 //! The text of errors and warnings. Each says what failed, where and why, and then what to try.
 
 mod failure;
+pub mod hang;
 mod placement;
-pub mod standstill;
 
 use std::collections::BTreeSet;
 use std::fmt::{self, Display, Write as _};
@@ -64,15 +64,15 @@ impl Message {
 
 impl Display for Message {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.lines.iter().try_for_each(|line| writeln!(f, "{}", Inert(line)))
+        self.lines.iter().try_for_each(|line| writeln!(f, "{}", Escaped(line)))
     }
 }
 
 /// Displays a name, or another program's text, with its control characters escaped. The text then
 /// cannot start a new line or send commands to the terminal.
-pub struct Inert<'a>(pub &'a str);
+pub struct Escaped<'a>(pub &'a str);
 
-impl Display for Inert<'_> {
+impl Display for Escaped<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.0.chars().try_for_each(|it| {
             if it.is_control() { it.escape_default().fmt(f) } else { f.write_char(it) }
@@ -92,7 +92,7 @@ pub fn folded<'a, S: AsRef<str> + ?Sized + 'a>(hosts: impl IntoIterator<Item = &
 }
 
 /// Adds the file's path to an error.
-pub fn naming(path: &Path, error: io::Error) -> io::Error {
+pub fn with_path(path: &Path, error: io::Error) -> io::Error {
     io::Error::other(format!("{}: {error}", path.display()))
 }
 

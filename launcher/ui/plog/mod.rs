@@ -13,7 +13,7 @@ use pmix::{Channel, LogEntry};
 use rmaps::{JobId, RangeSet};
 
 use crate::head::Record;
-use crate::ui::message::{Inert, Message};
+use crate::ui::message::{Escaped, Message};
 
 /// Reads a component's parameters. Nothing is opened before the first record.
 type Select = fn(&Settings) -> Result<Option<Box<dyn Sink>>, mca::Error>;
@@ -144,5 +144,5 @@ pub fn lines(Record { entry, job, ranks, repeats, .. }: &Record) -> impl Iterato
         0 => authors + " ",
         _ => format!("{authors}({repeats} more) "),
     };
-    entry.text.lines().map(move |line| format!("{tag}{}", Inert(line)))
+    entry.text.lines().map(move |line| format!("{tag}{}", Escaped(line)))
 }
