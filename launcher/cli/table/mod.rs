@@ -89,6 +89,9 @@ const fn row(
 /// The `values` of an option that takes `NAME VALUE`, or `NAME=VALUE` as one argument.
 pub const VARIABLE: &str = "VARIABLE VALUE";
 
+/// Common options that the first release did not have. They must not take over its abbreviations.
+const ADDED_LATER: &[&str] = &["run-timeout", "memory-per-rank"];
+
 /// The options that `prun-ctl dvm start` accepts.
 #[rustfmt::skip]
 pub const FOR_DVMS: &[&str] = &[
@@ -110,8 +113,8 @@ pub fn rows() -> impl Iterator<Item = (Dialects, &'static Row)> {
 
 /// Returns the full name that `option` stands for, and the first row with that name.
 ///
-/// An abbreviation is looked up among the common options first. So adding an option for another
-/// launcher never changes what an abbreviation means.
+/// An abbreviation is looked up among the first release's common options first. So adding an option
+/// never changes what an abbreviation means.
 pub fn find(option: &str) -> Result<(&'static str, &'static Row), Error> {
     let given = option.strip_prefix("--").unwrap_or(&option[1..]);
     let names = || {
@@ -119,7 +122,8 @@ pub fn find(option: &str) -> Result<(&'static str, &'static Row), Error> {
     };
     let only_match = |is_common: bool| {
         let mut matches = names().filter(|(dialects, name, _)| {
-            (*dialects == Dialects::ALL) == is_common && name.starts_with(given)
+            (*dialects == Dialects::ALL && !ADDED_LATER.contains(name)) == is_common
+                && name.starts_with(given)
         });
         matches.next().map(|first| matches.all(|it| std::ptr::eq(it.2, first.2)).then_some(first))
     };
