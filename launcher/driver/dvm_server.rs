@@ -85,7 +85,12 @@ impl Server {
                 let Submission { name, request, age, pid, environment } = *submission;
                 self.launchers.add(run, Launcher { stdin, environment, pid });
                 self.clients.insert(run, client);
-                Some(Event::Submit { run, name, request, began: Instant::now() - age })
+                Some(Event::Submit {
+                    run,
+                    name,
+                    request: request.into(),
+                    began: Instant::now() - age,
+                })
             }
             Call::Event(run, event) => Some(Event::Client(run, event)),
             Call::Closed(run) => self.clients.remove(&run).map(|_| Event::ClientGone(run)),

@@ -126,7 +126,7 @@ impl Head {
             Event::Refused(daemon, error) => self.handle_refusal(daemon, &error, now),
             Event::Closed(daemon, error) => self.handle_closed(daemon, Some(&error), now),
             Event::Submit { run, name, request, began } => {
-                self.submit(run, name, request, began, now)
+                self.submit(run, name, *request, began, now)
             }
             Event::Client(OWNER, ClientEvent::Signal(signal))
                 if signal.asks_to_end() && self.is_open_dvm() =>

@@ -34,7 +34,7 @@ pub enum Event {
         run: RunId,
         /// No other run on these hosts has this name.
         name: String,
-        request: RunRequest,
+        request: Box<RunRequest>,
         began: Instant,
     },
     Client(RunId, ClientEvent),

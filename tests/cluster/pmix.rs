@@ -137,7 +137,8 @@ fn a_thousand_spawns_leave_descriptors_and_memory_flat() {
             Vec::from_iter(ran.stdout.split_whitespace().filter_map(|it| it.parse::<u32>().ok()));
         let [files, kilobytes, files_after, kilobytes_after] = numbers[..] else { panic!("{ran}") };
         // The last children may still be there, and each idle step process has a socket.
-        assert!(files_after <= files + 16 && kilobytes_after <= kilobytes + 256, "{ran}");
+        // A thread that starts late adds its stack. A job that was kept would add kilobytes for each spawn.
+        assert!(files_after <= files + 16 && kilobytes_after <= kilobytes + 512, "{ran}");
     });
 }
 

@@ -65,7 +65,10 @@ impl World {
             let (began, mut request) = (self.agenda.now + *delay, request(command));
             request.policy.sharing = None;
             let name = format!("prun-{run}");
-            self.agenda.add(began, Happening::Head(Event::Submit { run, name, request, began }));
+            self.agenda.add(
+                began,
+                Happening::Head(Event::Submit { run, name, request: request.into(), began }),
+            );
             if let Some((cancel, delay)) = *cancel {
                 let event = match cancel {
                     Cancel::Terminate => {
