@@ -14,10 +14,12 @@ use tokio::sync::oneshot;
 /// A thread exits after its call if this many others are idle.
 const MAX_IDLE: usize = 4;
 
+/// The work calls its argument, which marks the thread as idle, before it delivers the result. So
+/// the caller's next call can reuse the thread.
+type Work = Box<dyn FnOnce(&mut dyn FnMut()) + Send>;
+
 struct Call {
-    /// The work calls its argument, which marks the thread as idle, before it delivers the result. So
-    /// the caller's next call can reuse the thread.
-    work: Box<dyn FnOnce(&mut dyn FnMut()) + Send>,
+    work: Work,
     starts_children: bool,
 }
 
