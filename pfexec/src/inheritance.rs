@@ -72,7 +72,9 @@ fn open_descriptors() -> Vec<RawFd> {
 /// How many files this process has open, and how many it may have.
 pub fn open_files_and_limit() -> (u64, u64) {
     let limit = getrlimit(RLIMIT_NOFILE).map_or(u64::MAX, |(soft, _)| soft);
-    (open_descriptors().len() as u64, limit)
+    // Since Linux 6.2 the directory's size is the count. That is much faster than listing it.
+    let size = fs::metadata("/proc/self/fd").map_or(0, |directory| directory.len());
+    (if size > 0 { size } else { open_descriptors().len() as u64 }, limit)
 }
 
 /// Leaves the caller's session, and closes all inherited descriptors but the standard streams.

@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::fs;
+use std::io::Read;
 use std::path::Path;
 
 use nix::sched::sched_getaffinity;
@@ -33,7 +34,7 @@ impl Topology {
 
     /// If sysfs has no topology, each allowed CPU counts as a core.
     fn from_sysfs(root: &Path, allowed: &RangeSet) -> Self {
-        let text = |file: String| fs::read_to_string(root.join(file)).ok();
+        let text = |file: String| read_attribute(&root.join(file));
         let list = |file: String| RangeSet::parse(&text(file)?);
         let online =
             list("cpu/online".into()).filter(|online| allowed.iter().any(|it| online.contains(it)));
@@ -82,6 +83,16 @@ impl Topology {
         let thread = |logical, os| Thread { logical, os, is_efficient: efficient.contains(os) };
         let ordered = (0..).zip(cpus).map(|(logical, (keys, os))| (keys, thread(logical, os)));
         Self::new(&Vec::from_iter(ordered.filter(|(_, thread)| allowed.contains(thread.os))))
+    }
+}
+
+/// sysfs gives a whole attribute in one read, of at most a page. That saves two system calls for each file.
+fn read_attribute(path: &Path) -> Option<String> {
+    let mut page = [0; 4096];
+    let length = fs::File::open(path).and_then(|mut file| file.read(&mut page)).ok()?;
+    match length < page.len() {
+        true => Some(String::from_utf8_lossy(&page[..length]).into_owned()),
+        false => fs::read_to_string(path).ok(),
     }
 }
 
