@@ -8,7 +8,7 @@ use rmaps::{Domain, Pinning, RangeSet};
 
 use super::options::Options;
 use super::parameter_names::BIND_TO;
-use super::values::{Checked, parsed};
+use super::values::{ParseResult, parsed};
 
 /// The keys of Intel MPI's `-binding`, each with the variable that has the same meaning.
 const KEYS: [(&str, &str); 5] = [

@@ -82,7 +82,7 @@ pub fn choose(
     let name = Path::new(called_as).file_name().unwrap_or_default().to_string_lossy();
     candidates.narrow(dialects_with_name(&NAMES, &name), format_args!("the name {name}"));
 
-    // A line that mixes the options of several launchers was written for prun.
+    // A line that mixes the options of several launchers was written for prun. Its options are then no evidence.
     let evidence = || line.options().map(|given| (given, origin(given)));
     if evidence().fold(Dialects::ALL, |all, (_, origin)| all.and(origin)) != Dialects::NONE {
         for (given, origin) in evidence() {
@@ -105,9 +105,9 @@ pub fn choose(
         dialect: dialect.unwrap_or(Dialect::Intel),
         reasons,
         variables_of: if is_called_prun { by_parameter } else { left },
-        keeps_own_rules: is_called_prun
+        uses_prun_defaults: is_called_prun
             && by_parameter == Dialects::ALL
-            && line.options().all(|given| required_dialects(given) == Dialects::ALL),
+            && line.options().all(|given| dialects_accepting(given) == Dialects::ALL),
         is_called_prun,
     })
 }
@@ -119,7 +119,7 @@ fn origin(given: &GivenOption) -> Dialects {
         ("map-by", [value]) if value.to_str().is_some_and(is_open_mpi_mapping) => {
             Dialects::OPEN_MPI
         }
-        _ => dialects_with_name(&ORIGINS, given.name).and(required_dialects(given)),
+        _ => dialects_with_name(&ORIGINS, given.name).and(dialects_accepting(given)),
     }
 }
 
@@ -129,7 +129,7 @@ fn is_open_mpi_mapping(value: &str) -> bool {
 }
 
 /// The dialects in which an option can be understood at all.
-fn required_dialects(given: &GivenOption) -> Dialects {
+fn dialects_accepting(given: &GivenOption) -> Dialects {
     match (given.name, given.values.first().and_then(|value| value.to_str())) {
         ("s", Some(_)) => Dialects::INTEL,
         ("map-by", Some(value)) if value.contains(':') && rmaps::Domain::parse(value).is_some() => {

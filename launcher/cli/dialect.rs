@@ -72,14 +72,14 @@ pub struct Choice {
     pub variables_of: Dialects,
     /// True if the command is called `prun` and has only the common options. Ranks are then placed by
     /// prun's own rules. The dialect matters only for a job that those rules refuse.
-    pub keeps_own_rules: bool,
+    pub uses_prun_defaults: bool,
     pub is_called_prun: bool,
 }
 
 impl Choice {
-    /// The dialect whose rules apply. If `keeps_own_rules` is set, those are Open MPI's.
+    /// The dialect whose rules apply. If `uses_prun_defaults` is set, those are Open MPI's.
     pub fn rules(&self) -> Dialect {
-        if self.keeps_own_rules { Dialect::OpenMpi } else { self.dialect }
+        if self.uses_prun_defaults { Dialect::OpenMpi } else { self.dialect }
     }
 
     /// The hint for a variable or parameter of `dialect` that is ignored under prun's own rules.
@@ -97,7 +97,7 @@ impl Choice {
 
     /// Applies the dialect's placement defaults wherever the user has made no choice.
     pub fn adjust_placement(&self, policy: &mut rmaps::Policy) {
-        policy.wraps_when_full = self.keeps_own_rules && self.dialect != Dialect::OpenMpi;
+        policy.wraps_when_full = self.uses_prun_defaults && self.dialect != Dialect::OpenMpi;
         let default = match self.rules() {
             Dialect::OpenMpi => return,
             Dialect::Hydra => Pinning::Unbound,
@@ -105,7 +105,7 @@ impl Choice {
         };
         policy.allow_overload();
         policy.oversubscribe.get_or_insert(true);
-        if policy.leaves_binding_open() {
+        if policy.binding_is_unspecified() {
             policy.pinning = Some(default);
         }
     }

@@ -7,7 +7,7 @@ use mca::{Environment, Setting, Source, Value};
 use super::dialect::Dialect;
 use super::options::{LaunchMethod, Options};
 use super::parameter_names::AGENT;
-use super::values::{Checked, parsed};
+use super::values::{ParseResult, parsed};
 
 /// Slurm 23.11 and later put this argument into Hydra's variables in every allocation. Only srun
 /// understands it, and prun passes it to srun anyway.

@@ -167,7 +167,7 @@ pub struct Binding {
 
 impl Binding {
     pub fn apply(&self, policy: &mut rmaps::Policy) {
-        let default = self.default.as_ref().filter(|_| policy.leaves_binding_open());
+        let default = self.default.as_ref().filter(|_| policy.binding_is_unspecified());
         policy.pinning = self.requested.as_ref().or(default).cloned();
     }
 }

@@ -89,7 +89,7 @@ pub(super) fn apply(options: &mut Options, settings: &Settings) -> Result<(), Er
     for (name, setting) in settings.strongest_values() {
         let Some(handling) = handling(name).filter(|_| !setting.value.is_empty()) else { continue };
         let ignored = |hint| Ignored { what: format!("the parameter {name}"), hint };
-        if options.dialect.keeps_own_rules && find(PLACEMENT_PARAMETERS, name).is_some() {
+        if options.dialect.uses_prun_defaults && find(PLACEMENT_PARAMETERS, name).is_some() {
             options.ignored.push(ignored(Choice::how_to_follow("ompi")));
             continue;
         }

@@ -14,7 +14,7 @@ use rmaps::{RangeSet, Topology};
 use super::error::Ignored;
 use super::options::{Counts, Edit, Options};
 use super::parameter_names::FORWARD;
-use super::values::{Checked, count, fill, items, parsed, seconds, switch};
+use super::values::{ParseResult, count, fill, items, parsed, seconds, switch};
 use super::wrappers;
 use crate::request::Readers;
 use crate::ui::console::{Pattern, Style};
@@ -84,7 +84,7 @@ pub fn file_pattern(options: &mut Options, value: &OsStr, stream: usize) -> Chec
 }
 
 /// Parses `NAME[SEPARATOR]=VALUE`.
-pub fn edit(value: &OsStr, goes_first: bool) -> Checked<Edit> {
+pub fn edit(value: &OsStr, goes_first: bool) -> ParseResult<Edit> {
     let parse = |text: &str| {
         let (name, rest) = text.split_once('[')?;
         let (separator, value) = rest.split_once("]=")?;
@@ -233,7 +233,7 @@ pub fn directory(style: &mut Style, value: &OsStr) -> Checked {
 
 /// Applies Open MPI's qualifiers, as in `PATH:nocopy`. Returns the path, and whether file names should
 /// contain the job's number.
-fn strip_qualifiers<'a>(style: &mut Style, value: &'a OsStr) -> Checked<(&'a OsStr, bool)> {
+fn strip_qualifiers<'a>(style: &mut Style, value: &'a OsStr) -> ParseResult<(&'a OsStr, bool)> {
     let bytes = value.as_bytes();
     let is_known = |word: &String| ["nocopy", "copy", "raw", "nojobid"].contains(&word.as_str());
     let split = |colon: usize| {

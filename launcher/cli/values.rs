@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use mca::Value;
 
-pub type Checked<T = ()> = Result<T, String>;
+pub type ParseResult<T = ()> = Result<T, String>;
 
 /// Replaces each `{}` in `template` with `value`.
 pub fn fill(template: &str, value: &OsStr) -> OsString {
@@ -17,7 +17,7 @@ pub fn parsed<T>(
     value: &OsStr,
     parse: impl FnOnce(&str) -> Option<T>,
     expected: &str,
-) -> Checked<T> {
+) -> ParseResult<T> {
     value.to_str().and_then(parse).ok_or_else(|| expected.to_owned())
 }
 
@@ -29,7 +29,7 @@ pub fn items(list: &OsStr) -> impl Iterator<Item = &OsStr> {
 }
 
 /// Parses a count. As in mpirun, 0 means that no count was given.
-pub fn count(value: &OsStr) -> Checked<Option<u32>> {
+pub fn count(value: &OsStr) -> ParseResult<Option<u32>> {
     let expected = format!("a whole number up to the cap of {}", rmaps::MAX_RANKS);
     let count = parsed(
         value,
@@ -39,12 +39,12 @@ pub fn count(value: &OsStr) -> Checked<Option<u32>> {
     Ok((count > 0).then_some(count))
 }
 
-pub fn seconds(value: &OsStr) -> Checked<Duration> {
+pub fn seconds(value: &OsStr) -> ParseResult<Duration> {
     Duration::parse(value).ok_or_else(|| Duration::EXPECTED.to_owned())
 }
 
 /// Parses a boolean. Intel MPI's `enable` and `disable` are accepted too.
-pub fn switch(value: &OsStr) -> Checked<bool> {
+pub fn switch(value: &OsStr) -> ParseResult<bool> {
     let intel = || (value == "enable" || value == "disable").then_some(value == "enable");
     bool::parse(value).or_else(intel).ok_or_else(|| bool::EXPECTED.to_owned())
 }

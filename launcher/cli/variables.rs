@@ -14,7 +14,7 @@ use self::Handling::*;
 use super::dialect::{Choice, Dialects};
 use super::parameter_names::FORWARD;
 use super::table::Setter;
-use super::values::{Checked, count, parsed, seconds, switch};
+use super::values::{ParseResult, count, parsed, seconds, switch};
 use super::{Counts, Options, Program, binding, launcher, setters, wrappers};
 
 enum Handling {
@@ -91,7 +91,9 @@ pub fn apply(options: &mut Options, environment: &Environment) {
         };
         options.source = Source::Variable((*name).into());
         let result = match handling {
-            MovesRanks(_) if options.dialect.keeps_own_rules => Err(Choice::how_to_follow("intel")),
+            MovesRanks(_) if options.dialect.uses_prun_defaults => {
+                Err(Choice::how_to_follow("intel"))
+            }
             Supported(set) | MovesRanks(set) => {
                 set(options, &value).map_err(|expected| format!("it must be {expected}"))
             }
@@ -171,7 +173,9 @@ fn ranks_per_host(options: &mut Options, value: &OsStr) -> Checked {
 /// prun detects every scheduler by itself, so only the value `user` changes anything.
 fn resource_manager(options: &mut Options, value: &OsStr) -> Checked {
     match value == "user" {
-        true if options.dialect.keeps_own_rules => options.ignore(Choice::how_to_follow("hydra")),
+        true if options.dialect.uses_prun_defaults => {
+            options.ignore(Choice::how_to_follow("hydra"))
+        }
         true => options.set("prm", "local"),
         false => {}
     }
@@ -181,7 +185,7 @@ fn resource_manager(options: &mut Options, value: &OsStr) -> Checked {
 fn choose_launcher(options: &mut Options, value: &OsStr) -> Checked {
     match options.launcher.is_chosen() {
         true => {}
-        false if value == "fork" && options.dialect.keeps_own_rules => {
+        false if value == "fork" && options.dialect.uses_prun_defaults => {
             options.ignore(Choice::how_to_follow("hydra"))
         }
         false => launcher::choose(options, value)?,

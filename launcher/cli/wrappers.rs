@@ -7,7 +7,7 @@ use protocol::Wrapper;
 use rmaps::RangeSet;
 
 use super::Options;
-use super::values::{Checked, parsed};
+use super::values::{ParseResult, parsed};
 
 const EXPECTED: &str = "a command and its ranks, as in 'valgrind -q:0,2-3' or 'aps:all=exclusive'";
 

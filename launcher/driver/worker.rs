@@ -12,7 +12,7 @@ use crate::setup::timer;
 use crate::status;
 use crate::ui::message::Message;
 
-/// A local job that ends sooner than this is spared the cost of [`Worker::watch_guard`].
+/// A local job that ends sooner than this does not pay for [`Worker::watch_guard`].
 const WATCH_DELAY: Duration = Duration::from_millis(20);
 
 /// Runs the launcher's `work` in a worker, then cleans up and exits with the status that it gave.

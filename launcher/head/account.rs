@@ -18,6 +18,7 @@ use super::plan::Placed;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Milestone {
+    /// The launcher has read its options and examined its own node.
     Up,
     HostsUp,
     Ready,
@@ -38,7 +39,7 @@ pub struct Account {
     pub exits: BTreeMap<Rank, Exit>,
     pub usage: BTreeMap<Rank, Usage>,
     pub hosts: Vec<HostAccount>,
-    /// Fences that nodes entered, and requests and answers between nodes for a rank's data.
+    /// The number of fence messages, plus the number of requests and replies for ranks' data.
     pub wire_up_messages: u64,
 }
 

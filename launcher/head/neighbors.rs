@@ -234,7 +234,7 @@ fn allowed_cpus(topology: &Topology) -> RangeSet {
 }
 
 fn overlap(a: &RangeSet, b: &RangeSet) -> bool {
-    a.ranges().any(|range| b.meets(&range))
+    a.ranges().any(|range| b.overlaps(&range))
 }
 
 #[cfg(test)]

@@ -205,8 +205,8 @@ impl<'a> Attempt<'a> {
         used_nodes(placement).all(|(node, bindings)| {
             let Vacancy { slots, free_slots, busy_cpus, is_shared, .. } = &self.vacancies[node];
             let mut cpus = bindings.iter().flat_map(|binding| binding.cpus.ranges());
-            let overlaps = !self.request.placement.leaves_binding_open()
-                && cpus.any(|cpus| busy_cpus.meets(&cpus));
+            let overlaps = !self.request.placement.binding_is_unspecified()
+                && cpus.any(|cpus| busy_cpus.overlaps(&cpus));
             *slots > 0 && !overlaps && (bindings.len() <= free_slots.len() || !is_shared)
         })
     }
@@ -257,7 +257,7 @@ impl<'a> Attempt<'a> {
         let (topology, vacancy) = (&self.nodes.all[node].topology, &self.vacancies[node]);
         let cores_of = |slot: &u32| topology.share(*slot, vacancy.slots);
         let mut slots = vacancy.free_slots.clone();
-        if self.request.placement.leaves_binding_open() {
+        if self.request.placement.binding_is_unspecified() {
             slots.truncate(bindings.len());
             let threads = self.request.demands.apps.iter().map(|app| app.threads as usize).max();
             let can_bind = slots.len() == bindings.len() && threads <= Some(cores_of(&0).len());
@@ -265,7 +265,8 @@ impl<'a> Attempt<'a> {
                 binding.cpus = if can_bind { cores_of(&slots[index]) } else { 0..0 }.into();
             }
         } else {
-            let is_bound_to = |slot: &u32| bindings.iter().any(|it| it.cpus.meets(&cores_of(slot)));
+            let is_bound_to =
+                |slot: &u32| bindings.iter().any(|it| it.cpus.overlaps(&cores_of(slot)));
             slots.sort_by_key(|slot| !is_bound_to(slot));
             // With more slots than cores, several slots have the same core. The job needs only one of them.
             let cores =

@@ -153,7 +153,8 @@ impl JobHosts {
         policy: &Policy,
     ) -> Result<Option<Vec<Assignment<usize>>>, Error> {
         let entries = Vec::from_iter(self.mentions.chunk_by(|a, b| a.host == b.host));
-        let is_plain = policy.mapping.is_none() && !policy.spares_this_machine() && self.lists == 1;
+        let is_plain =
+            policy.mapping.is_none() && !policy.excludes_this_machine() && self.lists == 1;
         let has_repeats = entries.len() > self.origins.len();
         if options.dialect.rules() == Dialect::OpenMpi || !is_plain || !has_repeats {
             return Ok(None);

@@ -178,7 +178,7 @@ impl Launch {
         pnet::pif::FRAMEWORK.best(&settings)?;
         daemon::pstat::FRAMEWORK.best(&settings)?;
         let log = plog::Log::select(&settings)?;
-        let sharing = (placement.shares_slots && dvm.is_none() && !options.views.dry_run)
+        let sharing = (placement.avoids_busy_slots && dvm.is_none() && !options.views.dry_run)
             .then(|| sharing::detect(scheduler.as_ref(), &environment));
         let common = Common {
             environment: pmdl::forwarded(environment, &settings)?,

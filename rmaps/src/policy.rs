@@ -83,17 +83,17 @@ static OVERSUBSCRIBE: Param<bool> = Param::new(
 static NO_OVERSUBSCRIBE: Param<bool> = Param::new(
     "rmaps_base_no_oversubscribe",
     "false",
-    "Whether all slots are a limit, even those that nobody stated",
+    "Whether a host's slot count is a limit even if it is only a default",
 );
 static NO_LOCAL: Param<bool> = Param::new(
     "rmaps_base_no_schedule_local",
     "false",
-    "Whether the launcher's own machine is spared",
+    "Whether the launcher's own machine gets no ranks",
 );
 static DEFAULTS: Param<Defaults> = Param::new(
     "rmaps_base_defaults",
     "safe",
-    "Whose defaults hold: safe, or ompi5 for those of Open MPI 5",
+    "Which defaults apply: safe, or ompi5 for those of Open MPI 5",
 );
 static SHARE_SLOTS: Param<bool> = Param::new(
     "rmaps_base_share_slots",
@@ -138,11 +138,12 @@ pub struct Policy {
     /// `--bind-to` has the qualifier `REPORT`.
     pub reports_bindings: bool,
     /// The job avoids the slots that the user's other launches hold.
-    pub shares_slots: bool,
+    pub avoids_busy_slots: bool,
     pub(crate) default_slots: DefaultSlots,
     pub(crate) core_kind: CoreKind,
     pub(crate) gpus_per_rank: Option<u32>,
     pub(crate) ranking: Option<Ranking>,
+    /// What `--bind-to` binds to.
     pub(crate) target: Option<Target>,
     pub(crate) cpus_per_rank: Option<u32>,
     pub(crate) cpu_list: Option<CpuList>,
@@ -196,7 +197,7 @@ impl Policy {
             wraps_when_full: false,
             wants_device_distance: false,
             reports_bindings: false,
-            shares_slots: settings.get(&SHARE_SLOTS)?.value,
+            avoids_busy_slots: settings.get(&SHARE_SLOTS)?.value,
             default_slots: (settings.get(&DEFAULT_SLOTS)?.value)
                 .unwrap_or(DefaultSlots::OnePer(unit)),
             core_kind: settings.get(&CORE_KIND)?.value,
@@ -258,7 +259,7 @@ impl Policy {
     }
 
     /// Whether none of the settings affects which CPUs the ranks get.
-    pub fn leaves_binding_open(&self) -> bool {
+    pub fn binding_is_unspecified(&self) -> bool {
         let is_by_host = matches!(
             self.mapping,
             None | Some(
@@ -298,7 +299,7 @@ impl Policy {
             || self.pinning.as_ref().is_some_and(Pinning::wants_gpus)
     }
 
-    pub fn spares_this_machine(&self) -> bool {
+    pub fn excludes_this_machine(&self) -> bool {
         self.no_local
     }
 

@@ -27,10 +27,10 @@ impl RangeSet {
     }
 
     pub fn contains(&self, number: u32) -> bool {
-        self.meets(&(number..number + 1))
+        self.overlaps(&(number..number + 1))
     }
 
-    pub fn meets(&self, range: &Range<u32>) -> bool {
+    pub fn overlaps(&self, range: &Range<u32>) -> bool {
         let next = self.0.partition_point(|it| it.end <= range.start);
         self.0.get(next).is_some_and(|it| it.start < range.end)
     }

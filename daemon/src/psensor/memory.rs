@@ -18,7 +18,7 @@ pub(super) static COMPONENT: Component<ReadSettings> =
 static LIMIT: Param<u64> = Param::new(
     "psensor_memory_limit",
     "0",
-    "The most resident bytes of a rank with its children, as in 2g, or 0 for any",
+    "The most resident bytes of a rank with its children, as in 2g; 0 turns the sensor off",
 );
 
 pub(super) struct Limit {

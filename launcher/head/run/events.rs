@@ -131,7 +131,7 @@ impl Run {
             RunUp::NotStarted(proc, problem) => {
                 let (supervisor, mut cx) = self.supervise(now);
                 supervisor.rank_failed(proc, Cause::Problem(problem), &mut cx);
-                supervisor.count_out(proc, Stage::Started, &mut cx);
+                supervisor.remove_ended_rank(proc, Stage::Started, &mut cx);
             }
             RunUp::Exited(proc, exit, stage) => self.handle_exit(proc, exit, stage, now),
             RunUp::ExitedCleanly(job, ranks, stage) => {
@@ -196,14 +196,14 @@ impl Run {
                 cx.jobs.all.entry(id).and_modify(|job| job.needs_all = true);
                 supervisor.check_all_connected(id, &mut cx);
             }
-            Awaited(proc) => supervisor.rank_is_missed(proc, &mut cx),
+            Awaited(proc) => supervisor.fail_awaited_rank(proc, &mut cx),
             TurnedAway(proc, what) => {
                 supervisor.rank_failed_fatally(proc, Cause::TurnedAway(what), &mut cx)
             }
             Enter(fence, data) => match cx.jobs.enter_fence(from.0, fence, data, cx.out) {
                 Ok(true) => self.mark(Milestone::FirstFence, now),
                 Ok(false) => {}
-                Err(ended) => supervisor.rank_is_missed(ended, &mut cx),
+                Err(ended) => supervisor.fail_awaited_rank(ended, &mut cx),
             },
             Withdraw(fence) => cx.jobs.leave_fence(from.0, fence, cx.out),
             Tell(daemon, message) => cx.out.send(daemon, RunDown::Server(Order::Peer(message))),

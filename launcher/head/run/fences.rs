@@ -55,7 +55,7 @@ impl Fences {
                 job.plan
                     .layout
                     .runs()
-                    .filter(|(_, run)| ranks.meets(run))
+                    .filter(|(_, run)| ranks.overlaps(run))
                     .map(|(node, _)| job.plan.daemons[node.index()])
             });
             Rounds { participants: daemons.collect(), open: VecDeque::new() }

@@ -26,7 +26,7 @@ impl Input {
         if let Stdin::Forwarded(readers) = &plan.stdin
             && !readers.is_empty()
         {
-            let nodes = plan.layout.runs().filter(|(_, ranks)| readers.meets(ranks));
+            let nodes = plan.layout.runs().filter(|(_, ranks)| readers.overlaps(ranks));
             self.behind.extend(nodes.map(|(node, _)| (plan.daemons[node.index()], 0)));
         }
         self.read_more(out);

@@ -258,7 +258,7 @@ impl Run {
         // Output is worth any wait, unless the user has asked for the end. Then it must keep
         // moving, and after a second Ctrl-C even that does not extend the wait.
         if self.state >= State::Closing && self.supervisor.is_cancelled() {
-            let kept = self.deadline.filter(|_| self.supervisor.is_urgent);
+            let kept = self.deadline.filter(|_| self.supervisor.must_exit_at_once);
             self.deadline = kept.or(Some(self.clock().elapsed(now) + STALL_TIMEOUT));
         }
     }

@@ -11,10 +11,9 @@ use crate::head::failure::Cause;
 use crate::request::{Demands, JobRequest, Readers};
 
 /// The new job inherits from its `parent`, and from `base`, which is the job on the command line.
-/// `claims` has the hosts for each program.
 pub fn request(
     spawn: &Spawn,
-    claims: Vec<Vec<Claim>>,
+    hosts_per_program: Vec<Vec<Claim>>,
     parent: Proc,
     base: &JobRequest,
     jobs: &Jobs,
@@ -29,7 +28,7 @@ pub fn request(
                     Some(Origin { parent, preput: spawn.preput.clone() }),
                 )
             }
-            // A tool is no parent, so its job inherits from the first program on the command line.
+            // A tool has no job of its own, so the new job inherits from the first program on the command line.
             None if parent.job == JobId::TOOLS => (&base.apps[0], None),
             None => return Err(Cause::BadSpawn("its parent has ended".into())),
         };
@@ -41,9 +40,9 @@ pub fn request(
     };
     let mut common = base.common.clone();
     Ok(JobRequest {
-        apps: spawn.programs.iter().map(|it| app(it, parent_app, &mut common)).collect(),
+        apps: spawn.programs.iter().map(|it| build_app(it, parent_app, &mut common)).collect(),
         demands: Demands {
-            apps: spawn.programs.iter().zip(claims).map(demand).collect(),
+            apps: spawn.programs.iter().zip(hosts_per_program).map(demand).collect(),
             memory_per_rank: base.demands.memory_per_rank,
             ..Demands::default()
         },
@@ -57,7 +56,7 @@ pub fn request(
 }
 
 /// A variable that the program unsets is also removed from `common`.
-fn app(program: &Program, parent: &App, common: &mut Common) -> App {
+fn build_app(program: &Program, parent: &App, common: &mut Common) -> App {
     let mut variables = parent.variables.clone();
     for (name, edit) in program.variables.iter().cloned() {
         let mut inherited = common.environment.iter().chain(&variables);

@@ -50,7 +50,7 @@ pub struct Supervisor {
     interrupt: Option<(Signal, Instant)>,
     has_timed_out: bool,
     /// Ctrl-C was pressed twice.
-    pub is_urgent: bool,
+    pub must_exit_at_once: bool,
     /// Aborts that have not been acted on yet, and when that is due.
     aborts: Vec<(Proc, Cause)>,
     aborts_due: Option<Instant>,
@@ -67,7 +67,7 @@ impl Supervisor {
             grace: policy.grace,
             interrupt: None,
             has_timed_out: false,
-            is_urgent: false,
+            must_exit_at_once: false,
             aborts: Vec::new(),
             aborts_due: None,
             messages_due: None,
@@ -114,7 +114,7 @@ impl Supervisor {
         }
     }
 
-    /// Ends the run, unless that has begun. The ranks get `signal`, and their grace period.
+    /// Ends the run, unless it is ending already. The ranks get `signal`, and their grace period.
     pub fn end(&mut self, signal: Signal, cx: &mut Context<'_>) {
         if std::mem::replace(&mut self.state, State::Ending) == State::Ending {
             return;
@@ -156,7 +156,7 @@ impl Supervisor {
             Some((Signal::INT, then))
                 if signal == Signal::INT && cx.now - then > REPEAT_INTERVAL =>
             {
-                self.is_urgent = true;
+                self.must_exit_at_once = true;
                 self.kill(cx);
             }
             _ if signal == Signal::KILL => {
@@ -206,9 +206,9 @@ impl Supervisor {
     /// the user has a message already, and with `--grace 0` expects no checkpoint.
     pub fn grace_ended(&mut self, job: &mut Job, out: &mut Outbox, now: Instant) {
         let mut causes = self.outcome.failures.iter().map(|failure| &failure.cause);
-        let was_asked =
+        let stop_was_requested =
             self.is_cancelled() || causes.any(|it| matches!(it, Cause::DaemonSignalled(_)));
-        for daemon in job.busy_daemons().filter(|_| was_asked && !self.grace.is_zero()) {
+        for daemon in job.busy_daemons().filter(|_| stop_was_requested && !self.grace.is_zero()) {
             for rank in job.living_on(daemon) {
                 let (cause, proc) =
                     (Cause::KilledAfterGrace(self.grace), Proc { job: job.plan.job, rank });
@@ -228,15 +228,15 @@ impl Supervisor {
             (_, Stage::Finalized) if !self.keep_going => self.record(proc, Cause::Ended(exit), cx),
             _ => self.rank_failed(proc, Cause::Ended(exit), cx),
         }
-        self.count_out(proc, stage, cx);
+        self.remove_ended_rank(proc, stage, cx);
     }
 
     /// Takes a rank that has ended out of its job, and checks whether others wait for it.
-    pub fn count_out(&mut self, proc: Proc, stage: Stage, cx: &mut Context<'_>) {
+    pub fn remove_ended_rank(&mut self, proc: Proc, stage: Stage, cx: &mut Context<'_>) {
         let Some(job) = cx.jobs.all.get_mut(&proc.job) else { return };
         job.rank_ended(proc.rank, stage, cx.out);
         if cx.jobs.is_awaited(proc) {
-            self.rank_is_missed(proc, cx);
+            self.fail_awaited_rank(proc, cx);
         }
         self.check_all_connected(proc.job, cx);
     }
@@ -266,18 +266,18 @@ impl Supervisor {
     }
 
     /// Other ranks wait for one that has ended.
-    pub fn rank_is_missed(&mut self, proc: Proc, cx: &mut Context<'_>) {
+    pub fn fail_awaited_rank(&mut self, proc: Proc, cx: &mut Context<'_>) {
         self.act_on_aborts(cx);
         if self.state == State::Running {
             self.rank_failed(proc, Cause::Awaited, cx);
         }
     }
 
-    /// MPICH waits for every rank in a place where no server can interrupt it. So if a rank has
+    /// MPICH waits for every rank in `MPI_Init`, and prun cannot make that call fail. So if a rank has
     /// ended without connecting, the run cannot go on.
     pub fn check_all_connected(&mut self, job: JobId, cx: &mut Context<'_>) {
         if let Some(rank) = cx.jobs.all.get(&job).and_then(Job::rank_that_never_connected) {
-            self.rank_is_missed(Proc { job, rank }, cx);
+            self.fail_awaited_rank(Proc { job, rank }, cx);
             self.end(Signal::TERM, cx);
         }
     }

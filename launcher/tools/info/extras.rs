@@ -18,16 +18,18 @@ const SHELLS: [(Shell, &str); 3] = [
 ];
 
 pub fn write(share: &Path) -> io::Result<()> {
-    let create_dir =
-        |below: &str| fs::create_dir_all(share.join(below)).map(|()| share.join(below));
+    let create_dir = |subdirectory: &str| {
+        fs::create_dir_all(share.join(subdirectory)).map(|()| share.join(subdirectory))
+    };
     let pages = create_dir("man/man1")?;
     for mut command in
         [manual::command(), super::Options::command(), crate::tools::ctl::Options::command()]
     {
         let name = command.get_name().to_owned();
         clap_mangen::generate_to(command.clone(), &pages)?;
-        for (shell, below) in SHELLS {
-            let path = clap_complete::generate_to(shell, &mut command, &name, create_dir(below)?)?;
+        for (shell, subdirectory) in SHELLS {
+            let path =
+                clap_complete::generate_to(shell, &mut command, &name, create_dir(subdirectory)?)?;
             if shell == Shell::Bash {
                 // In parts of the script, clap_complete 4.6 treats `prun-ctl` as a subcommand of `prun`.
                 fs::write(&path, fs::read_to_string(&path)?.replace("prun__subcmd__", "prun__"))?;

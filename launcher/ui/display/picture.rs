@@ -61,7 +61,7 @@ fn node(topology: &Topology, ranks: &[(u32, &Binding)], out: &mut impl Write) ->
     let cores: Vec<_> = topology
         .objects(Object::Core)
         .iter()
-        .map(|core| ranks_where(&|it| it.cpus.meets(core)))
+        .map(|core| ranks_where(&|it| it.cpus.overlaps(core)))
         .collect();
     // All cores are drawn with the same width. It is the smallest width at which each label fits on the
     // cores that it spans.

@@ -187,7 +187,7 @@ impl Topology {
     pub fn covering(&self, kind: Object, cpus: &RangeSet) -> RangeSet {
         (0..)
             .zip(self.objects(kind))
-            .filter(|(_, it)| cpus.meets(it))
+            .filter(|(_, it)| cpus.overlaps(it))
             .map(|(index, _)| index)
             .collect()
     }
