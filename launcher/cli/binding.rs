@@ -20,7 +20,7 @@ const KEYS: [(&str, &str); 5] = [
 ];
 
 /// Handles `-bind-to`. A value that Hydra does not have is read as Open MPI's.
-pub fn bind_to(options: &mut Options, value: &OsStr) -> Checked {
+pub fn bind_to(options: &mut Options, value: &OsStr) -> ParseResult {
     let binding = &mut options.binding;
     binding.bind_to = value.display().to_string();
     binding.requested = Pinning::hydra(&binding.bind_to, binding.map_by);
@@ -30,7 +30,7 @@ pub fn bind_to(options: &mut Options, value: &OsStr) -> Checked {
     Ok(())
 }
 
-pub fn map_by(options: &mut Options, value: &OsStr) -> Checked {
+pub fn map_by(options: &mut Options, value: &OsStr) -> ParseResult {
     let binding = &mut options.binding;
     binding.map_by = value.to_str().and_then(Domain::parse);
     binding.requested =
@@ -56,7 +56,7 @@ pub fn resolve(options: &mut Options) {
     }
 }
 
-pub fn binding(options: &mut Options, value: &OsStr) -> Checked {
+pub fn binding(options: &mut Options, value: &OsStr) -> ParseResult {
     let export = |item: &str| {
         let (key, value) = item.trim().split_once('=')?;
         let (_, variable) = KEYS.into_iter().find(|(known, _)| *known == key)?;
@@ -71,7 +71,7 @@ pub fn binding(options: &mut Options, value: &OsStr) -> Checked {
     parsed(value, exports, expected).map(|it| options.exports.extend(it))
 }
 
-pub fn cpu_bind(options: &mut Options, value: &OsStr) -> Checked {
+pub fn cpu_bind(options: &mut Options, value: &OsStr) -> ParseResult {
     match value.to_string_lossy().strip_prefix("list:") {
         Some(sets) => {
             let pinning = Pinning::listed(sets.split(':'));
@@ -83,7 +83,7 @@ pub fn cpu_bind(options: &mut Options, value: &OsStr) -> Checked {
     Ok(())
 }
 
-pub fn memory(options: &mut Options, value: &OsStr) -> Checked {
+pub fn memory(options: &mut Options, value: &OsStr) -> ParseResult {
     let policy = |text: &str| {
         let nodes = |list| RangeSet::parse(list).and_then(|it| MemoryPolicy::nodes(it.iter()));
         Some(match text.split_once(':').unwrap_or((text, "")) {
@@ -98,7 +98,7 @@ pub fn memory(options: &mut Options, value: &OsStr) -> Checked {
     parsed(value, policy, expected).map(|it| options.binding.memory = it)
 }
 
-pub fn gpus(options: &mut Options, value: &OsStr) -> Checked {
+pub fn gpus(options: &mut Options, value: &OsStr) -> ParseResult {
     match value.to_str() {
         Some("auto" | "AUTO") => {}
         Some("0") => options.exports.push("CUDA_VISIBLE_DEVICES=".into()),

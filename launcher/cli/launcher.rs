@@ -13,7 +13,7 @@ use super::values::{ParseResult, parsed};
 /// understands it, and prun passes it to srun anyway.
 const EXTERNAL_LAUNCHER_FLAG: &str = "--external-launcher";
 
-pub fn choose(options: &mut Options, value: &OsStr) -> Checked {
+pub fn choose(options: &mut Options, value: &OsStr) -> ParseResult {
     let method = match value.to_str().unwrap_or_default() {
         // Intel MPI forks only the ranks that are on this machine anyway.
         "fork" if options.dialect.rules() == Dialect::Intel => return Ok(()),
@@ -66,7 +66,7 @@ pub fn resolve(options: &mut Options, environment: &Environment) {
     options.set_from("plm", Setting { value: components.into(), source });
 }
 
-pub fn resource_manager(options: &mut Options, value: &OsStr) -> Checked {
+pub fn resource_manager(options: &mut Options, value: &OsStr) -> ParseResult {
     let components = match value.to_str().unwrap_or_default() {
         "user" => "local",
         "slurm" => "slurm,local",
@@ -90,14 +90,14 @@ pub fn interface(options: &mut Options, name: &OsStr) {
 }
 
 /// To Intel MPI, 0 and -1 mean that there is no tree.
-pub fn fanout(options: &mut Options, value: &OsStr) -> Checked {
+pub fn fanout(options: &mut Options, value: &OsStr) -> ParseResult {
     let width = parsed(value, |text| text.parse::<i32>().ok(), "a number")?;
     options.set("plm_base_fanout", if width > 0 { width } else { i32::MAX }.to_string());
     Ok(())
 }
 
 /// Handles a port range, which is `MIN:MAX`, or 0 for any port.
-pub fn ports(options: &mut Options, value: &OsStr) -> Checked {
+pub fn ports(options: &mut Options, value: &OsStr) -> ParseResult {
     let range = |text: &str| {
         let (low, high) = text.split_once([':', ',']).unwrap_or((text, text));
         Some((low.trim().parse::<u16>().ok()?, high.trim().parse::<u16>().ok()?))
@@ -112,7 +112,7 @@ pub fn ports(options: &mut Options, value: &OsStr) -> Checked {
 
 /// Handles the variable that names the remote shell. Some sites set it to a scheduler's command. Such a
 /// value is ignored, since prun finds that command itself.
-pub fn agent(options: &mut Options, value: &OsStr) -> Checked {
+pub fn agent(options: &mut Options, value: &OsStr) -> ParseResult {
     let words =
         Vec::<OsString>::parse(value).filter(|words| !words.is_empty()).ok_or("a command")?;
     if !options.launcher.is_scheduler() && !std::path::Path::new(&words[0]).ends_with("srun") {

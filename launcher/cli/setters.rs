@@ -44,7 +44,7 @@ pub fn hydra_ppn(options: &mut Options, ranks: Option<u32>) {
     (options.program.ranks_per_node, options.program.repeats_count) = (ranks, true);
 }
 
-pub fn host_order(options: &mut Options, value: &OsStr) -> Checked {
+pub fn host_order(options: &mut Options, value: &OsStr) -> ParseResult {
     options.host_order = Some(match value.to_str() {
         Some("ascending") => Ordering::Less,
         Some("descending") => Ordering::Greater,
@@ -53,7 +53,7 @@ pub fn host_order(options: &mut Options, value: &OsStr) -> Checked {
     Ok(())
 }
 
-pub fn universe(options: &mut Options, value: &OsStr) -> Checked {
+pub fn universe(options: &mut Options, value: &OsStr) -> ParseResult {
     let is_word = ["system", "infinite"].iter().any(|word| value.eq_ignore_ascii_case(word));
     options.universe =
         if is_word { None } else { count(value).map_err(|_| "SYSTEM, INFINITE or a number")? };
@@ -68,16 +68,16 @@ pub fn parse_readers(text: &str) -> Option<Readers> {
     }
 }
 
-pub fn readers(options: &mut Options, value: &OsStr) -> Checked {
+pub fn readers(options: &mut Options, value: &OsStr) -> ParseResult {
     parsed(value, parse_readers, "ranks, all or none").map(|it| options.stdin = Some(it))
 }
 
-pub fn output_ranks(options: &mut Options, value: &OsStr) -> Checked {
+pub fn output_ranks(options: &mut Options, value: &OsStr) -> ParseResult {
     parsed(value, RangeSet::parse, "ranks, as in 0,4-7").map(|it| options.style.ranks = Some(it))
 }
 
 /// `stream` is 0 for output and 1 for errors.
-pub fn file_pattern(options: &mut Options, value: &OsStr, stream: usize) -> Checked {
+pub fn file_pattern(options: &mut Options, value: &OsStr, stream: usize) -> ParseResult {
     let style = &mut options.style;
     (style.files[stream], style.hides[stream]) = (Some(Pattern::for_files(value)?), true);
     Ok(())
@@ -98,13 +98,13 @@ pub fn edit(value: &OsStr, goes_first: bool) -> ParseResult<Edit> {
     parsed(value, parse, "a name with its separator and a value, as in 'PATH[:]' /opt/bin")
 }
 
-pub fn forward_all(options: &mut Options, value: &OsStr) -> Checked {
+pub fn forward_all(options: &mut Options, value: &OsStr) -> ParseResult {
     let takes_all = value.is_empty() || switch(value)?;
     options.set(FORWARD, if takes_all { "all" } else { "selected" });
     Ok(())
 }
 
-pub fn forwarded_signals(options: &mut Options, list: &OsStr) -> Checked {
+pub fn forwarded_signals(options: &mut Options, list: &OsStr) -> ParseResult {
     let is_passed_on =
         |name: &OsStr| name.to_str().and_then(Signal::named).is_some_and(Signal::is_passed_on);
     if !items(list).all(is_passed_on) {
@@ -119,12 +119,12 @@ pub fn stream_buffering(options: &mut Options, mode: OsString) {
     options.exports.extend(names.map(|template| fill(template, &mode)));
 }
 
-pub fn gpu_support(options: &mut Options, value: &OsStr) -> Checked {
+pub fn gpu_support(options: &mut Options, value: &OsStr) -> ParseResult {
     options.exports.extend((!switch(value)?).then(|| "OMPI_MCA_accelerator=null".into()));
     Ok(())
 }
 
-pub fn launch_agent(_: &mut Options, value: &OsStr) -> Checked {
+pub fn launch_agent(_: &mut Options, value: &OsStr) -> ParseResult {
     let is_one_word = !value.as_bytes().contains(&b' ');
     match is_one_word && ["orted", "prted"].iter().any(|name| Path::new(value).ends_with(name)) {
         true => Ok(()),
@@ -132,11 +132,11 @@ pub fn launch_agent(_: &mut Options, value: &OsStr) -> Checked {
     }
 }
 
-pub fn no_restarts(_: &mut Options, value: &OsStr) -> Checked {
+pub fn no_restarts(_: &mut Options, value: &OsStr) -> ParseResult {
     if value == "0" { Ok(()) } else { Err("0, since prun does not restart ranks".into()) }
 }
 
-pub fn timed_signal(options: &mut Options, value: &OsStr) -> Checked {
+pub fn timed_signal(options: &mut Options, value: &OsStr) -> ParseResult {
     let timed_signal = |text: &str| {
         // sbatch has the same default.
         let (name, lead) = text.split_once('@').unwrap_or((text, "60"));
@@ -146,7 +146,7 @@ pub fn timed_signal(options: &mut Options, value: &OsStr) -> Checked {
         .map(|it| options.signal = Some(it))
 }
 
-pub fn topology(options: &mut Options, value: &OsStr) -> Checked {
+pub fn topology(options: &mut Options, value: &OsStr) -> ParseResult {
     let topology = Topology::described(&value.to_string_lossy());
     options.topology =
         Some(topology.map_err(|mistake| format!("a synthetic description ({mistake})"))?.into());
@@ -179,7 +179,7 @@ fn qualified_directives(list: &OsStr) -> impl Iterator<Item = (String, &OsStr)> 
     })
 }
 
-pub fn display(options: &mut Options, list: &OsStr) -> Checked {
+pub fn display(options: &mut Options, list: &OsStr) -> ParseResult {
     for (word, _) in qualified_directives(list) {
         match word.as_str() {
             "map" | "map-devel" | "topo" | "cpus" => options.views.map = true,
@@ -192,7 +192,7 @@ pub fn display(options: &mut Options, list: &OsStr) -> Checked {
     Ok(())
 }
 
-pub fn output(options: &mut Options, list: &OsStr) -> Checked {
+pub fn output(options: &mut Options, list: &OsStr) -> ParseResult {
     let style = &mut options.style;
     for (word, value) in qualified_directives(list) {
         match word.as_str() {
@@ -224,7 +224,7 @@ pub fn output(options: &mut Options, list: &OsStr) -> Checked {
     Ok(())
 }
 
-pub fn directory(style: &mut Style, value: &OsStr) -> Checked {
+pub fn directory(style: &mut Style, value: &OsStr) -> ParseResult {
     let (directory, has_job) = strip_qualifiers(style, value)?;
     let below = if has_job { "/%j/rank.%R/%s" } else { "/rank.%R/%s" };
     style.files = [below; 2].map(|it| Some(Pattern::of(it).after(directory)));
@@ -253,7 +253,7 @@ fn strip_qualifiers<'a>(style: &mut Style, value: &'a OsStr) -> ParseResult<(&'a
     }
 }
 
-pub fn runtime(options: &mut Options, list: &OsStr) -> Checked {
+pub fn runtime(options: &mut Options, list: &OsStr) -> ParseResult {
     for (word, value) in directives(list) {
         match (word.as_str(), if value.is_empty() { Some(true) } else { bool::parse(value) }) {
             ("donotlaunch", Some(is_on)) => options.views.dry_run = is_on,
@@ -279,7 +279,7 @@ pub fn runtime(options: &mut Options, list: &OsStr) -> Checked {
     Ok(())
 }
 
-pub fn fault_tolerance(options: &mut Options, value: &OsStr) -> Checked {
+pub fn fault_tolerance(options: &mut Options, value: &OsStr) -> ParseResult {
     let is_on = |text: &str| {
         if ["ulfm", "mpi"].contains(&text) { Some(true) } else { bool::parse(value) }
     };

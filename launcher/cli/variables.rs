@@ -146,19 +146,19 @@ fn warn_of_several_pinnings(options: &mut Options) {
 }
 
 /// Stores `value`, unless an option has already set one.
-fn set<T>(place: &mut Option<T>, value: T) -> Checked {
+fn set<T>(place: &mut Option<T>, value: T) -> ParseResult {
     place.get_or_insert(value);
     Ok(())
 }
 
-fn hosts(options: &mut Options, list: &OsStr) -> Checked {
+fn hosts(options: &mut Options, list: &OsStr) -> ParseResult {
     if options.programs.iter().all(|it| it.hosts.is_empty() && it.hostfile.is_none()) {
         options.programs[0].hosts.push(list.display().to_string());
     }
     Ok(())
 }
 
-fn ranks_per_host(options: &mut Options, value: &OsStr) -> Checked {
+fn ranks_per_host(options: &mut Options, value: &OsStr) -> ParseResult {
     if value == "all" {
         options.set("rmaps_base_use_hwthreads", "true");
     } else if value != "allcores" && options.programs.iter().all(|it| it.ranks_per_node.is_none()) {
@@ -171,7 +171,7 @@ fn ranks_per_host(options: &mut Options, value: &OsStr) -> Checked {
 }
 
 /// prun detects every scheduler by itself, so only the value `user` changes anything.
-fn resource_manager(options: &mut Options, value: &OsStr) -> Checked {
+fn resource_manager(options: &mut Options, value: &OsStr) -> ParseResult {
     match value == "user" {
         true if options.dialect.uses_prun_defaults => {
             options.ignore(Choice::how_to_follow("hydra"))
@@ -182,7 +182,7 @@ fn resource_manager(options: &mut Options, value: &OsStr) -> Checked {
     Ok(())
 }
 
-fn choose_launcher(options: &mut Options, value: &OsStr) -> Checked {
+fn choose_launcher(options: &mut Options, value: &OsStr) -> ParseResult {
     match options.launcher.is_chosen() {
         true => {}
         false if value == "fork" && options.dialect.uses_prun_defaults => {
@@ -194,7 +194,7 @@ fn choose_launcher(options: &mut Options, value: &OsStr) -> Checked {
 }
 
 /// To Intel MPI, -1 and 0 mean no limit.
-fn startup_timeout(options: &mut Options, value: &OsStr) -> Checked {
+fn startup_timeout(options: &mut Options, value: &OsStr) -> ParseResult {
     if value == "-1" || value == "0" {
         Ok(())
     } else {
@@ -202,7 +202,7 @@ fn startup_timeout(options: &mut Options, value: &OsStr) -> Checked {
     }
 }
 
-fn hydra_binding(options: &mut Options, value: &OsStr) -> Checked {
+fn hydra_binding(options: &mut Options, value: &OsStr) -> ParseResult {
     let pinning = |text: &str| Pinning::hydra(text, options.binding.map_by);
     let pinning = parsed(value, pinning, "none, rr, user:CPUS, or objects as in core:2")?;
     set(&mut options.binding.default, pinning)

@@ -15,14 +15,14 @@ pub fn for_all(options: &mut Options, command: Vec<OsString>) {
     options.wrappers.push(Wrapper { command, ranks: None, is_once_per_node: false });
 }
 
-pub fn agent(options: &mut Options, value: &OsStr) -> Checked {
+pub fn agent(options: &mut Options, value: &OsStr) -> ParseResult {
     let command = Vec::parse(value).filter(|words| !words.is_empty()).ok_or("a command")?;
     for_all(options, command);
     Ok(())
 }
 
 /// Parses any number of `COMMAND:RANKS[=MODE]`, separated by semicolons or newlines.
-pub fn tools(options: &mut Options, value: &OsStr) -> Checked {
+pub fn tools(options: &mut Options, value: &OsStr) -> ParseResult {
     let all = |text: &str| {
         let specs = text.split([';', '\n']).map(str::trim).filter(|it| !it.is_empty());
         specs.filter(|it| !it.starts_with('#')).map(tool).collect::<Option<Vec<_>>>()
@@ -30,7 +30,7 @@ pub fn tools(options: &mut Options, value: &OsStr) -> Checked {
     parsed(value, all, EXPECTED).map(|it| options.wrappers.extend(it))
 }
 
-pub fn tool_file(options: &mut Options, path: &OsStr) -> Checked {
+pub fn tool_file(options: &mut Options, path: &OsStr) -> ParseResult {
     let text = mca::text::read(path.as_ref());
     let text = text.map_err(|error| format!("a file that can be read ({error})"))?;
     tools(options, text.as_ref()).map_err(|_| format!("a file in which each line is {EXPECTED}"))
