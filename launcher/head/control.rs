@@ -8,6 +8,8 @@ use protocol::{NodeState, RankState};
 use rmaps::JobId;
 use serde::{Deserialize, Serialize};
 
+use super::farm::interface::FarmView;
+
 /// A request about one run. The answer is always an [`Overview`].
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Request {
@@ -28,6 +30,7 @@ pub struct Overview {
     /// Spawned jobs are included.
     pub jobs: Vec<JobView>,
     pub hosts: Vec<HostState>,
+    pub farm: Option<FarmView>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]

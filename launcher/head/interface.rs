@@ -16,6 +16,7 @@ use serde::{Deserialize, Serialize};
 use super::account::Account;
 use super::control::{Overview, Request};
 use super::failure::Failure;
+use super::farm::interface::FarmReport;
 use super::neighbors::Holding;
 use super::plan::Placed;
 use crate::request::{Asker, RunRequest, View};
@@ -127,6 +128,8 @@ pub enum ClientAction {
 #[derive(Debug, Serialize, Deserialize)]
 pub enum WriteError {
     ReaderGone,
+    /// The task log could not be written. The text has its path and the reason.
+    TaskLog(String),
     Other(String),
 }
 
@@ -155,12 +158,14 @@ pub enum Printout {
     Statuses(Arc<Account>),
     EndOfXml,
     Report(Arc<Account>),
+    Farm(FarmReport),
 }
 
 impl Printout {
     pub fn stream(&self) -> Stream {
         match self {
             Self::Output(output, _) => output.stream,
+            Self::Farm(FarmReport::Output(output)) => output.stream,
             Self::View(view, _) => view.stream(),
             Self::Report(_) | Self::EndOfXml => Stream::Stdout,
             Self::Record(record) if record.entry.channel == Channel::Stdout => Stream::Stdout,

@@ -12,6 +12,7 @@ mod problem;
 mod sensors;
 mod state;
 mod summary;
+mod task;
 
 pub use rmaps::DaemonId;
 
@@ -25,3 +26,4 @@ pub use self::problem::{OsError, Problem, Warning};
 pub use self::sensors::{SensorConfig, Trip};
 pub use self::state::{Disk, Machine, NodeState, RankState};
 pub use self::summary::variant_name;
+pub use self::task::{FARM_VARIABLE, FarmPlan, TaskEnd, TaskStart, TaskTry, Template};

@@ -46,7 +46,7 @@ impl Run {
                 self.out.discard(stream);
                 let cause = match error {
                     WriteError::ReaderGone => Cause::Interrupted(Signal::PIPE),
-                    WriteError::Other(reason) => Cause::Unwritable(stream, reason),
+                    WriteError::TaskLog(reason) | WriteError::Other(reason) => Cause::Unwritable(stream, reason),
                 };
                 self.fail(cause, now);
             }
@@ -367,6 +367,6 @@ impl Run {
             (supervisor::State::Ending, _) => "ending".into(),
         };
         let (command, age) = (command(&self.request.apps), self.clock().age(now));
-        Overview { command, state, age, jobs: jobs.collect(), hosts }
+        Overview { command, state, age, jobs: jobs.collect(), hosts, farm: None }
     }
 }

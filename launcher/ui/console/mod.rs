@@ -228,6 +228,7 @@ fn write_all(printouts: &Receiver<Printout>, shared: &Shared) {
                 (Printout::Report(account), _) => line_writer
                     .close_line(file)
                     .and_then(|()| display::json_report::write(account, advice, file)),
+                (Printout::Farm(_), _) => Ok(()),
                 (Printout::View(view, placed), _) => display::show(*view, placed, file),
             };
             let written = if let Printout::Output(output, plan) = printout {
