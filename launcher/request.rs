@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use prm::Origin;
 use prm::hosts::Host;
-use protocol::{App, Common, DaemonId, Stream};
+use protocol::{App, Common, DaemonId, FarmPlan, Stream, Template};
 use rmaps::pgpu::Search;
 use rmaps::{Assignment, Demand, Pinning, Proc, RangeSet, Topology};
 use serde::{Deserialize, Serialize};
@@ -18,7 +18,7 @@ use serde::{Deserialize, Serialize};
 #[derive(Clone, Debug)]
 pub struct ClusterConfig {
     pub hosts: Arc<[ListedHost]>,
-    /// The daemons stay up, and run the jobs of `prun --dvm`.
+    /// The daemons serve many runs: those of `prun --dvm`, or those inside a farm.
     pub is_dvm: bool,
     /// The launcher's own node gets a daemon like any other.
     pub own_daemon: bool,
@@ -116,6 +116,51 @@ pub struct Policy {
     /// `None` if the run takes no notice of the user's other launches.
     pub sharing: Option<Sharing>,
     pub views: Views,
+    /// Set if the run is a farm. Its job is then the template of the tasks.
+    pub farm: Option<Arc<FarmPolicy>>,
+    /// The run is a task of a farm, or an inner launch. Its client need not be on the head's machine.
+    pub is_in_farm: bool,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct FarmPolicy {
+    pub template: Arc<Template>,
+    /// Set if each task is a single process. Otherwise each is a run.
+    pub process: Option<Arc<FarmPlan>>,
+    /// The size of each task.
+    pub need: Need,
+    /// Tasks are bound to the cores of their slots.
+    pub binds: bool,
+    /// An inner launch may ask for GPUs even if tasks do not, so a farm always looks for them.
+    pub gpus: Search,
+    /// How often a task runs again after its own failure, and after the loss of a node.
+    pub retries: u32,
+    pub lost_retries: u32,
+    pub max_failures: Option<u64>,
+    pub shows_progress: bool,
+}
+
+/// The size of a farm's task, or of an inner launch.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Need {
+    pub ranks: u32,
+    pub ranks_per_node: Option<u32>,
+    /// The cores, GPUs and bytes of memory for each rank.
+    pub cpus: u32,
+    pub gpus: u32,
+    pub memory: Option<u64>,
+    /// If the whole farm has too few slots, it takes them all and is not refused.
+    pub may_oversubscribe: bool,
+}
+
+impl Need {
+    /// How many of the `left` ranks go to a node that has `room` for this many.
+    pub fn ranks_on_node(&self, room: u32, left: u32) -> u32 {
+        match self.ranks_per_node.map(|each| each.min(left)) {
+            Some(ranks) if ranks > room => 0,
+            ranks => ranks.unwrap_or(room.min(left)),
+        }
+    }
 }
 
 /// How a plain launch shares slots with the user's other launches.

@@ -4,11 +4,11 @@ use std::time::Duration;
 
 use pfexec::Signal;
 use prm::hosts::Host;
-use protocol::{NodeState, RankState};
 use rmaps::JobId;
 use serde::{Deserialize, Serialize};
 
-use super::farm::interface::FarmView;
+pub use super::host_state::HostState;
+use super::task::FarmView;
 
 /// A request about one run. The answer is always an [`Overview`].
 #[derive(Debug, Serialize, Deserialize)]
@@ -39,19 +39,6 @@ pub struct JobView {
     pub namespace: String,
     pub size: u32,
     pub command: String,
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct HostState {
-    pub host: String,
-    /// `None` if the host did not answer in time.
-    pub state: Option<NodeState>,
-}
-
-impl HostState {
-    pub fn ranks(&self) -> impl Iterator<Item = (&str, &RankState)> {
-        self.state.iter().flat_map(|it| &it.ranks).map(|rank| (self.host.as_str(), rank))
-    }
 }
 
 /// What a DVM has, and how busy it is.

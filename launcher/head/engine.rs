@@ -12,6 +12,7 @@ use super::account::Milestone;
 use super::cluster::{Cluster, LOCAL, Link};
 use super::control::DvmState;
 use super::failure::{Cause, Failure, Reason};
+use super::farm::{self, Farm};
 use super::interface::{Action, ClientEvent, Event, Printout};
 use super::placement;
 use super::pool::Pool;
@@ -133,14 +134,11 @@ impl Head {
             {
                 self.stop_dvm(now)
             }
-            Event::Client(id, event) => {
-                // A run that was stopped may have been resumed.
-                if matches!(event, ClientEvent::Signal(_) | ClientEvent::Control(..)) {
-                    self.queue.wake();
-                }
-                self.with_run(id, |run, cluster| run.handle_client(event, cluster, now));
+            Event::Client(id, event) => self.handle_client(id, event, now),
+            Event::AskForSlots { run, task, need } => {
+                self.with_farm(now, |farm| farm.ask_for_slots(run, task, need));
             }
-            Event::ClientGone(id) => self.with_run(id, |run, _| run.lose_client(now)),
+            Event::ClientGone(id) => self.lose_client(id, now),
             Event::StopDvm => self.stop_dvm(now),
         }
         while let Some(&(_, id)) = self.timers.first().filter(|(due, _)| *due <= now) {
@@ -168,6 +166,47 @@ impl Head {
         self.changed.extend(self.runs.keys());
     }
 
+    /// `None` unless the head has a farm.
+    fn with_farm<T>(&mut self, now: Instant, act: impl FnOnce(&mut Farm) -> T) -> Option<T> {
+        let farm = self.runs.get_mut(&OWNER)?.run.farm(now)?;
+        self.changed.insert(OWNER);
+        Some(act(farm))
+    }
+
+    fn lose_client(&mut self, id: RunId, now: Instant) {
+        match self.runs.contains_key(&id) {
+            true => self.with_run(id, |run, _| run.lose_client(now)),
+            false => self.return_to_farm(id, now),
+        }
+    }
+
+    /// A run inside a farm has ended, or will never be submitted.
+    fn return_to_farm(&mut self, id: RunId, now: Instant) {
+        self.pool.allotments.remove(&id);
+        self.with_farm(now, |farm| farm.run_ended(id));
+    }
+
+    fn serve_farm(&mut self, request: farm::Request, now: Instant) {
+        match request {
+            farm::Request::Allot(id, allotments) => {
+                let by_daemon = allotments.into_iter().map(|it| (it.daemon, it));
+                self.pool.allotments.insert(id, by_daemon.collect());
+            }
+            farm::Request::Grant(id, grant) => self.actions.push_back(Action::Grant(id, grant)),
+            farm::Request::Submit(id, name, request) => self.submit(id, name, *request, now, now),
+            farm::Request::Tell(id, event) => self.handle_client(id, event, now),
+            farm::Request::Abandon(id) => self.lose_client(id, now),
+        }
+    }
+
+    fn handle_client(&mut self, id: RunId, event: ClientEvent, now: Instant) {
+        // A run that was stopped may have been resumed.
+        if matches!(event, ClientEvent::Signal(_) | ClientEvent::Control(..)) {
+            self.queue.wake();
+        }
+        self.with_run(id, |run, cluster| run.handle_client(event, cluster, now));
+    }
+
     /// The time on the clock of the run that starts the daemons.
     fn elapsed(&self, now: Instant) -> Duration {
         self.runs[&OWNER].run.clock().elapsed(now)
@@ -181,11 +220,14 @@ impl Head {
         began: Instant,
         now: Instant,
     ) {
-        let ids =
-            self.cluster.find(&request.hosts).filter(|_| matches!(self.phase, Phase::Serving));
+        let (ids, audience) = match request.policy.is_in_farm {
+            true => (self.pool.allotted_daemons(id, &request.hosts), BTreeSet::new()),
+            // The launcher's node takes part, because tools connect to it.
+            false => (self.cluster.find(&request.hosts), [LOCAL].into()),
+        };
+        let ids = ids.filter(|_| matches!(self.phase, Phase::Serving));
         let hosts = Hosts::new(request.hosts, ids.clone().unwrap_or_default());
-        // The launcher's node always takes part, because tools connect to it.
-        let out = Outbox::new(id, Audience::Some([LOCAL].into()), self.window);
+        let out = Outbox::new(id, Audience::Some(audience), self.window);
         let mut run = Run::new(name, (request.job, request.policy), hosts, out, began);
         run.mark(Milestone::Up, now);
         match ids {
@@ -196,7 +238,7 @@ impl Head {
     }
 
     fn is_open_dvm(&self) -> bool {
-        self.pool.is_shared && matches!(self.phase, Phase::Serving)
+        self.pool.is_shared && matches!(self.phase, Phase::Serving) && !self.runs[&OWNER].run.is_farm()
     }
 
     fn stop_dvm(&mut self, now: Instant) {
@@ -242,7 +284,8 @@ impl Head {
         {
             run.mark(Milestone::Up, now);
             let hosts = &self.cluster.config.hosts;
-            if let Err(cause) = placement::check_stated_slots(run.request(), hosts, topology) {
+            if !run.is_farm()
+                && let Err(cause) = placement::check_stated_slots(run.request(), hosts, topology) {
                 self.changed.insert(OWNER);
                 return run.fail(cause, now);
             }
@@ -328,15 +371,24 @@ impl Head {
             }
             self.timers.extend(timer.map(|due| (due, id)));
         }
+        let has_ended = entry.run.has_ended();
         if entry.run.can_be_dropped() {
             self.runs.remove(&id);
+        }
+        if has_ended && self.pool.allotments.contains_key(&id) {
+            self.return_to_farm(id, now);
         }
     }
 
     fn apply(&mut self, id: RunId, effect: Effect, now: Instant) {
         let Some(RunEntry { run, .. }) = self.runs.get_mut(&id) else { return };
         match effect {
+            Effect::Act(Action::Client(_, action)) if self.pool.allotments.contains_key(&id) => {
+                let action = self.with_farm(now, |farm| farm.intercept(id, action)).flatten();
+                self.actions.extend(action.map(|action| Action::Client(id, action)));
+            }
             Effect::Act(action) => self.actions.push_back(action),
+            Effect::Farm(request) => self.serve_farm(request, now),
             Effect::Enqueue(entry) => {
                 if run.screen(&entry, &self.cluster, &mut self.pool, now)
                     && let Err(entry) = self.queue.push(entry, now)
@@ -368,7 +420,8 @@ impl Head {
     }
 
     fn advance_phase(&mut self, now: Instant) {
-        for daemon in self.leaving.extract_if(.., |&daemon| self.pool.is_idle(daemon)) {
+        let is_idle = |&daemon: &_| self.pool.is_idle(daemon) && !self.runs[&OWNER].run.has_tasks_on(daemon);
+        for daemon in self.leaving.extract_if(.., is_idle) {
             self.actions.push_back(Action::Send(daemon, Down::Shutdown));
         }
         match &mut self.phase {
@@ -417,7 +470,7 @@ impl Head {
             let slots = node.slots(&owner.request().placement);
             self.pool.add_node(node.daemon, slots, self.cluster.memory(node.daemon));
         }
-        if self.pool.is_shared {
+        if self.pool.is_shared && !owner.is_farm() {
             owner.host_dvm();
             self.actions.push_back(Action::OpenDvm);
         } else {

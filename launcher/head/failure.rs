@@ -11,7 +11,8 @@ use protocol::{Problem, Stream, Trip};
 use rmaps::{JobId, Proc, Rank, Topology};
 use serde::{Deserialize, Serialize};
 
-use super::control::HostState;
+use super::host_state::HostState;
+use crate::request::Need;
 use crate::status;
 
 /// The most causes that are reported at one time. More would hide the first.
@@ -81,6 +82,21 @@ pub enum Cause {
     Unwritable(Stream, String),
     Unreported(String),
     Tripped(Trip),
+    /// A farm's task has failed, or was left, and this is the status. The summary tells the user.
+    Tasks(u8),
+    /// The rest of a farm's tasks cannot be read.
+    BadTasks(String),
+    /// A task or an inner launch is too large for the farm, whose `slots` hold `room` of its ranks.
+    NeverFits {
+        need: Need,
+        room: u32,
+        slots: u64,
+    },
+    /// The parent of a task's process has died, for this reason.
+    ParentLost(String),
+    /// An inner launch has asked for slots after its task had ended.
+    TaskIsOver,
+    Unlogged(String),
 }
 
 impl Cause {
@@ -89,7 +105,10 @@ impl Cause {
             Self::Placement(..)
             | Self::TooLittleMemory { .. }
             | Self::NoSuchReader { .. }
+            | Self::BadTasks(_)
+            | Self::NeverFits { .. }
             | Self::BadSpawn(_) => status::USAGE,
+            Self::Tasks(status) => *status,
             Self::Problem(
                 Problem::Directory(..) | Problem::OpenFiles { .. } | Problem::OutputFile(_),
             ) => status::USAGE,
@@ -121,6 +140,9 @@ impl Cause {
             | Self::Lost(_)
             | Self::Unkillable(_)
             | Self::QueueFull
+            | Self::ParentLost(_)
+            | Self::TaskIsOver
+            | Self::Unlogged(_)
             | Self::DvmLost(_)
             | Self::Unwritable(..) => status::SYSTEM,
         }
@@ -243,7 +265,7 @@ impl Outcome {
     pub fn take_unreported(&mut self) -> Vec<Failure> {
         let new = &self.failures[std::mem::replace(&mut self.reported, self.failures.len())..];
         new.iter()
-            .filter(|failure| !matches!(failure.cause, Cause::Interrupted(_)))
+            .filter(|failure| !matches!(failure.cause, Cause::Interrupted(_) | Cause::Tasks(_)))
             .cloned()
             .collect()
     }

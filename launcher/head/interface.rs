@@ -15,11 +15,11 @@ use serde::{Deserialize, Serialize};
 
 use super::account::Account;
 use super::control::{Overview, Request};
-use super::failure::Failure;
-use super::farm::interface::FarmReport;
+use super::failure::{Cause, Failure};
+use super::task::{FarmReport, TaskBatch};
 use super::neighbors::Holding;
 use super::plan::Placed;
-use crate::request::{Asker, RunRequest, View};
+use crate::request::{Asker, Need, RunRequest, View};
 
 #[derive(Debug)]
 pub enum Event {
@@ -37,6 +37,13 @@ pub enum Event {
         name: String,
         request: Box<RunRequest>,
         began: Instant,
+    },
+    /// A prun inside this task of the farm needs slots. [`Action::Grant`] answers. It then submits
+    /// its run with the same id, as a `prun --dvm` does.
+    AskForSlots {
+        run: RunId,
+        task: JobId,
+        need: Need,
     },
     Client(RunId, ClientEvent),
     /// A `prun --dvm` has exited, or was killed.
@@ -58,7 +65,16 @@ pub enum Action {
     Progress(usize),
     /// The daemons of the DVM are up, so it can accept jobs.
     OpenDvm,
+    Grant(RunId, Result<SlotGrant, Cause>),
     Client(RunId, ClientAction),
+}
+
+/// The slots that a farm gives to a prun inside one of its tasks.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct SlotGrant {
+    pub hosts: Vec<Host>,
+    /// The farm has fewer slots than were asked for, and allows more ranks than slots.
+    pub is_oversubscribed: bool,
 }
 
 /// From the process of a prun command to its run.
@@ -87,6 +103,9 @@ pub enum ClientEvent {
     Spawn(Asker, Spawn, Result<Vec<Vec<Host>>, String>),
     /// A request of `prun-ctl`. [`ClientAction::Answer`] has the same number.
     Control(u64, Request),
+    Tasks(TaskBatch),
+    /// The allocation is about to end, so a farm must start no more tasks.
+    AllocationEnds,
     Reported(Result<(), String>),
     /// The report must go to standard output, after the ranks' output.
     PrintReport(Arc<Account>),
@@ -107,6 +126,8 @@ pub enum ClientAction {
     Print(Printout),
     /// Answer with one [`ClientEvent::Input`].
     ReadInput,
+    /// Answer with one [`ClientEvent::Tasks`].
+    ReadTasks,
     /// Answer with [`ClientEvent::TimeLeft`].
     ReadTimeLeft,
     /// Read the hostfiles that the request names, and answer with [`ClientEvent::Spawn`].

@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use protocol::DaemonId;
 use rmaps::pgpu::Gpu;
-use rmaps::{Binding, Bindings, Claim, Demand, NodeId, NodeRanks, Offer, Placement, Topology};
+use rmaps::{Binding, Bindings, Claim, Demand, NodeId, NodeRanks, Object, RangeSet, Offer, Placement, Topology};
 
 use super::cluster::{LOCAL, Node, Nodes};
 use super::failure::{Cause, NodeSlots};
@@ -72,14 +72,14 @@ pub fn check_stated_slots(
 }
 
 /// Where the job would go if no other job ran.
-pub fn fit_alone(request: &JobRequest, nodes: &Nodes, pool: &Pool) -> Result<Fit, Cause> {
-    let attempt = Attempt::new(request, nodes, pool.is_shared, |daemon| pool.when_idle(daemon));
+pub fn fit_alone(Entry { run, request, .. }: &Entry, nodes: &Nodes, pool: &Pool) -> Result<Fit, Cause> {
+    let attempt = Attempt::new(request, nodes, pool.is_shared, |daemon| pool.when_idle(daemon, *run));
     Ok(attempt.take(attempt.place()?))
 }
 
 /// Where the job can go now.
 pub fn fit(
-    Entry { run, request, .. }: &Entry,
+    entry @ Entry { run, request, .. }: &Entry,
     nodes: &Nodes,
     pool: &Pool,
     neighbors: Option<Neighbors<'_>>,
@@ -90,7 +90,7 @@ pub fn fit(
         return Ok(attempt.take(attempt.place().map_err(Refusal::NotNow)?));
     }
     // A job with no stated size must not shrink to the slots that happen to be free.
-    let size = fit_alone(request, nodes, pool).map_err(Refusal::Never)?.placement.layout.size();
+    let size = fit_alone(entry, nodes, pool).map_err(Refusal::Never)?.placement.layout.size();
     let found = attempt.place().map_err(Refusal::NotNow)?;
     match found.placement.layout.size() == size && attempt.leaves_others_alone(&found.placement) {
         true => Ok(attempt.take(found)),
@@ -131,7 +131,13 @@ impl<'a> Attempt<'a> {
                 is_elastic: listed.is_elastic,
                 is_launchers: node.daemon == LOCAL,
                 occupants: vacancy.own_ranks.max(vacancy.own_slots),
-                taken: vacancy.busy_cpus.clone(),
+                taken: match &vacancy.allotted_cpus {
+                    Some(own) if !own.is_empty() => {
+                        let others = (0..node.topology.count(Object::Thread)).filter(|&cpu| !own.contains(cpu));
+                        others.map(|cpu| cpu..cpu + 1).chain(vacancy.busy_cpus.ranges()).collect()
+                    }
+                    _ => vacancy.busy_cpus.clone(),
+                },
                 pinning: listed.pinning.clone(),
             }
         };
@@ -257,7 +263,12 @@ impl<'a> Attempt<'a> {
         let (topology, vacancy) = (&self.nodes.all[node].topology, &self.vacancies[node]);
         let cores_of = |slot: &u32| topology.share(*slot, vacancy.slots);
         let mut slots = vacancy.free_slots.clone();
-        if self.request.placement.binding_is_unspecified() {
+        if let Some(allotted) = &vacancy.allotted_cpus {
+            let each = (slots.len() / self.offers[node].slots.max(1) as usize).max(1);
+            slots.truncate(bindings.len() * each);
+            let of_ranks = slots.chunks(each).map(|own| own.iter().map(cores_of).collect());
+            self.bind_within(allotted, of_ranks.collect(), bindings);
+        } else if self.request.placement.binding_is_unspecified() {
             slots.truncate(bindings.len());
             let threads = self.request.demands.apps.iter().map(|app| app.threads as usize).max();
             let can_bind = slots.len() == bindings.len() && threads <= Some(cores_of(&0).len());
@@ -274,6 +285,24 @@ impl<'a> Attempt<'a> {
             slots.truncate(bindings.len().max(cores.len()));
         }
         slots
+    }
+
+    /// Keeps the ranks of a run in a farm on its `allotted` CPUs. A binding that the job asked for
+    /// holds if it stays on those. Otherwise each rank gets the cores of its own slots, `of_ranks`.
+    fn bind_within(&self, allotted: &RangeSet, of_ranks: Vec<RangeSet>, bindings: &mut [Binding]) {
+        let policy = &self.request.placement;
+        let is_within = |it: &Binding| !it.cpus.is_empty() && it.cpus.iter().all(|cpu| allotted.contains(cpu));
+        if !policy.binding_is_unspecified() && bindings.iter().all(is_within) {
+            return;
+        }
+        let threads = self.request.demands.apps.iter().map(|app| app.threads as usize).max();
+        let shares_cpus = allotted.is_empty()
+            || policy.forbids_binding()
+            || of_ranks.len() < bindings.len()
+            || threads > Some(of_ranks[0].iter().count());
+        for (index, binding) in bindings.iter_mut().enumerate() {
+            binding.cpus = if shares_cpus { allotted } else { &of_ranks[index] }.clone();
+        }
     }
 }
 

@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use protocol::{DaemonId, Plan, Stdin, Warning};
-use rmaps::{JobId, Layout, Placement, RangeSet, Rank};
+use protocol::{Plan, Stdin, Warning};
+use rmaps::{JobId, Layout, NodeId, Placement, RangeSet, Rank};
 use serde::{Deserialize, Serialize};
 
 use super::cluster::{Cluster, LOCAL, Nodes};
@@ -29,6 +29,7 @@ pub struct Placed {
 pub fn make(
     Entry { request, spawner, .. }: &Entry,
     (run_name, job): (&str, JobId),
+    has_local_client: bool,
     Fit { placement, mut slots, node_ranks, grant, overbooked, .. }: Fit,
     nodes: &Nodes,
     cluster: &Cluster,
@@ -55,7 +56,7 @@ pub fn make(
         namespace: format!("{run_name}@{job}"),
         universe: request.demands.universe.unwrap_or(all_slots.max(layout.size())),
         networks: pnet::Networks::survey(&interfaces, &request.common.pnet),
-        stdin: stdin(&request.stdin, &layout, &daemons)?,
+        stdin: stdin(&request.stdin, &layout, |node| has_local_client && daemons[node.index()] == LOCAL)?,
         layout: layout.into(),
         bindings,
         node_ranks,
@@ -75,7 +76,8 @@ pub fn make(
     Ok((Placed { plan: plan.into(), slots, positions, warnings }, grant))
 }
 
-fn stdin(readers: &Readers, layout: &Layout, daemons: &[DaemonId]) -> Result<Stdin, Cause> {
+/// `has_client` tells whether a node is the machine of the run's client.
+fn stdin(readers: &Readers, layout: &Layout, has_client: impl Fn(NodeId) -> bool) -> Result<Stdin, Cause> {
     let size = layout.size();
     let readers = match readers {
         Readers::None => RangeSet::default(),
@@ -85,7 +87,7 @@ fn stdin(readers: &Readers, layout: &Layout, daemons: &[DaemonId]) -> Result<Std
     if let Some(beyond) = readers.ranges().find(|ranks| ranks.end > size) {
         return Err(Cause::NoSuchReader { rank: Rank(beyond.start.max(size)), size });
     }
-    let is_local = |rank| layout.location(rank).is_some_and(|it| daemons[it.node.index()] == LOCAL);
+    let is_local = |rank| layout.location(rank).is_some_and(|it| has_client(it.node));
     Ok(match Vec::from_iter(readers.iter().take(2).map(Rank))[..] {
         [only] if is_local(only) => Stdin::Direct(only),
         _ => Stdin::Forwarded(readers),

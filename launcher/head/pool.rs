@@ -2,9 +2,14 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
+use std::sync::Arc;
+
+use prm::hosts::{Host, Slots};
 
 use protocol::{DaemonId, RunId};
 use rmaps::{JobId, RangeSet};
+
+use crate::request::ListedHost;
 
 /// What one job holds on one node.
 #[derive(Clone, Debug)]
@@ -24,6 +29,26 @@ pub struct Share {
 /// What one job holds.
 pub type Grant = Vec<(DaemonId, Share)>;
 
+/// The part of a node that a farm has set aside for one run. The run's jobs get nothing else there.
+#[derive(Debug)]
+pub struct Allotment {
+    pub daemon: DaemonId,
+    pub host: Arc<str>,
+    /// How many ranks it is meant for.
+    pub ranks: u32,
+    pub slots: Vec<u32>,
+    /// The cores of its slots. There are none if its ranks are not to be bound.
+    pub cpus: RangeSet,
+    /// The node's GPUs that it does not have.
+    pub other_gpus: Vec<String>,
+}
+
+impl Allotment {
+    pub fn host(&self) -> Host {
+        Host { slots: Slots::Stated(self.ranks), ..Host::named(self.host.to_string()) }
+    }
+}
+
 /// A node as one run finds it.
 #[derive(Debug, Default)]
 pub struct Vacancy {
@@ -40,6 +65,8 @@ pub struct Vacancy {
     pub node_ranks: Vec<Range<u32>>,
     /// A job of another run is on the node.
     pub is_shared: bool,
+    /// In a farm, the [`Allotment::cpus`] of the run.
+    pub allotted_cpus: Option<RangeSet>,
 }
 
 #[derive(Debug)]
@@ -57,11 +84,13 @@ pub struct Pool {
     nodes: BTreeMap<DaemonId, NodeEntry>,
     /// The nodes on which each job has a share.
     grants: BTreeMap<(RunId, JobId), Vec<DaemonId>>,
+    /// For the runs inside a farm. The farm sees to it that they do not overlap.
+    pub allotments: BTreeMap<RunId, BTreeMap<DaemonId, Allotment>>,
 }
 
 impl Pool {
     pub fn new(is_shared: bool) -> Self {
-        Self { is_shared, nodes: BTreeMap::new(), grants: BTreeMap::new() }
+        Self { is_shared, nodes: BTreeMap::new(), grants: BTreeMap::new(), allotments: BTreeMap::new() }
     }
 
     pub fn add_node(&mut self, daemon: DaemonId, slots: u32, memory: u64) {
@@ -82,7 +111,14 @@ impl Pool {
     }
 
     pub fn is_used_by_others(&self, daemon: DaemonId, run: RunId) -> bool {
-        self.nodes[&daemon].shares.iter().any(|&(holder, ..)| holder != run)
+        !self.allotments.contains_key(&run) && self.nodes[&daemon].shares.iter().any(|&(holder, ..)| holder != run)
+    }
+
+    /// The daemons of these hosts. `None` if one is not among the run's allotments.
+    pub fn allotted_daemons(&self, run: RunId, hosts: &[ListedHost]) -> Option<Vec<DaemonId>> {
+        let allotments = self.allotments.get(&run)?.values();
+        let daemons = BTreeMap::from_iter(allotments.map(|it| (&*it.host, it.daemon)));
+        hosts.iter().map(|listed| daemons.get(listed.host.name.as_str()).copied()).collect()
     }
 
     /// How many runs hold a grant.
@@ -90,19 +126,29 @@ impl Pool {
         BTreeSet::from_iter(self.grants.keys().map(|&(run, _)| run)).len()
     }
 
-    /// The node as it would be with no job on it.
-    pub fn when_idle(&self, daemon: DaemonId) -> Vacancy {
+    /// The node as a run would find it with no job on it.
+    pub fn when_idle(&self, daemon: DaemonId, asker: RunId) -> Vacancy {
         let &NodeEntry { slots, memory, .. } = &self.nodes[&daemon];
         let (is_lost, slots) = (slots.is_none(), slots.unwrap_or(0));
         let free_slots = if self.is_shared { Vec::from_iter(0..slots) } else { Vec::new() };
-        Vacancy { is_lost, slots, free_slots, free_memory: memory, ..Vacancy::default() }
+        let whole = Vacancy { is_lost, slots, free_slots, free_memory: memory, ..Vacancy::default() };
+        match self.allotments.get(&asker).and_then(|allotments| allotments.get(&daemon)) {
+            Some(Allotment { slots, cpus, other_gpus, .. }) if !is_lost => Vacancy {
+                free_slots: slots.clone(),
+                busy_gpus: other_gpus.clone(),
+                allotted_cpus: Some(cpus.clone()),
+                ..whole
+            },
+            _ => whole,
+        }
     }
 
     pub fn vacancy(&self, daemon: DaemonId, asker: RunId) -> Vacancy {
-        let mut vacancy = self.when_idle(daemon);
+        let mut vacancy = self.when_idle(daemon, asker);
         // A DVM frees a share only once its processes are gone. In a plain launch, a job that
         // is about to be spawned does not wait for that.
-        let shares = self.nodes[&daemon].shares.iter();
+        let sees_others = vacancy.allotted_cpus.is_none();
+        let shares = self.nodes[&daemon].shares.iter().filter(|(run, ..)| sees_others || *run == asker);
         let held = shares.filter(|(.., share)| self.is_shared || share.ranks > 0);
         vacancy.busy_cpus = held.clone().flat_map(|(.., share)| share.cpus.ranges()).collect();
         for (run, _, share) in held {

@@ -293,6 +293,13 @@ impl Children {
         true
     }
 
+    /// Tells whether this process has no child at all. If so, a grace period is over.
+    pub(crate) fn are_all_gone(&self) -> bool {
+        let are_gone = !tree::has_children();
+        self.grace.borrow_mut().take_if(|_| are_gone);
+        are_gone
+    }
+
     fn end_grace(&self) {
         self.grace.take();
         report_held_exits(&mut self.running.borrow_mut(), &HashSet::new());

@@ -25,14 +25,16 @@ pub struct Launch {
     pub terminal: Option<TerminalSize>,
     /// A rank's standard error is its standard output.
     pub merges_streams: bool,
-    /// The descriptor number at which each rank finds its socket.
-    pub socket_number: RawFd,
+    /// The descriptor number at which each rank finds its socket, if it gets one.
+    pub socket_number: Option<RawFd>,
+    /// There is one rank. If it leaves no process behind, the step ends with it and needs no sweep.
+    pub ends_by_itself: bool,
     /// The files for [`RankSpec::file_numbers`], in the order of the ranks.
     #[serde(skip)]
     pub files: Vec<OwnedFd>,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Default, Serialize, Deserialize)]
 pub struct RankSpec {
     /// An index into [`Launch::programs`].
     pub program: usize,
@@ -49,11 +51,15 @@ pub struct RankSpec {
 /// Why a rank did not start.
 #[derive(Debug, Serialize, Deserialize)]
 pub enum StartFailure {
+    /// The program was not found on its search path.
+    NotFound,
+    /// The directory cannot be entered, with the `errno`.
+    Directory(i32),
     /// The program cannot be executed, with the `errno`.
     Exec(i32),
     /// There are no more processes, descriptors or memory.
     Resources(String),
-    /// The rank's directory, CPUs or memory policy cannot be used.
+    /// The rank's CPUs or memory policy cannot be used.
     RankSetup(String),
 }
 
@@ -63,7 +69,9 @@ impl From<StartError> for StartFailure {
             StartError::Exec(Errno::EAGAIN | Errno::ENOMEM | Errno::EMFILE | Errno::ENFILE)
             | StartError::Resources(_) => Self::Resources(error.to_string()),
             StartError::Exec(errno) => Self::Exec(errno as i32),
-            StartError::Directory(_) | StartError::Binding(_) | StartError::Memory(_) => {
+            StartError::NotFound => Self::NotFound,
+            StartError::Directory(errno) => Self::Directory(errno as i32),
+            StartError::Binding(_) | StartError::Memory(_) => {
                 Self::RankSetup(error.to_string())
             }
         }
@@ -94,20 +102,20 @@ impl Launch {
         let terminal = self.terminal.and_then(|size| stdio::terminal_from_child(size).ok());
         let (output, stdout) = terminal.map_or_else(stdio::pipe_from_child, io::Result::Ok)?;
         let (errors, stderr) = stdio::pipe_from_child()?;
-        let (socket, theirs) = UnixStream::pair()?;
-        socket.set_nonblocking(true)?;
+        let (socket, theirs) = self.socket_number.map(|_| UnixStream::pair()).transpose()?.unzip();
+        socket.iter().try_for_each(|socket| socket.set_nonblocking(true))?;
 
         let mut descriptors = vec![
             (stdin.as_fd(), 0),
             (stdout.as_fd(), 1),
             (if self.merges_streams { &stdout } else { &stderr }.as_fd(), 2),
-            (theirs.as_fd(), self.socket_number),
         ];
+        descriptors.extend(theirs.as_ref().map(AsFd::as_fd).zip(self.socket_number));
         // These come last, so one of them can replace standard input.
         descriptors.extend(given.iter().map(AsFd::as_fd).zip(rank.file_numbers.iter().copied()));
         let mask = (!rank.cpus.is_empty()).then(|| CpuMask::of(&rank.cpus));
         let program = &self.programs[rank.program];
         let pid = program.spawn(&rank.variables, &descriptors, mask.as_ref(), inheritance)?;
-        Ok((pid, [output, errors, socket.into()].into_iter().chain(input).collect()))
+        Ok((pid, [output, errors].into_iter().chain(socket.map(Into::into)).chain(input).collect()))
     }
 }

@@ -43,7 +43,7 @@ pub use limits::Limits;
 pub use link_watch::watch_link;
 pub use memory::MemoryPolicy;
 pub use session::{Leftover, Places, Session, SessionError};
-pub use spawn::{Program, StartError, locate, variable};
+pub use spawn::{DEFAULT_PATH, Program, StartError, locate, variable};
 pub use stall::FileTask;
 pub use status::{Exit, Signal, Usage};
 pub use step::{Step, StepCommand, StepReport};

@@ -4,8 +4,9 @@
 //! parent-death signal. The child shares our memory until it calls `execve`. So it must not allocate,
 //! and it reports a failure by writing to a variable.
 
+use std::borrow::Cow;
 use std::convert::Infallible;
-use std::ffi::{CString, OsStr, c_char};
+use std::ffi::{CString, OsStr, OsString, c_char};
 use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
@@ -28,9 +29,9 @@ use crate::memory::MemoryPolicy;
 
 const CHILD_STACK: usize = 16 << 10;
 /// What `execvp` searches when there is no `PATH`.
-const DEFAULT_PATH: &str = "/bin:/usr/bin";
+pub const DEFAULT_PATH: &str = "/bin:/usr/bin";
 
-/// The point at which starting a program failed. Only `Exec` is caused by the program itself.
+/// The point at which starting a program failed. Only the last two are caused by the program itself.
 #[derive(Debug, thiserror::Error)]
 pub enum StartError {
     #[error(transparent)]
@@ -41,6 +42,8 @@ pub enum StartError {
     Binding(Errno),
     #[error("cannot bind its memory to those NUMA nodes: {}", .0.desc())]
     Memory(Errno),
+    #[error("cannot find it")]
+    NotFound,
     #[error("{}", io::Error::from(*.0))]
     Exec(Errno),
 }
@@ -55,6 +58,8 @@ impl From<Errno> for StartError {
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Program {
     path: CString,
+    /// If this is set, `path` is only a name, which is looked up in this `PATH` when the program starts.
+    search: Option<OsString>,
     arguments: Vec<CString>,
     environment: Vec<CString>,
     directory: CString,
@@ -78,6 +83,7 @@ impl Program {
             environment.into_iter().map(|(name, value)| variable(name.as_ref(), value.as_ref()));
         Ok(Self {
             path: text(path.as_os_str())?,
+            search: None,
             arguments: command.iter().map(|word| text(word.as_ref())).collect::<Result<_, _>>()?,
             environment: environment.collect::<Result<_, _>>()?,
             directory: text(directory.as_os_str())?,
@@ -86,6 +92,10 @@ impl Program {
             umask: None,
             tracer: std::process::id(),
         })
+    }
+
+    pub fn with_search(self, search: OsString) -> Self {
+        Self { search: Some(search), ..self }
     }
 
     pub fn with_limits(self, limits: Limits) -> Self {
@@ -100,6 +110,19 @@ impl Program {
         Self { umask: Some(umask), ..self }
     }
 
+    fn find(&self) -> Result<Cow<'_, CString>, StartError> {
+        let Some(search) = &self.search else { return Ok(Cow::Borrowed(&self.path)) };
+        let [name, directory] = [&self.path, &self.directory].map(|it| OsStr::from_bytes(it.as_bytes()));
+        let path = locate(name, Some(search), directory.as_ref()).map_err(|errno| {
+            match (access(&Path::new(directory).join("."), AccessFlags::X_OK), errno) {
+                (Err(errno), _) => StartError::Directory(errno),
+                (_, Errno::ENOENT | Errno::ENOTDIR) => StartError::NotFound,
+                _ => StartError::Exec(errno),
+            }
+        })?;
+        Ok(Cow::Owned(CString::new(path.as_os_str().as_bytes()).map_err(io::Error::from)?))
+    }
+
     /// Starts the program as the leader of a new process group. Each descriptor is copied to the
     /// number beside it. The calling thread must outlive the child, and sleeps until the child has
     /// entered its directory and executed.
@@ -110,7 +133,7 @@ impl Program {
         cpus: Option<&CpuMask>,
         inheritance: &Inheritance,
     ) -> Result<Pid, StartError> {
-        let arguments = pointers(&self.arguments);
+        let (path, arguments) = (self.find()?, pointers(&self.arguments));
         let environment = pointers(self.environment.iter().chain(more_environment));
         // A descriptor must not be overwritten before it has been copied.
         let above = descriptors.iter().map(|&(_, target)| target + 1).max().unwrap_or(0);
@@ -150,7 +173,7 @@ impl Program {
                 memory.apply().map_err(StartError::Memory)?;
             }
             // SAFETY: both lists end in null, and point to strings that `self` and the caller hold.
-            unsafe { libc::execve(self.path.as_ptr(), arguments.as_ptr(), environment.as_ptr()) };
+            unsafe { libc::execve(path.as_ptr(), arguments.as_ptr(), environment.as_ptr()) };
             Err(StartError::Exec(Errno::last()))
         };
 

@@ -44,6 +44,9 @@ pub enum StepReport {
     NotStarted(usize, StartFailure),
     /// A rank has ended. If KILL came before the rank started, no `Started` was sent for it.
     Exited(usize, Exit, Usage),
+    /// The rank of a launch that [ends by itself](Launch::ends_by_itself) has ended, and has left
+    /// nothing to sweep. Another `Start` may follow.
+    Ended(Exit, Usage),
     Swept {
         /// False if a process hangs in the kernel, where it cannot be killed.
         is_empty: bool,
@@ -124,6 +127,7 @@ struct Ranks<'a> {
     /// all ranks.
     early_signals: Vec<(Option<Vec<usize>>, Signal)>,
     exits: JoinSet<StepReport>,
+    ends_by_itself: bool,
 }
 
 impl<'a> Ranks<'a> {
@@ -142,6 +146,7 @@ impl<'a> Ranks<'a> {
             pids: Vec::new(),
             unstarted,
             results,
+            ends_by_itself: launch.ends_by_itself,
             thread: threads::run(move || launch.run(&inheritance, &sender), true),
             early_signals: Vec::new(),
             exits: JoinSet::new(),
@@ -153,7 +158,12 @@ impl<'a> Ranks<'a> {
             tokio::select! {
                 biased;
                 Some(result) = self.results.recv(), if self.unstarted > 0 => self.add(result),
-                Some(Ok(exit)) = self.exits.join_next() => self.report(exit),
+                Some(Ok(exit)) = self.exits.join_next() => match exit {
+                    StepReport::Exited(_, exit, usage) if self.ends_by_itself && self.children.are_all_gone() => {
+                        return self.report(StepReport::Ended(exit, usage));
+                    }
+                    exit => self.report(exit),
+                },
                 command = commands.recv() => match command {
                     Some(StepCommand::Signal(signal)) => self.signal_all(signal),
                     Some(StepCommand::SignalSome(ranks, signal)) => self.signal_some(ranks, signal),

@@ -1,6 +1,6 @@
 //! The worker's side of its step processes. Idle ones are reused, so a short job starts only its ranks.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::fs::File;
 use std::os::fd::{AsFd, AsRawFd};
 use std::os::unix::net::UnixStream as BlockingStream;
@@ -21,19 +21,25 @@ use crate::step::{Step, StepCommand, StepReport};
 use crate::step_process::STEP_ARGUMENT;
 use crate::{step_socket, tree};
 
-const MAX_IDLE: usize = 4;
+const DEFAULT_MAX_IDLE: usize = 4;
 
 #[derive(Debug)]
 pub struct StepPool {
     children: Children,
     binary: &'static Path,
     idle: RefCell<Vec<Step>>,
+    max_idle: Cell<usize>,
 }
 
 impl StepPool {
     /// `binary` is the path of prun's own executable. No process starts until one is needed.
     pub fn new(children: Children, binary: &'static Path) -> Self {
-        Self { children, binary, idle: RefCell::default() }
+        Self { children, binary, idle: RefCell::default(), max_idle: Cell::new(DEFAULT_MAX_IDLE) }
+    }
+
+    /// Keeps every step process that comes back, since a farm will soon need them all again.
+    pub fn keep_all(&self) {
+        self.max_idle.set(usize::MAX);
     }
 
     /// Starts a step process ahead of its use, unless one is idle.
@@ -53,7 +59,7 @@ impl StepPool {
     /// processes may be left.
     pub fn put_back(&self, step: Step) {
         let mut idle = self.idle.borrow_mut();
-        if idle.len() < MAX_IDLE {
+        if idle.len() < self.max_idle.get() {
             idle.push(step);
         }
     }

@@ -42,9 +42,13 @@ pub(crate) fn is_child(pid: Pid) -> bool {
     waitid(Id::Pid(pid), PEEK) != Err(Errno::ECHILD)
 }
 
+pub(crate) fn has_children() -> bool {
+    waitid(Id::All, PEEK) != Err(Errno::ECHILD)
+}
+
 /// All descendants, parents first, without those that are `spared` or below one that is.
 pub(crate) fn descendants(spared: &[Pid]) -> Vec<Pid> {
-    if waitid(Id::All, PEEK) == Err(Errno::ECHILD) {
+    if !has_children() {
         return Vec::new();
     }
     let mut children = children_by_parent();

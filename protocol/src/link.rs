@@ -62,6 +62,11 @@ fn checked(length: u64) -> io::Result<u64> {
 pub async fn receive_one<T: DeserializeOwned>(
     reader: &mut (impl AsyncRead + Unpin),
 ) -> io::Result<Option<T>> {
+    receive_frame(reader).await?.map(|frame| decode(&frame)).transpose()
+}
+
+/// Like [`receive_one`], but returns the whole frame as it is.
+pub async fn receive_frame(reader: &mut (impl AsyncRead + Unpin)) -> io::Result<Option<Vec<u8>>> {
     let mut prefix = [0; PREFIX];
     match reader.read(&mut prefix).await? {
         0 => return Ok(None),
@@ -69,12 +74,12 @@ pub async fn receive_one<T: DeserializeOwned>(
     }
     let length = checked(u32::from_be_bytes(prefix).into())?;
     let mut frame = Vec::with_capacity(PREFIX + (length as usize).min(TRUSTED_LENGTH));
-    frame.resize(PREFIX, 0);
+    frame.extend(prefix);
     if AsyncReadExt::take(reader, length).read_to_end(&mut frame).await? < length as usize {
         return Err(io::Error::new(io::ErrorKind::UnexpectedEof, "a message was cut short"));
     }
     count(1, frame.len());
-    decode(&frame).map(Some)
+    Ok(Some(frame))
 }
 
 /// Delivers messages until the stream ends.

@@ -17,6 +17,7 @@ use crate::plan::Plan;
 use crate::problem::{Problem, Warning};
 use crate::sensors::Trip;
 use crate::state::NodeState;
+use crate::task::{FarmPlan, TaskEnd, TaskStart};
 
 /// One prun command. Job ids count from 1 within each run. A head never uses an id twice.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -67,6 +68,13 @@ pub enum RunDown {
     AdmitTools,
     /// Answer with [`RunUp::ToolAddress`].
     AskToolAddress,
+    /// The run is a farm whose tasks are single processes. It comes before the first of them.
+    OpenFarm(Arc<FarmPlan>),
+    /// Start a task as a step with this id. The step finishes when the process ends, and its last
+    /// message is [`RunUp::TaskEnded`].
+    StartTask(JobId, Box<TaskStart>),
+    /// A frame for the prun inside a task that has this connection to the node.
+    ToInnerLaunch(u32, Bytes),
     /// Finish all steps of the run, remove its files, and answer [`RunUp::Closed`].
     Close,
 }
@@ -119,6 +127,9 @@ pub enum RunUp {
     StepLost(JobId, String),
     /// The step's last message.
     Finished(JobId),
+    TaskEnded(JobId, TaskEnd),
+    /// A frame from the prun inside a task that has this connection, or the end of the connection.
+    FromInnerLaunch(u32, Option<Bytes>),
     /// The run's last message.
     Closed,
 }

@@ -56,6 +56,8 @@ pub enum Warning {
     CpusMissing,
     #[error("too few slots are free, so this job shares them with your other jobs")]
     SlotsHeld,
+    #[error("lost the daemon, so its tasks run again elsewhere: {0}")]
+    FarmNodeLost(String),
 }
 
 impl Warning {

@@ -44,6 +44,7 @@ impl RunDown {
             Self::Start(job, _) | Self::Finish(job) | Self::Input(job, None) => {
                 format!("job {job}")
             }
+            Self::StartTask(job, start) => format!("job {job}, task {}", start.task.number),
             Self::Input(job, Some(piece)) => format!("job {job}, {} bytes", piece.len()),
             Self::Signal(job, signal) => format!("job {job}, {signal}"),
             Self::SignalSome(job, ranks, signal) => format!("job {job} ranks {ranks}, {signal}"),
@@ -81,6 +82,7 @@ impl RunUp {
             Self::NotStarted(proc, problem) => format!("{}, {}", who(proc), variant_name(problem)),
             Self::Exited(proc, exit, stage) => format!("{}, {exit}, {stage:?}", who(proc)),
             Self::ExitedCleanly(job, ranks, stage) => format!("job {job} ranks {ranks}, {stage:?}"),
+            Self::TaskEnded(job, end) => format!("job {job}, {}", variant_name(end)),
             Self::Used(proc, _) => who(proc),
             Self::Tripped { proc, trip, .. } => format!("{}, {}", who(proc), variant_name(trip)),
             Self::Warning(warning) => variant_name(warning),

@@ -293,6 +293,16 @@ impl Policy {
         self.cpus_per_rank
     }
 
+    /// How many GPUs each rank gets for itself.
+    pub fn gpus_per_rank(&self) -> u32 {
+        self.gpus_per_rank.unwrap_or(self.wants_gpus().into())
+    }
+
+    /// Whether the user asked for `--bind-to none`.
+    pub fn forbids_binding(&self) -> bool {
+        matches!(self.target, Some(Target::Nothing))
+    }
+
     pub fn wants_gpus(&self) -> bool {
         self.mapping.as_ref().is_some_and(|mapping| mapping.object() == Object::Gpu)
             || self.gpus_per_rank.is_some()

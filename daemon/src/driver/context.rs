@@ -105,6 +105,15 @@ impl RunContext {
         self.launcher.as_ref().map_or(self.node.pid, |launcher| launcher.pid)
     }
 
+    /// [`Self::host_environment`], without what the scheduler set for the daemon as its own task.
+    pub fn environment_for_ranks(&self) -> Environment {
+        let mut environment = self.host_environment();
+        if self.launcher.is_none() {
+            prm::forget_task(&mut environment);
+        }
+        environment
+    }
+
     /// The variables that describe this host: the launcher's if it is here, or else the daemon's.
     pub fn host_environment(&self) -> Environment {
         let launcher = self.launcher.as_ref();

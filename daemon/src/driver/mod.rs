@@ -4,7 +4,9 @@
 
 mod clients;
 mod context;
+mod farm;
 mod files;
+mod inner_launches;
 mod inspect;
 mod isolated;
 mod prepare;
@@ -12,6 +14,7 @@ mod rank;
 mod run;
 mod start;
 mod step;
+mod task;
 mod tools;
 
 use std::cell::RefCell;

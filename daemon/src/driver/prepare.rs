@@ -10,7 +10,7 @@ use std::{env, fs, io};
 use mca::Environment;
 use nix::errno::Errno;
 use nix::unistd::{AccessFlags, access};
-use pfexec::Session;
+use pfexec::{Session, StartFailure};
 use pmdl::Variables;
 use pmdl::linked::Libraries;
 use pmix::{JobInfo, Locality};
@@ -84,15 +84,11 @@ pub(super) fn begin(
     let files = locations.len() as u64 * FILES_PER_RANK + readers as u64;
     run.node.promised_files.update(|it| it + files);
     let has_room = check_open_files(locations.len(), run.node.promised_files.get());
-    let mut host_environment = run.host_environment();
-    if run.launcher.is_none() {
-        prm::forget_task(&mut host_environment);
-    }
     let inputs = Inputs {
         check_in: run.node.check_in.clone(),
         session: run.session().clone(),
         address: run.clients.listen(),
-        host_environment,
+        host_environment: run.environment_for_ranks(),
         other_ranks: run.node.ranks.get(),
     };
     let outcome =
@@ -254,7 +250,7 @@ fn check_open_files(ranks: usize, promised: u64) -> Result<(), Problem> {
     }
 }
 
-fn directory(
+pub(super) fn directory(
     wanted: &Directory,
     session: &Session,
     warnings: &mut Vec<Warning>,
@@ -287,10 +283,30 @@ fn locate(
     let mut results = searches.map(|search| pfexec::locate(name, search, directory));
     let found = results.find(|result| *result != Err(Errno::ENOENT)).unwrap_or(Err(Errno::ENOENT));
     found.map_err(|errno| match errno {
-        Errno::ENOENT | Errno::ENOTDIR if name.as_encoded_bytes().starts_with(b".") => {
-            Problem::NoProgram(format!("{} from {}", name.display(), directory.display()))
-        }
-        Errno::ENOENT | Errno::ENOTDIR => Problem::NoProgram(name.display().to_string()),
+        Errno::ENOENT | Errno::ENOTDIR => missing_program(name, directory),
         _ => Problem::NotExecutable(name.display().to_string(), OsError(errno as i32)),
     })
+}
+
+fn missing_program(name: &OsStr, directory: &Path) -> Problem {
+    Problem::NoProgram(match name.as_encoded_bytes().starts_with(b".") {
+        true => format!("{} from {}", name.display(), directory.display()),
+        false => name.display().to_string(),
+    })
+}
+
+/// Why the program with this `name` did not start in `directory`.
+pub(super) fn problem_of(failure: StartFailure, name: &OsStr, directory: &Path) -> Problem {
+    let program = name.display().to_string();
+    match failure {
+        StartFailure::NotFound => missing_program(name, directory),
+        StartFailure::Directory(errno) => {
+            Problem::Directory(directory.display().to_string(), OsError(errno))
+        }
+        // The program itself has been found.
+        StartFailure::Exec(nix::libc::ENOENT) => Problem::NoInterpreter(program),
+        StartFailure::Exec(errno) => Problem::NotExecutable(program, OsError(errno)),
+        StartFailure::Resources(reason) => Problem::Resources(reason),
+        StartFailure::RankSetup(reason) => Problem::RankSetup(reason),
+    }
 }

@@ -5,18 +5,20 @@ use std::fs;
 use std::rc::Rc;
 use std::time::Duration;
 
-use pfexec::run_blocking;
+use pfexec::{Signal, run_blocking};
 use pmix::TopologyXml;
 use protocol::RunUp;
 use rmaps::JobId;
+use tokio::sync::mpsc::UnboundedSender;
 use tokio::sync::oneshot;
 use tokio::task::{JoinSet, spawn_local};
 use tokio::time::timeout;
 
 use super::context::RunContext;
+use super::farm::Farm;
 use super::step::Step;
-use super::{inspect, tools};
-use crate::node::{RunAction, RunEvent, StepAction};
+use super::{inspect, task, tools};
+use crate::node::{RunAction, RunEvent, StepAction, StepEvents};
 
 /// How long the end of a run waits for the removal of its files. The removal goes on after that.
 const REMOVAL_TIMEOUT: Duration = Duration::from_secs(2);
@@ -24,13 +26,16 @@ const REMOVAL_TIMEOUT: Duration = Duration::from_secs(2);
 pub(super) struct Run {
     context: Rc<RunContext>,
     steps: HashMap<JobId, Step>,
+    farm: Option<Rc<Farm>>,
+    /// The way to signal each of the farm's tasks.
+    farm_tasks: HashMap<JobId, UnboundedSender<Signal>>,
     /// These end with the run.
     tasks: JoinSet<()>,
 }
 
 impl Run {
     pub fn new(context: RunContext) -> Self {
-        Self { context: Rc::new(context), steps: HashMap::new(), tasks: JoinSet::new() }
+        Self { context: Rc::new(context), steps: HashMap::new(), farm: None, farm_tasks: HashMap::new(), tasks: JoinSet::new() }
     }
 
     pub fn act(&mut self, action: RunAction) {
@@ -39,6 +44,18 @@ impl Run {
             RunAction::Prepare(plan, node) => {
                 self.steps.insert(plan.job, Step::prepare(run, plan, node));
             }
+            RunAction::OpenFarm(plan) => self.farm = Some(Rc::new(Farm::new(run, plan))),
+            RunAction::StartTask(job, start) => {
+                let farm = self.farm.clone().expect("the farm has been opened");
+                let events = StepEvents(run.events.clone(), job);
+                self.farm_tasks.insert(job, task::start(farm, *start, events));
+            }
+            RunAction::ToInnerLaunch(connection, frame) => {
+                self.farm.iter().for_each(|farm| farm.inner_launches.send(connection, frame.clone()))
+            }
+            RunAction::Step(job, StepAction::Signal(signal)) if self.farm.is_some() => {
+                _ = self.farm_tasks.get(&job).map(|task| task.send(signal))
+            }
             RunAction::Step(job, action) => {
                 let is_last = matches!(action, StepAction::Sweep);
                 if let Some(step) = self.steps.get_mut(&job) {
@@ -46,6 +63,7 @@ impl Run {
                 }
                 if is_last {
                     self.steps.remove(&job);
+                    self.farm_tasks.remove(&job);
                 }
             }
             RunAction::Credit(stream, cost) => run.credit.add(stream, cost),

@@ -68,7 +68,8 @@ fn build(
         files,
         terminal: job.plan.common.terminal,
         merges_streams: job.plan.common.merges_streams,
-        socket_number: pmix::PMI_DESCRIPTOR,
+        socket_number: Some(pmix::PMI_DESCRIPTOR),
+        ends_by_itself: false,
     })
 }
 

@@ -8,7 +8,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use pfexec::{Exit, Signal, StartFailure, StepCommand, StepReport, Usage};
+use pfexec::{Exit, Signal, StepCommand, StepReport, Usage};
 use pmix::Report;
 use protocol::{Plan, Problem, RunUp, Stream, Trip, WireUp};
 use rmaps::{NodeId, Proc, RangeSet};
@@ -228,13 +228,15 @@ impl Task {
                     self.count_starts(1);
                 }
                 StepReport::NotStarted(rank, failure) => {
-                    self.fail(rank..rank + 1, &prepared, &problem_of(failure, rank, &prepared))
+                    let program = prepared.program(rank);
+                    let problem = prepare::problem_of(failure, &program.command[0], &program.directory);
+                    self.fail(rank..rank + 1, &prepared, &problem)
                 }
                 StepReport::Exited(rank, exit, usage) => self.end(rank, exit, usage, &prepared),
                 StepReport::Swept { is_empty: true } if self.needs_step_process() => {
                     return node.step_pool.put_back(parent);
                 }
-                StepReport::Swept { .. } => return,
+                StepReport::Swept { .. } | StepReport::Ended(..) => return,
                 StepReport::Lost(reason) => return self.events.push(StepEvent::Lost(reason)),
             }
         }
@@ -347,16 +349,5 @@ fn translate(command: Option<Command>, prepared: &Prepared) -> Option<StepComman
             Some(StepCommand::SignalSome(meant.collect(), signal))
         }
         None => Some(StepCommand::Sweep),
-    }
-}
-
-fn problem_of(failure: StartFailure, rank: usize, prepared: &Prepared) -> Problem {
-    let program = prepared.program(rank).command[0].display().to_string();
-    match failure {
-        // The program itself was found when the job was prepared.
-        StartFailure::Exec(nix::libc::ENOENT) => Problem::NoInterpreter(program),
-        StartFailure::Exec(errno) => Problem::NotExecutable(program, protocol::OsError(errno)),
-        StartFailure::Resources(reason) => Problem::Resources(reason),
-        StartFailure::RankSetup(reason) => Problem::RankSetup(reason),
     }
 }

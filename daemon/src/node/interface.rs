@@ -6,7 +6,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use pfexec::{Exit, Leftover, Signal};
 use pmix::{Activity, Cleanup, Client, Fence, JobInfo, TopologyXml, Watch};
-use protocol::{Down, Plan, Problem, Readiness, RunId, RunUp, Stream, Up, Window, WireUp};
+use protocol::{FarmPlan, TaskEnd, TaskStart, Down, Plan, Problem, Readiness, RunId, RunUp, Stream, Up, Window, WireUp};
 use rmaps::pgpu::Search;
 use rmaps::{JobId, NodeId, Proc, RangeSet};
 
@@ -54,7 +54,9 @@ pub enum StepEvent {
     Alert(Proc, i32),
     /// The parent of the step's ranks has died, for this reason.
     Lost(String),
-    /// The answer to [`StepAction::Sweep`].
+    /// The process of a task has ended, or could not start.
+    TaskEnded(TaskEnd),
+    /// The answer to [`StepAction::Sweep`]. A task that has left nothing behind sends it unasked.
     Swept,
     /// A message for the head. It keeps its place among the other events.
     Report(RunUp),
@@ -73,6 +75,10 @@ pub enum Action {
 pub enum RunAction {
     /// Make a step, and answer with [`StepEvent::Prepared`].
     Prepare(Arc<Plan>, NodeId),
+    OpenFarm(Arc<FarmPlan>),
+    /// Make a step of one process, and answer with [`StepEvent::TaskEnded`].
+    StartTask(JobId, Box<TaskStart>),
+    ToInnerLaunch(u32, Bytes),
     Step(JobId, StepAction),
     Credit(Stream, u32),
     /// Answer with [`RunUp::Gpus`].

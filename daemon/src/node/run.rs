@@ -78,7 +78,7 @@ impl Run {
                 self.owes_answer = true;
                 self.close(now);
             }
-            RunDown::Prepare(_) | RunDown::Start(..) if self.phase != Phase::Open => {}
+            RunDown::Prepare(_) | RunDown::Start(..) | RunDown::StartTask(..) if self.phase != Phase::Open => {}
             RunDown::Prepare(plan) => match plan.node_of(self.daemon) {
                 Some(_) if self.steps.contains_key(&plan.job) => {}
                 Some(node) => {
@@ -94,6 +94,12 @@ impl Run {
                     self.act_on_step(job, StepAction::Start(wire_up));
                 }
             }
+            RunDown::OpenFarm(plan) => self.act(RunAction::OpenFarm(plan)),
+            RunDown::StartTask(job, start) => {
+                self.steps.insert(job, Step::of_task(job));
+                self.act(RunAction::StartTask(job, start));
+            }
+            RunDown::ToInnerLaunch(connection, frame) => self.act(RunAction::ToInnerLaunch(connection, frame)),
             RunDown::Signal(job, signal) => {
                 self.act_on_step(job, StepAction::Signal(signal));
                 if signal.asks_to_end() && self.steps.contains_key(&job) {
@@ -192,7 +198,17 @@ impl Run {
                     self.server.handle_exit(proc);
                 }
             }
-            StepEvent::Swept => step.phase = StepPhase::Flushing,
+            StepEvent::TaskEnded(end) => {
+                step.task_end = Some(end);
+                step.finish(now);
+            }
+            StepEvent::Swept => {
+                let was_asked = std::mem::replace(&mut step.phase, StepPhase::Flushing) == StepPhase::Sweeping;
+                // The driver frees a step on this action.
+                if !was_asked {
+                    self.act(RunAction::Step(job, StepAction::Sweep));
+                }
+            }
             StepEvent::Report(message) => {
                 if let RunUp::Output(output) = &message {
                     step.count_output(output.bytes.len());
@@ -216,7 +232,7 @@ impl Run {
                 actions.push(Action::Run(id, RunAction::Step(job, StepAction::Sweep)));
             }
             if step.is_finished() {
-                actions.extend(step.owes_answer.then(|| report(RunUp::Finished(job))));
+                actions.extend(step.last_message().map(report));
             }
             !step.is_finished()
         });

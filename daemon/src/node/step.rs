@@ -2,9 +2,9 @@
 
 use std::time::{Duration, Instant};
 
-use pfexec::Exit;
+use pfexec::{Exit, Signal, Usage};
 use pmix::Stage;
-use protocol::{Plan, RunUp};
+use protocol::{Plan, RunUp, TaskEnd};
 use rmaps::{JobId, NodeId, Proc};
 
 use super::clean_exits::CleanExits;
@@ -34,6 +34,8 @@ pub struct Step {
     pub owes_answer: bool,
     /// The ranks' parent has died. No exit is reported after that.
     pub is_lost: bool,
+    /// For a task, how its process has ended. Until that is known, it counts as killed.
+    pub task_end: Option<TaskEnd>,
     pub open_streams: usize,
     /// How many streams wait for credit, and since when any has.
     blocked: Option<(usize, Instant)>,
@@ -45,15 +47,26 @@ pub struct Step {
 
 impl Step {
     pub fn new(plan: &Plan, node: NodeId) -> Self {
+        let remaining = plan.layout.locations_on(node).count();
+        Self { remaining, is_spawned: plan.is_spawned, ..Self::empty(plan.job) }
+    }
+
+    pub fn of_task(job: JobId) -> Self {
+        let end = TaskEnd::Exited(Exit::Killed(Signal::KILL), Usage::default());
+        Self { task_end: Some(end), ..Self::empty(job) }
+    }
+
+    fn empty(job: JobId) -> Self {
         Self {
-            job: plan.job,
+            job,
+            task_end: None,
             phase: Phase::Active,
             owes_answer: false,
             is_lost: false,
             open_streams: 0,
             blocked: None,
-            remaining: plan.layout.locations_on(node).count(),
-            is_spawned: plan.is_spawned,
+            remaining: 0,
+            is_spawned: false,
             clean_exits: CleanExits::default(),
         }
     }
@@ -123,6 +136,11 @@ impl Step {
     pub fn is_drained(&self, now: Instant) -> bool {
         let Phase::Draining { until, bytes } = self.phase else { return false };
         self.open_streams == 0 || bytes == 0 || (self.blocked.is_none() && until <= now)
+    }
+
+    pub fn last_message(&mut self) -> Option<RunUp> {
+        let of_task = self.task_end.take().map(|end| RunUp::TaskEnded(self.job, end));
+        of_task.or(self.owes_answer.then_some(RunUp::Finished(self.job)))
     }
 
     pub fn is_finished(&self) -> bool {

@@ -28,7 +28,7 @@ impl Run {
     }
 
     /// Enqueues the job on the command line once its GPUs are known, and starts the jobs that are prepared.
-    pub(super) fn admit_jobs(&mut self, now: Instant) {
+    pub(super) fn admit_jobs(&mut self, cluster: &Cluster, now: Instant) {
         if self.supervisor.state() == supervisor::State::Ending {
             return self.cancel_spawns();
         }
@@ -42,6 +42,7 @@ impl Run {
                 Some(allocation) => {
                     self.out.tell_client(ClientAction::ReadSlotRecord { allocation })
                 }
+                None if self.is_farm() => self.start_farm(cluster, now),
                 None => self.enqueue(now),
             }
         }
@@ -85,7 +86,9 @@ impl Run {
         self.mark(Milestone::Ready, now);
         self.supervisor.ranks_started();
         self.limits.ranks_started(self.clock().elapsed(now));
-        self.out.send(LOCAL, RunDown::AdmitTools);
+        if !self.policy.is_in_farm {
+            self.out.send(LOCAL, RunDown::AdmitTools);
+        }
         if let Some(signal) = self.early_alarm.take() {
             self.jobs.signal(signal, &mut self.out);
         }
@@ -154,7 +157,7 @@ impl Run {
             return true;
         }
         let nodes = self.nodes(cluster);
-        match placement::fit_alone(&entry.request, &nodes, pool) {
+        match placement::fit_alone(entry, &nodes, pool) {
             Ok(_) if !self.policy.views.dry_run => return true,
             Ok(fit) => self.accept(entry, (fit, &nodes), cluster, pool, now),
             Err(cause) => self.refuse(entry.spawner, vec![Failure::of(cause)], now),
@@ -216,7 +219,7 @@ impl Run {
         now: Instant,
     ) {
         let (id, elapsed) = (self.jobs.next_id(), self.clock().elapsed(now));
-        let (placed, grant) = match plan::make(entry, (&self.name, id), fit, nodes, cluster) {
+        let (placed, grant) = match plan::make(entry, (&self.name, id), !self.policy.is_in_farm, fit, nodes, cluster) {
             Ok((placed, grant)) => (Arc::new(placed), grant),
             Err(cause) => return self.refuse(entry.spawner, vec![Failure::of(cause)], now),
         };

@@ -17,6 +17,7 @@ use crate::head::cluster::{Cluster, LOCAL};
 use crate::head::control::{HostState, JobView, Overview, Request};
 use crate::head::failure::{Cause, Reason};
 use crate::head::interface::{ClientAction, ClientEvent, Printout, WriteError};
+use crate::head::task::Stop;
 use crate::request::Asker;
 use crate::status;
 
@@ -28,6 +29,7 @@ impl Run {
         match event {
             ClientEvent::Failed(problem) => self.fail(Cause::Problem(problem), now),
             ClientEvent::Signal(signal) => self.handle_signal(signal, now),
+            ClientEvent::Alarm(signal) if self.farm.is_some() => self.signal_tasks(signal, None, now),
             ClientEvent::Alarm(signal) if self.supervisor.state() == supervisor::State::Waiting => {
                 self.early_alarm = Some(signal)
             }
@@ -43,11 +45,15 @@ impl Run {
             }
             ClientEvent::Printed(stream, Ok(())) => self.out.printed(stream),
             ClientEvent::Printed(stream, Err(error)) => {
-                self.out.discard(stream);
                 let cause = match error {
                     WriteError::ReaderGone => Cause::Interrupted(Signal::PIPE),
-                    WriteError::TaskLog(reason) | WriteError::Other(reason) => Cause::Unwritable(stream, reason),
+                    WriteError::TaskLog(reason) => Cause::Unlogged(reason),
+                    WriteError::Other(reason) => Cause::Unwritable(stream, reason),
                 };
+                match cause {
+                    Cause::Unlogged(_) => self.out.printed(stream),
+                    _ => self.out.discard(stream),
+                }
                 self.fail(cause, now);
             }
             ClientEvent::Input(piece) => {
@@ -67,7 +73,13 @@ impl Run {
             }
             ClientEvent::Control(number, Request::Signal(signal)) => {
                 self.handle_signal(if signal == Signal::STOP { Signal::TSTP } else { signal }, now);
-                self.out.tell_client(ClientAction::Answer(number, self.overview(Vec::new(), now)));
+                let overview = self.overview(Vec::new(), now);
+                self.out.tell_client(ClientAction::Answer(number, overview));
+            }
+            ClientEvent::Tasks(batch) => _ = self.farm(now).map(|farm| farm.add_tasks(batch)),
+            ClientEvent::AllocationEnds => {
+                self.allocation_ends = true;
+                self.farm(now).into_iter().for_each(|farm| farm.stop(Stop::AllocationEnds));
             }
             ClientEvent::Reported(result) => {
                 self.awaits_report = false;
@@ -94,6 +106,9 @@ impl Run {
         if !signal.asks_to_end() && signal != Signal::CONT {
             self.last_warning = Some((signal, now));
         }
+        if !signal.asks_to_end() && signal != Signal::KILL {
+            self.signal_tasks(signal, None, now);
+        }
         let (supervisor, mut cx) = self.supervise(now);
         supervisor.handle_signal(signal, &mut cx);
     }
@@ -107,6 +122,7 @@ impl Run {
         {
             self.last_warning = Some((signal, now));
             self.jobs.all.values().for_each(|job| job.signal_on(LOCAL, signal, &mut self.out));
+            self.signal_tasks(signal, Some(LOCAL), now);
         }
     }
 
@@ -117,6 +133,7 @@ impl Run {
         cluster: &Cluster,
         now: Instant,
     ) {
+        let Some(message) = self.pass_to_farm(daemon, message, now) else { return };
         let host = cluster.name(daemon);
         match message {
             RunUp::Gpus(gpus) => self.hosts.gpus_found(daemon, gpus, cluster),
@@ -180,6 +197,7 @@ impl Run {
                 _ = self.jobs.all.entry(job).and_modify(|job| job.node_finished(daemon))
             }
             RunUp::Closed => self.forget_daemon(daemon),
+            RunUp::TaskEnded(..) | RunUp::FromInnerLaunch(..) => {}
         }
     }
 
@@ -255,7 +273,9 @@ impl Run {
     ) {
         // A scheduler that ends a plain launch's allocation may reach an idle daemon first.
         let is_plain = !cluster.config.is_dvm;
-        if self.depends_on(daemon) || is_plain {
+        if self.farm.is_some() {
+            self.lose_farm_node((daemon, cluster.name(daemon)), Cause::DaemonSignalled(signal), signal, now);
+        } else if self.depends_on(daemon) || is_plain {
             let (supervisor, mut cx) = self.supervise(now);
             supervisor.daemon_signalled((daemon, cluster.name(daemon)), signal, &mut cx);
         }
@@ -272,6 +292,7 @@ impl Run {
         if let Some(error) = error.filter(|_| self.depends_on(daemon)) {
             self.lose_steps(daemon, |_| true, error, cluster.name(daemon), now);
         }
+        self.lose_farm_daemon((daemon, cluster.name(daemon)), error, now);
         self.forget_daemon(daemon);
     }
 
@@ -346,7 +367,7 @@ impl Run {
         }
     }
 
-    fn overview(&self, hosts: Vec<HostState>, now: Instant) -> Overview {
+    fn overview(&mut self, hosts: Vec<HostState>, now: Instant) -> Overview {
         let command = |apps: &[App]| {
             let programs = apps.iter().map(|app| app.command.join(OsStr::new(" ")));
             Vec::from_iter(programs).join(OsStr::new(" : ")).display().to_string()
@@ -362,11 +383,12 @@ impl Run {
             (supervisor::State::Waiting, Some(dvm)) if self.limits.is_queued() => {
                 format!("waiting for slots of the DVM {dvm}")
             }
-            (supervisor::State::Waiting, _) => "starting".into(),
-            (supervisor::State::Running, _) => "running".into(),
+            (supervisor::State::Waiting, _) if self.farm.is_none() => "starting".into(),
+            (supervisor::State::Waiting | supervisor::State::Running, _) => "running".into(),
             (supervisor::State::Ending, _) => "ending".into(),
         };
         let (command, age) = (command(&self.request.apps), self.clock().age(now));
-        Overview { command, state, age, jobs: jobs.collect(), hosts, farm: None }
+        let jobs = jobs.collect();
+        Overview { command, state, age, jobs, hosts, farm: self.farm(now).map(|farm| farm.view()) }
     }
 }

@@ -93,6 +93,9 @@ fn write(record: Record, asker: Option<Asker>, out: &mut Outbox) {
     match (record.entry.channel, answer) {
         (Channel::Syslog, Some((daemon, answer))) => out.send(daemon, answer),
         (Channel::Syslog, None) => {}
-        (_, answer) => out.print_with_receipt(Printout::Record(record), answer),
+        (_, answer) => {
+ let receipt = answer.map(|(daemon, message)| out.sending(daemon, message));
+ out.print_with_receipt(Printout::Record(record), receipt)
+}
     }
 }

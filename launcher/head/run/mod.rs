@@ -9,6 +9,7 @@
 
 mod admission;
 mod events;
+mod farming;
 mod fences;
 mod hosts;
 mod input;
@@ -43,6 +44,7 @@ use super::account::{Account, Milestone};
 use super::clock::Clock;
 use super::cluster::{Cluster, LOCAL};
 use super::failure::Cause;
+use super::farm::Farm;
 use super::interface::{ClientAction, Printout};
 use super::neighbors::Holding;
 use crate::request::{JobRequest, Policy};
@@ -54,7 +56,7 @@ const STALL_TIMEOUT: Duration = Duration::from_secs(1);
 enum State {
     /// The daemons are starting.
     Waiting,
-    /// The run keeps the daemons of a DVM up, and has no job.
+    /// The run keeps the daemons of a DVM or a farm up, and has no job.
     Hosting,
     /// The nodes look for GPUs, if the job needs any.
     Searching,
@@ -84,6 +86,9 @@ pub struct Run {
     limits: TimeLimits,
     services: Services,
     account: Account,
+    farm: Option<Box<Farm>>,
+    /// The allocation is about to end.
+    allocation_ends: bool,
     /// The daemons of a DVM that have not closed the run yet.
     closing: BTreeSet<DaemonId>,
     /// The client has not written the address for PMIx tools yet.
@@ -119,6 +124,8 @@ impl Run {
             policy,
             services: Services::default(),
             account: Account::default(),
+            farm: None,
+            allocation_ends: false,
             closing: BTreeSet::new(),
             awaits_announcement: false,
             awaits_report: false,
@@ -142,6 +149,14 @@ impl Run {
         !self.supervisor.outcome.is_success()
     }
 
+    pub fn is_farm(&self) -> bool {
+        self.policy.farm.is_some()
+    }
+
+    pub fn has_ended(&self) -> bool {
+        self.state == State::Done
+    }
+
     /// The run has ended, and its client has gone.
     pub fn can_be_dropped(&self) -> bool {
         self.state == State::Done && !self.out.has_client
@@ -154,7 +169,8 @@ impl Run {
     /// When to call [`Self::advance`], if nothing happens before.
     pub fn poll_timeout(&self) -> Option<Instant> {
         let of_jobs = self.jobs.all.values().filter_map(|job| job.deadline());
-        let deadline = of_jobs.chain(self.limits.deadline()).chain(self.deadline).min();
+        let of_farm = self.farm.as_ref().and_then(|farm| farm.poll_timeout());
+        let deadline = of_jobs.chain(of_farm).chain(self.limits.deadline()).chain(self.deadline).min();
         let times = [
             deadline.and_then(|deadline| self.clock().instant_of(deadline)),
             self.supervisor.poll_timeout(),
@@ -213,9 +229,10 @@ impl Run {
         self.state = State::Searching;
         if self.policy.wants_tool_address {
             self.awaits_announcement = true;
+            self.out.include(LOCAL);
             self.out.send(LOCAL, RunDown::AskToolAddress);
         }
-        if let Some(search) = &self.request.gpus {
+        if let Some(search) = self.policy.farm.as_ref().map(|farm| &farm.gpus).or(self.request.gpus.as_ref()) {
             self.hosts.find_gpus(search, cluster, &mut self.out);
             self.deadline = Some(self.clock().elapsed(now) + self.policy.launch_timeout);
         }
@@ -235,7 +252,8 @@ impl Run {
         let (supervisor, mut cx) = self.supervise(now);
         supervisor.advance(&mut cx);
         if self.state < State::Closing {
-            self.admit_jobs(now);
+            self.admit_jobs(cluster, now);
+            self.advance_farm(now);
             self.finish_jobs(cluster, now);
         }
         if self.state == State::Closing && self.has_closed(cluster) {
@@ -257,7 +275,7 @@ impl Run {
         }
         // Output is worth any wait, unless the user has asked for the end. Then it must keep
         // moving, and after a second Ctrl-C even that does not extend the wait.
-        if self.state >= State::Closing && self.supervisor.is_cancelled() {
+        if (self.state >= State::Closing || self.farm.is_some()) && self.supervisor.is_cancelled() {
             let kept = self.deadline.filter(|_| self.supervisor.must_exit_at_once);
             self.deadline = kept.or(Some(self.clock().elapsed(now) + STALL_TIMEOUT));
         }
@@ -330,7 +348,8 @@ impl Run {
     /// Drains the jobs whose ranks have ended. When that is all jobs, it closes the run.
     fn finish_jobs(&mut self, cluster: &Cluster, now: Instant) {
         let has_begun = self.supervisor.state() != supervisor::State::Waiting;
-        if has_begun && !self.jobs.all.values().any(|job| job.has_ranks()) {
+        let has_tasks = self.farm.as_ref().is_some_and(|farm| !farm.is_done());
+        if has_begun && !has_tasks && !self.jobs.all.values().any(|job| job.has_ranks()) {
             return self.close(cluster, now);
         }
         for (&id, job) in &mut self.jobs.all {
@@ -349,7 +368,7 @@ impl Run {
     fn close(&mut self, cluster: &Cluster, now: Instant) {
         if self.account.times.contains_key(&Milestone::Ready) {
             self.mark(Milestone::LastExit, now);
-            if self.request.common.reports_usage {
+            if self.request.common.reports_usage && !self.policy.is_in_farm {
                 self.inspect(Purpose::Account, false, now);
             }
         }

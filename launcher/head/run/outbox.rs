@@ -9,6 +9,7 @@ use pmix::{Answer, Order};
 use protocol::{DaemonId, Down, Output, RunDown, RunId, Stream, Window};
 use rmaps::JobId;
 
+use crate::head::farm;
 use crate::head::interface::{Action, ClientAction, Printout};
 use crate::head::queue::Entry;
 use crate::request::Asker;
@@ -27,6 +28,7 @@ pub enum Effect {
     Disconnect(DaemonId),
     /// The run that started the daemons has ended, so they must exit.
     Shutdown,
+    Farm(farm::Request),
 }
 
 /// The daemons that take part in a run.
@@ -38,13 +40,11 @@ pub enum Audience {
     Some(BTreeSet<DaemonId>),
 }
 
-/// A message for a daemon, which is sent once a printout has been written.
-pub type Receipt = (DaemonId, RunDown);
 
 #[derive(Debug, Default)]
 struct PrintQueue {
-    /// One entry for each printout that has not been written yet.
-    pending: VecDeque<Option<Receipt>>,
+    /// One entry for each printout that has not been written yet, with what follows once it is.
+    pending: VecDeque<Option<Effect>>,
     /// Nobody reads this stream any more.
     discards: bool,
 }
@@ -106,7 +106,16 @@ impl Outbox {
     }
 
     pub fn send(&mut self, daemon: DaemonId, message: RunDown) {
-        self.request(Effect::Act(Action::Send(daemon, Down::Run(self.run, message))));
+        self.request(self.sending(daemon, message));
+    }
+
+    pub fn sending(&self, daemon: DaemonId, message: RunDown) -> Effect {
+        Effect::Act(Action::Send(daemon, Down::Run(self.run, message)))
+    }
+
+    /// The receipt for output of this `length`.
+    pub fn credit(&self, daemon: DaemonId, stream: Stream, length: usize) -> Effect {
+        self.sending(daemon, RunDown::Credit(stream, self.window.cost(length)))
     }
 
     pub fn send_all(&mut self, message: RunDown) {
@@ -138,27 +147,27 @@ impl Outbox {
     }
 
     pub fn print_output(&mut self, daemon: DaemonId, output: Output) {
-        let credit = RunDown::Credit(output.stream, self.window.cost(output.bytes.len()));
-        self.write(output.stream, ClientAction::Output(output), Some((daemon, credit)));
+        let credit = self.credit(daemon, output.stream, output.bytes.len());
+        self.write(output.stream, ClientAction::Output(output), Some(credit));
     }
 
     pub fn print(&mut self, printout: Printout) {
         self.print_with_receipt(printout, None);
     }
 
-    pub fn print_with_receipt(&mut self, printout: Printout, receipt: Option<Receipt>) {
+    pub fn print_with_receipt(&mut self, printout: Printout, receipt: Option<Effect>) {
         self.write(printout.stream(), ClientAction::Print(printout), receipt);
     }
 
-    fn write(&mut self, stream: Stream, action: ClientAction, receipt: Option<Receipt>) {
+    fn write(&mut self, stream: Stream, action: ClientAction, receipt: Option<Effect>) {
         let queue = &mut self.streams[stream as usize];
         queue.pending.push_back(receipt);
         if queue.discards { self.printed(stream) } else { self.tell_client(action) }
     }
 
     pub fn printed(&mut self, stream: Stream) {
-        if let Some(Some((daemon, message))) = self.streams[stream as usize].pending.pop_front() {
-            self.send(daemon, message);
+        if let Some(Some(receipt)) = self.streams[stream as usize].pending.pop_front() {
+            self.request(receipt);
         }
     }
 
@@ -183,6 +192,10 @@ impl Outbox {
 
     fn is_printing(&self, stream: Stream) -> bool {
         !self.streams[stream as usize].pending.is_empty()
+    }
+
+    pub fn count_unprinted(&self) -> usize {
+        self.streams.iter().map(|queue| queue.pending.len()).sum()
     }
 
     pub fn has_printed_all(&self) -> bool {

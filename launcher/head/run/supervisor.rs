@@ -51,6 +51,8 @@ pub struct Supervisor {
     has_timed_out: bool,
     /// Ctrl-C was pressed twice.
     pub must_exit_at_once: bool,
+    /// The last signal by which the jobs were ended, until a farm has taken it for its tasks.
+    signal_to_end: Option<Signal>,
     /// Aborts that have not been acted on yet, and when that is due.
     aborts: Vec<(Proc, Cause)>,
     aborts_due: Option<Instant>,
@@ -68,6 +70,7 @@ impl Supervisor {
             interrupt: None,
             has_timed_out: false,
             must_exit_at_once: false,
+            signal_to_end: None,
             aborts: Vec::new(),
             aborts_due: None,
             messages_due: None,
@@ -90,6 +93,10 @@ impl Supervisor {
     /// The user has asked for the end, by a signal or by a time limit.
     pub fn is_cancelled(&self) -> bool {
         self.interrupt.is_some() || self.has_timed_out
+    }
+
+    pub fn take_signal_to_end(&mut self) -> Option<Signal> {
+        self.signal_to_end.take()
     }
 
     pub fn poll_timeout(&self) -> Option<Instant> {
@@ -120,6 +127,7 @@ impl Supervisor {
             return;
         }
         self.resume(cx);
+        self.signal_to_end = Some(signal);
         cx.out.request(Effect::Withdraw);
         let deadline = self.clock.elapsed(cx.now) + self.grace;
         cx.jobs.all.values_mut().for_each(|job| job.stop(signal, deadline, cx.out));
@@ -196,6 +204,7 @@ impl Supervisor {
     }
 
     fn kill(&mut self, cx: &mut Context<'_>) {
+        self.signal_to_end = Some(Signal::KILL);
         let elapsed = self.clock.elapsed(cx.now);
         cx.jobs.all.values_mut().for_each(|job| job.kill(elapsed, cx.out));
     }

@@ -47,7 +47,7 @@ impl Gpu {
 
     /// Combines `gpus` so that one rank sees them all. There must be at least one, and all must be
     /// of one vendor.
-    pub(crate) fn joined(gpus: &[std::sync::Arc<Self>]) -> Self {
+    pub fn joined(gpus: &[std::sync::Arc<Self>]) -> Self {
         let mut joined = Self::clone(&gpus[0]);
         let list = |ids: &mut dyn Iterator<Item = String>| Vec::from_iter(ids).join(",");
         joined.variables[0].1 = list(&mut gpus.iter().map(|gpu| gpu.variables[0].1.clone()));

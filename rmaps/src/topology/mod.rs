@@ -171,7 +171,7 @@ impl Topology {
         cores[first].start..cores[first + each - 1].end
     }
 
-    pub(crate) fn gpu(&self, index: usize) -> Arc<Gpu> {
+    pub fn gpu(&self, index: usize) -> Arc<Gpu> {
         self.gpus[index].clone()
     }
 

@@ -10,7 +10,7 @@ use protocol::Stream;
 use rmaps::Rank;
 use serde::{Deserialize, Serialize};
 
-use crate::head::failure::Failure;
+use super::failure::Failure;
 
 /// One line, or one value for the template.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
