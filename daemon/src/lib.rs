@@ -12,6 +12,7 @@ pub mod mailbox;
 pub mod node;
 pub mod psensor;
 pub mod pstat;
+mod shell;
 pub mod tree;
 
 pub use self::check_in::check_in;

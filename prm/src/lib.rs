@@ -12,12 +12,14 @@ mod managers;
 pub mod plm;
 mod scheduler;
 mod select;
+mod share;
 
 pub use clock::Clock;
 pub use detect::{Skipped, default_hostfile};
 pub use hosts::{Allocation, Origin};
 pub use managers::slurm::environment::{apply_step_changes, forget_task};
 pub use scheduler::{Error, Scheduler};
+pub use share::{describe_share, forget_share};
 
 pub fn frameworks() -> [mca::Listing; 2] {
     [detect::FRAMEWORK.listing(), select::FRAMEWORK.listing()]
