@@ -13,7 +13,7 @@ use std::sync::Arc;
 
 use mca::Environment;
 
-use crate::hosts::expand_names;
+use crate::hosts::{expand_names, fold};
 
 /// Records the launchers' settings that were changed, as quoted words. Each setting has three: its
 /// name, the task's value and the user's value. A value is `=TEXT`, or empty if it is not set.
@@ -121,7 +121,12 @@ impl Share<'_> {
         // but srun keeps the job's order.
         let (all, mut hosts) = (expand_names(all).unwrap_or_default(), self.hosts.clone());
         hosts.sort_by_cached_key(|(name, _)| all.iter().position(|it| it == name));
-        let list = Vec::from_iter(hosts.iter().map(|&(name, _)| name)).join(",");
+        // Intel MPI reads unequal counts correctly only from a list with ranges. But folding also
+        // sorts the names.
+        let names = Vec::from_iter(hosts.iter().map(|&(name, _)| name));
+        let folded = fold(names.iter().copied());
+        let keeps_order = expand_names(&folded).is_ok_and(|it| it == names);
+        let list = if keeps_order { folded } else { names.join(",") };
         let cpus = self.text("SLURM_CPUS_PER_TASK").and_then(|it| it.parse().ok()).unwrap_or(1);
         let counts = |factor: u32| {
             let counts = hosts.iter().map(|(_, slots)| slots.saturating_mul(factor).to_string());
