@@ -9,6 +9,7 @@ mod growth;
 mod memory;
 mod mpi;
 mod placement;
+mod tasks;
 mod timing;
 mod warm;
 
@@ -60,6 +61,7 @@ fn main() {
     .concat();
     _ = fs::remove_file(handed_over);
     verdicts.extend(warm::report());
+    verdicts.extend(tasks::report());
     memory::report();
     growth::report();
     mpi::after_start();
