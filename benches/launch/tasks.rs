@@ -84,9 +84,12 @@ fn rate() -> Vec<Verdict> {
         _ = fs::remove_file(format!("{SCRATCH}/true.log"));
         for &index in &order {
             let ((_, count, line), start) = (&contenders[index], Instant::now());
-            // HyperQueue's script prints its own time. The others print nothing.
+            // HyperQueue's script prints its own time last. The others print nothing.
             let seconds = run(line).map_or(f64::NAN, |output| {
-                output.trim().parse().unwrap_or(start.elapsed().as_secs_f64())
+                output
+                    .lines()
+                    .last()
+                    .map_or(start.elapsed().as_secs_f64(), |it| it.parse().unwrap())
             });
             times[index].push(seconds / *count as f64);
         }
