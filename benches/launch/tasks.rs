@@ -14,8 +14,9 @@ use crate::timing::Verdict;
 
 const TASKS: usize = 10_000;
 const MILLION: usize = 1_000_000;
-/// GNU parallel and HyperQueue get fewer tasks, because they are several times slower.
-const FEWER_TASKS: usize = 800;
+/// The slower peers get fewer tasks. HyperQueue needs enough to outweigh 0.4 s for each job.
+const PARALLEL_TASKS: usize = 500;
+const HYPERQUEUE_TASKS: usize = 3_000;
 const ROUNDS: usize = 3;
 /// A run that takes longer has hung. This does not apply to the million.
 const LIMIT_SECONDS: u32 = 90;
@@ -64,7 +65,7 @@ fn rate() -> Vec<Verdict> {
     if !is_wanted(work) {
         return Vec::new();
     }
-    let (all, fewer) = (write_true_lines(TASKS), write_true_lines(FEWER_TASKS));
+    let (all, fewer) = (write_true_lines(TASKS), write_true_lines(PARALLEL_TASKS));
     let (parallel, python) = (peer("parallel/bin/parallel"), peer("hyperqueue/bin/python3"));
     let script = format!("{ROOT}/benches/launch/hyperqueue_tasks.py");
     let farm = |prun: &str| format!("{prun} -H head:2 --tasks {all}");
@@ -73,8 +74,8 @@ fn rate() -> Vec<Verdict> {
         ("xargs -P2", TASKS, format!("xargs -P2 -n1 -a {all} /bin/true")),
         ("prun --tasks --task-log", TASKS, farm(PRUN) + " --task-log true.log"),
         ("prun --array", TASKS, format!("{PRUN} -H head:2 --array 1-{TASKS} /bin/true")),
-        ("GNU parallel", FEWER_TASKS, format!("{parallel} --will-cite -j2 -a {fewer}")),
-        ("HyperQueue", FEWER_TASKS, format!("{python} {script} {FEWER_TASKS}")),
+        ("GNU parallel", PARALLEL_TASKS, format!("{parallel} --will-cite -j2 -a {fewer}")),
+        ("HyperQueue", HYPERQUEUE_TASKS, format!("{python} {script} {HYPERQUEUE_TASKS}")),
     ];
     contenders.extend(baseline("prun").map(|prun| ("the baseline", TASKS, farm(&prun))));
     let mut times = vec![Vec::new(); contenders.len()];
