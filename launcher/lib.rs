@@ -14,7 +14,7 @@ pub mod request;
 pub mod setup;
 mod socket;
 mod status;
-mod tasks;
+pub mod tasks;
 pub mod tools;
 mod ui;
 

@@ -47,6 +47,11 @@ impl Message {
         self.detail("hint", text)
     }
 
+    /// The first line of an error, without its prefix.
+    pub fn title(&self) -> &str {
+        self.lines[0].trim_start_matches("prun: error: ")
+    }
+
     pub fn about_hosts(warning: &Warning, hosts: &[String]) -> Self {
         Self::warning(warning).detail("on", folded(hosts)).hint(warning.hint())
     }
