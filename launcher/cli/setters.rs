@@ -226,8 +226,7 @@ pub fn output(options: &mut Options, list: &OsStr) -> ParseResult {
 
 pub fn directory(style: &mut Style, value: &OsStr) -> ParseResult {
     let (directory, has_job) = strip_qualifiers(style, value)?;
-    let below = if has_job { "/%j/rank.%R/%s" } else { "/rank.%R/%s" };
-    style.files = [below; 2].map(|it| Some(Pattern::of(it).after(directory)));
+    style.files = [(); 2].map(|()| Some(Pattern::in_directory(directory, has_job)));
     Ok(())
 }
 

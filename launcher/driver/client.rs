@@ -57,7 +57,7 @@ impl Client {
         let (send_input, send_receipt) = (send.clone(), send.clone());
         Self {
             console: Console::new(outputs.style, advice, move |stream, result| {
-                send_receipt(ClientEvent::Printed(stream, result.map_err(Into::into)))
+                send_receipt(ClientEvent::Printed(stream, result))
             }),
             stdin: stdio::reader(stdin, move |piece| {
                 send_input(piece.map_or_else(unreadable_input, ClientEvent::Input))

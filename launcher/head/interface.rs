@@ -15,7 +15,7 @@ use serde::{Deserialize, Serialize};
 
 use super::account::Account;
 use super::control::{Overview, Request};
-use super::failure::Failure;
+use super::failure::{Cause, Failure};
 use super::farm::interface::FarmReport;
 use super::neighbors::Holding;
 use super::plan::Placed;
@@ -130,7 +130,21 @@ pub enum WriteError {
     ReaderGone,
     /// The task log could not be written. The text has its path and the reason.
     TaskLog(String),
+    /// Some output of a farm's tasks was lost on this stream. It need not be the printout's own
+    /// stream, and the printout counts as written.
+    TaskOutput(Stream, Box<WriteError>),
     Other(String),
+}
+
+impl WriteError {
+    /// `stream` is that of the printout.
+    pub fn cause(self, stream: Stream) -> Cause {
+        match self {
+            Self::ReaderGone => Cause::Interrupted(Signal::PIPE),
+            Self::TaskOutput(stream, error) => error.cause(stream),
+            Self::TaskLog(reason) | Self::Other(reason) => Cause::Unwritable(stream, reason),
+        }
+    }
 }
 
 impl From<io::Error> for WriteError {

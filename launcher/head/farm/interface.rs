@@ -51,7 +51,10 @@ pub enum FarmReport {
     /// It comes a few times a second, if standard error is a terminal.
     Progress(Progress),
     /// This host gets no tasks for now, because this many in a row have failed there.
-    SetAside { host: String, failures: u32 },
+    SetAside {
+        host: String,
+        failures: u32,
+    },
     /// The last report.
     Summary(Summary),
 }

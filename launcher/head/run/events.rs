@@ -43,12 +43,11 @@ impl Run {
             }
             ClientEvent::Printed(stream, Ok(())) => self.out.printed(stream),
             ClientEvent::Printed(stream, Err(error)) => {
-                self.out.discard(stream);
-                let cause = match error {
-                    WriteError::ReaderGone => Cause::Interrupted(Signal::PIPE),
-                    WriteError::TaskLog(reason) | WriteError::Other(reason) => Cause::Unwritable(stream, reason),
-                };
-                self.fail(cause, now);
+                match error {
+                    WriteError::TaskOutput(..) => self.out.printed(stream),
+                    _ => self.out.discard(stream),
+                }
+                self.fail(error.cause(stream), now);
             }
             ClientEvent::Input(piece) => {
                 for (&id, job) in &mut self.jobs.all {

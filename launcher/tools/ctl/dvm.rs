@@ -9,7 +9,8 @@ use std::{env, fs, thread};
 
 use prm::Scheduler;
 
-use super::{Outcome, ps};
+use super::Outcome;
+use super::table::table;
 use crate::dvm::{self, Dvm};
 use crate::setup::{self, Parameters};
 use crate::status;
@@ -102,7 +103,7 @@ pub fn list() -> String {
             folded(&hosts),
         ]
     };
-    ps::table(
+    table(
         ["NAME", ">PID", "ALLOCATION", ">SLOTS", ">RUNNING", ">WAITING", "HOSTS"],
         Dvm::all().into_iter().map(row),
     )

@@ -1,8 +1,10 @@
 //! `prun-ctl`: inspecting and signalling running jobs, and starting and stopping DVMs.
 
 mod dvm;
+mod farm;
 mod jobs;
 mod ps;
+mod table;
 mod top;
 
 use std::ffi::OsString;

@@ -6,8 +6,10 @@ use protocol::RankState;
 use rmaps::JobId;
 use serde_json::{Value, json};
 
+use super::farm;
+use super::table::table;
 use crate::head::control::{HostState, Overview};
-use crate::ui::message::{Escaped, folded, shorten};
+use crate::ui::message::{Escaped, clock_time, folded, shorten};
 use crate::ui::report::UsageRecord;
 
 pub fn show(jobs: &[(u32, Overview)], as_json: bool) -> String {
@@ -18,14 +20,18 @@ pub fn show(jobs: &[(u32, Overview)], as_json: bool) -> String {
         let rows = ranks(job)
             .into_iter()
             .map(|(host, rank)| row(host, rank, format!("{:.1} s", rank.usage.cpu.as_secs_f64())));
-        let table = if job.hosts.is_empty() { Vec::new() } else { table(COLUMNS, rows) };
+        let table = match &job.farm {
+            Some(view) => [vec![farm::progress_line(view)], farm::task_table(view)].concat(),
+            None if job.hosts.is_empty() => Vec::new(),
+            None => table(COLUMNS, rows),
+        };
         [vec![heading(*pid, job)], table].concat().join("\n") + "\n"
     };
     Vec::from_iter(jobs.iter().map(job)).join("\n")
 }
 
 pub fn heading(pid: u32, job: &Overview) -> String {
-    let (size, seconds): (u32, _) = (job.jobs.iter().map(|it| it.size).sum(), job.age.as_secs());
+    let size: u32 = job.jobs.iter().map(|it| it.size).sum();
     let place = if size == 0 {
         String::new()
     } else {
@@ -35,7 +41,7 @@ pub fn heading(pid: u32, job: &Overview) -> String {
             folded(job.hosts.iter().map(|it| &it.host))
         )
     };
-    let age = format!("{}:{:02}:{:02}", seconds / 3600, seconds / 60 % 60, seconds % 60);
+    let age = clock_time(job.age.as_secs());
     Escaped(&format!(
         "job {pid}: {} after {age}{place}: {}",
         job.state,
@@ -50,7 +56,6 @@ pub fn ranks(job: &Overview) -> Vec<(&str, &RankState)> {
     ranks
 }
 
-/// A column whose title starts with `>` is aligned to the right.
 pub const COLUMNS: [&str; 8] =
     [">RANK", "HOST", ">PID", "STATE", ">CPU", ">MEMORY", ">READ", ">WRITTEN"];
 
@@ -76,30 +81,10 @@ pub fn row(
     [rank, host.into(), pid.to_string(), state.into(), cpu, memory, read, written]
 }
 
-pub fn table<const N: usize>(
-    columns: [&str; N],
-    rows: impl Iterator<Item = [String; N]>,
-) -> Vec<String> {
-    let titles = columns.map(|it| it.trim_start_matches('>').to_owned());
-    let rows = Vec::from_iter(
-        [titles].into_iter().chain(rows.map(|row| row.map(|cell| Escaped(&cell).to_string()))),
-    );
-    let widths: [_; N] = std::array::from_fn(|column| {
-        rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0)
-    });
-    let cell = |row: &[String; N], column: usize| match (&row[column], widths[column]) {
-        (text, width) if columns[column].starts_with('>') => format!("  {text:>width$}"),
-        (text, width) => format!("  {text:width$}"),
-    };
-    rows.iter()
-        .map(|row| String::from_iter((0..N).map(|column| cell(row, column))).trim_end().to_owned())
-        .collect()
-}
-
 fn to_json((pid, job): &(u32, Overview)) -> Value {
     let rank = |(host, it): (&str, &RankState)| json!({ "job": it.proc.job, "rank": it.proc.rank, "host": host, "pid": it.pid, "state": it.activity, "usage": UsageRecord::from(&it.usage) });
     let node = |it: &HostState| json!({ "host": it.host, "machine": it.state.as_ref().map(|it| &it.machine) });
-    json!({
+    let mut fields = json!({
         "pid": pid,
         "command": job.command,
         "state": job.state,
@@ -107,5 +92,9 @@ fn to_json((pid, job): &(u32, Overview)) -> Value {
         "namespaces": job.jobs,
         "nodes": Vec::from_iter(job.hosts.iter().map(node)),
         "ranks": Vec::from_iter(ranks(job).into_iter().map(rank)),
-    })
+    });
+    if let Some(view) = &job.farm {
+        fields["farm"] = farm::to_json(view);
+    }
+    fields
 }

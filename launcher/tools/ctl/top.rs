@@ -1,4 +1,4 @@
-//! The live view: each job's hosts, and its busiest ranks.
+//! The live view: each job's hosts and its busiest ranks, or a farm's running tasks.
 
 use std::collections::HashMap;
 use std::io;
@@ -13,7 +13,8 @@ use nix::sys::termios::{SetArg, tcgetattr, tcsetattr};
 use protocol::RankState;
 use rmaps::Proc;
 
-use super::{Outcome, jobs, ps};
+use super::table::table;
+use super::{Outcome, farm, jobs, ps};
 use crate::head::control::{HostState, Overview};
 use crate::status;
 use crate::ui::message::Message;
@@ -127,14 +128,15 @@ fn panel(
             memory,
         ]
     };
-    let tables = [
-        ps::table(
-            ["HOST", ">RANKS", ">LOAD", "MEMORY"],
-            job.hosts.iter().take(max_lines / 3).map(host),
-        ),
-        ps::table(ps::COLUMNS, ranks),
-    ];
     let mut lines = vec![String::new(), style(ps::heading(pid, job)).bold().to_string()];
+    lines.extend(job.farm.as_ref().map(farm::progress_line));
+    let hosts = job.hosts.iter().take(max_lines / 3).map(host);
+    let tables = match &job.farm {
+        Some(view) => vec![farm::task_table(view)],
+        None => {
+            vec![table(["HOST", ">RANKS", ">LOAD", "MEMORY"], hosts), table(ps::COLUMNS, ranks)]
+        }
+    };
     for mut table in tables {
         table[0] = style(&table[0]).cyan().to_string();
         lines.extend([String::new()].into_iter().chain(table));

@@ -20,7 +20,7 @@ use rmaps::RankLocation;
 
 use super::Style;
 use super::line_writer::LineWriter;
-use super::pattern::OutputSource;
+use super::pattern::{OutputSource, Owner};
 use super::stdio::Blocking;
 use crate::ui::message::with_path;
 
@@ -51,8 +51,12 @@ impl OutputFiles {
     pub fn create(&self, style: &Style, plan: &Plan) -> io::Result<()> {
         let (mut known, mut fifos) = (lock(&self.known), Vec::new());
         for stream in [Stream::Stdout, Stream::Stderr] {
-            let source =
-                |location: RankLocation| OutputSource { plan, rank: location.rank, stream, pid: 0 };
+            let source = |location: RankLocation| OutputSource {
+                owner: Owner::Job(plan),
+                rank: location.rank,
+                stream,
+                pid: 0,
+            };
             let paths = plan.layout.locations().map_while(|location| path(style, source(location)));
             for path in paths.filter(|path| known.insert(path.clone())) {
                 if fs::metadata(&path).is_ok_and(|it| it.file_type().is_fifo()) {
@@ -146,24 +150,25 @@ pub struct FileWriter<'a> {
     style: &'a Style,
     files: &'a OutputFiles,
     line_writers: HashMap<PathBuf, LineWriter<'a>>,
-    open: HashMap<PathBuf, File>,
+    open: OpenFiles,
 }
 
 impl<'a> FileWriter<'a> {
     pub fn new(style: &'a Style, files: &'a OutputFiles) -> Self {
-        Self { style, files, line_writers: HashMap::new(), open: HashMap::new() }
+        Self { style, files, line_writers: HashMap::new(), open: OpenFiles::default() }
     }
 
     /// Does nothing if the output has no file.
     pub fn write(&mut self, output: &Output, plan: &Plan) -> io::Result<()> {
-        let Some(path) = path(self.style, OutputSource::of(output, plan)) else { return Ok(()) };
+        let source = OutputSource::of(output, plan);
+        let Some(path) = path(self.style, source) else { return Ok(()) };
         self.files.finish_emptying()?;
         // The bytes go out in one write, since the other stream may go to the same file.
         let mut bytes = Vec::new();
         self.line_writers
             .entry(path.clone())
             .or_insert_with(|| LineWriter::new(self.style))
-            .write(output, plan, &mut bytes)?;
+            .write(source, &output.bytes, &mut bytes)?;
         self.append(&path, &bytes).map_err(|error| with_path(&path, error))
     }
 
@@ -172,12 +177,26 @@ impl<'a> FileWriter<'a> {
         if let Some(fifo) = fifo {
             return Blocking(fifo).write_all(bytes);
         }
-        let mut file = self.open.remove(path).map_or_else(|| append(path), Ok)?;
+        self.open.append(path, bytes)
+    }
+}
+
+/// The files that a thread has written to lately.
+#[derive(Default)]
+pub struct OpenFiles(HashMap<PathBuf, File>);
+
+impl OpenFiles {
+    pub fn append(&mut self, path: &Path, bytes: &[u8]) -> io::Result<()> {
+        let mut file = self.0.remove(path).map_or_else(|| append(path), Ok)?;
         file.write_all(bytes)?;
-        if self.open.len() == MAX_OPEN {
-            self.open.clear();
+        if self.0.len() == MAX_OPEN {
+            self.0.clear();
         }
-        self.open.insert(path.into(), file);
+        self.0.insert(path.into(), file);
         Ok(())
+    }
+
+    pub fn close(&mut self, path: &Path) {
+        self.0.remove(path);
     }
 }

@@ -2,29 +2,33 @@
 
 use std::fmt::Display;
 use std::io::{self, Write};
+use std::mem;
 
-use protocol::{Output, Plan, Stream};
-use rmaps::Proc;
+use protocol::Stream;
+use rmaps::Rank;
 
 use super::fold::Line;
 use super::pattern::OutputSource;
 use super::{Pattern, Style};
 
-pub struct LineWriter<'a> {
-    style: &'a Style,
-    /// The rank and stream that wrote the last line, if that line has no newline yet.
-    unfinished: Option<(Proc, Stream)>,
+/// Who wrote a line: the numbers of the job or task and of the try, the rank, and the stream.
+type Author = ((u64, u32), Rank, Stream);
+
+fn author(source: OutputSource<'_>) -> Author {
+    (source.numbers(), source.rank, source.stream)
 }
 
-impl<'a> OutputSource<'a> {
-    pub fn of(output: &Output, plan: &'a Plan) -> Self {
-        Self { plan, rank: output.proc.rank, stream: output.stream, pid: output.pid }
-    }
+pub struct LineWriter<'a> {
+    style: &'a Style,
+    /// The last line has no newline yet.
+    is_in_line: bool,
+    /// The only one who may continue that line, if lines have tags.
+    last_author: Option<Author>,
 }
 
 impl<'a> LineWriter<'a> {
     pub fn new(style: &'a Style) -> Self {
-        Self { style, unfinished: None }
+        Self { style, is_in_line: false, last_author: None }
     }
 
     fn timestamp(&self, source: OutputSource<'_>) -> Vec<u8> {
@@ -35,48 +39,61 @@ impl<'a> LineWriter<'a> {
         }
     }
 
-    pub fn write(&mut self, output: &Output, plan: &Plan, file: &mut impl Write) -> io::Result<()> {
-        let source = OutputSource::of(output, plan);
+    pub fn write(
+        &mut self,
+        source: OutputSource<'_>,
+        bytes: &[u8],
+        file: &mut impl Write,
+    ) -> io::Result<()> {
         let mut tag = self.timestamp(source);
         tag.extend(self.style.tag.iter().flat_map(|pattern| pattern.fill(source)));
-        self.write_tagged(&tag, (output.proc, output.stream), &output.bytes, file)
+        self.write_tagged(&tag, author(source), bytes, file)
     }
 
-    /// Writes a line that several ranks wrote. `output` comes from the first of them.
+    /// Writes a line that several ranks wrote. `source` is the first of them.
     pub fn write_folded(
         &mut self,
         line: &Line<'_>,
-        output: &Output,
-        plan: &Plan,
+        source: OutputSource<'_>,
         file: &mut impl Write,
     ) -> io::Result<()> {
-        let mut tag = self.timestamp(OutputSource::of(output, plan));
+        let mut tag = self.timestamp(source);
         write!(tag, "[{}] ", rmaps::RangeSet::from_iter(line.ranks.iter().copied()))?;
-        self.write_tagged(&tag, (output.proc, output.stream), line.text, file)
+        self.write_tagged(&tag, author(source), line.text, file)
     }
 
     fn write_tagged(
         &mut self,
         tag: &[u8],
-        source: (Proc, Stream),
+        author: Author,
         bytes: &[u8],
         file: &mut impl Write,
     ) -> io::Result<()> {
         if tag.is_empty() {
             file.write_all(bytes)?;
         } else {
-            if self.unfinished != Some(source) {
+            if self.last_author != Some(author) {
                 self.close_line(file)?;
             }
             for line in bytes.split_inclusive(|&byte| byte == b'\n') {
-                if self.unfinished.take().is_none() {
+                if !mem::take(&mut self.is_in_line) {
                     file.write_all(tag)?;
                 }
                 file.write_all(line)?;
             }
         }
-        self.unfinished = (!bytes.ends_with(b"\n")).then_some(source);
+        (self.is_in_line, self.last_author) = (!bytes.ends_with(b"\n"), Some(author));
         Ok(())
+    }
+
+    /// Writes bytes to which another writer has added the tags already.
+    pub fn copy(&mut self, bytes: &[u8], file: &mut impl Write) -> io::Result<()> {
+        (self.is_in_line, self.last_author) = (!bytes.ends_with(b"\n"), None);
+        file.write_all(bytes)
+    }
+
+    pub fn is_in_line(&self) -> bool {
+        self.is_in_line
     }
 
     /// Writes one of prun's own messages, starting on a new line.
@@ -90,14 +107,12 @@ impl<'a> LineWriter<'a> {
     }
 
     pub fn close_line(&mut self, file: &mut impl Write) -> io::Result<()> {
-        self.unfinished.take().map_or(Ok(()), |_| file.write_all(b"\n"))
+        if mem::take(&mut self.is_in_line) { file.write_all(b"\n") } else { Ok(()) }
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use rmaps::{JobId, Rank};
-
     use super::*;
 
     fn written(tagged: bool, pieces: &[(u32, &str)]) -> String {
@@ -105,7 +120,7 @@ mod tests {
         let (mut line_writer, mut file) = (LineWriter::new(&style), Vec::new());
         for &(rank, text) in pieces {
             let tag = if tagged { format!("{rank}: ") } else { String::new() };
-            let source = (Proc { job: JobId(1), rank: Rank(rank) }, Stream::Stdout);
+            let source = ((1, 1), Rank(rank), Stream::Stdout);
             line_writer.write_tagged(tag.as_bytes(), source, text.as_bytes(), &mut file).unwrap();
         }
         String::from_utf8(file).unwrap()

@@ -2,35 +2,34 @@
 //!
 //! Threads do all the writing, so a stalled reader or file system never blocks the event loop.
 
+mod farm;
 mod files;
 mod fold;
 mod line_writer;
+mod messages;
 mod pattern;
 pub mod stdio;
 mod xml;
 
-use std::io::{self, BufWriter, Write};
-use std::os::fd::{AsFd, BorrowedFd};
+use std::io::{self, Write};
+use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::mpsc::Receiver;
 
-use nix::sys::stat::fstat;
 use pfexec::FileTask;
 use protocol::{Plan, Stream};
-use rmaps::RangeSet;
+use rmaps::{RangeSet, Rank};
 
+pub use self::farm::{FarmOutput, TryLog};
 pub use self::files::replace;
 use self::files::{FileWriter, OutputFiles};
 use self::line_writer::LineWriter;
+use self::pattern::OutputSource;
 pub use self::pattern::Pattern;
-use self::stdio::{Blocking, LazyThread, NoThread, in_background};
-use crate::head::{Printout, Record};
-use crate::ui::display;
+use self::stdio::{LazyThread, NoThread, in_background};
+use crate::head::{Printout, WriteError};
 use crate::ui::message::{Advice, Message};
-use crate::ui::plog;
-
-const BUFFER_SIZE: usize = 64 << 10;
 
 /// What the output options ask for. The arrays are indexed by [`Stream`].
 #[derive(Clone, Debug, Default)]
@@ -47,6 +46,14 @@ pub struct Style {
     pub is_quiet: bool,
     /// All output goes into an XML document: in this file, or else on standard output.
     pub xml: Option<Option<PathBuf>>,
+}
+
+impl Style {
+    /// Whether this output goes to prun's own standard output or error.
+    fn shows(&self, rank: Rank, stream: Stream) -> bool {
+        let is_only_in_file = self.files[stream as usize].is_some() && self.hides[stream as usize];
+        !is_only_in_file && self.ranks.as_ref().is_none_or(|ranks| ranks.contains(rank.0))
+    }
 }
 
 /// Like [`write_line`], on another thread. `done` gets the result.
@@ -67,7 +74,7 @@ pub fn write_line(path: &Path, text: &str) -> io::Result<()> {
 }
 
 /// The callback that gets the result of each printout, in order, once it is written.
-type OnWritten = Box<dyn Fn(Stream, io::Result<()>) + Send + Sync>;
+type OnWritten = Box<dyn Fn(Stream, Result<(), WriteError>) + Send + Sync>;
 
 /// Passes output and messages to the writer threads. None of its methods blocks.
 pub struct Console {
@@ -93,11 +100,9 @@ impl Console {
     pub fn new(
         style: Style,
         advice: Advice,
-        on_written: impl Fn(Stream, io::Result<()>) + Send + Sync + 'static,
+        on_written: impl Fn(Stream, Result<(), WriteError>) + Send + Sync + 'static,
     ) -> Self {
-        let identity = |file: BorrowedFd<'_>| fstat(file).map(|found| (found.st_dev, found.st_ino));
-        let is_one_file = identity(io::stdout().as_fd()) == identity(io::stderr().as_fd());
-        let threads = if is_one_file || style.xml.is_some() { 1 } else { 2 };
+        let threads = if stdio::is_one_file() || style.xml.is_some() { 1 } else { 2 };
         let shared = Arc::new(Shared {
             document: style.xml.clone().map(xml::Document::new),
             style,
@@ -111,6 +116,22 @@ impl Console {
         };
         let writers = (0..threads).map(writer).collect();
         Self { writers, shared, emptying: Vec::new(), has_lost_stderr: false }
+    }
+
+    /// A console for a task farm. One thread writes both streams and the task log.
+    pub fn for_farm(
+        style: Style,
+        advice: Advice,
+        output: FarmOutput,
+        on_written: impl Fn(Stream, Result<(), WriteError>) + Send + Sync + 'static,
+    ) -> Self {
+        // The thread has the style to itself, so that `open` creates no files for the tasks' jobs.
+        let mut console = Self::new(Style::default(), advice, on_written);
+        let shared = console.shared.clone();
+        console.writers = vec![LazyThread::new(move |printouts| {
+            farm::write_all(&printouts, style, advice, output, &shared.on_written)
+        })];
+        console
     }
 
     /// Creates a job's output files, and calls `done` when the job may start. If there are no files,
@@ -151,7 +172,7 @@ impl Console {
         if stream == Stream::Stderr && !std::mem::replace(&mut self.has_lost_stderr, true) {
             Message::error(&error).print();
         }
-        (self.shared.on_written)(stream, Err(io::Error::other(error.to_string())));
+        (self.shared.on_written)(stream, Err(WriteError::Other(error.to_string())));
     }
 }
 
@@ -172,17 +193,10 @@ impl Drop for Console {
 fn write_all(printouts: &Receiver<Printout>, shared: &Shared) {
     let &Shared { ref style, advice, ref files, ref document, ref on_written } = shared;
     let (stdout, stderr) = (io::stdout(), io::stderr());
-    let mut streams = [stdout.as_fd(), stderr.as_fd()]
-        .map(|file| BufWriter::with_capacity(BUFFER_SIZE, Blocking(file)));
+    let mut streams = [stdout.as_fd(), stderr.as_fd()].map(stdio::buffered);
     let (mut line_writer, mut files) = (LineWriter::new(style), FileWriter::new(style, files));
     let is_shown = |printout: &Printout| match printout {
-        Printout::Output(output, _) => {
-            let is_only_in_file = style.files[output.stream as usize].is_some()
-                && style.hides[output.stream as usize];
-            !is_only_in_file
-                && style.ranks.as_ref().is_none_or(|ranks| ranks.contains(output.proc.rank.0))
-        }
-        Printout::Warning(..) | Printout::Record(Record { is_alert: true, .. }) => !style.is_quiet,
+        Printout::Output(output, _) => style.shows(output.proc.rank, output.stream),
         _ => true,
     };
     while let Ok(first) = printouts.recv() {
@@ -198,45 +212,23 @@ fn write_all(printouts: &Receiver<Printout>, shared: &Shared) {
                     document.iter().try_for_each(|it| it.write(output))
                 }
                 (Printout::EndOfXml, _) => document.iter().try_for_each(xml::Document::end),
-                (Printout::Output(output, plan), None) => line_writer.write(output, plan, file),
-                (Printout::Output(output, plan), Some(folded)) => folded
-                    .next()
-                    .into_iter()
-                    .flatten()
-                    .try_for_each(|line| line_writer.write_folded(&line, output, plan, file)),
-                (Printout::Warning(warning, hosts), _) => {
-                    line_writer.write_message(&Message::about_hosts(warning, hosts), file)
+                (Printout::Output(output, plan), None) => {
+                    line_writer.write(OutputSource::of(output, plan), &output.bytes, file)
                 }
-                (Printout::Failure(failure), _) => {
-                    line_writer.write_message(&Message::failure(failure, advice), file)
+                (Printout::Output(output, plan), Some(folded)) => {
+                    let source = OutputSource::of(output, plan);
+                    let mut lines = folded.next().into_iter().flatten();
+                    lines.try_for_each(|line| line_writer.write_folded(&line, source, file))
                 }
-                (Printout::Record(record), _) => line_writer.write_message(
-                    &String::from_iter(plog::lines(record).map(|line| line + "\n")),
-                    file,
-                ),
-                (Printout::Default(setting, host), _) => line_writer
-                    .write_message(&Message::note(format!("default on {host}: {setting}")), file),
-                (Printout::Timing(account), _) => {
-                    line_writer.write_message(&display::account::timing(account), file)
-                }
-                (Printout::Usage(account), _) => {
-                    line_writer.write_message(&display::account::usage(account), file)
-                }
-                (Printout::Statuses(account), _) => {
-                    line_writer.write_message(&display::account::statuses(account), file)
-                }
-                (Printout::Report(account), _) => line_writer
-                    .close_line(file)
-                    .and_then(|()| display::json_report::write(account, advice, file)),
-                (Printout::Farm(_), _) => Ok(()),
-                (Printout::View(view, placed), _) => display::show(*view, placed, file),
+                _ => messages::write(printout, style, advice, &mut line_writer, file),
             };
             let written = if let Printout::Output(output, plan) = printout {
                 files.write(output, plan)
             } else {
                 Ok(())
             };
-            on_written(printout.stream(), shown.and_then(|()| file.flush()).and(written));
+            let result = shown.and_then(|()| file.flush()).and(written);
+            on_written(printout.stream(), result.map_err(Into::into));
         }
     }
 }

@@ -3,7 +3,7 @@
 //! Their flags are shared with the shell, so prun must not make them non-blocking, and the async
 //! runtime cannot wait on them. Each stream has a thread instead, which starts when it is first needed.
 
-use std::io::{self, Read, Write};
+use std::io::{self, BufWriter, Read, Write};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::mpsc::{self, Receiver, Sender};
 use std::thread;
@@ -11,10 +11,21 @@ use std::thread;
 use bytes::Bytes;
 use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+use nix::sys::stat::fstat;
 use nix::unistd;
 
 /// The capacity of a pipe.
-const READ_SIZE: usize = 64 << 10;
+const BUFFER_SIZE: usize = 64 << 10;
+
+/// Whether standard output and error lead to the same file.
+pub fn is_one_file() -> bool {
+    let identity = |file: BorrowedFd<'_>| fstat(file).map(|found| (found.st_dev, found.st_ino));
+    identity(io::stdout().as_fd()) == identity(io::stderr().as_fd())
+}
+
+pub fn buffered<F: AsFd>(file: F) -> BufWriter<Blocking<F>> {
+    BufWriter::with_capacity(BUFFER_SIZE, Blocking(file))
+}
 
 /// A file whose reads and writes block, even if another process that shares it has made it
 /// non-blocking.
@@ -105,7 +116,7 @@ pub fn reader(
     deliver: impl Fn(io::Result<Option<Bytes>>) + Send + 'static,
 ) -> LazyThread<()> {
     LazyThread::new(move |requests| {
-        let (mut stdin, mut buffer) = (Blocking(stdin), vec![0; READ_SIZE]);
+        let (mut stdin, mut buffer) = (Blocking(stdin), vec![0; BUFFER_SIZE]);
         for () in requests {
             deliver(match stdin.read(&mut buffer) {
                 Ok(0) => Ok(None),

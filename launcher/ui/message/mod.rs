@@ -3,6 +3,8 @@
 mod failure;
 pub mod hang;
 mod placement;
+pub mod progress;
+mod task_summary;
 
 use std::collections::BTreeSet;
 use std::fmt::{self, Display, Write as _};
@@ -15,26 +17,34 @@ use protocol::Warning;
 use rmaps::{JobId, RangeSet, Rank};
 
 pub use self::failure::Advice;
+pub use self::task_summary::TaskSummary;
 
 /// A list that is longer than this ends in "...".
 const MAX_LIST_LENGTH: usize = 200;
 
 #[derive(Clone, Debug)]
 pub struct Message {
+    prefix: &'static str,
+    title: String,
+    /// The lines below the title.
     lines: Vec<String>,
 }
 
 impl Message {
+    fn new(prefix: &'static str, title: impl Display) -> Self {
+        Self { prefix, title: title.to_string(), lines: Vec::new() }
+    }
+
     pub fn error(title: impl Display) -> Self {
-        Self { lines: vec![format!("prun: error: {title}")] }
+        Self::new("prun: error: ", title)
     }
 
     pub fn warning(title: impl Display) -> Self {
-        Self { lines: vec![format!("prun: warning: {title}")] }
+        Self::new("prun: warning: ", title)
     }
 
     pub fn note(title: impl Display) -> Self {
-        Self { lines: vec![format!("prun: {title}")] }
+        Self::new("prun: ", title)
     }
 
     pub fn detail(mut self, label: &str, text: impl Display) -> Self {
@@ -64,6 +74,7 @@ impl Message {
 
 impl Display for Message {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        writeln!(f, "{}{}", self.prefix, Escaped(&self.title))?;
         self.lines.iter().try_for_each(|line| writeln!(f, "{}", Escaped(line)))
     }
 }
@@ -85,6 +96,16 @@ pub fn who(job: JobId, ranks: &BTreeSet<Rank>, hosts: &str) -> String {
     let numbers = shorten(RangeSet::from_iter(ranks.iter().map(|rank| rank.0)).to_string());
     let job = if job == JobId::FIRST { String::new() } else { format!(" of spawned job {job}") };
     format!("rank{} {numbers}{job} on {hosts}", if ranks.len() == 1 { "" } else { "s" })
+}
+
+/// A number with its noun, as in "1 task" or "3 tasks".
+fn counted(count: u64, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
+/// A time as in "1:02:03".
+pub fn clock_time(seconds: u64) -> String {
+    format!("{}:{:02}:{:02}", seconds / 3600, seconds / 60 % 60, seconds % 60)
 }
 
 pub fn folded<'a, S: AsRef<str> + ?Sized + 'a>(hosts: impl IntoIterator<Item = &'a S>) -> String {
