@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use pfexec::Exit;
-use protocol::{Template, Trip};
+use protocol::{Problem, Template, Trip};
 use rmaps::JobId;
 
 use super::{Advice, Message, counted, folded, progress, shorten, who};
@@ -92,10 +92,19 @@ impl TaskSummary {
 
     fn describe(&self, group: &Group, advice: Advice) -> Message {
         let (task, failure) = &group.first;
-        let of_all = Failure { job: None, hosts: group.hosts.clone(), ..failure.clone() };
+        // The usual message for a problem would list the hosts a second time.
+        let is_problem = matches!(failure.cause, Cause::Problem(_));
+        let hosts = if is_problem { BTreeSet::new() } else { group.hosts.clone() };
+        let of_all = Failure { job: None, hosts, ..failure.clone() };
         let mut usual = Message::failure(&of_all, advice);
-        if failure.cause == Cause::Tripped(Trip::OutOfMemory) {
-            usual = Message::error("").hint("with --memory-per-rank, fewer tasks share a host");
+        // The usual hints for these speak of ranks.
+        let hint = match failure.cause {
+            Cause::Tripped(Trip::OutOfMemory) => "with --memory-per-rank, fewer tasks share a host",
+            Cause::Problem(Problem::Resources(_)) => "check ulimit -u and the free memory",
+            _ => "",
+        };
+        if !hint.is_empty() {
+            usual = Message::error(usual.title).hint(hint);
         }
 
         let text = self.template.text(task.number, &task.value);
@@ -111,10 +120,7 @@ impl TaskSummary {
             let ranks = who(JobId::FIRST, &failure.ranks, &folded(&failure.hosts));
             message = message.detail("failed in the first", ranks);
         }
-        // The usual message for a problem lists the hosts itself.
-        if !matches!(failure.cause, Cause::Problem(_)) {
-            message = message.detail("on", folded(&group.hosts));
-        }
+        message = message.detail("on", folded(&group.hosts));
         message.lines.extend(usual.lines);
         message
     }
@@ -176,6 +182,7 @@ fn title(count: u64, cause: &Cause, usual: &str) -> String {
         Cause::TurnedAway(what) => format!("asked for {what}, which prun does not serve"),
         Cause::TimedOut { limit, .. } => format!("did not end within {} s", limit.as_secs_f64()),
         Cause::KilledAfterGrace(_) => format!("{were} killed after the grace period"),
+        Cause::Problem(Problem::RankSetup(reason)) => format!("could not start: {reason}"),
         Cause::Tripped(trip) => trip.to_string(),
         Cause::Lost(_) => format!("{were} running on a host that was lost"),
         Cause::Placement(..) | Cause::TooLittleMemory { .. } => format!("can never fit: {usual}"),
@@ -226,7 +233,6 @@ impl TaskNumbers {
 mod tests {
     use std::time::Duration;
 
-    use protocol::Problem;
     use rmaps::Rank;
 
     use super::*;

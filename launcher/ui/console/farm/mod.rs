@@ -71,23 +71,10 @@ pub(super) fn write_all(
     let (stdout, stderr) = (io::stdout(), io::stderr());
     let files = [stdout.as_fd(), stderr.as_fd()].map(stdio::buffered);
     let screen = Screen::new(&style, files, stdio::is_one_file());
-    let mut writer = FarmWriter::new(&style, advice, options, screen);
     // A pipe's reader, such as tee, may be about to print on the terminal. The bar then stays away
     // until the next report of progress.
     let is_piped = fstat(stdout.as_fd()).is_ok_and(|it| it.st_mode & S_IFMT == S_IFIFO);
-    let mut next = None;
-    while let Some(printout) = next.or_else(|| printouts.recv().ok()) {
-        let stream = printout.stream();
-        let result = writer.write(printout);
-        next = printouts.try_recv().ok();
-        if next.is_none() {
-            writer.flush_log();
-            if !is_piped {
-                writer.screen.restore_bar();
-            }
-        }
-        on_written(stream, writer.answer(result));
-    }
+    FarmWriter::new(&style, advice, options, screen).run(printouts, !is_piped, on_written);
 }
 
 struct FarmWriter<'a, W> {
@@ -128,6 +115,27 @@ impl<'a, W: Write> FarmWriter<'a, W> {
             began,
             loss: None,
             errors: Vec::new(),
+        }
+    }
+
+    fn run(
+        &mut self,
+        printouts: &Receiver<Printout>,
+        restores_bar: bool,
+        on_written: impl Fn(Stream, Result<(), WriteError>),
+    ) {
+        let mut next = None;
+        while let Some(printout) = next.or_else(|| printouts.recv().ok()) {
+            let stream = printout.stream();
+            let result = self.write(printout);
+            next = printouts.try_recv().ok();
+            if next.is_none() {
+                self.flush_log();
+                if restores_bar {
+                    self.screen.restore_bar();
+                }
+            }
+            on_written(stream, self.answer(result));
         }
     }
 

@@ -1,6 +1,6 @@
 use std::fs;
 use std::path::Path;
-use std::sync::Mutex;
+use std::sync::{Mutex, mpsc};
 use std::time::Duration;
 
 use protocol::Stream::{Stderr, Stdout};
@@ -42,7 +42,7 @@ impl TryLog for Recorder {
     }
 
     fn flush(&mut self) -> io::Result<()> {
-        Ok(())
+        write!(self, "<flush>")
     }
 }
 
@@ -129,7 +129,24 @@ fn a_try_is_printed_whole_when_it_ends_and_then_logged() {
     send(&mut writer, [out((1, 1), "a\n"), out((2, 1), "no newline"), warning, out((1, 1), "b\n")]);
     assert_eq!(seen.take(), "");
     send(&mut writer, [ended((2, 1), true), ended((1, 1), false), out((3, 1), "cut"), summary()]);
-    assert_eq!(seen.take(), "no newline<2 Succeeded>a\nb\noops\n<1 Failed>cut");
+    assert_eq!(seen.take(), "no newline<2 Succeeded>a\nb\noops\n<1 Failed><flush>cut");
+}
+
+#[test]
+fn each_printout_is_answered_and_the_log_is_flushed_before_the_last_answer() {
+    let style = quiet();
+    let (mut writer, seen) = writer(&style, false);
+    writer.log = Some(Box::new(seen.clone()));
+    let (sender, printouts) = mpsc::channel();
+    for report in [out((1, 1), "a"), ended((1, 1), true), ended((2, 1), true)] {
+        sender.send(Printout::Farm(report)).unwrap();
+    }
+    drop(sender);
+    writer.run(&printouts, true, |stream, result| {
+        result.unwrap();
+        write!(seen.clone(), "({})", stream.name()).unwrap();
+    });
+    assert_eq!(seen.take(), "(stdout)a<1 Succeeded>(stderr)<2 Succeeded><flush>(stderr)");
 }
 
 #[test]
