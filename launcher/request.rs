@@ -154,6 +154,17 @@ pub struct Need {
 }
 
 impl Need {
+    pub fn new(ranks: u32, ranks_per_node: Option<u32>, placement: &rmaps::Policy, memory: Option<u64>) -> Self {
+        Self {
+            ranks,
+            ranks_per_node,
+            cpus: placement.cpus_per_rank().unwrap_or(1).max(1),
+            gpus: placement.gpus_per_rank(),
+            memory: memory.filter(|&bytes| bytes > 0),
+            may_oversubscribe: placement.oversubscribe == Some(true),
+        }
+    }
+
     /// How many of the `left` ranks go to a node that has `room` for this many.
     pub fn ranks_on_node(&self, room: u32, left: u32) -> u32 {
         match self.ranks_per_node.map(|each| each.min(left)) {

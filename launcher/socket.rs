@@ -47,6 +47,11 @@ impl Address {
         Self { pid: worker.pid(), name }
     }
 
+    /// An address that is not that of a job or a DVM.
+    pub fn named(name: &str) -> Self {
+        Self { pid: 0, name: name.to_owned() }
+    }
+
     /// All that claim to be our user's. Only [`Self::connect`] tells whether one is.
     pub fn find(kind: Kind) -> BTreeSet<Self> {
         let prefix = kind.prefix();
@@ -88,15 +93,14 @@ fn names_starting_with(prefix: &str) -> Vec<String> {
 pub fn claim_name(name: &str) -> io::Result<UnixListener> {
     let digest = BuildHasherDefault::<DefaultHasher>::new().hash_one(name);
     let usual = format!("{}named-{digest:016x}", Kind::Dvm.prefix());
-    let address = |name: &str| Address { pid: 0, name: name.to_owned() };
-    let is_ours = |name: &str| address(name).connect().is_ok();
-    let (claimed, listener) = match address(&usual).listen() {
+    let is_ours = |name: &str| Address::named(name).connect().is_ok();
+    let (claimed, listener) = match Address::named(&usual).listen() {
         Ok(listener) => (usual.clone(), listener),
         Err(error) if is_ours(&usual) => return Err(error),
         // Another user has the usual address, but cannot guess this one.
         Err(_) => {
             let random = format!("{usual}-{:x}", RandomState::new().hash_one(name));
-            let listener = address(&random).listen()?;
+            let listener = Address::named(&random).listen()?;
             (random, listener)
         }
     };

@@ -27,6 +27,16 @@ pub enum Error {
     NoProgram(Option<String>),
     #[error("no program to run after ':'")]
     NothingAfterColon,
+    #[error("{0} is for a task farm")]
+    NeedsFarm(&'static str),
+    #[error("a task farm cannot use {0}")]
+    NotForFarm(&'static str),
+    #[error("only one of --tasks, --array and --each can be given")]
+    SeveralSources,
+    #[error("--resume needs the log of the earlier run")]
+    NothingToResume,
+    #[error("the lines of --tasks are whole commands, so {0} cannot be given as a program")]
+    ProgramBesideLines(String),
     #[error("an appfile names all the programs, so no other program or appfile can be given")]
     BesideAppfile,
     #[error("this file may hold options, but no program")]

@@ -9,6 +9,7 @@ mod binding;
 mod detect;
 pub mod dialect;
 mod error;
+mod farm;
 mod help;
 mod hosts;
 mod launcher;
@@ -36,6 +37,7 @@ pub use self::line::early_timeout;
 pub use self::options::{Counts, Edit, NodeCount, Options, Program};
 use self::table::Effect;
 pub use self::values::seconds;
+use crate::request::Readers;
 
 /// The user's settings from the command line, from variables and from parameter files.
 pub struct Parsed {
@@ -107,6 +109,14 @@ fn interpret(
     settings.add_weak([choice.default_parameters(), std::mem::take(&mut options.derived)].concat());
     variables::use_hostfile(&mut options, &settings)?;
     hosts::interpret(&mut options);
+    options.farm.check(&[
+        ("--dvm", options.dvm.is_some()),
+        ("--dry-run", options.views.dry_run),
+        ("--fold-output", options.style.folds),
+        ("XML output", options.style.xml.is_some()),
+        ("--report-uri", options.uri_file.is_some()),
+        ("--stdin", options.stdin.as_ref().is_some_and(|it| *it != Readers::None)),
+    ])?;
     Ok(Parsed { options, settings, installed })
 }
 

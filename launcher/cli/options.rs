@@ -14,6 +14,7 @@ use rmaps::{Domain, Pinning, Topology};
 
 use super::dialect::Choice;
 use super::error::Ignored;
+use super::farm::FarmOptions;
 use super::parameter_names::FORWARD;
 use crate::request::{Readers, Views};
 use crate::ui::console::Style;
@@ -64,6 +65,7 @@ pub struct Options {
     pub uri_file: Option<PathBuf>,
     /// The DVM to run on. `Some(None)` selects the only DVM that is running.
     pub dvm: Option<Option<String>>,
+    pub farm: FarmOptions,
     pub style: Style,
     pub views: Views,
 

@@ -74,7 +74,10 @@ impl Options {
 
     fn read_program(&mut self, part: &Part) -> Result<(), Error> {
         self.read_options(part)?;
-        if !part.command.is_empty() {
+        if let Some(program) = part.command.first().filter(|_| self.farm.has_lines()) {
+            return Err(Error::ProgramBesideLines(program.display().to_string()));
+        }
+        if !part.command.is_empty() || (self.farm.has_lines() && self.programs.is_empty()) {
             let command = part.command.clone();
             self.programs.push(Program { command, ..std::mem::take(&mut self.program) });
             return Ok(());

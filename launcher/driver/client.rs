@@ -16,6 +16,7 @@ use rmaps::JobId;
 use tokio::task::spawn_local;
 
 use super::control::Requests;
+use super::farm_files::OpenFarm;
 use super::slot_record::SlotRecord;
 use crate::head::{ClientAction, ClientEvent, Printout};
 use crate::setup::Outputs;
@@ -35,7 +36,8 @@ pub struct Client {
     advice: Advice,
     /// The jobs that can have output.
     plans: HashMap<JobId, Arc<Plan>>,
-    stdin: LazyThread<()>,
+    /// It reads standard input, or the tasks of a farm.
+    reader: LazyThread<()>,
     log: Log,
     report: Option<Report>,
     uri_file: Option<PathBuf>,
@@ -48,20 +50,30 @@ pub struct Client {
 
 impl Client {
     pub fn new(
-        (outputs, report): (Outputs, Option<Report>),
+        (outputs, report, farm): (Outputs, Option<Report>, Option<OpenFarm>),
         stdin: OwnedFd,
         (advice, clock): (Advice, Option<prm::Clock>),
         worker: &Worker,
         send: Sender,
     ) -> Self {
         let (send_input, send_receipt) = (send.clone(), send.clone());
+        let on_written = move |stream, result| send_receipt(ClientEvent::Printed(stream, result));
+        let (reader, console) = match farm {
+            Some(farm) => {
+                let deliver = move |batch| send_input(ClientEvent::Tasks(batch));
+                let (reader, output) = farm.split(stdin, &worker.session, deliver);
+                (reader, Console::for_farm(outputs.style, advice, output, on_written))
+            }
+            None => {
+                let deliver = move |piece: io::Result<_>| {
+                    send_input(piece.map_or_else(unreadable_input, ClientEvent::Input))
+                };
+                (stdio::reader(stdin, deliver), Console::new(outputs.style, advice, on_written))
+            }
+        };
         Self {
-            console: Console::new(outputs.style, advice, move |stream, result| {
-                send_receipt(ClientEvent::Printed(stream, result.map_err(Into::into)))
-            }),
-            stdin: stdio::reader(stdin, move |piece| {
-                send_input(piece.map_or_else(unreadable_input, ClientEvent::Input))
-            }),
+            console,
+            reader,
             send,
             advice,
             plans: HashMap::new(),
@@ -100,8 +112,8 @@ impl Client {
                 None => send(ClientEvent::Printed(output.stream, Ok(()))),
             },
             ClientAction::Print(printout) => self.print(printout),
-            ClientAction::ReadInput => {
-                if let Err(error) = self.stdin.send(()) {
+            ClientAction::ReadInput | ClientAction::ReadTasks => {
+                if let Err(error) = self.reader.send(()) {
                     send(unreadable_input(error));
                 }
             }

@@ -1,9 +1,11 @@
-//! The connection from a `prun --dvm` to the DVM, whose head runs its job.
+//! The connection from a `prun --dvm` to the DVM, whose head runs its job. A prun inside a task
+//! talks to its farm in the same way.
 
 use std::cell::Cell;
 use std::io;
 use std::ops::ControlFlow::Break;
 use std::os::fd::BorrowedFd;
+use std::os::unix::net;
 use std::time::{Duration, Instant};
 
 use protocol::link;
@@ -13,7 +15,7 @@ use tokio::sync::mpsc::{self, UnboundedReceiver};
 
 use super::client::Client;
 use super::descriptor;
-use crate::dvm::{Dvm, Frame, Request, Submission};
+use crate::dvm::{Frame, Request, Submission};
 use crate::head::{Cause, ClientEvent};
 use crate::status;
 
@@ -30,8 +32,8 @@ pub struct Lost {
 /// Submits the run, and carries out its actions until it has an exit status.
 /// A DVM that is silent for `link_timeout` counts as lost, unless that is zero.
 pub async fn run(
-    dvm: Dvm,
-    (submission, stdin): (Submission, BorrowedFd<'_>),
+    stream: net::UnixStream,
+    (submission, stdin): (Submission, Option<BorrowedFd<'_>>),
     (mut client, mut events): (Client, UnboundedReceiver<ClientEvent>),
     link_timeout: Duration,
 ) -> Result<u8, Lost> {
@@ -46,10 +48,12 @@ pub async fn run(
     };
 
     let talk = async {
-        dvm.stream.set_nonblocking(true)?;
-        let mut stream = UnixStream::from_std(dvm.stream)?;
+        stream.set_nonblocking(true)?;
+        let mut stream = UnixStream::from_std(stream)?;
         link::send_one(&mut stream, &Request::Submit(submission.into())).await?;
-        descriptor::send(&stream, stdin).await?;
+        if let Some(stdin) = stdin {
+            descriptor::send(&stream, stdin).await?;
+        }
         let (reader, writer) = stream.into_split();
         // The DVM's last actions count even if it has stopped reading, so only receiving ends the talk.
         tokio::task::spawn_local(link::send(writer, outgoing));

@@ -1,16 +1,18 @@
-//! The event loop of a process that has a head: a plain launch, or a DVM.
+//! The event loop of a process that has a head: a plain launch, a farm or a DVM.
 
 use std::ops::ControlFlow::{self, Break, Continue};
 use std::time::Instant;
 
 use daemon::mailbox::{Inbox, Mailbox};
 use log::debug;
-use protocol::{Problem, variant_name};
+use protocol::{Problem, RunUp, Up, variant_name};
 
 use super::client::Client;
 use super::dvm_server::{Call, Server};
+use super::inner_launches::InnerLaunches;
 use super::links::{Links, Notice};
 use super::progress::Progress;
+use crate::dvm::Frame;
 use crate::head::{Action, ClientAction, ClientEvent, Event, Head, OWNER};
 
 /// What the loop's tasks and threads send to it.
@@ -26,6 +28,7 @@ pub struct HeadLoop {
     /// The client of the run that starts the daemons.
     pub owner: Client,
     pub dvm: Option<Server>,
+    pub inner_launches: InnerLaunches,
     pub progress: Progress,
     pub work: Mailbox<Work>,
 }
@@ -43,8 +46,15 @@ impl HeadLoop {
                 _ => vec![Event::Timeout],
             };
             for event in events {
-                log_event(&event);
-                self.head.handle(event, Instant::now());
+                let event = match event {
+                    Event::Node(daemon, Up::Run(_, RunUp::FromInnerLaunch(number, frame))) => {
+                        self.inner_launches.receive((daemon, number), frame, &self.links)
+                    }
+                    event => Some(event),
+                };
+                if let Some(event) = event.inspect(log_event) {
+                    self.head.handle(event, Instant::now());
+                }
             }
             while let Some(action) = self.head.poll_action() {
                 if let Break(status) = self.act(action) {
@@ -71,9 +81,9 @@ impl HeadLoop {
                     self.work.push(Work::Head(Event::Client(OWNER, failure)));
                 }
             }
-            (Action::Client(..) | Action::OpenDvm, None) => {
-                unreachable!("only a DVM has other runs")
-            }
+            (Action::Client(run, action), None) => self.inner_launches.send(run, &Frame::Message(action), &self.links),
+            (Action::Grant(run, grant), _) => self.inner_launches.send(run, &grant, &self.links),
+            (Action::OpenDvm, None) => unreachable!("only a DVM is opened"),
         }
         Continue(())
     }
@@ -103,6 +113,7 @@ fn log_action(action: &Action) {
             .iter()
             .for_each(|(daemon, host)| debug!("head: daemon {daemon} is for {}", host.name)),
         Action::Disconnect(daemon) => debug!("head: disconnecting daemon {daemon}"),
+        Action::Grant(run, _) => debug!("head: answering client {run}, which has asked for slots"),
         Action::Progress(_) | Action::OpenDvm => {}
     }
 }

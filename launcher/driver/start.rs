@@ -1,6 +1,7 @@
 //! Starting a launch: the files that must exist first, the worker process, and then its event loop.
 
 use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::net::UnixStream;
 use std::sync::Arc;
 use std::{env, io, process};
 
@@ -14,12 +15,14 @@ use super::client::{Client, Sender};
 use super::debug_log::DebugLog;
 use super::dvm_client::{self, Lost};
 use super::dvm_server::Server;
+use super::farm_files::OpenFarm;
 use super::head_loop::{HeadLoop, Work};
+use super::inner_launches::InnerLaunches;
 use super::links::Links;
 use super::progress::Progress;
 use super::worker;
 use super::{alarm, allocation, step_signals};
-use crate::dvm::{Dvm, Submission};
+use crate::dvm::Submission;
 use crate::head::{Account, ClientEvent, Event, Failure, Head, OWNER};
 use crate::request::Readers;
 use crate::setup::Launch;
@@ -39,25 +42,28 @@ pub fn launch(mut launch: Launch) -> ! {
     {
         Message::error(format!("cannot write the process id to {error}")).exit(status::USAGE)
     }
+    let farm = launch.farm.take().map(|files| OpenFarm::new(files, launch.began)).transpose();
+    let farm = farm.unwrap_or_else(|error| Message::error(&error).hint(error.hint()).exit(status::USAGE));
     let report = launch.outputs.report.take().map(Report::create).transpose();
     let report = report.unwrap_or_else(|error| {
         Message::error(format!("cannot write the report {error}")).exit(status::USAGE)
     });
+    let reads_tasks = farm.as_ref().is_some_and(|farm| farm.files.source.is_stdin());
     let (places, wants_input) =
-        (launch.startup.places.clone(), launch.request.job.stdin != Readers::None);
+        (launch.startup.places.clone(), launch.request.job.stdin != Readers::None || reads_tasks);
     worker::run(&places, wants_input, async |worker, signals| {
         let _log = DebugLog::start();
-        match launch.dvm.take() {
-            Some(dvm) => run_in_dvm(dvm, launch, report, worker, signals).await,
-            None => run_head(launch, report, worker, signals).await,
+        match launch.other_head.take() {
+            Some(stream) => run_as_client(stream, launch, report, worker, signals).await,
+            None => run_head(launch, (report, farm), worker, signals).await,
         }
     })
 }
 
-/// A plain launch, or the process of a DVM.
+/// A plain launch, a farm, or the process of a DVM.
 async fn run_head(
     launch: Launch,
-    report: Option<Report>,
+    (report, farm): (Option<Report>, Option<OpenFarm>),
     worker: &Worker,
     signals: Signals,
 ) -> io::Result<u8> {
@@ -68,6 +74,9 @@ async fn run_head(
         Arc::new(move |event| of_client.push(Work::Head(Event::Client(OWNER, event))));
     let run = async {
         alarm::start(alarm, &worker.children, &send).await?;
+        if let Some((farm, clock)) = farm.as_ref().zip(clock) {
+            alarm::start_for_farm(clock, farm.files.end_margin, &worker.children, &send).await;
+        }
         // Listing interfaces can take a fifth of a local launch's time, and only tells hosts apart.
         let is_local = cluster.hosts.iter().all(|listed| listed.origin == prm::Origin::ThisMachine);
         if !is_local {
@@ -76,7 +85,7 @@ async fn run_head(
         let interfaces = if is_local { Vec::new() } else { pnet::pif::interfaces() };
         let way = &startup.launcher.way;
         let owner = Client::new(
-            (outputs, report),
+            (outputs, report, farm),
             stdin(worker)?,
             (Advice::new(way), clock),
             worker,
@@ -105,34 +114,40 @@ async fn run_head(
             Server::new(name, id, Address::of(Kind::Dvm, worker), launchers)
         });
         let head = Head::new(worker.session.name(), cluster, request, began);
-        Ok(HeadLoop { head, links, owner, dvm, progress: Progress::default(), work }
+        Ok(HeadLoop { head, links, owner, dvm, inner_launches: InnerLaunches::default(), progress: Progress::default(), work }
             .run(inbox)
             .await)
     };
     with_signals(run, signals, &send).await
 }
 
-async fn run_in_dvm(
-    dvm: Dvm,
+/// A `prun --dvm`, or a prun inside a task. The head is at the other end of `stream`.
+async fn run_as_client(
+    stream: UnixStream,
     launch: Launch,
     report: Option<Report>,
     worker: &Worker,
     signals: Signals,
 ) -> io::Result<u8> {
     let Launch { request, began, startup, clock, alarm, outputs, .. } = launch;
+    let is_in_farm = request.policy.is_in_farm;
+    let advice = if is_in_farm { Advice::Farm } else { Advice::Dvm };
     let (sender, events) = mpsc::unbounded_channel();
     let send: Sender = Arc::new(move |event| _ = sender.send(event));
     let run = async {
         alarm::start(alarm, &worker.children, &send).await?;
         let spare_report = report.as_ref().map(Report::try_clone).transpose()?;
         let client = Client::new(
-            (outputs, report),
+            (outputs, report, None),
             stdin(worker)?,
-            (Advice::Dvm, clock),
+            (advice, clock),
             worker,
             send.clone(),
         );
-        client.accept_requests(worker);
+        // `prun-ctl` shows an inner launch as a part of its farm.
+        if !is_in_farm {
+            client.accept_requests(worker);
+        }
         let submission = Submission {
             name: worker.session.name(),
             request,
@@ -141,24 +156,26 @@ async fn run_in_dvm(
             environment: env::vars_os().collect(),
         };
         let (stdin, link_timeout) = (stdin(worker)?, startup.launcher.link_timeout);
-        match dvm_client::run(dvm, (submission, stdin.as_fd()), (client, events), link_timeout)
+        // A farm's head may be on another machine, so it cannot take the descriptor.
+        let stdin = (!is_in_farm).then(|| stdin.as_fd());
+        match dvm_client::run(stream, (submission, stdin), (client, events), link_timeout)
             .await
         {
             Ok(status) => Ok(status),
-            Err(lost) => Ok(report_loss(lost, spare_report).await),
+            Err(lost) => Ok(report_loss(lost, spare_report, advice).await),
         }
     };
     with_signals(run, signals, &send).await
 }
 
 /// With no head left, the client has to write the message and the report by itself.
-async fn report_loss(Lost { cause, status }: Lost, report: Option<Report>) -> u8 {
+async fn report_loss(Lost { cause, status }: Lost, report: Option<Report>, advice: Advice) -> u8 {
     let failure = Failure::of(cause);
-    pfexec::print_unless_blocked(&Message::failure(&failure, Advice::Dvm).to_string());
+    pfexec::print_unless_blocked(&Message::failure(&failure, advice).to_string());
     if let Some(report) = report {
         let account = Account { status, failures: vec![failure], ..Account::default() };
         let (done, written) = oneshot::channel();
-        report.write(account.into(), Advice::Dvm, move |result| _ = done.send(result));
+        report.write(account.into(), advice, move |result| _ = done.send(result));
         _ = written.await;
     }
     status

@@ -151,7 +151,22 @@ pub enum WriteError {
     ReaderGone,
     /// The task log could not be written. The text has its path and the reason.
     TaskLog(String),
+    /// Some output of a farm's tasks was lost on this stream. It need not be the printout's own
+    /// stream, and the printout counts as written.
+    TaskOutput(Stream, Box<WriteError>),
     Other(String),
+}
+
+impl WriteError {
+    /// `stream` is that of the printout.
+    pub fn cause(self, stream: Stream) -> Cause {
+        match self {
+            Self::ReaderGone => Cause::Interrupted(Signal::PIPE),
+            Self::TaskOutput(stream, error) => error.cause(stream),
+            Self::TaskLog(reason) => Cause::Unlogged(reason),
+            Self::Other(reason) => Cause::Unwritable(stream, reason),
+        }
+    }
 }
 
 impl From<io::Error> for WriteError {

@@ -4,6 +4,7 @@
 pub fn frameworks() -> Vec<mca::Listing> {
     let mut all = vec![
         crate::cli::dialect::FRAMEWORK.listing(),
+        super::farm::FRAMEWORK.listing(),
         mca::pdl::FRAMEWORK.listing(),
         mca::pinstalldirs::FRAMEWORK.listing(),
         pfexec::FRAMEWORK.listing(),

@@ -5,7 +5,8 @@ use prm::hosts;
 use super::mistakes::{Error, Note};
 use crate::cli;
 use crate::dvm;
-use crate::ui::message::{Message, shorten};
+use crate::head::Failure;
+use crate::ui::message::{Advice, Message, shorten};
 
 impl From<&Error> for Message {
     fn from(error: &Error) -> Self {
@@ -17,6 +18,9 @@ impl From<&Error> for Message {
                 message.hint("write a line for each rank from 0 on, as in \"rank 0=n1 slot=0-3\"")
             }
             Error::Dvm(error) => message.hint(dvm_hint(error)),
+            Error::Tasks(error) => message.hint(error.hint()),
+            Error::NoFarm(_) => message.hint("use the farm's own prun; with PRUN_FARM unset, prun starts its own daemons"),
+            Error::Refused(cause) => Self::failure(&Failure::of(*cause.clone()), Advice::Farm),
             Error::NoRankfile => message.hint("write --map-by rankfile:file=FILE"),
             Error::Unlisted(..) => message.hint("add it to -H or the hostfile, or give neither"),
             Error::TopologyForReal => message.hint("add --dry-run"),
@@ -98,6 +102,11 @@ fn usage_hint(error: &cli::Error) -> String {
     match error {
         cli::Error::Line(_, _, error) => usage_hint(error),
         cli::Error::ForJobs(_) => "give it to prun --dvm".into(),
+        cli::Error::NeedsFarm(_) => "give --tasks, --array or --each too".into(),
+        cli::Error::NotForFarm(_) => "leave it out, or give it to a prun inside the lines of --tasks".into(),
+        cli::Error::SeveralSources => "for all pairs of two lists, write the lines with a loop and pipe them to --tasks -".into(),
+        cli::Error::NothingToResume => "add --task-log FILE".into(),
+        cli::Error::ProgramBesideLines(_) => "to run a program for each line of a file, use --each FILE".into(),
         cli::Error::JobWide(_) => {
             "give it once; to place or bind programs differently, use a rankfile".into()
         }

@@ -4,7 +4,8 @@ use prm::{Origin, hosts};
 
 use crate::cli;
 use crate::dvm;
-use crate::status;
+use crate::head::Cause;
+use crate::{status, tasks};
 
 /// A warning about a setting that will not have the effect that the user may expect.
 #[derive(Debug, thiserror::Error)]
@@ -17,6 +18,8 @@ pub enum Note {
     Binding(String, Origin),
     #[error("prun does not map by the distance to a device, so ranks are mapped by slot")]
     Distance,
+    #[error("inside a task the farm chooses the hosts, so those that were named have no effect")]
+    FarmChoosesHosts,
     #[error(transparent)]
     Unserved(cli::Ignored),
     #[error(transparent)]
@@ -55,14 +58,21 @@ pub enum Error {
     TopologyForReal,
     #[error(transparent)]
     Dvm(#[from] dvm::Error),
+    #[error(transparent)]
+    Tasks(#[from] tasks::Error),
+    #[error("cannot reach the farm that runs this task: {0}")]
+    NoFarm(std::io::Error),
+    /// The farm will not give the job its slots.
+    #[error("the farm has refused the job")]
+    Refused(Box<Cause>),
 }
 
 impl Error {
     pub fn status(&self) -> u8 {
-        if matches!(self, Self::Scheduler(_) | Self::Dvm(dvm::Error::Lost(_))) {
-            status::SYSTEM
-        } else {
-            status::USAGE
+        match self {
+            Self::Scheduler(_) | Self::Dvm(dvm::Error::Lost(_)) | Self::NoFarm(_) => status::SYSTEM,
+            Self::Refused(cause) => cause.status(),
+            _ => status::USAGE,
         }
     }
 }

@@ -3,7 +3,9 @@
 pub(crate) mod catalog;
 mod demands;
 mod explain;
+mod farm;
 mod host_lists;
+mod inner_launch;
 mod mistakes;
 mod parameters;
 mod programs;
@@ -12,6 +14,7 @@ pub(crate) mod timer;
 
 use std::ffi::{OsStr, OsString};
 use std::io::{self, IsTerminal};
+use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
@@ -20,10 +23,12 @@ use nix::sys::stat::{Mode, umask};
 use pfexec::Signal;
 use pfexec::stdio::TerminalSize;
 use prm::{Scheduler, plm};
-use protocol::Common;
+use protocol::{Common, FARM_VARIABLE};
 use rmaps::pgpu::Search;
 
 use self::demands::demands;
+use self::farm::Draft;
+pub use self::farm::FarmFiles;
 use self::host_lists::Sources;
 pub use self::mistakes::{Error, Note};
 pub(crate) use self::parameters::Parameters;
@@ -50,8 +55,9 @@ pub struct Launch {
     pub notes: Vec<Note>,
     /// Which dialect was chosen and why, if the user wants to know.
     pub dialect: Option<String>,
-    /// The DVM on which the job runs.
-    pub(crate) dvm: Option<Dvm>,
+    /// The connection to the DVM or the farm on which the job runs.
+    pub(crate) other_head: Option<UnixStream>,
+    pub farm: Option<FarmFiles>,
     /// This process is a DVM with this name.
     pub dvm_name: Option<String>,
 }
@@ -94,7 +100,7 @@ impl Launch {
         let began = Instant::now();
         let mut parsed = cli::parse_for_dvm(options, &environment)?;
         (parsed.options.keep_going, parsed.options.stdin) = (true, Some(Readers::None));
-        let mut launch = Self::from_options(parsed, environment, began)?;
+        let mut launch = Self::from_options(parsed, environment, None, began)?;
         (launch.cluster.is_dvm, launch.request.policy.timeout) = (true, None);
         launch.dvm_name = Some(name.display().to_string());
         Ok(launch)
@@ -107,16 +113,29 @@ impl Launch {
         environment: Environment,
     ) -> Result<Self, Error> {
         let began = Instant::now();
-        Self::from_options(cli::parse(called_as, arguments, &environment)?, environment, began)
+        if let Some(address) = environment.get(OsStr::new(FARM_VARIABLE)) {
+            let mut own = environment.clone();
+            prm::forget_share(&mut own);
+            let parsed = cli::parse(called_as, arguments.clone(), &own)?;
+            if inner_launch::is_possible(&parsed.options) {
+                return Self::from_options(parsed, own, Some(address), began);
+            }
+        }
+        Self::from_options(cli::parse(called_as, arguments, &environment)?, environment, None, began)
     }
 
+    /// There is a `farm_address` if this is an inner launch.
     fn from_options(
         cli::Parsed { mut options, mut settings, installed }: cli::Parsed,
         environment: Environment,
+        farm_address: Option<&OsString>,
         began: Instant,
     ) -> Result<Self, Error> {
         timer::update(options.timeout);
-        if options.keep_going {
+        let keep_going = options.keep_going || !settings.get(&pfexec::END_ON_FAILURE)?.value;
+        let farm = Draft::take(&mut options, &settings, &environment)?;
+        // The daemons of a farm must outlive the loss of a node, whatever its tasks do.
+        if options.keep_going || farm.is_some() {
             let name = pfexec::END_ON_FAILURE.declaration.name;
             settings.add_option(mca::Entry::from_option("--keep-going", name, "false")?);
         }
@@ -126,13 +145,17 @@ impl Launch {
         let Parameters { settings, installed, routes } = Parameters::new(settings, installed)?;
         let mut notes: Vec<_> = routes.doubts.iter().cloned().map(Note::Parameter).collect();
         notes.extend(options.ignored.drain(..).map(Note::Unserved));
-        let scheduler = Scheduler::detect(&settings, &installed, &environment, |plugin| {
-            notes.push(Note::Plugin(plugin))
-        })?;
+        // An inner launch gets its hosts from the farm, and needs a scheduler only to tell the time.
+        let needs_scheduler = farm_address.is_none() || options.signal.is_some();
+        let detect = || {
+            Scheduler::detect(&settings, &installed, &environment, |plugin| notes.push(Note::Plugin(plugin)))
+        };
+        let scheduler = needs_scheduler.then(detect).transpose()?.flatten();
         let mut placement = rmaps::Policy::select(&settings)?;
         options.binding.apply(&mut placement);
-        // A DVM's slots are a limit in every dialect, since its jobs share them.
-        if options.dvm.is_none() {
+        // The slots of a DVM or a farm are a limit in every dialect, since many jobs share them.
+        let shares_daemons = options.dvm.is_some() || farm.is_some() || farm_address.is_some();
+        if !shares_daemons {
             options.dialect.adjust_placement(&mut placement);
         }
         options.views.xml = options.style.xml.is_some();
@@ -141,9 +164,14 @@ impl Launch {
         let allocation_id = scheduler.as_ref().and_then(|it| it.id.as_deref());
         let dvm =
             options.dvm.take().map(|name| Dvm::find(name.as_deref(), allocation_id)).transpose()?;
-        let of_dvm = dvm.as_ref().map(Dvm::allocation);
+        let dvm_name = dvm.as_ref().map(|it| it.description.name.clone());
+        let (of_other_head, other_head) = match farm_address {
+            Some(address) => Some(inner_launch::get_slots(address, &mut options, &mut placement, &mut notes)?),
+            None => dvm.map(|dvm| (dvm.allocation(), dvm.stream)),
+        }
+        .unzip();
         let sources = Sources {
-            granted: of_dvm.as_ref().or(scheduler.as_ref().map(|it| &it.allocation)),
+            granted: of_other_head.as_ref().or(scheduler.as_ref().map(|it| &it.allocation)),
             default_hostfile: prm::default_hostfile(&settings)?,
             default_hosts: options.default_hosts.as_deref(),
             policy: &placement,
@@ -178,7 +206,7 @@ impl Launch {
         pnet::pif::FRAMEWORK.best(&settings)?;
         daemon::pstat::FRAMEWORK.best(&settings)?;
         let log = plog::Log::select(&settings)?;
-        let sharing = (placement.avoids_busy_slots && dvm.is_none() && !options.views.dry_run)
+        let sharing = (placement.avoids_busy_slots && !shares_daemons && !options.views.dry_run)
             .then(|| sharing::detect(scheduler.as_ref(), &environment));
         let common = Common {
             environment: pmdl::forwarded(environment, &settings)?,
@@ -193,14 +221,15 @@ impl Launch {
             sensors: daemon::psensor::select(&settings)?,
             reports_usage: options.views.usage
                 || options.views.statuses
-                || options.report.is_some(),
+                || options.report.is_some()
+                || farm_address.is_some(),
             reports_defaults: options.views.defaults,
             wrappers: options.wrappers,
             numbers_names: options.numbers_names,
             memory: options.binding.memory,
         };
         let dialect = options.views.defaults.then(|| options.dialect.to_string());
-        let job = JobRequest {
+        let mut job = JobRequest {
             gpus: placement
                 .wants_gpus()
                 .then(|| Search::select(&settings, apps[0].variables.clone()))
@@ -208,13 +237,14 @@ impl Launch {
             apps,
             demands,
             placement,
-            stdin: options.stdin.unwrap_or(Readers::Some((0..1).into())),
+            stdin: options.stdin.unwrap_or(if farm.is_some() { Readers::None } else { Readers::Some((0..1).into()) }),
             common,
             parent: None,
         };
+        let farm_policy = farm.as_ref().map(|it| it.policy(&mut job, &hosts, &settings)).transpose()?;
         let cluster = ClusterConfig {
             hosts: hosts.into(),
-            is_dvm: false,
+            is_dvm: farm.is_some(),
             own_daemon,
             assumed: options.topology,
             launch_timeout: options.launch_timeout.unwrap_or(DEFAULT_LAUNCH_TIMEOUT),
@@ -225,7 +255,7 @@ impl Launch {
             run_timeout: options.run_timeout.filter(|it| !it.is_zero()),
             launch_timeout: cluster.launch_timeout,
             grace: options.grace.unwrap_or(DEFAULT_GRACE),
-            keep_going: !settings.get(&pfexec::END_ON_FAILURE)?.value,
+            keep_going,
             has_output_files: options.style.files.iter().any(Option::is_some)
                 || options.style.xml.is_some(),
             wants_stacks: options.wants_stacks,
@@ -235,9 +265,11 @@ impl Launch {
                 id: it.id.clone(),
                 hosts: it.allocation.hosts.iter().map(|host| host.name.clone()).collect(),
             }),
-            dvm: dvm.as_ref().map(|it| it.description.name.clone()),
+            dvm: dvm_name,
             sharing,
             views: options.views,
+            farm: farm_policy.map(Into::into),
+            is_in_farm: farm_address.is_some(),
         };
         let clock = scheduler.and_then(|it| it.clock);
         let alarm = options
@@ -264,7 +296,8 @@ impl Launch {
             outputs: Outputs { style, log, report, pid_file, uri_file },
             notes,
             dialect,
-            dvm,
+            other_head,
+            farm: farm.map(|it| it.files),
             dvm_name: None,
         })
     }

@@ -103,7 +103,7 @@ fn exports(
 
 /// Prefers the shell's path for the directory, `PWD`. With an automounter's symbolic links, only that
 /// path exists on other hosts.
-fn current_directory(environment: &Environment) -> PathBuf {
+pub(super) fn current_directory(environment: &Environment) -> PathBuf {
     let identity = |path: &Path| fs::metadata(path).ok().map(|found| (found.dev(), found.ino()));
     let named =
         environment.get(OsStr::new("PWD")).map(PathBuf::from).filter(|path| path.is_absolute());

@@ -27,6 +27,10 @@ impl Source {
         }
     }
 
+    pub fn is_stdin(&self) -> bool {
+        matches!(self, Self::Lines(path) | Self::Values(path) if is_stdin(path))
+    }
+
     /// Refuses a missing file and a directory. It does not open the file, which may be a FIFO.
     pub fn check(&self) -> Result<(), Error> {
         let (Self::Lines(path) | Self::Values(path)) = self else { return Ok(()) };

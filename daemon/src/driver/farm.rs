@@ -20,8 +20,9 @@ use crate::{environment, shell};
 
 /// The most environments that are kept. Tasks on one node all have the same one.
 const MAX_ENVIRONMENTS: usize = 64;
-/// The shells for a line, if the user chose none. The first that exists is used.
-const SHELLS: [&str; 2] = ["bash", "/bin/sh"];
+/// The shells for a line, if the user chose none. The first that exists is used. Without `--norc`,
+/// Debian's bash reads `~/.bashrc` wherever it finds the variables of an ssh login.
+const SHELLS: [&[&str]; 2] = [&["bash", "--norc", "-c", "--"], &["/bin/sh", "-c", "--"]];
 /// What a rank of a plain launch with `-n 1` has. A line does not get these, since it is no rank.
 const SINGLE_RANK: [(&str, &str); 5] = [
     ("PRUN_RANK", "0"),
@@ -90,12 +91,12 @@ impl Farm {
         let path = own.get(OsStr::new("PATH")).or(shared.get(OsStr::new("PATH")));
         let path = path.map_or(pfexec::DEFAULT_PATH.as_ref(), OsString::as_os_str);
         let line = &start.task.value;
-        let in_shell = |shell: &OsStr| vec![shell.into(), "-c".into(), "--".into(), line.clone()];
+        let in_shell = |shell: &[&str]| shell.iter().map(Into::into).chain([line.clone()]).collect();
         let (commands, search) = match (template.is_for_lines(), shell) {
             (true, Some(shell)) => (vec![vec![shell.clone(), "-c".into(), line.clone()]], path.into()),
             (true, None) => {
                 let direct = shell::direct_command(line, &shared).into_iter();
-                (direct.chain(SHELLS.map(|it| in_shell(it.as_ref()))).collect(), path.into())
+                (direct.chain(SHELLS.map(in_shell)).collect(), path.into())
             }
             // As in a plain launch, the working directory is searched last.
             (false, _) => {

@@ -8,6 +8,7 @@ use crate::cli::dialect::Dialects;
 use crate::cli::parameter_names::{AGENT, BIND_TO, FORWARD, MAP_BY};
 use crate::cli::values::{self, count, parsed, seconds};
 use crate::cli::{NodeCount, launcher, setters};
+use crate::tasks::{Array, Source};
 use crate::ui::console::Pattern;
 
 const fn section(title: &'static str, rows: &'static [super::Row]) -> Section {
@@ -158,7 +159,7 @@ pub static SECTIONS: &[Section] = &[
             Parameter(AGENT, "{}")),
         row(&["timeout"], "SECONDS", "End the job after this long [default: MPIEXEC_TIMEOUT]",
             Checked(|o, v| seconds(v).map(|it| o.timeout = Some(it)))),
-        rare(&["run-timeout"], "SECONDS", "End the job after it has run this long, not counting a wait for slots",
+        rare(&["run-timeout"], "SECONDS", "End the job, or each try of a task, after it has run this long, not counting a wait for slots",
             Checked(|o, v| seconds(v).map(|it| o.run_timeout = Some(it)))),
         rare(&["stack-traces", "get-stack-traces"], "", "At the time-out, show each rank's stack", Flag(|o| o.wants_stacks = true)),
         rare(&["report-state-on-timeout"], "", "Accepted: a time-out always tells who was waiting", Nothing),
@@ -187,6 +188,21 @@ pub static SECTIONS: &[Section] = &[
         row(&["help-all"], "", "Show all options, with those of mpirun and Hydra", Help(HelpPage::Long)),
         rare(&["help-markdown"], "", "Show them as the manual's page", Help(HelpPage::Markdown)),
         rare(&["version", "V"], "", "Show the version", Version),
+    ]),
+    section("Task farms", &[
+        row(&["tasks"], "FILE", "Run each line of this file as a shell command; - is standard input",
+            Text(|o, v| o.farm.set_source(Source::Lines(v.into())))),
+        row(&["array"], "RANGES", "Run the program for each number, as in 1-500 or 0-10:2; {} is the number",
+            Checked(|o, v| parsed(v, Array::parse, Array::EXPECTED).map(|it| o.farm.set_source(Source::Array(it))))),
+        rare(&["each"], "FILE", "Run the program for each line of this file; {} is the line",
+            Text(|o, v| o.farm.set_source(Source::Values(v.into())))),
+        rare(&["task-log"], "FILE", "Write a line of JSON for each try of each task", Text(|o, v| o.farm.log = Some(v.into()))),
+        rare(&["resume"], "", "Run only the tasks that the task log has no success for", Flag(|o| o.farm.resumes = true)),
+        rare(&["retries"], "N", "Try a failed task up to N more times",
+            Checked(|o, v| parsed(v, |it| it.parse().ok(), "a whole number").map(|it| o.farm.retries = Some(it)))),
+        rare(&["max-failures"], "N", "End the farm once N tasks have failed",
+            Checked(|o, v| parsed(v, |it| it.parse().ok(), "a whole number").map(|it| o.farm.max_failures = Some(it)))),
+        rare(&["keep-order"], "", "Show the tasks' output in their order, and not as they end", Flag(|o| o.farm.keeps_order = true)),
     ]),
     section("Not served", &[
         rare(&["gdb", "tv"], "", "start the debugger as the program, as in prun -n 2 xterm -e gdb ./app", Refused),

@@ -45,16 +45,11 @@ impl Run {
             }
             ClientEvent::Printed(stream, Ok(())) => self.out.printed(stream),
             ClientEvent::Printed(stream, Err(error)) => {
-                let cause = match error {
-                    WriteError::ReaderGone => Cause::Interrupted(Signal::PIPE),
-                    WriteError::TaskLog(reason) => Cause::Unlogged(reason),
-                    WriteError::Other(reason) => Cause::Unwritable(stream, reason),
-                };
-                match cause {
-                    Cause::Unlogged(_) => self.out.printed(stream),
+                match error {
+                    WriteError::TaskOutput(..) | WriteError::TaskLog(_) => self.out.printed(stream),
                     _ => self.out.discard(stream),
                 }
-                self.fail(cause, now);
+                self.fail(error.cause(stream), now);
             }
             ClientEvent::Input(piece) => {
                 for (&id, job) in &mut self.jobs.all {

@@ -12,6 +12,7 @@ use rmaps::JobId;
 use super::placement::placement;
 use super::{Message, folded, hang, shorten, who};
 use crate::head::{Cause, Failure, MAX_WAITING};
+use crate::request::Need;
 
 /// What to check when a host cannot be reached.
 #[derive(Clone, Copy, Debug)]
@@ -19,6 +20,8 @@ pub enum Advice {
     Login,
     SamePath,
     Dvm,
+    /// The job is an inner launch of a farm.
+    Farm,
 }
 
 impl Advice {
@@ -35,6 +38,7 @@ impl Advice {
                 "check that `echo hostname | ssh {host} sh`, with the same user, port or agent, prints a name without a prompt"
             ),
             Self::Dvm => "prun-ctl dvm list shows which hosts the DVM still has".into(),
+            Self::Farm => String::new(),
             Self::SamePath => {
                 let path = env::current_exe().unwrap_or_default();
                 format!("each node needs prun at {}, and a TCP route to this host", path.display())
@@ -123,6 +127,7 @@ impl Message {
                 "they may be stuck in the kernel, as on a hung file system, \
                  or their daemon is stopped",
             ),
+            Cause::DvmLost(reason) if matches!(advice, Advice::Farm) => Self::error(format!("lost the farm: {reason}")),
             Cause::DvmLost(reason) => Self::error(format!("lost the DVM: {reason}")),
             Cause::DaemonSignalled(signal) => {
                 Self::error(format!("the daemon on {hosts} was sent {signal}"))
@@ -153,6 +158,14 @@ impl Message {
                 HumanBytes(*each)
             ))
             .hint("lower --memory-per-rank, or use more hosts"),
+            Cause::Tasks(status) => Self::error(format!("not all tasks have succeeded, so the status is {status}")),
+            Cause::BadTasks(reason) => Self::error(reason),
+            Cause::NeverFits { need, room, slots } => never_fits(need, *room, *slots),
+            Cause::ParentLost(reason) => Self::error(format!("lost the parent process of the task: {reason}")),
+            Cause::TaskIsOver => Self::error("the task that started this prun has ended")
+                .hint("a line that starts prun in the background must wait for it"),
+            Cause::Unlogged(reason) => Self::error(format!("cannot write the task log {reason}"))
+                .hint("once it can be written, --resume runs the tasks that it lacks"),
             Cause::Unreported(reason) => Self::error(format!("cannot write the report {reason}")),
             Cause::Unwritable(stream, reason) => {
                 let stream = if *stream == Stream::Stdout { "output" } else { "error" };
@@ -161,6 +174,19 @@ impl Message {
             }
         }
     }
+}
+
+fn never_fits(need: &Need, room: u32, slots: u64) -> Message {
+    let each = [
+        (need.cpus > 1).then(|| format!("{} cores", need.cpus)),
+        (need.gpus > 0).then(|| format!("{} GPU{}", need.gpus, if need.gpus == 1 { "" } else { "s" })),
+        need.memory.map(|bytes| format!("{} of memory", HumanBytes(bytes))),
+    ];
+    let ranks = format!("{} rank{}", need.ranks, if need.ranks == 1 { "" } else { "s" });
+    Message::error(format!("{ranks} can never fit in the farm, whose {slots} slots have room for {room}"))
+        .detail("each rank needs", Vec::from_iter(each.into_iter().flatten()).join(", "))
+        .detail("on each host", need.ranks_per_node.map(|ranks| format!("{ranks} ranks")).unwrap_or_default())
+        .hint("ask for less, or give the farm more hosts")
 }
 
 /// The hint for a daemon that did not start, unless the general [`Advice`] fits best.
