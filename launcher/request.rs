@@ -154,7 +154,12 @@ pub struct Need {
 }
 
 impl Need {
-    pub fn new(ranks: u32, ranks_per_node: Option<u32>, placement: &rmaps::Policy, memory: Option<u64>) -> Self {
+    pub fn new(
+        ranks: u32,
+        ranks_per_node: Option<u32>,
+        placement: &rmaps::Policy,
+        memory: Option<u64>,
+    ) -> Self {
         Self {
             ranks,
             ranks_per_node,

@@ -28,7 +28,8 @@ impl FarmOptions {
 
     /// `others` are the options that a farm cannot serve, each with whether it was given.
     pub(super) fn check(&self, others: &[(&'static str, bool)]) -> Result<(), Error> {
-        let first_given = |options: &[(&'static str, bool)]| options.iter().find(|it| it.1).map(|it| it.0);
+        let first_given =
+            |options: &[(&'static str, bool)]| options.iter().find(|it| it.1).map(|it| it.0);
         let own = [
             ("--task-log", self.log.is_some()),
             ("--resume", self.resumes),

@@ -23,9 +23,15 @@ pub struct OpenFarm {
 impl OpenFarm {
     /// This blocks. It comes before any daemon starts, so that a bad log costs nothing.
     pub fn new(files: FarmFiles, began: Instant) -> Result<Self, tasks::Error> {
-        let opened = files.log.as_ref().map(|path| TaskLog::open(path, files.resumes)).transpose()?;
+        let opened =
+            files.log.as_ref().map(|path| TaskLog::open(path, files.resumes)).transpose()?;
         let (log, succeeded) = opened.unzip();
-        Ok(Self { files, log, succeeded: succeeded.unwrap_or_default(), began: SystemTime::now() - began.elapsed() })
+        Ok(Self {
+            files,
+            log,
+            succeeded: succeeded.unwrap_or_default(),
+            began: SystemTime::now() - began.elapsed(),
+        })
     }
 
     /// Returns the thread that reads the tasks, and what the console needs.
@@ -50,7 +56,12 @@ impl OpenFarm {
 }
 
 impl TryLog for TaskLog {
-    fn write(&mut self, record: &TryRecord, template: &Template, began: SystemTime) -> io::Result<()> {
+    fn write(
+        &mut self,
+        record: &TryRecord,
+        template: &Template,
+        began: SystemTime,
+    ) -> io::Result<()> {
         TaskLog::write(self, record, template, began)
     }
 

@@ -81,7 +81,9 @@ impl HeadLoop {
                     self.work.push(Work::Head(Event::Client(OWNER, failure)));
                 }
             }
-            (Action::Client(run, action), None) => self.inner_launches.send(run, &Frame::Message(action), &self.links),
+            (Action::Client(run, action), None) => {
+                self.inner_launches.send(run, &Frame::Message(action), &self.links)
+            }
             (Action::Grant(run, grant), _) => self.inner_launches.send(run, &grant, &self.links),
             (Action::OpenDvm, None) => unreachable!("only a DVM is opened"),
         }

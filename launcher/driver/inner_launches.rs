@@ -27,7 +27,12 @@ pub struct InnerLaunches {
 
 impl InnerLaunches {
     /// Returns the event for the head, if there is one. There is no frame at the end of a connection.
-    pub fn receive(&mut self, from: Connection, frame: Option<Bytes>, links: &Links) -> Option<Event> {
+    pub fn receive(
+        &mut self,
+        from: Connection,
+        frame: Option<Bytes>,
+        links: &Links,
+    ) -> Option<Event> {
         match frame.map(|frame| self.decode(from, &frame, links)) {
             Some(Ok(event)) => event,
             _ => {
@@ -38,7 +43,12 @@ impl InnerLaunches {
         }
     }
 
-    fn decode(&mut self, from: Connection, frame: &[u8], links: &Links) -> io::Result<Option<Event>> {
+    fn decode(
+        &mut self,
+        from: Connection,
+        frame: &[u8],
+        links: &Links,
+    ) -> io::Result<Option<Event>> {
         let Some((run, is_submitted)) = self.runs.get_mut(&from) else {
             let (task, need) = link::decode(frame)?;
             self.count += 1;
@@ -67,7 +77,9 @@ impl InnerLaunches {
     }
 
     pub fn send(&self, run: RunId, message: &impl Serialize, links: &Links) {
-        if let (Some(&(daemon, number)), Ok(frame)) = (self.connections.get(&run), link::frame(message)) {
+        if let (Some(&(daemon, number)), Ok(frame)) =
+            (self.connections.get(&run), link::frame(message))
+        {
             links.send(daemon, Down::Run(OWNER, RunDown::ToInnerLaunch(number, frame.into())));
         }
     }

@@ -43,7 +43,8 @@ pub fn launch(mut launch: Launch) -> ! {
         Message::error(format!("cannot write the process id to {error}")).exit(status::USAGE)
     }
     let farm = launch.farm.take().map(|files| OpenFarm::new(files, launch.began)).transpose();
-    let farm = farm.unwrap_or_else(|error| Message::error(&error).hint(error.hint()).exit(status::USAGE));
+    let farm =
+        farm.unwrap_or_else(|error| Message::error(&error).hint(error.hint()).exit(status::USAGE));
     let report = launch.outputs.report.take().map(Report::create).transpose();
     let report = report.unwrap_or_else(|error| {
         Message::error(format!("cannot write the report {error}")).exit(status::USAGE)
@@ -114,9 +115,17 @@ async fn run_head(
             Server::new(name, id, Address::of(Kind::Dvm, worker), launchers)
         });
         let head = Head::new(worker.session.name(), cluster, request, began);
-        Ok(HeadLoop { head, links, owner, dvm, inner_launches: InnerLaunches::default(), progress: Progress::default(), work }
-            .run(inbox)
-            .await)
+        Ok(HeadLoop {
+            head,
+            links,
+            owner,
+            dvm,
+            inner_launches: InnerLaunches::default(),
+            progress: Progress::default(),
+            work,
+        }
+        .run(inbox)
+        .await)
     };
     with_signals(run, signals, &send).await
 }
@@ -158,9 +167,7 @@ async fn run_as_client(
         let (stdin, link_timeout) = (stdin(worker)?, startup.launcher.link_timeout);
         // A farm's head may be on another machine, so it cannot take the descriptor.
         let stdin = (!is_in_farm).then(|| stdin.as_fd());
-        match dvm_client::run(stream, (submission, stdin), (client, events), link_timeout)
-            .await
-        {
+        match dvm_client::run(stream, (submission, stdin), (client, events), link_timeout).await {
             Ok(status) => Ok(status),
             Err(lost) => Ok(report_loss(lost, spare_report, advice).await),
         }

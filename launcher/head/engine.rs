@@ -238,7 +238,9 @@ impl Head {
     }
 
     fn is_open_dvm(&self) -> bool {
-        self.pool.is_shared && matches!(self.phase, Phase::Serving) && !self.runs[&OWNER].run.is_farm()
+        self.pool.is_shared
+            && matches!(self.phase, Phase::Serving)
+            && !self.runs[&OWNER].run.is_farm()
     }
 
     fn stop_dvm(&mut self, now: Instant) {
@@ -285,7 +287,8 @@ impl Head {
             run.mark(Milestone::Up, now);
             let hosts = &self.cluster.config.hosts;
             if !run.is_farm()
-                && let Err(cause) = placement::check_stated_slots(run.request(), hosts, topology) {
+                && let Err(cause) = placement::check_stated_slots(run.request(), hosts, topology)
+            {
                 self.changed.insert(OWNER);
                 return run.fail(cause, now);
             }
@@ -420,7 +423,8 @@ impl Head {
     }
 
     fn advance_phase(&mut self, now: Instant) {
-        let is_idle = |&daemon: &_| self.pool.is_idle(daemon) && !self.runs[&OWNER].run.has_tasks_on(daemon);
+        let is_idle =
+            |&daemon: &_| self.pool.is_idle(daemon) && !self.runs[&OWNER].run.has_tasks_on(daemon);
         for daemon in self.leaving.extract_if(.., is_idle) {
             self.actions.push_back(Action::Send(daemon, Down::Shutdown));
         }

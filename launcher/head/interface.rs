@@ -16,9 +16,9 @@ use serde::{Deserialize, Serialize};
 use super::account::Account;
 use super::control::{Overview, Request};
 use super::failure::{Cause, Failure};
-use super::task::{FarmReport, TaskBatch};
 use super::neighbors::Holding;
 use super::plan::Placed;
+use super::task::{FarmReport, TaskBatch};
 use crate::request::{Asker, Need, RunRequest, View};
 
 #[derive(Debug)]

@@ -32,7 +32,12 @@ pub use self::account::{Account, HostAccount, Milestone};
 pub use self::cluster::LOCAL;
 pub use self::engine::{Head, OWNER};
 pub use self::failure::{Cause, Failure, NodeSlots, Reason};
-pub use self::interface::{Action, ClientAction, ClientEvent, Event, SlotGrant, Printout, Record, WriteError};
+pub use self::interface::{
+    Action, ClientAction, ClientEvent, Event, Printout, Record, SlotGrant, WriteError,
+};
 pub use self::plan::Placed;
 pub use self::queue::MAX_WAITING;
-pub use self::task::{FarmReport, FarmView, Progress, Stop, Summary, Task, TaskBatch, TaskOutput, TaskView, TryId, TryOutcome, TryRecord};
+pub use self::task::{
+    FarmReport, FarmView, Progress, Stop, Summary, Task, TaskBatch, TaskOutput, TaskView, TryId,
+    TryOutcome, TryRecord,
+};

@@ -8,7 +8,10 @@ use std::sync::Arc;
 
 use protocol::DaemonId;
 use rmaps::pgpu::Gpu;
-use rmaps::{Binding, Bindings, Claim, Demand, NodeId, NodeRanks, Object, RangeSet, Offer, Placement, Topology};
+use rmaps::{
+    Binding, Bindings, Claim, Demand, NodeId, NodeRanks, Object, Offer, Placement, RangeSet,
+    Topology,
+};
 
 use super::cluster::{LOCAL, Node, Nodes};
 use super::failure::{Cause, NodeSlots};
@@ -72,8 +75,13 @@ pub fn check_stated_slots(
 }
 
 /// Where the job would go if no other job ran.
-pub fn fit_alone(Entry { run, request, .. }: &Entry, nodes: &Nodes, pool: &Pool) -> Result<Fit, Cause> {
-    let attempt = Attempt::new(request, nodes, pool.is_shared, |daemon| pool.when_idle(daemon, *run));
+pub fn fit_alone(
+    Entry { run, request, .. }: &Entry,
+    nodes: &Nodes,
+    pool: &Pool,
+) -> Result<Fit, Cause> {
+    let attempt =
+        Attempt::new(request, nodes, pool.is_shared, |daemon| pool.when_idle(daemon, *run));
     Ok(attempt.take(attempt.place()?))
 }
 
@@ -133,7 +141,8 @@ impl<'a> Attempt<'a> {
                 occupants: vacancy.own_ranks.max(vacancy.own_slots),
                 taken: match &vacancy.allotted_cpus {
                     Some(own) if !own.is_empty() => {
-                        let others = (0..node.topology.count(Object::Thread)).filter(|&cpu| !own.contains(cpu));
+                        let others = (0..node.topology.count(Object::Thread))
+                            .filter(|&cpu| !own.contains(cpu));
                         others.map(|cpu| cpu..cpu + 1).chain(vacancy.busy_cpus.ranges()).collect()
                     }
                     _ => vacancy.busy_cpus.clone(),
@@ -291,7 +300,8 @@ impl<'a> Attempt<'a> {
     /// holds if it stays on those. Otherwise each rank gets the cores of its own slots, `of_ranks`.
     fn bind_within(&self, allotted: &RangeSet, of_ranks: Vec<RangeSet>, bindings: &mut [Binding]) {
         let policy = &self.request.placement;
-        let is_within = |it: &Binding| !it.cpus.is_empty() && it.cpus.iter().all(|cpu| allotted.contains(cpu));
+        let is_within =
+            |it: &Binding| !it.cpus.is_empty() && it.cpus.iter().all(|cpu| allotted.contains(cpu));
         if !policy.binding_is_unspecified() && bindings.iter().all(is_within) {
             return;
         }

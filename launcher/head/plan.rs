@@ -56,7 +56,9 @@ pub fn make(
         namespace: format!("{run_name}@{job}"),
         universe: request.demands.universe.unwrap_or(all_slots.max(layout.size())),
         networks: pnet::Networks::survey(&interfaces, &request.common.pnet),
-        stdin: stdin(&request.stdin, &layout, |node| has_local_client && daemons[node.index()] == LOCAL)?,
+        stdin: stdin(&request.stdin, &layout, |node| {
+            has_local_client && daemons[node.index()] == LOCAL
+        })?,
         layout: layout.into(),
         bindings,
         node_ranks,
@@ -77,7 +79,11 @@ pub fn make(
 }
 
 /// `has_client` tells whether a node is the machine of the run's client.
-fn stdin(readers: &Readers, layout: &Layout, has_client: impl Fn(NodeId) -> bool) -> Result<Stdin, Cause> {
+fn stdin(
+    readers: &Readers,
+    layout: &Layout,
+    has_client: impl Fn(NodeId) -> bool,
+) -> Result<Stdin, Cause> {
     let size = layout.size();
     let readers = match readers {
         Readers::None => RangeSet::default(),

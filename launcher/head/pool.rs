@@ -90,7 +90,12 @@ pub struct Pool {
 
 impl Pool {
     pub fn new(is_shared: bool) -> Self {
-        Self { is_shared, nodes: BTreeMap::new(), grants: BTreeMap::new(), allotments: BTreeMap::new() }
+        Self {
+            is_shared,
+            nodes: BTreeMap::new(),
+            grants: BTreeMap::new(),
+            allotments: BTreeMap::new(),
+        }
     }
 
     pub fn add_node(&mut self, daemon: DaemonId, slots: u32, memory: u64) {
@@ -111,7 +116,8 @@ impl Pool {
     }
 
     pub fn is_used_by_others(&self, daemon: DaemonId, run: RunId) -> bool {
-        !self.allotments.contains_key(&run) && self.nodes[&daemon].shares.iter().any(|&(holder, ..)| holder != run)
+        !self.allotments.contains_key(&run)
+            && self.nodes[&daemon].shares.iter().any(|&(holder, ..)| holder != run)
     }
 
     /// The daemons of these hosts. `None` if one is not among the run's allotments.
@@ -131,7 +137,8 @@ impl Pool {
         let &NodeEntry { slots, memory, .. } = &self.nodes[&daemon];
         let (is_lost, slots) = (slots.is_none(), slots.unwrap_or(0));
         let free_slots = if self.is_shared { Vec::from_iter(0..slots) } else { Vec::new() };
-        let whole = Vacancy { is_lost, slots, free_slots, free_memory: memory, ..Vacancy::default() };
+        let whole =
+            Vacancy { is_lost, slots, free_slots, free_memory: memory, ..Vacancy::default() };
         match self.allotments.get(&asker).and_then(|allotments| allotments.get(&daemon)) {
             Some(Allotment { slots, cpus, other_gpus, .. }) if !is_lost => Vacancy {
                 free_slots: slots.clone(),
@@ -148,7 +155,8 @@ impl Pool {
         // A DVM frees a share only once its processes are gone. In a plain launch, a job that
         // is about to be spawned does not wait for that.
         let sees_others = vacancy.allotted_cpus.is_none();
-        let shares = self.nodes[&daemon].shares.iter().filter(|(run, ..)| sees_others || *run == asker);
+        let shares =
+            self.nodes[&daemon].shares.iter().filter(|(run, ..)| sees_others || *run == asker);
         let held = shares.filter(|(.., share)| self.is_shared || share.ranks > 0);
         vacancy.busy_cpus = held.clone().flat_map(|(.., share)| share.cpus.ranges()).collect();
         for (run, _, share) in held {

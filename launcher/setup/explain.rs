@@ -19,7 +19,8 @@ impl From<&Error> for Message {
             }
             Error::Dvm(error) => message.hint(dvm_hint(error)),
             Error::Tasks(error) => message.hint(error.hint()),
-            Error::NoFarm(_) => message.hint("use the farm's own prun; with PRUN_FARM unset, prun starts its own daemons"),
+            Error::NoFarm(_) => message
+                .hint("use the farm's own prun; with PRUN_FARM unset, prun starts its own daemons"),
             Error::Refused(cause) => Self::failure(&Failure::of(*cause.clone()), Advice::Farm),
             Error::NoRankfile => message.hint("write --map-by rankfile:file=FILE"),
             Error::Unlisted(..) => message.hint("add it to -H or the hostfile, or give neither"),

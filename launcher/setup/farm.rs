@@ -24,14 +24,18 @@ pub static FRAMEWORK: Framework<()> = Framework::new("farm", "Task farms", &[&QU
     &END_MARGIN.declaration,
 ]);
 
-static QUEUE: Component<()> = Component::new("queue", "Tasks start in order, as slots come free", ());
+static QUEUE: Component<()> =
+    Component::new("queue", "Tasks start in order, as slots come free", ());
 static SHELL: Param<Option<OsString>> = Param::new(
     "farm_base_shell",
     "",
     "The shell for the lines of --tasks. By default it is bash, or /bin/sh on a host without bash",
 );
-static LOST_RETRIES: Param<u32> =
-    Param::new("farm_base_lost_retries", "3", "How often a task runs again because one of its nodes was lost");
+static LOST_RETRIES: Param<u32> = Param::new(
+    "farm_base_lost_retries",
+    "3",
+    "How often a task runs again because one of its nodes was lost",
+);
 static END_MARGIN: Param<Duration> = Param::new(
     "farm_base_end_margin",
     "30",
@@ -60,7 +64,11 @@ pub(super) struct Draft {
 
 impl Draft {
     /// Takes the sizes out of `options`. They are those of a task, and must not limit the farm's hosts.
-    pub fn take(options: &mut Options, settings: &Settings, environment: &Environment) -> Result<Option<Self>, Error> {
+    pub fn take(
+        options: &mut Options,
+        settings: &Settings,
+        environment: &Environment,
+    ) -> Result<Option<Self>, Error> {
         let Some(source) = options.farm.source.clone() else { return Ok(None) };
         source.check()?;
         FRAMEWORK.best(settings)?;
@@ -72,7 +80,10 @@ impl Draft {
             keeps_order: options.farm.keeps_order,
             end_margin: settings.get(&END_MARGIN)?.value,
         };
-        let ranks = options.programs.iter_mut().map(|it| it.ranks.take().or(it.ranks_per_node).unwrap_or(1));
+        let ranks = options
+            .programs
+            .iter_mut()
+            .map(|it| it.ranks.take().or(it.ranks_per_node).unwrap_or(1));
         Ok(Some(Self {
             files,
             ranks: ranks.collect(),
@@ -83,7 +94,12 @@ impl Draft {
     }
 
     /// Makes `job` the template of the tasks.
-    pub fn policy(&self, job: &mut JobRequest, hosts: &[ListedHost], settings: &Settings) -> Result<FarmPolicy, Error> {
+    pub fn policy(
+        &self,
+        job: &mut JobRequest,
+        hosts: &[ListedHost],
+        settings: &Settings,
+    ) -> Result<FarmPolicy, Error> {
         if !job.demands.list.is_empty() {
             return Err(crate::cli::Error::NotForFarm("a list of the ranks' places").into());
         }
@@ -91,12 +107,17 @@ impl Draft {
             (demand.ranks, demand.wraps, demand.uses_all_hosts) = (Some(ranks), false, false);
         }
         let ranks = self.ranks.iter().fold(0, |sum: u32, &ranks| sum.saturating_add(ranks));
-        let mut need = Need::new(ranks, self.ranks_per_node, &job.placement, job.demands.memory_per_rank);
-        need.may_oversubscribe |= job.placement.oversubscribe.is_none() && hosts.iter().all(|it| it.is_elastic);
+        let mut need =
+            Need::new(ranks, self.ranks_per_node, &job.placement, job.demands.memory_per_rank);
+        need.may_oversubscribe |=
+            job.placement.oversubscribe.is_none() && hosts.iter().all(|it| it.is_elastic);
         job.common.reports_usage = true;
 
         let template = self.files.template.clone();
-        let sizes = [("cpus", job.placement.cpus_per_rank()), ("gpus", Some(need.gpus).filter(|&it| it > 0))];
+        let sizes = [
+            ("cpus", job.placement.cpus_per_rank()),
+            ("gpus", Some(need.gpus).filter(|&it| it > 0)),
+        ];
         let parameter = |(kind, count): (_, Option<u32>)| {
             Some((format!("PRUN_MCA_rmaps_base_{kind}_per_rank").into(), count?.to_string().into()))
         };
@@ -146,7 +167,11 @@ fn template(options: &Options, environment: &Environment) -> Template {
         Template::has_placeholder(export).then(|| OsStr::from_bytes(name).to_owned())
     };
     Template {
-        commands: programs.clone().map(|it| it.command.clone()).filter(|it| !it.is_empty()).collect(),
+        commands: programs
+            .clone()
+            .map(|it| it.command.clone())
+            .filter(|it| !it.is_empty())
+            .collect(),
         directories: programs.map(directory).collect(),
         variables: exports.filter_map(name).collect(),
         here: current_directory(environment).into(),

@@ -30,8 +30,10 @@ pub(super) fn get_slots(
 ) -> Result<(Allocation, UnixStream), Error> {
     let need = need(options, placement);
     let (stream, answer) = ask(address, need).map_err(Error::NoFarm)?;
-    let SlotGrant { hosts, is_oversubscribed } = answer.map_err(|cause| Error::Refused(cause.into()))?;
-    let names_hosts = options.programs.iter().any(|it| !it.hosts.is_empty() || it.hostfile.is_some());
+    let SlotGrant { hosts, is_oversubscribed } =
+        answer.map_err(|cause| Error::Refused(cause.into()))?;
+    let names_hosts =
+        options.programs.iter().any(|it| !it.hosts.is_empty() || it.hostfile.is_some());
     notes.extend(names_hosts.then_some(Note::FarmChoosesHosts));
     for program in &mut options.programs {
         (program.hosts, program.hostfile, program.counts) = (Vec::new(), None, Counts::Limits);
@@ -50,8 +52,11 @@ fn need(options: &mut Options, placement: &rmaps::Policy) -> Need {
         options.programs.iter_mut().for_each(|program| _ = program.ranks.get_or_insert(1));
     }
     let stated = options.programs.iter().filter_map(|it| it.ranks).fold(0, u32::saturating_add);
-    let (ranks, ranks_per_node) = match (stated, options.programs[0].ranks_per_node, options.nodes) {
-        (0, Some(each), Some(NodeCount::Exactly(nodes))) => (each.saturating_mul(nodes), Some(each)),
+    let (ranks, ranks_per_node) = match (stated, options.programs[0].ranks_per_node, options.nodes)
+    {
+        (0, Some(each), Some(NodeCount::Exactly(nodes))) => {
+            (each.saturating_mul(nodes), Some(each))
+        }
         (0, None, Some(NodeCount::Exactly(nodes))) => (nodes, Some(1)),
         (ranks, None, Some(NodeCount::Exactly(nodes))) => (ranks, Some(ranks.div_ceil(nodes))),
         (ranks, each, _) => (ranks, each),

@@ -121,7 +121,12 @@ impl Launch {
                 return Self::from_options(parsed, own, Some(address), began);
             }
         }
-        Self::from_options(cli::parse(called_as, arguments, &environment)?, environment, None, began)
+        Self::from_options(
+            cli::parse(called_as, arguments, &environment)?,
+            environment,
+            None,
+            began,
+        )
     }
 
     /// There is a `farm_address` if this is an inner launch.
@@ -148,7 +153,9 @@ impl Launch {
         // An inner launch gets its hosts from the farm, and needs a scheduler only to tell the time.
         let needs_scheduler = farm_address.is_none() || options.signal.is_some();
         let detect = || {
-            Scheduler::detect(&settings, &installed, &environment, |plugin| notes.push(Note::Plugin(plugin)))
+            Scheduler::detect(&settings, &installed, &environment, |plugin| {
+                notes.push(Note::Plugin(plugin))
+            })
         };
         let scheduler = needs_scheduler.then(detect).transpose()?.flatten();
         let mut placement = rmaps::Policy::select(&settings)?;
@@ -166,7 +173,9 @@ impl Launch {
             options.dvm.take().map(|name| Dvm::find(name.as_deref(), allocation_id)).transpose()?;
         let dvm_name = dvm.as_ref().map(|it| it.description.name.clone());
         let (of_other_head, other_head) = match farm_address {
-            Some(address) => Some(inner_launch::get_slots(address, &mut options, &mut placement, &mut notes)?),
+            Some(address) => {
+                Some(inner_launch::get_slots(address, &mut options, &mut placement, &mut notes)?)
+            }
             None => dvm.map(|dvm| (dvm.allocation(), dvm.stream)),
         }
         .unzip();
@@ -237,11 +246,16 @@ impl Launch {
             apps,
             demands,
             placement,
-            stdin: options.stdin.unwrap_or(if farm.is_some() { Readers::None } else { Readers::Some((0..1).into()) }),
+            stdin: options.stdin.unwrap_or(if farm.is_some() {
+                Readers::None
+            } else {
+                Readers::Some((0..1).into())
+            }),
             common,
             parent: None,
         };
-        let farm_policy = farm.as_ref().map(|it| it.policy(&mut job, &hosts, &settings)).transpose()?;
+        let farm_policy =
+            farm.as_ref().map(|it| it.policy(&mut job, &hosts, &settings)).transpose()?;
         let cluster = ClusterConfig {
             hosts: hosts.into(),
             is_dvm: farm.is_some(),

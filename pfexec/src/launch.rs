@@ -71,9 +71,7 @@ impl From<StartError> for StartFailure {
             StartError::Exec(errno) => Self::Exec(errno as i32),
             StartError::NotFound => Self::NotFound,
             StartError::Directory(errno) => Self::Directory(errno as i32),
-            StartError::Binding(_) | StartError::Memory(_) => {
-                Self::RankSetup(error.to_string())
-            }
+            StartError::Binding(_) | StartError::Memory(_) => Self::RankSetup(error.to_string()),
         }
     }
 }

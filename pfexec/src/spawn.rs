@@ -112,7 +112,8 @@ impl Program {
 
     fn find(&self) -> Result<Cow<'_, CString>, StartError> {
         let Some(search) = &self.search else { return Ok(Cow::Borrowed(&self.path)) };
-        let [name, directory] = [&self.path, &self.directory].map(|it| OsStr::from_bytes(it.as_bytes()));
+        let [name, directory] =
+            [&self.path, &self.directory].map(|it| OsStr::from_bytes(it.as_bytes()));
         let path = locate(name, Some(search), directory.as_ref()).map_err(|errno| {
             match (access(&Path::new(directory).join("."), AccessFlags::X_OK), errno) {
                 (Err(errno), _) => StartError::Directory(errno),

@@ -91,9 +91,12 @@ impl Farm {
         let path = own.get(OsStr::new("PATH")).or(shared.get(OsStr::new("PATH")));
         let path = path.map_or(pfexec::DEFAULT_PATH.as_ref(), OsString::as_os_str);
         let line = &start.task.value;
-        let in_shell = |shell: &[&str]| shell.iter().map(Into::into).chain([line.clone()]).collect();
+        let in_shell =
+            |shell: &[&str]| shell.iter().map(Into::into).chain([line.clone()]).collect();
         let (commands, search) = match (template.is_for_lines(), shell) {
-            (true, Some(shell)) => (vec![vec![shell.clone(), "-c".into(), line.clone()]], path.into()),
+            (true, Some(shell)) => {
+                (vec![vec![shell.clone(), "-c".into(), line.clone()]], path.into())
+            }
             (true, None) => {
                 let direct = shell::direct_command(line, &shared).into_iter();
                 (direct.chain(SHELLS.map(in_shell)).collect(), path.into())

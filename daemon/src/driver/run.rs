@@ -35,7 +35,13 @@ pub(super) struct Run {
 
 impl Run {
     pub fn new(context: RunContext) -> Self {
-        Self { context: Rc::new(context), steps: HashMap::new(), farm: None, farm_tasks: HashMap::new(), tasks: JoinSet::new() }
+        Self {
+            context: Rc::new(context),
+            steps: HashMap::new(),
+            farm: None,
+            farm_tasks: HashMap::new(),
+            tasks: JoinSet::new(),
+        }
     }
 
     pub fn act(&mut self, action: RunAction) {
@@ -50,9 +56,10 @@ impl Run {
                 let events = StepEvents(run.events.clone(), job);
                 self.farm_tasks.insert(job, task::start(farm, *start, events));
             }
-            RunAction::ToInnerLaunch(connection, frame) => {
-                self.farm.iter().for_each(|farm| farm.inner_launches.send(connection, frame.clone()))
-            }
+            RunAction::ToInnerLaunch(connection, frame) => self
+                .farm
+                .iter()
+                .for_each(|farm| farm.inner_launches.send(connection, frame.clone())),
             RunAction::Step(job, StepAction::Signal(signal)) if self.farm.is_some() => {
                 _ = self.farm_tasks.get(&job).map(|task| task.send(signal))
             }

@@ -229,7 +229,8 @@ impl Task {
                 }
                 StepReport::NotStarted(rank, failure) => {
                     let program = prepared.program(rank);
-                    let problem = prepare::problem_of(failure, &program.command[0], &program.directory);
+                    let problem =
+                        prepare::problem_of(failure, &program.command[0], &program.directory);
                     self.fail(rank..rank + 1, &prepared, &problem)
                 }
                 StepReport::Exited(rank, exit, usage) => self.end(rank, exit, usage, &prepared),

@@ -20,7 +20,11 @@ use crate::iof::output::Forwarder;
 use crate::node::{StepEvent, StepEvents};
 
 /// Starts the task. Signals for it go through the returned channel. When that is dropped, it sweeps.
-pub(super) fn start(farm: Rc<Farm>, start: TaskStart, events: StepEvents) -> UnboundedSender<Signal> {
+pub(super) fn start(
+    farm: Rc<Farm>,
+    start: TaskStart,
+    events: StepEvents,
+) -> UnboundedSender<Signal> {
     let (sender, signals) = mpsc::unbounded_channel();
     let mut task = Task { farm, events, signals, is_swept: watch::Sender::new(false) };
     spawn_local(async move {
@@ -85,7 +89,8 @@ impl Task {
             match self.follow(parent).await {
                 Attempt::Done(end) => return Ok(end),
                 Attempt::NotStarted(failure) => {
-                    let may_go_on = matches!(failure, StartFailure::NotFound | StartFailure::Exec(_));
+                    let may_go_on =
+                        matches!(failure, StartFailure::NotFound | StartFailure::Exec(_));
                     problem = Some(prepare::problem_of(failure, &command[0], &process.directory));
                     if !may_go_on {
                         break;

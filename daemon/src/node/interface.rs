@@ -6,7 +6,10 @@ use std::sync::Arc;
 use bytes::Bytes;
 use pfexec::{Exit, Leftover, Signal};
 use pmix::{Activity, Cleanup, Client, Fence, JobInfo, TopologyXml, Watch};
-use protocol::{FarmPlan, TaskEnd, TaskStart, Down, Plan, Problem, Readiness, RunId, RunUp, Stream, Up, Window, WireUp};
+use protocol::{
+    Down, FarmPlan, Plan, Problem, Readiness, RunId, RunUp, Stream, TaskEnd, TaskStart, Up, Window,
+    WireUp,
+};
 use rmaps::pgpu::Search;
 use rmaps::{JobId, NodeId, Proc, RangeSet};
 

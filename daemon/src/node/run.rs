@@ -78,7 +78,8 @@ impl Run {
                 self.owes_answer = true;
                 self.close(now);
             }
-            RunDown::Prepare(_) | RunDown::Start(..) | RunDown::StartTask(..) if self.phase != Phase::Open => {}
+            RunDown::Prepare(_) | RunDown::Start(..) | RunDown::StartTask(..)
+                if self.phase != Phase::Open => {}
             RunDown::Prepare(plan) => match plan.node_of(self.daemon) {
                 Some(_) if self.steps.contains_key(&plan.job) => {}
                 Some(node) => {
@@ -99,7 +100,9 @@ impl Run {
                 self.steps.insert(job, Step::of_task(job));
                 self.act(RunAction::StartTask(job, start));
             }
-            RunDown::ToInnerLaunch(connection, frame) => self.act(RunAction::ToInnerLaunch(connection, frame)),
+            RunDown::ToInnerLaunch(connection, frame) => {
+                self.act(RunAction::ToInnerLaunch(connection, frame))
+            }
             RunDown::Signal(job, signal) => {
                 self.act_on_step(job, StepAction::Signal(signal));
                 if signal.asks_to_end() && self.steps.contains_key(&job) {
@@ -203,7 +206,8 @@ impl Run {
                 step.finish(now);
             }
             StepEvent::Swept => {
-                let was_asked = std::mem::replace(&mut step.phase, StepPhase::Flushing) == StepPhase::Sweeping;
+                let was_asked =
+                    std::mem::replace(&mut step.phase, StepPhase::Flushing) == StepPhase::Sweeping;
                 // The driver frees a step on this action.
                 if !was_asked {
                     self.act(RunAction::Step(job, StepAction::Sweep));

@@ -90,7 +90,18 @@ const fn row(
 pub const VARIABLE: &str = "VARIABLE VALUE";
 
 /// Common options that the first release did not have. They must not take over its abbreviations.
-const ADDED_LATER: &[&str] = &["run-timeout", "memory-per-rank", "tasks", "array", "each", "task-log", "resume", "retries", "max-failures", "keep-order"];
+const ADDED_LATER: &[&str] = &[
+    "run-timeout",
+    "memory-per-rank",
+    "tasks",
+    "array",
+    "each",
+    "task-log",
+    "resume",
+    "retries",
+    "max-failures",
+    "keep-order",
+];
 
 /// The options that `prun-ctl dvm start` accepts.
 #[rustfmt::skip]

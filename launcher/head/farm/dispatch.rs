@@ -38,7 +38,9 @@ impl Farm {
     }
 
     fn task_size(&mut self) -> TaskSize {
-        if let Some((_, size)) = self.task_size.as_ref().filter(|(usable, _)| *usable == self.slots.usable) {
+        if let Some((_, size)) =
+            self.task_size.as_ref().filter(|(usable, _)| *usable == self.slots.usable)
+        {
             return size.clone();
         }
         let size = self.fit(self.policy.need).map(|need| {
@@ -60,12 +62,16 @@ impl Farm {
             let key = self.tries.next_key();
             match self.task_size() {
                 Ok(need) => match self.place_next(key, &need) {
-                    Some((pending, share)) => self.start(key, Try::new(pending, share, self.time.age)),
+                    Some((pending, share)) => {
+                        self.start(key, Try::new(pending, share, self.time.age))
+                    }
                     None => return,
                 },
                 Err(cause) => {
-                    let next = self.backlog.retries.pop_front().or_else(|| self.backlog.fresh.pop_front());
-                    let mut refused = Try::new(next.expect("a task waits"), Vec::new(), self.time.age);
+                    let next =
+                        self.backlog.retries.pop_front().or_else(|| self.backlog.fresh.pop_front());
+                    let mut refused =
+                        Try::new(next.expect("a task waits"), Vec::new(), self.time.age);
                     refused.judge(TryOutcome::Failed, Failure::of(cause));
                     self.conclude(refused);
                     unprinted.next();
@@ -81,7 +87,8 @@ impl Farm {
             // if it has failed just once and nothing else could use its slots.
             let tolerated = u32::from(self.backlog.fresh.is_empty());
             let is_suspect = last.is_some_and(|node| {
-                self.health.failures_in_a_row(node) > tolerated && self.slots.can_do_without(node, need)
+                self.health.failures_in_a_row(node) > tolerated
+                    && self.slots.can_do_without(node, need)
             });
             let mut share = self.slots.take_for_task(key, need, last);
             if share.is_none() && !is_suspect {
@@ -100,11 +107,22 @@ impl Farm {
         let (Pending { task, id, .. }, first) = (&running.pending, &running.share[0]);
         let nodes = self.slots.nodes();
         let (node, value) = (&nodes[first.node], task.value.clone());
-        let task = TaskTry { number: task.number, try_number: id.number, slot: node.slot_number(first.slots[0]), value };
+        let task = TaskTry {
+            number: task.number,
+            try_number: id.number,
+            slot: node.slot_number(first.slots[0]),
+            value,
+        };
         if self.policy.process.is_some() {
-            let hosts = running.share.iter().map(|part| (nodes[part.node].name.clone(), part.ranks));
-            let start = TaskStart { task, binding: node.binding(first, self.policy.binds), hosts: hosts.collect() };
-            self.effects.push_back(Effect::Send(node.daemon, RunDown::StartTask(key, start.into())));
+            let hosts =
+                running.share.iter().map(|part| (nodes[part.node].name.clone(), part.ranks));
+            let start = TaskStart {
+                task,
+                binding: node.binding(first, self.policy.binds),
+                hosts: hosts.collect(),
+            };
+            self.effects
+                .push_back(Effect::Send(node.daemon, RunDown::StartTask(key, start.into())));
         } else {
             self.submit_job(key, &task, &running.share);
         }

@@ -40,14 +40,23 @@ impl Farm {
             }
             None => vec![RunId(key.0)],
         };
-        runs.into_iter().for_each(|run| self.ask_head(Request::Tell(run, ClientEvent::Signal(signal))));
+        runs.into_iter()
+            .for_each(|run| self.ask_head(Request::Tell(run, ClientEvent::Signal(signal))));
     }
 
     /// Asks a try to end. Its exit status no longer counts, since it may exit with 0 half done.
-    pub(super) fn stop_try(&mut self, key: JobId, outcome: TryOutcome, failure: Failure, signal: Signal) {
+    pub(super) fn stop_try(
+        &mut self,
+        key: JobId,
+        outcome: TryOutcome,
+        failure: Failure,
+        signal: Signal,
+    ) {
         let Some(running) = self.tries.all.get_mut(&key) else { return };
         let (phase, time) = match running.phase {
-            Phase::Running | Phase::Stopping if signal == Signal::KILL => (Phase::Killing, KILL_TIMEOUT),
+            Phase::Running | Phase::Stopping if signal == Signal::KILL => {
+                (Phase::Killing, KILL_TIMEOUT)
+            }
             Phase::Running => (Phase::Stopping, self.request.policy.grace),
             _ => return,
         };
@@ -58,13 +67,23 @@ impl Farm {
     }
 
     pub(super) fn check_deadlines(&mut self) {
-        while let Some((_, key)) = self.tries.next_deadline().filter(|&(due, _)| due <= self.time.elapsed) {
+        while let Some((_, key)) =
+            self.tries.next_deadline().filter(|&(due, _)| due <= self.time.elapsed)
+        {
             self.tries.set_deadline(key, None);
             let (running, limit) = (&self.tries.all[&key], self.request.policy.run_timeout);
-            let cause = Cause::TimedOut { limit: limit.unwrap_or_default(), is_run_time: true, queued: None };
+            let cause = Cause::TimedOut {
+                limit: limit.unwrap_or_default(),
+                is_run_time: true,
+                queued: None,
+            };
             match running.phase {
-                Phase::Running => self.stop_try(key, TryOutcome::Failed, Failure::of(cause), Signal::TERM),
-                Phase::Stopping => self.stop_try(key, TryOutcome::Failed, Failure::of(cause), Signal::KILL),
+                Phase::Running => {
+                    self.stop_try(key, TryOutcome::Failed, Failure::of(cause), Signal::TERM)
+                }
+                Phase::Stopping => {
+                    self.stop_try(key, TryOutcome::Failed, Failure::of(cause), Signal::KILL)
+                }
                 // A run has its own limit for ranks that cannot be killed.
                 _ if self.policy.process.is_none() => {}
                 _ if self.state != State::Serving => self.process_ended(key),
@@ -107,7 +126,8 @@ impl Farm {
     }
 
     pub(super) fn conclude_if_ended(&mut self, key: JobId) {
-        let has_ended = |running: &Try| running.phase == Phase::Ended && running.launches.is_empty();
+        let has_ended =
+            |running: &Try| running.phase == Phase::Ended && running.launches.is_empty();
         if self.tries.all.get(&key).is_some_and(has_ended)
             && let Some(ended) = self.tries.remove(key)
         {
@@ -117,8 +137,12 @@ impl Farm {
     }
 
     /// Records a try that has ended or can never start, and decides what follows.
-    pub(super) fn conclude(&mut self, Try { mut pending, share, started, verdict, usage, .. }: Try) {
-        let (outcome, failure) = verdict.map_or((TryOutcome::Succeeded, None), |(it, failure)| (it, Some(*failure)));
+    pub(super) fn conclude(
+        &mut self,
+        Try { mut pending, share, started, verdict, usage, .. }: Try,
+    ) {
+        let (outcome, failure) =
+            verdict.map_or((TryOutcome::Succeeded, None), |(it, failure)| (it, Some(*failure)));
         pending.failures += u32::from(outcome == TryOutcome::Failed);
         pending.losses += u32::from(outcome == TryOutcome::Lost);
         let is_retried = match outcome {
@@ -127,17 +151,32 @@ impl Farm {
             TryOutcome::Succeeded | TryOutcome::Interrupted => false,
         };
         let has_failed = matches!(outcome, TryOutcome::Failed | TryOutcome::Lost) && !is_retried;
-        let first_status = failure.as_ref().filter(|_| has_failed && self.progress.failed == 0).map(|it| it.cause.status());
+        let first_status = failure
+            .as_ref()
+            .filter(|_| has_failed && self.progress.failed == 0)
+            .map(|it| it.cause.status());
         self.effects.extend(first_status.map(|status| Effect::Record(Cause::Tasks(status))));
         self.progress.succeeded += u64::from(outcome == TryOutcome::Succeeded);
         self.progress.failed += u64::from(has_failed);
 
-        let (id, task, hosts, ended) = (pending.id, pending.task.clone(), self.host_names(&share), self.time.age);
-        let record = TryRecord { id, task, hosts, started, ended, outcome, failure, usage, is_last: !is_retried };
+        let (id, task, hosts, ended) =
+            (pending.id, pending.task.clone(), self.host_names(&share), self.time.age);
+        let record = TryRecord {
+            id,
+            task,
+            hosts,
+            started,
+            ended,
+            outcome,
+            failure,
+            usage,
+            is_last: !is_retried,
+        };
         self.report(FarmReport::Ended(record.into()));
         self.judge_node(&share, outcome);
         if is_retried {
-            (pending.id.number, pending.last_node) = (id.number.saturating_add(1), Some(share[0].node));
+            (pending.id.number, pending.last_node) =
+                (id.number.saturating_add(1), Some(share[0].node));
             self.backlog.retries.push_back(pending);
         }
         if has_failed && Some(self.progress.failed) == self.policy.max_failures {
@@ -148,11 +187,16 @@ impl Farm {
     fn judge_node(&mut self, share: &[Part], outcome: TryOutcome) {
         for &Part { node, .. } in share {
             match outcome {
-                TryOutcome::Failed => self.health.task_failed(node, &mut self.slots, self.time.elapsed),
+                TryOutcome::Failed => {
+                    self.health.task_failed(node, &mut self.slots, self.time.elapsed)
+                }
                 TryOutcome::Succeeded => {
                     for bad in self.health.task_succeeded(node, &mut self.slots) {
                         let host = self.slots.nodes()[bad].name.to_string();
-                        self.report(FarmReport::SetAside { host, failures: self.health.failures_in_a_row(bad) });
+                        self.report(FarmReport::SetAside {
+                            host,
+                            failures: self.health.failures_in_a_row(bad),
+                        });
                     }
                 }
                 TryOutcome::Lost | TryOutcome::Interrupted => {}
@@ -170,7 +214,8 @@ impl Farm {
         self.slots.set_state(node, NodeState::Lost);
         let is_there = |parts: &[Part]| parts.iter().any(|part| part.node == node);
         let uses_node = |running: &Try| {
-            is_there(&running.share) || running.launches.iter().any(|run| is_there(&self.launches.all[run].parts))
+            is_there(&running.share)
+                || running.launches.iter().any(|run| is_there(&self.launches.all[run].parts))
         };
         for key in self.tries.keys(uses_node) {
             self.stop_try(key, TryOutcome::Lost, failure.clone(), signal);

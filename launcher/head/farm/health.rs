@@ -36,7 +36,11 @@ pub struct Health {
 
 impl Health {
     pub fn new(nodes: usize) -> Self {
-        Self { records: vec![Record::default(); nodes], tests: BTreeSet::new(), unannounced: Vec::new() }
+        Self {
+            records: vec![Record::default(); nodes],
+            tests: BTreeSet::new(),
+            unannounced: Vec::new(),
+        }
     }
 
     pub fn failures_in_a_row(&self, node: usize) -> u32 {

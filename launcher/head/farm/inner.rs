@@ -16,7 +16,9 @@ use crate::request::Need;
 impl Farm {
     /// A need of no ranks asks for as many as the task's share holds.
     pub fn ask_for_slots(&mut self, run: RunId, task: JobId, mut asked: Need) {
-        let Some(running) = self.tries.all.get(&task).filter(|running| running.phase != Phase::Ended) else {
+        let Some(running) =
+            self.tries.all.get(&task).filter(|running| running.phase != Phase::Ended)
+        else {
             return self.ask_head(Request::Grant(run, Err(Cause::TaskIsOver)));
         };
         if asked.ranks == 0 {
@@ -56,7 +58,9 @@ impl Farm {
         }
         for run in Vec::from_iter(self.launches.waiting()) {
             match self.fit(self.launches.all[&run].asked) {
-                Ok(need) => _ = self.launches.all.entry(run).and_modify(|launch| launch.need = need),
+                Ok(need) => {
+                    _ = self.launches.all.entry(run).and_modify(|launch| launch.need = need)
+                }
                 Err(cause) => {
                     self.ask_head(Request::Grant(run, Err(cause)));
                     self.launch_ended(run);
@@ -98,14 +102,24 @@ impl Farm {
         }
         self.slots.set_lent(&running.share, must_lend);
         let time_left = match (running.phase, running.lending) {
-            (Phase::Running, None) => self.tries.set_deadline(task, None).map(|it| it.saturating_sub(elapsed)),
-            (Phase::Running, Some(left)) => self.tries.set_deadline(task, left.map(|it| it.saturating_add(elapsed))),
+            (Phase::Running, None) => {
+                self.tries.set_deadline(task, None).map(|it| it.saturating_sub(elapsed))
+            }
+            (Phase::Running, Some(left)) => {
+                self.tries.set_deadline(task, left.map(|it| it.saturating_add(elapsed)))
+            }
             _ => None,
         };
-        self.tries.all.entry(task).and_modify(|running| running.lending = must_lend.then_some(time_left));
+        self.tries
+            .all
+            .entry(task)
+            .and_modify(|running| running.lending = must_lend.then_some(time_left));
     }
 
     pub(super) fn allotments(&self, parts: &[Part]) -> Vec<Allotment> {
-        parts.iter().map(|part| self.slots.nodes()[part.node].allotment(part, self.policy.binds)).collect()
+        parts
+            .iter()
+            .map(|part| self.slots.nodes()[part.node].allotment(part, self.policy.binds))
+            .collect()
     }
 }

@@ -43,7 +43,8 @@ impl Farm {
             views: Views { map, bindings, json, defaults, ..Views::default() },
             ..self.request.policy.clone()
         };
-        let request = RunRequest { hosts: allotments.iter().map(listed).collect(), job: job.into(), policy };
+        let request =
+            RunRequest { hosts: allotments.iter().map(listed).collect(), job: job.into(), policy };
         self.ask_head(Request::Allot(run, allotments));
         self.ask_head(Request::Submit(run, format!("{}-{key}", self.name), request.into()));
     }
@@ -77,22 +78,36 @@ impl Farm {
             ClientAction::Forget(job) => running.plans.retain(|plan| plan.job != job),
             ClientAction::Output(Output { proc, pid, stream, bytes }) => {
                 let plan = running.plans.iter().find(|plan| plan.job == proc.job);
-                let host = Arc::from(plan.and_then(|plan| plan.host_with(proc.rank)).unwrap_or_default());
-                let output = TaskOutput { id: running.pending.id, rank: Some(proc.rank), host, pid, stream, bytes };
+                let host =
+                    Arc::from(plan.and_then(|plan| plan.host_with(proc.rank)).unwrap_or_default());
+                let output = TaskOutput {
+                    id: running.pending.id,
+                    rank: Some(proc.rank),
+                    host,
+                    pid,
+                    stream,
+                    bytes,
+                };
                 let printout = Printout::Farm(FarmReport::Output(output));
                 self.effects.push_back(Effect::Print(printout, Receipt::Run(run)));
             }
             // The summary tells of the task's failure. Only a spawn that was refused is not among those.
             ClientAction::Print(printout) => match &printout {
-                Printout::Failure(failure) if failure.job.is_none() || !failure.ranks.is_empty() => {
+                Printout::Failure(failure)
+                    if failure.job.is_none() || !failure.ranks.is_empty() =>
+                {
                     return Some(ClientEvent::Printed(printout.stream(), Ok(())));
                 }
                 _ => self.effects.push_back(Effect::Print(printout, Receipt::Run(run))),
             },
-            ClientAction::Log(record) => self.effects.push_back(Effect::TellClient(ClientAction::Log(record))),
+            ClientAction::Log(record) => {
+                self.effects.push_back(Effect::TellClient(ClientAction::Log(record)))
+            }
             ClientAction::ReadTimeLeft => return Some(ClientEvent::TimeLeft(None)),
             ClientAction::ReadHosts(asker, spawn) => {
-                let hosts = |program: &pmix::Program| match program.hosts.is_empty() && program.hostfile.is_none() {
+                let hosts = |program: &pmix::Program| match program.hosts.is_empty()
+                    && program.hostfile.is_none()
+                {
                     true => Ok(Vec::new()),
                     false => Err("in a farm it cannot choose its hosts".to_owned()),
                 };
@@ -101,7 +116,10 @@ impl Farm {
             }
             ClientAction::Report(account) => {
                 account.usage.values().for_each(|&usage| running.add_usage(usage));
-                account.failures.first().inspect(|&first| running.judge(TryOutcome::Failed, first.clone()));
+                account
+                    .failures
+                    .first()
+                    .inspect(|&first| running.judge(TryOutcome::Failed, first.clone()));
                 return Some(ClientEvent::Reported(Ok(())));
             }
             ClientAction::Exit(_) => self.ask_head(Request::Abandon(run)),

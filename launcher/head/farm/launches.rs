@@ -80,14 +80,17 @@ impl Launches {
         let protected = Some(self.all[&oldest].task);
         let later = self.candidates.iter().copied().filter(|&run| run != oldest);
         let count = if self.may_be_overtaken(slots) { MAX_OVERTAKERS } else { 0 };
-        Vec::from_iter(later.take(count)).into_iter().find(|&run| self.try_start(run, protected, slots))
+        Vec::from_iter(later.take(count))
+            .into_iter()
+            .find(|&run| self.try_start(run, protected, slots))
     }
 
     /// Whether other work may start although a launch waits.
     pub fn may_be_overtaken(&self, slots: &Slots) -> bool {
         self.waiting.first_key_value().is_none_or(|(run, share)| {
             let Launch { task, need, .. } = &self.all[run];
-            slots.is_borrowed(*task, share) || slots.busy_since_mark + u64::from(need.ranks) > slots.usable
+            slots.is_borrowed(*task, share)
+                || slots.busy_since_mark + u64::from(need.ranks) > slots.usable
         })
     }
 
@@ -97,7 +100,8 @@ impl Launches {
             self.candidates.remove(&run);
             return false;
         }
-        let Some(parts) = slots.take_for_launch((launch.task, share), &launch.need, protected) else {
+        let Some(parts) = slots.take_for_launch((launch.task, share), &launch.need, protected)
+        else {
             return false;
         };
         launch.parts = parts;

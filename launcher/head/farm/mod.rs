@@ -34,7 +34,7 @@ use self::slots::{NodeState, Slots};
 use self::tries::Tries;
 use super::clock::Clock;
 use super::failure::{Cause, Failure};
-use super::interface::{ClientAction, ClientEvent, SlotGrant, Printout};
+use super::interface::{ClientAction, ClientEvent, Printout, SlotGrant};
 use super::pool::Allotment;
 use super::task::{
     FarmReport, FarmView, Progress, Stop, Summary, TaskBatch, TaskOutput, TaskView, TryOutcome,
@@ -129,7 +129,13 @@ pub struct Farm {
 }
 
 impl Farm {
-    pub fn new(name: String, request: RunRequest, policy: Arc<FarmPolicy>, nodes: Vec<Node>, time: Time) -> Self {
+    pub fn new(
+        name: String,
+        request: RunRequest,
+        policy: Arc<FarmPolicy>,
+        nodes: Vec<Node>,
+        time: Time,
+    ) -> Self {
         let node_of = HashMap::from_iter(nodes.iter().map(|node| node.daemon).zip(0..));
         let open = |(node, plan): (&Node, _)| Effect::Send(node.daemon, RunDown::OpenFarm(plan));
         let effects = nodes.iter().zip(policy.process.iter().cloned().cycle()).map(open).collect();
@@ -197,14 +203,17 @@ impl Farm {
                 self.report(FarmReport::Progress(self.progress()));
             }
         }
-        if self.tries.all.is_empty() && (self.state != State::Serving || self.backlog.is_exhausted()) {
+        if self.tries.all.is_empty()
+            && (self.state != State::Serving || self.backlog.is_exhausted())
+        {
             self.finish();
         }
     }
 
     fn finish(&mut self) {
         let progress = self.progress();
-        let has_run_all = Some(progress.skipped + progress.succeeded + progress.failed) == progress.total;
+        let has_run_all =
+            Some(progress.skipped + progress.succeeded + progress.failed) == progress.total;
         let stop = match std::mem::replace(&mut self.state, State::Done) {
             State::Stopped(stop) if !has_run_all => Some(stop),
             _ => self.backlog.is_cut_short().then_some(Stop::Ended),
@@ -236,23 +245,32 @@ impl Farm {
     pub fn end(&mut self, stop: Stop, signal: Signal) {
         self.stop(stop);
         for key in self.tries.keys(|_| true) {
-            self.stop_try(key, TryOutcome::Interrupted, Failure::of(Cause::Interrupted(signal)), signal);
+            self.stop_try(
+                key,
+                TryOutcome::Interrupted,
+                Failure::of(Cause::Interrupted(signal)),
+                signal,
+            );
         }
     }
 
     pub fn handle_output(&mut self, daemon: DaemonId, Output { proc, pid, stream, bytes }: Output) {
         // A try that was given up can still have output, but nobody waits for its credit.
         if let Some(running) = self.tries.all.get(&proc.job) {
-            let (id, host) = (running.pending.id, self.slots.nodes()[running.share[0].node].name.clone());
+            let (id, host) =
+                (running.pending.id, self.slots.nodes()[running.share[0].node].name.clone());
             let receipt = Receipt::Node(daemon, bytes.len());
-            let output = FarmReport::Output(TaskOutput { id, rank: None, host, pid, stream, bytes });
+            let output =
+                FarmReport::Output(TaskOutput { id, rank: None, host, pid, stream, bytes });
             self.effects.push_back(Effect::Print(Printout::Farm(output), receipt));
         }
     }
 
     /// Whether the daemon's node has slots of the farm, and has not been lost.
     pub fn has_node(&self, daemon: DaemonId) -> bool {
-        self.node_of.get(&daemon).is_some_and(|&node| self.slots.nodes()[node].state() != NodeState::Lost)
+        self.node_of
+            .get(&daemon)
+            .is_some_and(|&node| self.slots.nodes()[node].state() != NodeState::Lost)
     }
 
     /// Whether no task or inner launch has slots on the daemon's node.
@@ -263,7 +281,8 @@ impl Farm {
     pub fn view(&self) -> FarmView {
         let view = |running: &tries::Try| {
             let (task, launches) = (&running.pending.task, running.launches.iter());
-            let of_launches = Vec::from_iter(launches.flat_map(|run| self.launches.all[run].parts.clone()));
+            let of_launches =
+                Vec::from_iter(launches.flat_map(|run| self.launches.all[run].parts.clone()));
             let parts = if of_launches.is_empty() { &running.share } else { &of_launches };
             TaskView {
                 id: running.pending.id,

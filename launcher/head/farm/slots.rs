@@ -80,7 +80,13 @@ struct Memory {
 }
 
 impl Node {
-    pub fn new(daemon: DaemonId, name: &str, topology: Arc<Topology>, slots: u32, memory: u64) -> Self {
+    pub fn new(
+        daemon: DaemonId,
+        name: &str,
+        topology: Arc<Topology>,
+        slots: u32,
+        memory: u64,
+    ) -> Self {
         Self {
             daemon,
             name: name.into(),
@@ -132,7 +138,13 @@ impl Node {
     }
 
     /// Chooses units for `ranks` ranks among those that may be taken. Those of `task` come first.
-    fn choose(&self, index: usize, (need, ranks): (&Need, u32), task: JobId, may_take: impl Fn(Unit) -> bool) -> Part {
+    fn choose(
+        &self,
+        index: usize,
+        (need, ranks): (&Need, u32),
+        task: JobId,
+        may_take: impl Fn(Unit) -> bool,
+    ) -> Part {
         let pick = |units: &[Unit], count: u32| {
             let allowed = || (0..).zip(units).filter(|&(_, &unit)| may_take(unit));
             let own = allowed().filter(|(_, unit)| unit.owner == Some(task));
@@ -152,7 +164,11 @@ impl Node {
     fn cpus(&self, part: &Part) -> RangeSet {
         let slots = self.slots.len() as u32;
         let has_cores = slots <= self.topology.count(Object::Core);
-        part.slots.iter().filter(|_| has_cores).map(|&slot| self.topology.share(slot, slots)).collect()
+        part.slots
+            .iter()
+            .filter(|_| has_cores)
+            .map(|&slot| self.topology.share(slot, slots))
+            .collect()
     }
 
     /// The cores and GPUs of a task that is a single process.
@@ -209,8 +225,18 @@ impl Slots {
             usable += node.slots.len() as u64;
         }
         let (by_room, by_idle) = Default::default();
-        let mut slots =
-            Self { nodes, task, by_room, room: 0, by_idle, idle: 0, usable, busy: 0, busy_since_mark: 0, epoch: 0 };
+        let mut slots = Self {
+            nodes,
+            task,
+            by_room,
+            room: 0,
+            by_idle,
+            idle: 0,
+            usable,
+            busy: 0,
+            busy_since_mark: 0,
+            epoch: 0,
+        };
         (0..slots.nodes.len()).for_each(|node| slots.update_indexes(node));
         slots
     }
@@ -257,7 +283,12 @@ impl Slots {
     }
 
     /// Gives a new task a share on the nodes that have the most room, other than `avoided`.
-    pub fn take_for_task(&mut self, task: JobId, need: &Need, avoided: Option<usize>) -> Option<Vec<Part>> {
+    pub fn take_for_task(
+        &mut self,
+        task: JobId,
+        need: &Need,
+        avoided: Option<usize>,
+    ) -> Option<Vec<Part>> {
         if self.room < need.ranks.into() {
             return None;
         }
@@ -265,9 +296,15 @@ impl Slots {
         let rooms = self.by_room.iter().map(|&(Reverse(room), node)| (node, room));
         let rooms = rooms.take_while(|&(_, room)| room >= smallest_part);
         let counts = divide(need, rooms.filter(|&(node, _)| Some(node) != avoided))?;
-        let choose = |(node, ranks): (usize, u32)| self.nodes[node].choose(node, (need, ranks), task, Unit::is_free);
+        let choose = |(node, ranks): (usize, u32)| {
+            self.nodes[node].choose(node, (need, ranks), task, Unit::is_free)
+        };
         let share = Vec::from_iter(counts.into_iter().map(choose));
-        self.change(&share, |unit| unit.owner = Some(task), |memory, bytes| memory.of_tasks += bytes);
+        self.change(
+            &share,
+            |unit| unit.owner = Some(task),
+            |memory, bytes| memory.of_tasks += bytes,
+        );
         Some(share)
     }
 
@@ -303,9 +340,11 @@ impl Slots {
         if self.idle < need.ranks.into() {
             return None;
         }
-        let may_take = |unit: Unit| !unit.is_busy() && (protected.is_none() || unit.owner != protected);
+        let may_take =
+            |unit: Unit| !unit.is_busy() && (protected.is_none() || unit.owner != protected);
         let own_nodes = BTreeSet::from_iter(share.iter().map(|part| part.node));
-        let others = self.by_idle.iter().map(|&(_, node)| node).filter(|node| !own_nodes.contains(node));
+        let others =
+            self.by_idle.iter().map(|&(_, node)| node).filter(|node| !own_nodes.contains(node));
         let room = |node: usize| {
             let Memory { total, of_tasks, lent, of_launches } = self.nodes[node].memory;
             let memory = total.saturating_sub(of_tasks - lent + of_launches);
@@ -317,9 +356,15 @@ impl Slots {
         });
         let counts = divide(need, own)
             .or_else(|| divide(need, share.iter().map(|part| part.node).chain(others).map(room)))?;
-        let choose = |(node, ranks): (usize, u32)| self.nodes[node].choose(node, (need, ranks), task, may_take);
+        let choose = |(node, ranks): (usize, u32)| {
+            self.nodes[node].choose(node, (need, ranks), task, may_take)
+        };
         let parts = Vec::from_iter(counts.into_iter().map(choose));
-        self.change(&parts, |unit| unit.user = Some(task), |memory, bytes| memory.of_launches += bytes);
+        self.change(
+            &parts,
+            |unit| unit.user = Some(task),
+            |memory, bytes| memory.of_launches += bytes,
+        );
         Some(parts)
     }
 
@@ -342,7 +387,12 @@ impl Slots {
         })
     }
 
-    fn change(&mut self, parts: &[Part], change: impl Fn(&mut Unit), account: impl Fn(&mut Memory, u64)) {
+    fn change(
+        &mut self,
+        parts: &[Part],
+        change: impl Fn(&mut Unit),
+        account: impl Fn(&mut Memory, u64),
+    ) {
         for part in parts {
             let node = &mut self.nodes[part.node];
             account(&mut node.memory, part.memory);
@@ -367,7 +417,8 @@ impl Slots {
     fn update_indexes(&mut self, index: usize) {
         let node = &mut self.nodes[index];
         let Memory { total, of_tasks, of_launches, .. } = node.memory;
-        let room = node.room_in(&self.task, total.saturating_sub(of_tasks + of_launches), Unit::is_free);
+        let room =
+            node.room_in(&self.task, total.saturating_sub(of_tasks + of_launches), Unit::is_free);
         let idle = node.slots.iter().filter(|slot| !slot.is_busy()).count() as u32;
         let idle = if node.state == NodeState::Usable { idle } else { 0 };
         for (nodes, sum, old, new) in [

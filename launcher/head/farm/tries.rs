@@ -86,7 +86,9 @@ impl Tries {
     /// The key for the next try that is added. It is never 0, which is the id of the farm's own run.
     pub fn next_key(&self) -> JobId {
         let keys = (self.last_key..u32::MAX).chain(0..self.last_key).map(|key| JobId(key + 1));
-        { keys }.find(|key| !self.all.contains_key(key)).expect("fewer tries run than there are keys")
+        { keys }
+            .find(|key| !self.all.contains_key(key))
+            .expect("fewer tries run than there are keys")
     }
 
     pub fn add(&mut self, key: JobId, running: Try) {

@@ -219,10 +219,12 @@ impl Run {
         now: Instant,
     ) {
         let (id, elapsed) = (self.jobs.next_id(), self.clock().elapsed(now));
-        let (placed, grant) = match plan::make(entry, (&self.name, id), !self.policy.is_in_farm, fit, nodes, cluster) {
-            Ok((placed, grant)) => (Arc::new(placed), grant),
-            Err(cause) => return self.refuse(entry.spawner, vec![Failure::of(cause)], now),
-        };
+        let (placed, grant) =
+            match plan::make(entry, (&self.name, id), !self.policy.is_in_farm, fit, nodes, cluster)
+            {
+                Ok((placed, grant)) => (Arc::new(placed), grant),
+                Err(cause) => return self.refuse(entry.spawner, vec![Failure::of(cause)], now),
+            };
         if entry.spawner.is_none() {
             self.limits.leave_queue(elapsed);
             self.account.placed = Some(placed.clone());

@@ -29,7 +29,9 @@ impl Run {
         match event {
             ClientEvent::Failed(problem) => self.fail(Cause::Problem(problem), now),
             ClientEvent::Signal(signal) => self.handle_signal(signal, now),
-            ClientEvent::Alarm(signal) if self.farm.is_some() => self.signal_tasks(signal, None, now),
+            ClientEvent::Alarm(signal) if self.farm.is_some() => {
+                self.signal_tasks(signal, None, now)
+            }
             ClientEvent::Alarm(signal) if self.supervisor.state() == supervisor::State::Waiting => {
                 self.early_alarm = Some(signal)
             }
@@ -269,7 +271,12 @@ impl Run {
         // A scheduler that ends a plain launch's allocation may reach an idle daemon first.
         let is_plain = !cluster.config.is_dvm;
         if self.farm.is_some() {
-            self.lose_farm_node((daemon, cluster.name(daemon)), Cause::DaemonSignalled(signal), signal, now);
+            self.lose_farm_node(
+                (daemon, cluster.name(daemon)),
+                Cause::DaemonSignalled(signal),
+                signal,
+                now,
+            );
         } else if self.depends_on(daemon) || is_plain {
             let (supervisor, mut cx) = self.supervise(now);
             supervisor.daemon_signalled((daemon, cluster.name(daemon)), signal, &mut cx);

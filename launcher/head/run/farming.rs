@@ -41,12 +41,25 @@ impl Run {
         });
         let nodes = usable.map(|node| {
             // `localhost` would mislead the tasks on other nodes.
-            let name = if node.daemon == LOCAL { cluster.name(LOCAL) } else { &node.listed.host.name };
-            Node::new(node.daemon, name, node.topology.clone(), node.slots(placement), cluster.memory(node.daemon))
+            let name =
+                if node.daemon == LOCAL { cluster.name(LOCAL) } else { &node.listed.host.name };
+            Node::new(
+                node.daemon,
+                name,
+                node.topology.clone(),
+                node.slots(placement),
+                cluster.memory(node.daemon),
+            )
         });
         let (hosts, job) = (self.hosts.listed.clone(), self.request.clone());
         let request = RunRequest { hosts, job, policy: self.policy.clone() };
-        let mut farm = Farm::new(self.name.clone(), request, policy, nodes.collect(), Time::new(self.clock(), now));
+        let mut farm = Farm::new(
+            self.name.clone(),
+            request,
+            policy,
+            nodes.collect(),
+            Time::new(self.clock(), now),
+        );
         if self.allocation_ends {
             farm.stop(Stop::AllocationEnds);
         }
@@ -55,7 +68,8 @@ impl Run {
     }
 
     pub(super) fn advance_farm(&mut self, now: Instant) {
-        let (signal, unprinted) = (self.supervisor.take_signal_to_end(), self.out.count_unprinted());
+        let (signal, unprinted) =
+            (self.supervisor.take_signal_to_end(), self.out.count_unprinted());
         let Some(farm) = self.farm(now) else { return };
         if let Some(signal) = signal {
             farm.end(Stop::Ended, signal);
@@ -78,7 +92,9 @@ impl Run {
         let receipt = match receipt {
             Receipt::Nobody => None,
             Receipt::Node(daemon, length) => Some(self.out.credit(daemon, stream, length)),
-            Receipt::Run(run) => Some(Effect::Farm(Request::Tell(run, ClientEvent::Printed(stream, Ok(()))))),
+            Receipt::Run(run) => {
+                Some(Effect::Farm(Request::Tell(run, ClientEvent::Printed(stream, Ok(())))))
+            }
         };
         // Many tasks may cause the same warning.
         let is_repeated = match &printout {
@@ -97,7 +113,12 @@ impl Run {
     }
 
     /// Handles a node's message if it is about a task, and else returns it.
-    pub(super) fn pass_to_farm(&mut self, daemon: DaemonId, message: RunUp, now: Instant) -> Option<RunUp> {
+    pub(super) fn pass_to_farm(
+        &mut self,
+        daemon: DaemonId,
+        message: RunUp,
+        now: Instant,
+    ) -> Option<RunUp> {
         match (self.farm(now), message) {
             (Some(farm), RunUp::Output(output)) => farm.handle_output(daemon, output),
             (Some(farm), RunUp::TaskEnded(key, end)) => farm.task_ended(key, end),
@@ -107,7 +128,13 @@ impl Run {
     }
 
     /// A node of the farm is gone, or has been sent `signal`. Without any node the run fails.
-    pub(super) fn lose_farm_node(&mut self, (daemon, host): (DaemonId, &str), cause: Cause, signal: Signal, now: Instant) {
+    pub(super) fn lose_farm_node(
+        &mut self,
+        (daemon, host): (DaemonId, &str),
+        cause: Cause,
+        signal: Signal,
+        now: Instant,
+    ) {
         let is_ending = self.supervisor.state() == supervisor::State::Ending;
         let Some(farm) = self.farm(now) else { return };
         let mut failure = Failure::of(cause.clone());
@@ -126,7 +153,12 @@ impl Run {
     }
 
     /// The link to a daemon has closed. There is an `error` unless that was expected.
-    pub(super) fn lose_farm_daemon(&mut self, (daemon, host): (DaemonId, &str), error: Option<&LinkError>, now: Instant) {
+    pub(super) fn lose_farm_daemon(
+        &mut self,
+        (daemon, host): (DaemonId, &str),
+        error: Option<&LinkError>,
+        now: Instant,
+    ) {
         let closed = LinkError::other("it does not answer");
         if self.farm.as_ref().is_some_and(|farm| farm.has_node(daemon)) {
             let cause = Cause::Lost(Reason::new(error.unwrap_or(&closed), host));

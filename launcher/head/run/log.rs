@@ -94,8 +94,8 @@ fn write(record: Record, asker: Option<Asker>, out: &mut Outbox) {
         (Channel::Syslog, Some((daemon, answer))) => out.send(daemon, answer),
         (Channel::Syslog, None) => {}
         (_, answer) => {
- let receipt = answer.map(|(daemon, message)| out.sending(daemon, message));
- out.print_with_receipt(Printout::Record(record), receipt)
-}
+            let receipt = answer.map(|(daemon, message)| out.sending(daemon, message));
+            out.print_with_receipt(Printout::Record(record), receipt)
+        }
     }
 }

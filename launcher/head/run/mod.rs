@@ -170,7 +170,8 @@ impl Run {
     pub fn poll_timeout(&self) -> Option<Instant> {
         let of_jobs = self.jobs.all.values().filter_map(|job| job.deadline());
         let of_farm = self.farm.as_ref().and_then(|farm| farm.poll_timeout());
-        let deadline = of_jobs.chain(of_farm).chain(self.limits.deadline()).chain(self.deadline).min();
+        let deadline =
+            of_jobs.chain(of_farm).chain(self.limits.deadline()).chain(self.deadline).min();
         let times = [
             deadline.and_then(|deadline| self.clock().instant_of(deadline)),
             self.supervisor.poll_timeout(),
@@ -232,7 +233,9 @@ impl Run {
             self.out.include(LOCAL);
             self.out.send(LOCAL, RunDown::AskToolAddress);
         }
-        if let Some(search) = self.policy.farm.as_ref().map(|farm| &farm.gpus).or(self.request.gpus.as_ref()) {
+        if let Some(search) =
+            self.policy.farm.as_ref().map(|farm| &farm.gpus).or(self.request.gpus.as_ref())
+        {
             self.hosts.find_gpus(search, cluster, &mut self.out);
             self.deadline = Some(self.clock().elapsed(now) + self.policy.launch_timeout);
         }

@@ -40,7 +40,6 @@ pub enum Audience {
     Some(BTreeSet<DaemonId>),
 }
 
-
 #[derive(Debug, Default)]
 struct PrintQueue {
     /// One entry for each printout that has not been written yet, with what follows once it is.

@@ -179,14 +179,20 @@ impl Message {
 fn never_fits(need: &Need, room: u32, slots: u64) -> Message {
     let each = [
         (need.cpus > 1).then(|| format!("{} cores", need.cpus)),
-        (need.gpus > 0).then(|| format!("{} GPU{}", need.gpus, if need.gpus == 1 { "" } else { "s" })),
+        (need.gpus > 0)
+            .then(|| format!("{} GPU{}", need.gpus, if need.gpus == 1 { "" } else { "s" })),
         need.memory.map(|bytes| format!("{} of memory", HumanBytes(bytes))),
     ];
     let ranks = format!("{} rank{}", need.ranks, if need.ranks == 1 { "" } else { "s" });
-    Message::error(format!("{ranks} can never fit in the farm, whose {slots} slots have room for {room}"))
-        .detail("each rank needs", Vec::from_iter(each.into_iter().flatten()).join(", "))
-        .detail("on each host", need.ranks_per_node.map(|ranks| format!("{ranks} ranks")).unwrap_or_default())
-        .hint("ask for less, or give the farm more hosts")
+    Message::error(format!(
+        "{ranks} can never fit in the farm, whose {slots} slots have room for {room}"
+    ))
+    .detail("each rank needs", Vec::from_iter(each.into_iter().flatten()).join(", "))
+    .detail(
+        "on each host",
+        need.ranks_per_node.map(|ranks| format!("{ranks} ranks")).unwrap_or_default(),
+    )
+    .hint("ask for less, or give the farm more hosts")
 }
 
 /// The hint for a daemon that did not start, unless the general [`Advice`] fits best.

@@ -226,7 +226,7 @@ impl World {
             }
             Action::Client(run, action) => self.act_for_client(*run, action),
             Action::OpenDvm => self.open_dvm(),
-            Action::Progress(_) => {}
+            Action::Progress(_) | Action::Grant(..) => {}
         }
     }
 
