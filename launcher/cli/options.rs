@@ -10,7 +10,7 @@ use std::time::Duration;
 use mca::{Entry, Setting, Source};
 use pfexec::{MemoryPolicy, Signal};
 use protocol::Wrapper;
-use rmaps::{Domain, Pinning, Topology};
+use rmaps::{Domain, Pinning, RangeSet, Topology};
 
 use super::dialect::Choice;
 use super::error::Ignored;
@@ -59,6 +59,10 @@ pub struct Options {
     pub memory_per_rank: Option<u64>,
     pub signal: Option<(Signal, Duration)>,
     pub keep_going: bool,
+    pub max_restarts: u32,
+    /// The exit statuses after which the job is not restarted.
+    pub final_statuses: RangeSet,
+    pub spare_nodes: u32,
     pub wants_stacks: bool,
     pub report: Option<PathBuf>,
     pub pid_file: Option<PathBuf>,
@@ -137,6 +141,11 @@ pub enum Counts {
 pub enum NodeCount {
     Exactly(u32),
     AtMost(u32),
+    /// As many as there are, up to `max`. After a loss the job goes on with as few as `min`.
+    Between {
+        min: u32,
+        max: u32,
+    },
 }
 
 /// An addition to a variable that holds a list.

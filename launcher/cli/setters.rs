@@ -12,7 +12,7 @@ use pfexec::Signal;
 use rmaps::{RangeSet, Topology};
 
 use super::error::Ignored;
-use super::options::{Counts, Edit, Options};
+use super::options::{Counts, Edit, NodeCount, Options};
 use super::parameter_names::FORWARD;
 use super::values::{ParseResult, count, fill, items, parsed, seconds, switch};
 use super::wrappers;
@@ -132,10 +132,6 @@ pub fn launch_agent(_: &mut Options, value: &OsStr) -> ParseResult {
     }
 }
 
-pub fn no_restarts(_: &mut Options, value: &OsStr) -> ParseResult {
-    if value == "0" { Ok(()) } else { Err("0, since prun does not restart ranks".into()) }
-}
-
 pub fn timed_signal(options: &mut Options, value: &OsStr) -> ParseResult {
     let timed_signal = |text: &str| {
         // sbatch has the same default.
@@ -220,6 +216,19 @@ pub fn output(options: &mut Options, list: &OsStr) -> ParseResult {
                 );
             }
         }
+    }
+    Ok(())
+}
+
+pub fn node_count(options: &mut Options, value: &OsStr) -> ParseResult {
+    let Some((min, max)) = value.to_str().and_then(|text| text.split_once(':')) else {
+        return count(value).map(|count| options.nodes = count.map(NodeCount::Exactly));
+    };
+    match (min.parse(), max.parse()) {
+        (Ok(min @ 1..), Ok(max)) if min <= max => {
+            options.nodes = Some(NodeCount::Between { min, max })
+        }
+        _ => return Err("a number, or MIN:MAX with MIN from 1 to MAX".into()),
     }
     Ok(())
 }

@@ -68,7 +68,9 @@ pub fn make(
         apps: request.apps.clone(),
         common: request.common.clone(),
         is_spawned: spawner.is_some(),
-        in_dvm,
+        daemons_stay: in_dvm,
+        restart_count: 0,
+        max_restarts: 0,
     };
     let warnings = [(Warning::CpusMissing, lacking_cpus), (Warning::SlotsHeld, overbooked)]
         .into_iter()

@@ -49,7 +49,10 @@ pub(super) fn demands(
         let mut demand = Demand {
             ranks: program.ranks,
             ranks_per_node: program.ranks_per_node,
-            uses_all_hosts: matches!(options.nodes, Some(NodeCount::Exactly(_))),
+            uses_all_hosts: matches!(
+                options.nodes,
+                Some(NodeCount::Exactly(_) | NodeCount::Between { .. })
+            ),
             ..Demand::default()
         };
         if let Some(earlier_app) = earlier_app.and_then(|&app| apps.get(app)) {
@@ -226,11 +229,17 @@ fn first_hosts(mut allocation: Allocation, options: &Options) -> Result<Allocati
     }
     let wanted = match options.nodes {
         None => return Ok(allocation),
-        Some(NodeCount::Exactly(wanted)) if wanted as usize > allocation.hosts.len() => {
+        Some(NodeCount::Exactly(wanted) | NodeCount::Between { min: wanted, .. })
+            if wanted as usize > allocation.hosts.len() =>
+        {
             let (found, origin) = (allocation.hosts.len(), allocation.origin);
             return Err(Error::TooFewHosts { wanted, found, origin });
         }
-        Some(NodeCount::Exactly(wanted) | NodeCount::AtMost(wanted)) => wanted,
+        Some(
+            NodeCount::Exactly(wanted)
+            | NodeCount::AtMost(wanted)
+            | NodeCount::Between { max: wanted, .. },
+        ) => wanted,
     };
     let mut positions = 0..wanted;
     Ok(allocation.filter(|_| positions.next().is_some())?)

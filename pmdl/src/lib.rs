@@ -67,6 +67,9 @@ pub struct Context<'a> {
     pub layout: &'a Layout,
     /// The size of the MPI universe: how many ranks the run can hold.
     pub universe: u32,
+    /// How often the job has been restarted so far, and how often it may be.
+    pub restart_count: u32,
+    pub max_restarts: u32,
     pub host: &'a str,
     /// The host name by which this node reaches the node of rank 0.
     pub leader: &'a str,
@@ -221,6 +224,7 @@ impl Model for Prun {
         vec![
             ("PRUN_SIZE", text(context.layout.size())),
             ("PRUN_LOCAL_SIZE", text(context.local_size)),
+            ("PRUN_RESTART_COUNT", text(context.restart_count)),
         ]
     }
 

@@ -29,8 +29,11 @@ pub struct Plan {
     pub origin: Option<pmix::Origin>,
     /// A rank or a tool asked for the job.
     pub is_spawned: bool,
-    /// The job's daemons serve other runs too.
-    pub in_dvm: bool,
+    /// The daemons outlive the job's run, as in a DVM, or its try. It must leave nothing on them.
+    pub daemons_stay: bool,
+    /// How often the run has been restarted so far, and how often it may be.
+    pub restart_count: u32,
+    pub max_restarts: u32,
     pub apps: Vec<App>,
     pub stdin: Stdin,
     pub common: Common,

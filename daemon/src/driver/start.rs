@@ -137,6 +137,8 @@ fn programs(
         let context = pmdl::Context {
             layout: &plan.layout,
             universe: plan.universe,
+            restart_count: plan.restart_count,
+            max_restarts: plan.max_restarts,
             host: &plan.hosts[job.node.index()],
             leader: plan.leader(),
             local_size: bindings.len(),

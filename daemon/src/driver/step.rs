@@ -42,7 +42,7 @@ pub(super) struct Step {
 
 impl Step {
     pub fn prepare(run: Rc<RunContext>, plan: Arc<Plan>, node: NodeId) -> Self {
-        if plan.in_dvm {
+        if plan.daemons_stay {
             run.make_own_session();
         }
         let events = StepEvents(run.events.clone(), plan.job);
@@ -164,7 +164,7 @@ impl Task {
 
     /// The first job of a plain launch does without, which makes it start faster.
     fn needs_step_process(&self) -> bool {
-        self.plan.is_spawned || self.plan.in_dvm
+        self.plan.is_spawned || self.plan.daemons_stay
     }
 
     /// Returns when nothing of the step is left.
@@ -206,7 +206,7 @@ impl Task {
         // The ranks start first, and do not wait for what follows.
         tokio::task::yield_now().await;
         self.oom_kills_before = crate::pstat::oom::count();
-        if self.plan.in_dvm {
+        if self.plan.daemons_stay {
             node.step_pool.start_ahead();
         }
 

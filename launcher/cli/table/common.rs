@@ -7,7 +7,7 @@ use super::{HelpPage, Section, VARIABLE, rare, row};
 use crate::cli::dialect::Dialects;
 use crate::cli::parameter_names::{AGENT, BIND_TO, FORWARD, MAP_BY};
 use crate::cli::values::{self, count, parsed, seconds};
-use crate::cli::{NodeCount, launcher, setters};
+use crate::cli::{launcher, setters};
 use crate::tasks::{Array, Source};
 use crate::ui::console::Pattern;
 
@@ -70,8 +70,8 @@ pub static SECTIONS: &[Section] = &[
             Checked(|o, v| parsed(v, |it| u64::parse(it.as_ref()), u64::EXPECTED).map(|it| o.memory_per_rank = Some(it)))),
         rare(&["core-kind"], "KIND", "Use only the performance or the efficiency cores, or all [default: auto]",
             Parameter("rmaps_base_core_kind", "{}")),
-        rare(&["nnodes"], "N", "Use the first N hosts, and divide the ranks evenly among them",
-            Checked(|o, v| count(v).map(|it| o.nodes = it.map(NodeCount::Exactly)))),
+        rare(&["nnodes"], "N", "Use the first N hosts, and divide the ranks evenly among them. With MIN:MAX, a restart may use fewer",
+            Checked(setters::node_count)),
         rare(&["cpu-set", "cpu-list"], "CORES", "Bind all ranks to these cores",
             Parameter("rmaps_base_cpu_list", "{}")),
         rare(&["use-hwthread-cpus"], "", "Count hardware threads, not cores",
@@ -188,6 +188,14 @@ pub static SECTIONS: &[Section] = &[
         row(&["help-all"], "", "Show all options, with those of mpirun and Hydra", Help(HelpPage::Long)),
         rare(&["help-markdown"], "", "Show them as the manual's page", Help(HelpPage::Markdown)),
         rare(&["version", "V"], "", "Show the version", Version),
+    ]),
+    section("Long jobs", &[
+        row(&["max-restarts"], "N", "Start the whole job again after a failure, up to N times",
+            Checked(|o, v| parsed(v, |it| it.parse().ok(), "a whole number").map(|it| o.max_restarts = it))),
+        rare(&["no-restart-on"], "STATUSES", "Do not restart after these exit statuses, as in 2,64-70",
+            Checked(|o, v| parsed(v, rmaps::RangeSet::parse, "a list of exit statuses such as 2,64-70").map(|it| o.final_statuses = it))),
+        rare(&["spare-nodes"], "N", "Hold the last N hosts back, to replace one that is lost or keeps failing",
+            Checked(|o, v| count(v).map(|it| o.spare_nodes = it.unwrap_or(0)))),
     ]),
     section("Task farms", &[
         row(&["tasks"], "FILE", "Run each line of this file as a shell command; - is standard input",

@@ -101,6 +101,9 @@ const ADDED_LATER: &[&str] = &[
     "retries",
     "max-failures",
     "keep-order",
+    "max-restarts",
+    "no-restart-on",
+    "spare-nodes",
 ];
 
 /// The options that `prun-ctl dvm start` accepts.

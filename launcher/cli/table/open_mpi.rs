@@ -55,7 +55,6 @@ pub static SECTIONS: &[Section] = &[Section { title: "From Open MPI", dialects: 
     rare(&["fwd-environment"], "[BOOL]", "Pass on all variables, or with false only those that MPI reads",
         Optional(|word| ["true", "false"].contains(&word), setters::forward_all)),
     rare(&["launch-agent"], "PROGRAM", "Accepted if it is orted or prted, since prun is its own daemon", Checked(setters::launch_agent)),
-    rare(&["max-restarts"], "0", "Accepted if it is 0", Checked(setters::no_restarts)),
     rare(&["debug-daemons", "debug-daemons-file", "do-not-resolve", "fwd-mpirun-port", "novm", "use-regexp"], "",
         "Accepted: they are about Open MPI's own daemons", Nothing),
     rare(&["show-progress", "no-app-prefix", "no-ready-msg", "set-sid", "soft"], "", "Accepted, and not needed", Nothing),
