@@ -81,6 +81,8 @@ pub struct Demands {
     pub universe: Option<u32>,
     /// In bytes.
     pub memory_per_rank: Option<u64>,
+    /// This many hosts at the end of the list are spares, which no program claims.
+    pub spare_hosts: usize,
 }
 
 /// The ranks that get standard input.
@@ -102,6 +104,7 @@ pub struct Policy {
     pub launch_timeout: Duration,
     pub grace: Duration,
     pub keep_going: bool,
+    pub restarts: RestartPolicy,
     /// The client must open files before a job can start.
     pub has_output_files: bool,
     /// A time-out shows the ranks' stacks.
@@ -120,6 +123,20 @@ pub struct Policy {
     pub farm: Option<Arc<FarmPolicy>>,
     /// The run is a task of a farm, or an inner launch. Its client need not be on the head's machine.
     pub is_in_farm: bool,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct RestartPolicy {
+    pub max: u32,
+    /// The exit statuses after which the job is not restarted.
+    pub final_statuses: RangeSet,
+    /// The shortest wait between tries that fail at once.
+    pub first_delay: Duration,
+    /// The job may go on with as few nodes as this. `None` if it needs them all.
+    pub min_nodes: Option<u32>,
+    /// Standard input is a file, so each try reads it from the same place.
+    pub rereads_input: bool,
+    pub link_timeout: Duration,
 }
 
 #[derive(Debug, Serialize, Deserialize)]

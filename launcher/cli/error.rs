@@ -31,6 +31,8 @@ pub enum Error {
     NeedsFarm(&'static str),
     #[error("a task farm cannot use {0}")]
     NotForFarm(&'static str),
+    #[error("a task farm is never restarted as a whole, so it cannot use --max-restarts")]
+    RestartsInFarm,
     #[error("only one of --tasks, --array and --each can be given")]
     SeveralSources,
     #[error("--resume needs the log of the earlier run")]

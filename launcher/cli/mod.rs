@@ -109,7 +109,11 @@ fn interpret(
     settings.add_weak([choice.default_parameters(), std::mem::take(&mut options.derived)].concat());
     variables::use_hostfile(&mut options, &settings)?;
     hosts::interpret(&mut options);
+    if options.farm.source.is_some() && options.max_restarts > 0 {
+        return Err(Error::RestartsInFarm);
+    }
     options.farm.check(&[
+        ("--spare-nodes", options.spare_nodes > 0),
         ("--dvm", options.dvm.is_some()),
         ("--dry-run", options.views.dry_run),
         ("--fold-output", options.style.folds),

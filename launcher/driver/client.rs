@@ -2,7 +2,8 @@
 
 use std::collections::HashMap;
 use std::ffi::OsString;
-use std::io;
+use std::fs::File;
+use std::io::{self, Seek, SeekFrom};
 use std::ops::ControlFlow::{self, Break, Continue};
 use std::os::fd::OwnedFd;
 use std::path::PathBuf;
@@ -38,6 +39,8 @@ pub struct Client {
     plans: HashMap<JobId, Arc<Plan>>,
     /// It reads standard input, or the tasks of a farm.
     reader: LazyThread<()>,
+    /// Standard input, and the position at which the first try began to read it.
+    input_start: Option<(File, u64)>,
     log: Log,
     report: Option<Report>,
     uri_file: Option<PathBuf>,
@@ -51,12 +54,17 @@ pub struct Client {
 impl Client {
     pub fn new(
         (outputs, report, farm): (Outputs, Option<Report>, Option<OpenFarm>),
-        stdin: OwnedFd,
+        (stdin, rereads_input): (OwnedFd, bool),
         (advice, clock): (Advice, Option<prm::Clock>),
         worker: &Worker,
         send: Sender,
     ) -> Self {
         let (send_input, send_receipt) = (send.clone(), send.clone());
+        let position = |stdin: &OwnedFd| {
+            let mut file = File::from(stdin.try_clone().ok()?);
+            file.stream_position().ok().map(|position| (file, position))
+        };
+        let input_start = rereads_input.then(|| position(&stdin)).flatten();
         let on_written = move |stream, result| send_receipt(ClientEvent::Printed(stream, result));
         let (reader, console) = match farm {
             Some(farm) => {
@@ -74,6 +82,7 @@ impl Client {
         Self {
             console,
             reader,
+            input_start,
             send,
             advice,
             plans: HashMap::new(),
@@ -117,6 +126,13 @@ impl Client {
                     send(unreadable_input(error));
                 }
             }
+            ClientAction::RewindInput => {
+                if let Some((file, start)) = &mut self.input_start
+                    && let Err(error) = file.seek(SeekFrom::Start(*start))
+                {
+                    send(unreadable_input(error));
+                }
+            }
             ClientAction::ReadTimeLeft => {
                 let (clock, children) = (self.clock, self.children.clone());
                 spawn_local(async move {
@@ -143,7 +159,7 @@ impl Client {
                 self.slot_record = self.slot_record.take().and_then(|record| record.write(&own))
             }
             ClientAction::AnnounceTools(uri) => {
-                if let Some(path) = self.uri_file.take() {
+                if let Some(path) = self.uri_file.clone() {
                     announce(path, uri, move |result| {
                         send(ClientEvent::Announced(as_text(result)))
                     });
@@ -170,6 +186,9 @@ impl Client {
         match &printout {
             Printout::Failure(failure) => {
                 self.log.alert(&Message::failure(failure, self.advice), LOG_ERR)
+            }
+            Printout::Restart(restart) => {
+                self.log.alert(&Message::restart(restart, self.advice), LOG_WARNING)
             }
             Printout::Warning(warning, hosts) => {
                 self.log.alert(&Message::about_hosts(warning, hosts), LOG_WARNING)

@@ -87,7 +87,7 @@ async fn run_head(
         let way = &startup.launcher.way;
         let owner = Client::new(
             (outputs, report, farm),
-            stdin(worker)?,
+            (stdin(worker)?, request.policy.restarts.rereads_input),
             (Advice::new(way), clock),
             worker,
             send.clone(),
@@ -148,7 +148,7 @@ async fn run_as_client(
         let spare_report = report.as_ref().map(Report::try_clone).transpose()?;
         let client = Client::new(
             (outputs, report, None),
-            stdin(worker)?,
+            (stdin(worker)?, request.policy.restarts.rereads_input),
             (advice, clock),
             worker,
             send.clone(),

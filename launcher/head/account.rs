@@ -13,6 +13,7 @@ use serde::{Deserialize, Serialize};
 
 use super::failure::Failure;
 use super::plan::Placed;
+use super::restart::TryAccount;
 
 /// In the order in which a run usually passes them. The names are also those in JSON.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -39,6 +40,8 @@ pub struct Account {
     pub exits: BTreeMap<Rank, Exit>,
     pub usage: BTreeMap<Rank, Usage>,
     pub hosts: Vec<HostAccount>,
+    /// The other fields are about the last of these.
+    pub tries: Vec<TryAccount>,
     /// The number of fence messages, plus the number of requests and replies for ranks' data.
     pub wire_up_messages: u64,
 }

@@ -82,7 +82,7 @@ impl Head {
             window: Window::shared_by(size),
             actions: VecDeque::new(),
         };
-        let hosts = Hosts::new(request.hosts, head.cluster.listed().collect());
+        let hosts = Hosts::new(&request, head.cluster.listed().collect());
         let out = Outbox::new(OWNER, Audience::Cluster(size), head.window);
         head.add_run(OWNER, Run::new(name, (request.job, request.policy), hosts, out, began));
         head
@@ -226,7 +226,7 @@ impl Head {
             false => (self.cluster.find(&request.hosts), [LOCAL].into()),
         };
         let ids = ids.filter(|_| matches!(self.phase, Phase::Serving));
-        let hosts = Hosts::new(request.hosts, ids.clone().unwrap_or_default());
+        let hosts = Hosts::new(&request, ids.clone().unwrap_or_default());
         let out = Outbox::new(id, Audience::Some(audience), self.window);
         let mut run = Run::new(name, (request.job, request.policy), hosts, out, began);
         run.mark(Milestone::Up, now);

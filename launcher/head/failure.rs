@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use pfexec::{Exit, Signal};
 use prm::Origin;
@@ -191,6 +191,16 @@ pub struct Failure {
     pub cut_off: BTreeSet<String>,
     /// At a time-out, what each rank was doing.
     pub states: Vec<HostState>,
+    pub exception: Option<Box<Exception>>,
+}
+
+/// A Python exception that a rank has written to torch's error file.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Exception {
+    pub proc: Proc,
+    pub host: String,
+    pub text: String,
+    pub written: SystemTime,
 }
 
 /// All failures of a run, in order.
@@ -199,6 +209,11 @@ pub(super) struct Outcome {
     pub failures: Vec<Failure>,
     /// How many of them the user has been told of.
     reported: usize,
+    /// The rank and the host with which the first failure was first recorded.
+    first: (Option<Proc>, Option<String>),
+    /// The earliest exception, and all ranks that have had one.
+    exception: Option<Exception>,
+    raisers: BTreeSet<Proc>,
 }
 
 impl Failure {
@@ -210,6 +225,7 @@ impl Failure {
             hosts: BTreeSet::new(),
             cut_off: BTreeSet::new(),
             states: Vec::new(),
+            exception: None,
         }
     }
 }
@@ -223,6 +239,9 @@ impl Outcome {
         {
             return of_relay.cut_off.extend(host.map(str::to_owned));
         }
+        if self.failures.is_empty() {
+            self.first = (proc, host.map(str::to_owned));
+        }
         let job = proc.map(|proc| proc.job);
         let mut unreported = self.failures[self.reported..].iter();
         let index = unreported
@@ -235,6 +254,37 @@ impl Outcome {
             failure.ranks.extend(proc.map(|proc| proc.rank));
             failure.hosts.extend(host.map(str::to_owned));
         }
+        self.attach_exception();
+    }
+
+    pub fn record_exception(&mut self, exception: Exception) {
+        self.raisers.insert(exception.proc);
+        if self.exception.as_ref().is_none_or(|known| exception.written < known.written) {
+            self.exception = Some(exception);
+        }
+        self.attach_exception();
+    }
+
+    /// An exception in one rank causes others in its peers, and a peer may exit first. So if the first
+    /// rank that failed has had one, the earliest of all explains the failure.
+    fn attach_exception(&mut self) {
+        if self.first.0.is_some_and(|proc| self.raisers.contains(&proc)) {
+            self.failures[0].exception = self.exception.clone().map(Box::new);
+        }
+    }
+
+    /// The first failure, without the ranks that failed alike after it. A lost node goes before it,
+    /// since ranks may notice the loss before the head does.
+    pub fn first_cause(&self) -> Option<Failure> {
+        let lost = self.failures.iter().find(|it| matches!(it.cause, Cause::Lost(_)));
+        let mut failure = lost.or(self.failures.first())?.clone();
+        let raiser = failure.exception.as_ref().filter(|it| failure.ranks.contains(&it.proc.rank));
+        let first =
+            raiser.map(|it| (it.proc, it.host.clone())).or(self.first.0.zip(self.first.1.clone()));
+        if let Some((proc, host)) = first.filter(|_| lost.is_none()) {
+            (failure.ranks, failure.hosts) = ([proc.rank].into(), [host].into());
+        }
+        Some(failure)
     }
 
     pub fn describe_timeout(&mut self, states: Vec<HostState>) {

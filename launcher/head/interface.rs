@@ -18,6 +18,7 @@ use super::control::{Overview, Request};
 use super::failure::{Cause, Failure};
 use super::neighbors::Holding;
 use super::plan::Placed;
+use super::restart::{NoRestart, Restart};
 use super::task::{FarmReport, TaskBatch};
 use crate::request::{Asker, Need, RunRequest, View};
 
@@ -126,6 +127,8 @@ pub enum ClientAction {
     Print(Printout),
     /// Answer with one [`ClientEvent::Input`].
     ReadInput,
+    /// Standard input is a file. Go back to where it was at the start. No read is under way.
+    RewindInput,
     /// Answer with one [`ClientEvent::Tasks`].
     ReadTasks,
     /// Answer with [`ClientEvent::TimeLeft`].
@@ -185,6 +188,8 @@ pub enum Printout {
     Output(Output, Arc<Plan>),
     Warning(Warning, Vec<String>),
     Failure(Failure),
+    Restart(Box<Restart>),
+    NoRestart(NoRestart),
     View(View, Arc<Placed>),
     Record(Record),
     /// `NAME=VALUE`, and the first host on which it was set.

@@ -24,6 +24,7 @@ mod placement;
 mod plan;
 mod pool;
 mod queue;
+mod restart;
 mod run;
 mod startup;
 mod task;
@@ -31,12 +32,13 @@ mod task;
 pub use self::account::{Account, HostAccount, Milestone};
 pub use self::cluster::LOCAL;
 pub use self::engine::{Head, OWNER};
-pub use self::failure::{Cause, Failure, NodeSlots, Reason};
+pub use self::failure::{Cause, Exception, Failure, NodeSlots, Reason};
 pub use self::interface::{
     Action, ClientAction, ClientEvent, Event, Printout, Record, SlotGrant, WriteError,
 };
 pub use self::plan::Placed;
 pub use self::queue::MAX_WAITING;
+pub use self::restart::{HostChange, NoRestart, Restart, TryAccount};
 pub use self::task::{
     FarmReport, FarmView, Progress, Stop, Summary, Task, TaskBatch, TaskOutput, TaskView, TryId,
     TryOutcome, TryRecord,

@@ -25,11 +25,21 @@ pub struct Placed {
     pub warnings: Vec<(Warning, Vec<String>)>,
 }
 
-/// `nodes` are all that the job could have used. `run_name` is unique on them.
+/// What a plan takes from its run.
+pub struct RunFacts<'a> {
+    /// No other run on the nodes has this name.
+    pub run_name: &'a str,
+    pub job: JobId,
+    /// The run's client is on the head's machine.
+    pub has_local_client: bool,
+    pub restart_count: u32,
+    pub max_restarts: u32,
+}
+
+/// `nodes` are all that the job could have used.
 pub fn make(
     Entry { request, spawner, .. }: &Entry,
-    (run_name, job): (&str, JobId),
-    has_local_client: bool,
+    RunFacts { run_name, job, has_local_client, restart_count, max_restarts }: RunFacts<'_>,
     Fit { placement, mut slots, node_ranks, grant, overbooked, .. }: Fit,
     nodes: &Nodes,
     cluster: &Cluster,
@@ -53,7 +63,10 @@ pub fn make(
     let all_slots = slots.iter().fold(0, |sum: u32, node| sum.saturating_add(node.slots));
     let plan = Plan {
         job,
-        namespace: format!("{run_name}@{job}"),
+        namespace: match restart_count {
+            0 => format!("{run_name}@{job}"),
+            count => format!("{run_name}-r{count}@{job}"),
+        },
         universe: request.demands.universe.unwrap_or(all_slots.max(layout.size())),
         networks: pnet::Networks::survey(&interfaces, &request.common.pnet),
         stdin: stdin(&request.stdin, &layout, |node| {
@@ -68,9 +81,9 @@ pub fn make(
         apps: request.apps.clone(),
         common: request.common.clone(),
         is_spawned: spawner.is_some(),
-        daemons_stay: in_dvm,
-        restart_count: 0,
-        max_restarts: 0,
+        daemons_stay: in_dvm || max_restarts > 0,
+        restart_count,
+        max_restarts,
     };
     let warnings = [(Warning::CpusMissing, lacking_cpus), (Warning::SlotsHeld, overbooked)]
         .into_iter()

@@ -5,6 +5,7 @@ pub fn frameworks() -> Vec<mca::Listing> {
     let mut all = vec![
         crate::cli::dialect::FRAMEWORK.listing(),
         super::farm::FRAMEWORK.listing(),
+        super::restarts::FRAMEWORK.listing(),
         mca::pdl::FRAMEWORK.listing(),
         mca::pinstalldirs::FRAMEWORK.listing(),
         pfexec::FRAMEWORK.listing(),

@@ -38,6 +38,7 @@ pub(super) fn demands(
     let mut job_hosts = JobHosts::default();
     let mut first_app_by_hostfile = HashMap::new();
     let mut apps: Vec<Demand> = Vec::new();
+    let mut spares = None;
     for program in &options.programs {
         let shared =
             (program.hosts.is_empty() || program.shares_hosts).then_some(&program.hostfile);
@@ -62,7 +63,7 @@ pub(super) fn demands(
             demand.ranks_per_node =
                 demand.ranks_per_node.or(earlier_app.ranks_per_node.filter(|_| earlier_app.wraps));
         } else {
-            let allocation =
+            let mut allocation =
                 match (sources.hosts_of(program, options, &job_hosts.set, notes)?, &file) {
                     (Some(allocation), _) => allocation,
                     (None, Some((path, list))) => {
@@ -71,6 +72,9 @@ pub(super) fn demands(
                     }
                     (None, None) => this_machine(options),
                 };
+            if apps.is_empty() && options.spare_nodes > 0 {
+                spares = Some(take_spares(&mut allocation, options.spare_nodes)?);
+            }
             demand.hosts = job_hosts.add(first_hosts(allocation, options)?, program, sources);
             first_app_by_hostfile.extend(shared.map(|file| (file, apps.len())));
         }
@@ -99,7 +103,12 @@ pub(super) fn demands(
         }
         _ => turns.unwrap_or_default(),
     };
+    let used_hosts = job_hosts.origins.len();
+    if let Some(spares) = spares {
+        job_hosts.add(spares, &options.programs[0], sources);
+    }
     let mut hosts = job_hosts.into_hosts(notes);
+    let spare_hosts = hosts.len() - used_hosts;
     if let Some(granted) = sources.granted.filter(|_| !sources.may_exceed()) {
         limit_to_granted(&mut hosts, granted);
     }
@@ -112,6 +121,7 @@ pub(super) fn demands(
             apps,
             list,
             list_wraps,
+            spare_hosts,
             universe: options.universe,
             memory_per_rank: options.memory_per_rank.filter(|&it| it > 0),
         },
@@ -215,6 +225,18 @@ fn this_machine(options: &Options) -> Allocation {
         allocation.hosts[0].slots = Slots::Stated(1);
     }
     allocation
+}
+
+/// Takes the last hosts out of `allocation`, and returns them.
+fn take_spares(allocation: &mut Allocation, spares: u32) -> Result<Allocation, Error> {
+    let (found, origin) = (allocation.hosts.len(), allocation.origin.clone());
+    let Some(kept @ 1..) = found.checked_sub(spares as usize) else {
+        return Err(Error::OnlySpares { spares, found, origin });
+    };
+    let last = Allocation::of(allocation.hosts[kept..].to_vec(), origin);
+    let mut positions = 0..kept;
+    *allocation = allocation.clone().filter(|_| positions.next().is_some())?;
+    Ok(last)
 }
 
 /// Applies `-order-nodes` and `--nnodes`.

@@ -53,7 +53,7 @@ impl From<&Error> for Message {
                 .hint("a list or a file of hosts can only choose among them"),
             Error::Hosts(_) => message,
             Error::Scheduler(_) => message.hint("--mca prm local ignores the scheduler"),
-            Error::TooFewHosts { .. } | Error::TooFewEmptyHosts(..) => {
+            Error::TooFewHosts { .. } | Error::OnlySpares { .. } | Error::TooFewEmptyHosts(..) => {
                 message.hint("name more hosts, or ask the scheduler for more")
             }
             Error::Placement(_) => message.hint("ask for fewer ranks"),
@@ -104,6 +104,7 @@ fn usage_hint(error: &cli::Error) -> String {
         cli::Error::Line(_, _, error) => usage_hint(error),
         cli::Error::ForJobs(_) => "give it to prun --dvm".into(),
         cli::Error::NeedsFarm(_) => "give --tasks, --array or --each too".into(),
+        cli::Error::RestartsInFarm => "--retries N tries a failed task again".into(),
         cli::Error::NotForFarm(_) => "leave it out, or give it to a prun inside the lines of --tasks".into(),
         cli::Error::SeveralSources => "for all pairs of two lists, write the lines with a loop and pipe them to --tasks -".into(),
         cli::Error::NothingToResume => "add --task-log FILE".into(),

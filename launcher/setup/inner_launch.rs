@@ -39,7 +39,7 @@ pub(super) fn get_slots(
         (program.hosts, program.hostfile, program.counts) = (Vec::new(), None, Counts::Limits);
         program.ranks_per_node.take_if(|_| is_oversubscribed && program.ranks.is_some());
     }
-    options.nodes = None;
+    (options.nodes, options.spare_nodes) = (None, 0);
     if is_oversubscribed {
         placement.oversubscribe = Some(true);
     }

@@ -20,6 +20,8 @@ pub enum Note {
     Distance,
     #[error("inside a task the farm chooses the hosts, so those that were named have no effect")]
     FarmChoosesHosts,
+    #[error("the spare hosts will never be used, because there is no --max-restarts")]
+    IdleSpares,
     #[error(transparent)]
     Unserved(cli::Ignored),
     #[error(transparent)]
@@ -38,6 +40,8 @@ pub enum Error {
     Hosts(#[from] hosts::Error),
     #[error("--nnodes asks for {wanted} hosts, but {origin} has only {found}")]
     TooFewHosts { wanted: u32, found: usize, origin: Origin },
+    #[error("--spare-nodes {spares} leaves no host for the job, since {origin} has only {found}")]
+    OnlySpares { spares: u32, found: usize, origin: Origin },
     #[error("{0} asks for hosts that no other program uses, and there are only {1}")]
     TooFewEmptyHosts(String, usize),
     #[error(transparent)]

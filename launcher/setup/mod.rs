@@ -9,6 +9,7 @@ mod inner_launch;
 mod mistakes;
 mod parameters;
 mod programs;
+mod restarts;
 mod sharing;
 pub(crate) mod timer;
 
@@ -139,8 +140,8 @@ impl Launch {
         timer::update(options.timeout);
         let keep_going = options.keep_going || !settings.get(&pfexec::END_ON_FAILURE)?.value;
         let farm = Draft::take(&mut options, &settings, &environment)?;
-        // The daemons of a farm must outlive the loss of a node, whatever its tasks do.
-        if options.keep_going || farm.is_some() {
+        // In all of these cases the daemons must outlive the loss of a node.
+        if options.keep_going || farm.is_some() || restarts::may_lose_nodes(&options) {
             let name = pfexec::END_ON_FAILURE.declaration.name;
             settings.add_option(mca::Entry::from_option("--keep-going", name, "false")?);
         }
@@ -217,6 +218,8 @@ impl Launch {
         let log = plog::Log::select(&settings)?;
         let sharing = (placement.avoids_busy_slots && !shares_daemons && !options.views.dry_run)
             .then(|| sharing::detect(scheduler.as_ref(), &environment));
+        let restarts = restarts::policy(&options, &settings, launcher.link_timeout)?;
+        notes.extend((options.spare_nodes > 0 && restarts.max == 0).then_some(Note::IdleSpares));
         let common = Common {
             environment: pmdl::forwarded(environment, &settings)?,
             umask: current_umask(),
@@ -270,6 +273,7 @@ impl Launch {
             launch_timeout: cluster.launch_timeout,
             grace: options.grace.unwrap_or(DEFAULT_GRACE),
             keep_going,
+            restarts,
             has_output_files: options.style.files.iter().any(Option::is_some)
                 || options.style.xml.is_some(),
             wants_stacks: options.wants_stacks,

@@ -77,6 +77,8 @@ pub enum RunDown {
     ToInnerLaunch(u32, Bytes),
     /// Finish all steps of the run, remove its files, and answer [`RunUp::Closed`].
     Close,
+    /// Like `Close`, but the next message opens the run again, for its next try.
+    Reset,
 }
 
 /// From a node to the head.

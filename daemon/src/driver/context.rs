@@ -54,7 +54,7 @@ impl NodeContext {
 
 pub(super) struct RunContext {
     pub node: Rc<NodeContext>,
-    pub launcher: Option<Launcher>,
+    pub launcher: Option<Rc<Launcher>>,
     pub events: RunEvents,
     pub clients: Clients,
     pub credit: Rc<Credit>,
@@ -66,7 +66,7 @@ pub(super) struct RunContext {
 impl RunContext {
     pub fn new(
         node: Rc<NodeContext>,
-        launcher: Option<Launcher>,
+        launcher: Option<Rc<Launcher>>,
         window: Window,
         events: RunEvents,
     ) -> Self {

@@ -31,14 +31,14 @@ use self::run::Run;
 use crate::mailbox::Inbox;
 use crate::node::{Action, Event, Events, Node, RunAction, RunEvents};
 
-/// The prun commands on this machine whose runs have not reached the node yet.
+/// The prun commands on this machine that have a run.
 #[derive(Clone, Default)]
-pub struct Launchers(Rc<RefCell<HashMap<RunId, Launcher>>>);
+pub struct Launchers(Rc<RefCell<HashMap<RunId, Rc<Launcher>>>>);
 
 impl Launchers {
     /// It must be called before the run's first message. The entry is freed when the run is closed.
     pub fn add(&self, run: RunId, launcher: Launcher) {
-        self.0.borrow_mut().insert(run, launcher);
+        self.0.borrow_mut().insert(run, launcher.into());
     }
 }
 
@@ -70,7 +70,7 @@ impl Driver {
                         send(message)
                     }
                     Action::Open(id, window) => {
-                        let launcher = self.launchers.0.borrow_mut().remove(&id);
+                        let launcher = self.launchers.0.borrow().get(&id).cloned();
                         let events = RunEvents(self.events.clone(), id);
                         let context =
                             RunContext::new(self.context.clone(), launcher, window, events);
@@ -85,6 +85,7 @@ impl Driver {
                             self.runs.remove(&id);
                         }
                     }
+                    Action::Forget(id) => _ = self.launchers.0.borrow_mut().remove(&id),
                     Action::Exit => return,
                 }
             }

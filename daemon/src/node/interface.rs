@@ -71,6 +71,8 @@ pub enum Action {
     /// A new run, with the window for its output. It comes before the run's other actions.
     Open(RunId, Window),
     Run(RunId, RunAction),
+    /// The run is closed, and will not be opened again.
+    Forget(RunId),
     Exit,
 }
 

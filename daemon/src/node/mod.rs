@@ -95,7 +95,7 @@ impl Node {
             let Some((daemon, window)) = self.welcome.filter(|_| can_open) else {
                 let answer = match message {
                     RunDown::Finish(job) => RunUp::Finished(job),
-                    RunDown::Close => RunUp::Closed,
+                    RunDown::Close | RunDown::Reset => RunUp::Closed,
                     _ => return,
                 };
                 return self.actions.push_back(Action::Send(Up::Run(id, answer)));
@@ -118,7 +118,12 @@ impl Node {
         }
         self.timers.extend(due.map(|due| (due, id)));
         if run.is_closed() {
+            let may_reopen = run.may_reopen;
             self.runs.remove(&id);
+            if may_reopen {
+                return;
+            }
+            self.actions.push_back(Action::Forget(id));
             if self.closed.len() == REMEMBERED_RUNS {
                 self.closed.pop_front();
             }

@@ -30,6 +30,7 @@ pub struct Run {
     phase: Phase,
     /// Whether the head waits for [`RunUp::Closed`].
     owes_answer: bool,
+    pub may_reopen: bool,
     server: Server,
     steps: BTreeMap<JobId, Step>,
     /// The inspections that are answered before the run closes. Those with stacks can take too long.
@@ -46,6 +47,7 @@ impl Run {
             daemon,
             phase: Phase::Open,
             owes_answer: false,
+            may_reopen: false,
             server: Server::default(),
             steps: BTreeMap::new(),
             inspections: BTreeSet::new(),
@@ -74,8 +76,8 @@ impl Run {
                 }
                 None => self.send(RunUp::Finished(job)),
             },
-            RunDown::Close => {
-                self.owes_answer = true;
+            RunDown::Close | RunDown::Reset => {
+                (self.owes_answer, self.may_reopen) = (true, matches!(message, RunDown::Reset));
                 self.close(now);
             }
             RunDown::Prepare(_) | RunDown::Start(..) | RunDown::StartTask(..)

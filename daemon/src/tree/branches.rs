@@ -111,7 +111,10 @@ impl Branches {
                         words = watchdog.watch(limits, beat) => words,
                         words = carry(child, channel, outgoing, receive) => words,
                     };
-                    LinkError::other(words)
+                    LinkError::new(
+                        if watchdog.is_silent() { Kind::Silent } else { Kind::Other },
+                        words,
+                    )
                 }
                 Err(error) => error,
             };

@@ -17,6 +17,8 @@ pub type Limit = watch::Sender<Duration>;
 #[derive(Default)]
 pub struct Watchdog {
     has_heard: Cell<bool>,
+    /// For how many heartbeats in a row nothing was heard.
+    silent: Cell<u32>,
     /// The other end has said that it is about to be stopped.
     pub is_suspended: Cell<bool>,
 }
@@ -26,17 +28,20 @@ impl Watchdog {
         self.has_heard.set(true);
     }
 
+    pub fn is_silent(&self) -> bool {
+        self.silent.get() > 0 && !self.has_heard.get()
+    }
+
     /// Calls `beat` with the limit in force, until the link has been silent for too long. Returns the error message.
     pub async fn watch(
         &self,
         mut limits: watch::Receiver<Duration>,
         beat: impl Fn(Duration),
     ) -> String {
-        let mut silent = 0;
         loop {
             let limit = *limits.borrow_and_update();
             // The interval in which the silence began is not counted.
-            if silent == BEATS - 1 {
+            if self.silent.get() == BEATS - 1 {
                 return format!("it has not answered for {} s", limit.as_secs_f64());
             }
             beat(limit);
@@ -45,7 +50,8 @@ impl Watchdog {
                 Ok(()) = limits.changed() => self.hear(),
                 else => std::future::pending().await,
             }
-            silent = if self.has_heard.take() || self.is_suspended.get() { 0 } else { silent + 1 };
+            let is_alive = self.has_heard.take() || self.is_suspended.get();
+            self.silent.update(|silent| if is_alive { 0 } else { silent + 1 });
         }
     }
 }

@@ -17,7 +17,7 @@ use crate::head::failure::{Cause, Failure};
 use crate::head::interface::{ClientAction, Printout};
 use crate::head::neighbors::Holding;
 use crate::head::placement::{self, Fit, Refusal};
-use crate::head::plan;
+use crate::head::plan::{self, RunFacts};
 use crate::head::pool::Pool;
 use crate::head::queue::{Attempt, Entry};
 use crate::request::{Asker, Demands};
@@ -38,7 +38,9 @@ impl Run {
         {
             (self.state, self.deadline) = (State::ReadingSlots, None);
             self.mark(Milestone::HostsUp, now);
-            match self.policy.sharing.as_ref().map(|it| it.allocation.clone()) {
+            // A later try keeps the slots of the first.
+            let sharing = self.policy.sharing.as_ref().filter(|_| self.restarts.count == 0);
+            match sharing.map(|it| it.allocation.clone()) {
                 Some(allocation) => {
                     self.out.tell_client(ClientAction::ReadSlotRecord { allocation })
                 }
@@ -177,10 +179,10 @@ impl Run {
             return Attempt::Skipped;
         }
         let nodes = self.nodes(cluster);
-        let held = self.neighbors.take();
-        let neighbors = held.as_deref().zip(self.policy.sharing.as_ref());
+        let held = self.neighbors.as_ref().filter(|_| entry.spawner.is_none());
+        let neighbors = held.map(Vec::as_slice).zip(self.policy.sharing.as_ref());
         let mut result = placement::fit(entry, &nodes, pool, neighbors);
-        if held.is_some() {
+        if held.is_some() && self.restarts.count == 0 {
             let own = result.as_mut().map(|fit| std::mem::take(&mut fit.holdings));
             self.out.tell_client(ClientAction::WriteSlotRecord(own.unwrap_or_default()));
         }
@@ -219,20 +221,27 @@ impl Run {
         now: Instant,
     ) {
         let (id, elapsed) = (self.jobs.next_id(), self.clock().elapsed(now));
-        let (placed, grant) =
-            match plan::make(entry, (&self.name, id), !self.policy.is_in_farm, fit, nodes, cluster)
-            {
-                Ok((placed, grant)) => (Arc::new(placed), grant),
-                Err(cause) => return self.refuse(entry.spawner, vec![Failure::of(cause)], now),
-            };
+        let facts = RunFacts {
+            run_name: &self.name,
+            job: id,
+            has_local_client: !self.policy.is_in_farm,
+            restart_count: self.restarts.count,
+            max_restarts: self.restarts.policy.max,
+        };
+        let (placed, grant) = match plan::make(entry, facts, fit, nodes, cluster) {
+            Ok((placed, grant)) => (Arc::new(placed), grant),
+            Err(cause) => return self.refuse(entry.spawner, vec![Failure::of(cause)], now),
+        };
         if entry.spawner.is_none() {
             self.limits.leave_queue(elapsed);
             self.account.placed = Some(placed.clone());
-            for view in self.policy.views.of_placement() {
+            self.try_started = self.clock().age(now);
+            for view in self.policy.views.of_placement().filter(|_| self.restarts.count == 0) {
                 self.out.print(Printout::View(view, placed.clone()));
             }
         }
-        for (warning, hosts) in placed.warnings.iter().cloned() {
+        for (warning, hosts) in placed.warnings.iter().filter(|_| self.restarts.count == 0).cloned()
+        {
             self.out.print(Printout::Warning(warning, hosts));
         }
         if self.policy.views.dry_run {
@@ -246,7 +255,8 @@ impl Run {
         }
         let deadline = elapsed + self.policy.launch_timeout;
         let mut job = Job::prepare(placed.plan.clone(), entry.spawner, deadline, &mut self.out);
-        if !self.policy.has_output_files {
+        // Before a later try, the answer also shows that the client has rewound the input.
+        if !self.policy.has_output_files && self.restarts.count == 0 {
             job.files_opened();
         }
         self.jobs.add(job);

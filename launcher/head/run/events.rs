@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use pfexec::{Exit, Signal};
 use pmix::{Fate, Order, Stage};
-use prm::plm::LinkError;
+use prm::plm::{Kind, LinkError};
 use protocol::{App, DaemonId, Problem, RunDown, RunUp, Stream};
 use rmaps::{JobId, Proc, Rank};
 
@@ -17,6 +17,7 @@ use crate::head::cluster::{Cluster, LOCAL};
 use crate::head::control::{HostState, JobView, Overview, Request};
 use crate::head::failure::{Cause, Reason};
 use crate::head::interface::{ClientAction, ClientEvent, Printout, WriteError};
+use crate::head::restart::NoRestart;
 use crate::head::task::Stop;
 use crate::request::Asker;
 use crate::status;
@@ -35,7 +36,10 @@ impl Run {
             ClientEvent::Alarm(signal) if self.supervisor.state() == supervisor::State::Waiting => {
                 self.early_alarm = Some(signal)
             }
-            ClientEvent::Alarm(signal) => self.jobs.signal(signal, &mut self.out),
+            ClientEvent::Alarm(signal) => {
+                self.restarts.prohibit(NoRestart::Signalled(signal));
+                self.jobs.signal(signal, &mut self.out)
+            }
             ClientEvent::Warned(signal) => self.handle_warning(signal, now),
             ClientEvent::Opened(id, Ok(())) => {
                 _ = self.jobs.all.entry(id).and_modify(|job| job.files_opened())
@@ -100,6 +104,7 @@ impl Run {
     }
 
     pub fn handle_signal(&mut self, signal: Signal, now: Instant) {
+        self.restarts.signalled(signal);
         if !signal.asks_to_end() && signal != Signal::CONT {
             self.last_warning = Some((signal, now));
         }
@@ -113,6 +118,7 @@ impl Run {
     /// `sbatch --signal` and `scancel --signal` reach a job's steps, but not its batch script. The
     /// ranks on the launcher's node run below that script, so the signal is passed on to them.
     pub fn handle_warning(&mut self, signal: Signal, now: Instant) {
+        self.restarts.signalled(signal);
         if self
             .last_warning
             .is_none_or(|(last, then)| last != signal || now - then > WARNING_INTERVAL)
@@ -254,10 +260,11 @@ impl Run {
     }
 
     /// Whether the loss of a daemon matters to the run. A plain launch needs all until it has placed its job.
-    fn depends_on(&self, daemon: DaemonId) -> bool {
+    fn depends_on(&self, daemon: DaemonId, cluster: &Cluster) -> bool {
         let needs_all = matches!(self.out.audience, Audience::Cluster(_))
             && self.state != State::Hosting
-            && self.supervisor.state() == supervisor::State::Waiting;
+            && self.supervisor.state() == supervisor::State::Waiting
+            && self.hosts.may_use(daemon, cluster);
         needs_all || self.jobs.all.values().any(|job| job.is_on(daemon))
     }
 
@@ -277,7 +284,8 @@ impl Run {
                 signal,
                 now,
             );
-        } else if self.depends_on(daemon) || is_plain {
+        } else if self.depends_on(daemon, cluster) || is_plain {
+            self.restarts.prohibit(NoRestart::Signalled(signal));
             let (supervisor, mut cx) = self.supervise(now);
             supervisor.daemon_signalled((daemon, cluster.name(daemon)), signal, &mut cx);
         }
@@ -291,9 +299,10 @@ impl Run {
         cluster: &Cluster,
         now: Instant,
     ) {
-        if let Some(error) = error.filter(|_| self.depends_on(daemon)) {
+        if let Some(error) = error.filter(|_| self.depends_on(daemon, cluster)) {
             self.lose_steps(daemon, |_| true, error, cluster.name(daemon), now);
         }
+        self.await_lost_node(daemon, error.is_none_or(|it| it.kind == Kind::Silent), now);
         self.lose_farm_daemon((daemon, cluster.name(daemon)), error, now);
         self.forget_daemon(daemon);
     }
@@ -385,6 +394,7 @@ impl Run {
             (supervisor::State::Waiting, Some(dvm)) if self.limits.is_queued() => {
                 format!("waiting for slots of the DVM {dvm}")
             }
+            _ if matches!(self.state, State::Resetting | State::Pausing) => "restarting".into(),
             (supervisor::State::Waiting, _) if self.farm.is_none() => "starting".into(),
             (supervisor::State::Waiting | supervisor::State::Running, _) => "running".into(),
             (supervisor::State::Ending, _) => "ending".into(),

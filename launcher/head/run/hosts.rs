@@ -4,20 +4,24 @@ use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::sync::Arc;
 
 use pnet::Inventory;
-use prm::hosts::Host;
-use protocol::{DaemonId, RunDown};
+use prm::hosts::{Host, Slots};
+use protocol::{DaemonId, Plan, RunDown};
 use rmaps::pgpu::{Gpu, Search};
 use rmaps::{Claim, Topology};
 
 use super::outbox::Outbox;
 use crate::head::cluster::{Cluster, Nodes};
-use crate::request::ListedHost;
+use crate::request::{JobRequest, ListedHost, RunRequest};
 
 #[derive(Debug)]
 pub struct Hosts {
     pub listed: Arc<[ListedHost]>,
     /// The cluster's id for each listed host.
     ids: Vec<DaemonId>,
+    /// The positions of the spares that have not been used yet.
+    spares: BTreeSet<usize>,
+    /// Those, and the positions of the hosts that the job has left. No rank is placed on any of them.
+    unused: BTreeSet<usize>,
     /// The network devices of the nodes that have prepared a job, where there are any.
     pub inventories: BTreeMap<DaemonId, Inventory>,
     /// The daemons that are looking for GPUs.
@@ -28,9 +32,12 @@ pub struct Hosts {
 }
 
 impl Hosts {
-    pub fn new(listed: Arc<[ListedHost]>, ids: Vec<DaemonId>) -> Self {
+    pub fn new(RunRequest { hosts, job, .. }: &RunRequest, ids: Vec<DaemonId>) -> Self {
+        let spares = BTreeSet::from_iter(hosts.len() - job.demands.spare_hosts..hosts.len());
         Self {
-            listed,
+            listed: hosts.clone(),
+            unused: spares.clone(),
+            spares,
             ids,
             inventories: BTreeMap::new(),
             searching: BTreeSet::new(),
@@ -46,7 +53,107 @@ impl Hosts {
                 node.topology = topology.clone();
             }
         }
+        if !self.unused.is_empty() {
+            let in_use = BTreeSet::from_iter(self.daemons_in_use(cluster));
+            for node in nodes.all.iter_mut().filter(|node| !in_use.contains(&node.daemon)) {
+                node.listed.host.slots = Slots::Stated(0);
+            }
+        }
         nodes
+    }
+
+    /// The daemons of the hosts that are neither spares nor left. A daemon comes once for each of its names.
+    pub fn daemons_in_use(&self, cluster: &Cluster) -> impl Iterator<Item = DaemonId> {
+        let hosts = self.ids.iter().enumerate().filter(|(host, _)| !self.unused.contains(host));
+        hosts.filter_map(|(_, &id)| cluster.server(id))
+    }
+
+    /// Whether the job may have to start on this daemon's node.
+    pub fn may_use(&self, daemon: DaemonId, cluster: &Cluster) -> bool {
+        self.unused.is_empty() || self.daemons_in_use(cluster).any(|it| it == daemon)
+    }
+
+    fn positions_of(&self, daemon: DaemonId, cluster: &Cluster) -> BTreeSet<usize> {
+        (0..self.ids.len()).filter(|&host| cluster.server(self.ids[host]) == Some(daemon)).collect()
+    }
+
+    /// Puts a spare in the place of a daemon's node, and returns its name. The spare gets the same
+    /// slots and the same place in each program's list, so all ranks keep their numbers.
+    pub fn replace(
+        &mut self,
+        daemon: DaemonId,
+        (job, last): (&mut JobRequest, &Plan),
+        cluster: &Cluster,
+    ) -> Option<String> {
+        let (old, nodes) =
+            (self.positions_of(daemon, cluster), cluster.nodes(&self.listed, &self.ids));
+        let node_of = |host: usize| &nodes.all[nodes.of_host[host]];
+        let replaced = node_of(*old.first()?);
+        let slots = replaced.slots(&job.placement);
+        let ranks =
+            last.node_of(daemon).map(|node| last.layout.locations_on(node).count() as u32)?;
+        let is_fit = |&host: &usize| {
+            let node = node_of(host);
+            cluster.is_linked(node.daemon)
+                && !self.may_use(node.daemon, cluster)
+                && node.slots(&job.placement) >= ranks.min(slots)
+        };
+        let spare = self.spares.iter().copied().find(is_fit)?;
+
+        let listed = &mut Arc::make_mut(&mut self.listed)[spare];
+        let host = Host {
+            slots: Slots::Stated(slots),
+            max_slots: replaced.listed.host.max_slots,
+            ..listed.host.clone()
+        };
+        *listed = ListedHost { host, ..replaced.listed.clone() };
+        let claimed =
+            job.demands.apps.iter_mut().flat_map(|app| &mut app.hosts).map(|claim| &mut claim.host);
+        for host in
+            claimed.chain(job.demands.list.iter_mut().map(|assignment| &mut assignment.host))
+        {
+            *host = if old.contains(host) { spare } else { *host };
+        }
+        self.spares.remove(&spare);
+        self.unused.remove(&spare);
+        self.unused.extend(old);
+        Some(listed.host.name.clone())
+    }
+
+    /// Takes a daemon's node, and its ranks, out of the job. Tells whether the job can do without them.
+    pub fn drop_node(
+        &mut self,
+        daemon: DaemonId,
+        (job, last): (&mut JobRequest, &Plan),
+        min_nodes: Option<u32>,
+        cluster: &Cluster,
+    ) -> bool {
+        let mut ranks = vec![0; job.demands.apps.len()];
+        for location in
+            last.node_of(daemon).into_iter().flat_map(|node| last.layout.locations_on(node))
+        {
+            ranks[location.app.index()] += 1;
+        }
+        let nodes = BTreeSet::from_iter(self.daemons_in_use(cluster)).len();
+        let keeps_ranks = job
+            .demands
+            .apps
+            .iter()
+            .zip(&ranks)
+            .all(|(app, &lost)| app.ranks.is_none_or(|it| it > lost));
+        let may_shrink = min_nodes.is_some_and(|min| nodes > min as usize)
+            && keeps_ranks
+            && job.demands.list.is_empty();
+        if !may_shrink && last.node_of(daemon).is_some() {
+            return false;
+        }
+        let old = self.positions_of(daemon, cluster);
+        for (app, lost) in job.demands.apps.iter_mut().zip(ranks) {
+            app.hosts.retain(|claim| !old.contains(&claim.host));
+            app.ranks = app.ranks.map(|ranks| ranks - lost);
+        }
+        self.unused.extend(old);
+        true
     }
 
     pub fn find_gpus(&mut self, search: &Search, cluster: &Cluster, out: &mut Outbox) {
@@ -83,7 +190,7 @@ impl Hosts {
         asker: DaemonId,
         cluster: &Cluster,
     ) -> Result<Vec<Claim>, &'a str> {
-        let is_up = |&host: &usize| cluster.is_up(self.ids[host]);
+        let is_up = |&host: &usize| cluster.is_up(self.ids[host]) && !self.unused.contains(&host);
         if named.is_empty() {
             let all = (0..self.ids.len()).filter(is_up);
             return Ok(all.map(|host| Claim { host, slots: None }).collect());

@@ -32,6 +32,11 @@ impl Input {
         self.read_more(out);
     }
 
+    /// The client has been asked for a piece, and has not answered.
+    pub fn is_reading(&self) -> bool {
+        self.is_reading
+    }
+
     pub fn forward(&mut self, job: JobId, piece: &Option<Bytes>, out: &mut Outbox) {
         self.is_reading = false;
         for (&daemon, behind) in &mut self.behind {

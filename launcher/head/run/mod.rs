@@ -4,8 +4,8 @@
 //! Waiting -> Searching -> ReadingSlots -> Active -> Closing -> Flushing -> Reporting -> Done
 //! ```
 //!
-//! This file has those steps. `events` hands each message to the part that it is for, and
-//! `admission` takes jobs from the queue to their start.
+//! This file has those steps. `events` hands each message to the part that it is for, `admission`
+//! takes jobs from the queue to their start, and `restarting` leads from a failed try to the next.
 
 mod admission;
 mod events;
@@ -21,6 +21,8 @@ mod log;
 mod names;
 mod outbox;
 mod queries;
+mod restarting;
+mod restarts;
 mod services;
 mod spawn;
 mod supervisor;
@@ -38,6 +40,7 @@ use self::job::{KILL_TIMEOUT, Phase};
 use self::jobs::Jobs;
 use self::limits::TimeLimits;
 pub use self::outbox::{Audience, Effect, Outbox};
+use self::restarts::Restarts;
 use self::services::Services;
 use self::supervisor::Supervisor;
 use super::account::{Account, Milestone};
@@ -47,6 +50,7 @@ use super::failure::Cause;
 use super::farm::Farm;
 use super::interface::{ClientAction, Printout};
 use super::neighbors::Holding;
+use super::restart::NoRestart;
 use crate::request::{JobRequest, Policy};
 
 /// After a signal or a time-out, how long to wait for a reader or a node that makes no progress.
@@ -58,12 +62,16 @@ enum State {
     Waiting,
     /// The run keeps the daemons of a DVM or a farm up, and has no job.
     Hosting,
+    /// A try has failed, and the next one is not due yet.
+    Pausing,
     /// The nodes look for GPUs, if the job needs any.
     Searching,
     /// The client reads the record of the slots that the user's other launches hold.
     ReadingSlots,
     /// Its jobs wait in the queue or have their slots.
     Active,
+    /// A try has failed. The nodes send its last output, and clean up for the next one.
+    Resetting,
     /// No rank is left. The nodes send the last output and clean up.
     Closing,
     /// The client writes the last output. That can still fail the run.
@@ -84,23 +92,28 @@ pub struct Run {
     jobs: Jobs,
     supervisor: Supervisor,
     limits: TimeLimits,
+    restarts: Restarts,
+    /// Why the last try was not followed by another.
+    no_restart: Option<NoRestart>,
+    /// When the present try got its slots, counted from the start of prun.
+    try_started: Duration,
     services: Services,
     account: Account,
     farm: Option<Box<Farm>>,
     /// The allocation is about to end.
     allocation_ends: bool,
-    /// The daemons of a DVM that have not closed the run yet.
+    /// The daemons that have not reset the run yet, or those of a DVM that have not closed it.
     closing: BTreeSet<DaemonId>,
     /// The client has not written the address for PMIx tools yet.
     awaits_announcement: bool,
     awaits_report: bool,
-    /// What the user's other launches hold, until the job on the command line is placed.
+    /// What the user's other launches held when the job on the command line was first placed.
     neighbors: Option<Vec<Holding>>,
     /// A signal of `--signal` that was due before there were ranks.
     early_alarm: Option<Signal>,
     /// The last signal that was only passed on to the ranks, and when it came.
     last_warning: Option<(Signal, Instant)>,
-    /// When to stop waiting for the GPU search, or for the last output.
+    /// When to begin the next try, or to stop waiting for the GPU search or the last output.
     deadline: Option<Duration>,
     out: Outbox,
 }
@@ -119,7 +132,10 @@ impl Run {
             state: State::Waiting,
             hosts,
             jobs: Jobs::default(),
-            supervisor: Supervisor::new(&policy, began),
+            supervisor: Supervisor::new(&policy, Clock::new(began)),
+            restarts: Restarts::new(policy.restarts.clone()),
+            no_restart: None,
+            try_started: Duration::ZERO,
             limits: TimeLimits::new(&policy),
             policy,
             services: Services::default(),
@@ -254,10 +270,13 @@ impl Run {
         }
         let (supervisor, mut cx) = self.supervise(now);
         supervisor.advance(&mut cx);
-        if self.state < State::Closing {
+        if self.state < State::Resetting {
             self.admit_jobs(cluster, now);
             self.advance_farm(now);
             self.finish_jobs(cluster, now);
+        }
+        if self.state == State::Resetting {
+            self.finish_reset(cluster, now);
         }
         if self.state == State::Closing && self.has_closed(cluster) {
             for id in std::mem::take(&mut self.jobs.all).into_keys() {
@@ -271,6 +290,9 @@ impl Run {
         }
         if self.state >= State::Flushing {
             self.supervisor.print_failures(&mut self.out);
+            if let Some(reason) = self.no_restart.take().filter(|it| *it != NoRestart::Cancelled) {
+                self.out.print(Printout::NoRestart(reason));
+            }
         }
         if self.state == State::Reporting && self.out.has_printed_all() && !self.awaits_report {
             self.state = State::Done;
@@ -327,6 +349,7 @@ impl Run {
                 State::Searching => {
                     late.extend(self.hosts.searching().iter().map(|&it| (it, silence.clone())))
                 }
+                State::Pausing => self.begin(cluster, now),
                 _ if self.out.discard_stalled() => {}
                 State::Closing => self.give_up_closing(cluster),
                 _ => self.awaits_report = false,
@@ -334,6 +357,11 @@ impl Run {
         }
         for (daemon, cause) in late {
             self.record(cause, cluster.name(daemon));
+            self.await_lost_node(daemon, true, now);
+            // A DVM keeps the daemon, so nothing would end what is left on its node.
+            if cluster.config.is_dvm {
+                self.restarts.prohibit(NoRestart::Cancelled);
+            }
             self.forget_daemon(daemon);
             self.out.give_up(daemon);
             self.end(now);
@@ -353,7 +381,10 @@ impl Run {
         let has_begun = self.supervisor.state() != supervisor::State::Waiting;
         let has_tasks = self.farm.as_ref().is_some_and(|farm| !farm.is_done());
         if has_begun && !has_tasks && !self.jobs.all.values().any(|job| job.has_ranks()) {
-            return self.close(cluster, now);
+            if !self.reset(cluster, now) {
+                self.close(cluster, now);
+            }
+            return;
         }
         for (&id, job) in &mut self.jobs.all {
             if !matches!(job.phase(), Phase::Preparing | Phase::Draining) && !job.has_ranks() {
@@ -407,6 +438,7 @@ impl Run {
 
     fn report(&mut self, now: Instant) {
         self.mark(Milestone::End, now);
+        self.account_for_try(now);
         let (outcome, views) = (&self.supervisor.outcome, self.policy.views);
         let (status, failures) = (outcome.status(), outcome.failures.clone());
         let account = Arc::new(Account { status, failures, ..std::mem::take(&mut self.account) });

@@ -47,6 +47,13 @@ impl Services {
         self.inspections.poll_timeout().into_iter().chain(self.log.due).min()
     }
 
+    /// Drops what belongs to the ranks of a try that has ended.
+    pub fn forget_try(&mut self, out: &mut Outbox) {
+        self.log.flush(out);
+        (self.names, self.announces_exits) = (Names::default(), false);
+        self.awaiting_scheduler.clear();
+    }
+
     /// True the first time that a text is given.
     pub fn is_news(&mut self, text: &str) -> bool {
         self.printed.len() < MAX_NOTICES && self.printed.insert(text.into())

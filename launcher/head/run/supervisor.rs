@@ -60,10 +60,10 @@ pub struct Supervisor {
 }
 
 impl Supervisor {
-    pub fn new(policy: &Policy, began: Instant) -> Self {
+    pub fn new(policy: &Policy, clock: Clock) -> Self {
         Self {
             outcome: Outcome::default(),
-            clock: Clock::new(began),
+            clock,
             state: State::Waiting,
             keep_going: policy.keep_going,
             grace: policy.grace,

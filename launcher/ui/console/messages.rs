@@ -37,6 +37,12 @@ pub fn write(
         Printout::Failure(failure) => {
             line_writer.write_message(&Message::failure(failure, advice), file)
         }
+        Printout::Restart(restart) => {
+            line_writer.write_message(&Message::restart(restart, advice), file)
+        }
+        Printout::NoRestart(reason) => {
+            line_writer.write_message(&Message::no_restart(reason), file)
+        }
         Printout::Record(record) => {
             let lines = String::from_iter(plog::lines(record).map(|line| line + "\n"));
             line_writer.write_message(&lines, file)

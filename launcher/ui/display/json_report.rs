@@ -12,7 +12,7 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::{Place, places};
-use crate::head::{Account, HostAccount, Milestone};
+use crate::head::{Account, HostAccount, Milestone, TryAccount};
 use crate::ui::message::{Advice, Message};
 
 /// The version of the format. Within one version, fields may be added but are never removed or changed.
@@ -24,6 +24,7 @@ struct Document<'a> {
     outcome: Value,
     timings: BTreeMap<Milestone, f64>,
     traffic: Value,
+    tries: Vec<Value>,
     nodes: Vec<NodeRecord<'a>>,
     ranks: Vec<RankRecord<'a>>,
 }
@@ -83,6 +84,7 @@ pub fn write(account: &Account, advice: Advice, out: &mut impl Write) -> io::Res
             .map(|(&milestone, time)| (milestone, time.as_secs_f64()))
             .collect(),
         traffic: json!({ "messages": count, "bytes": bytes, "wire_up_messages": account.wire_up_messages }),
+        tries: account.tries.iter().map(|it| try_record(it, advice)).collect(),
         nodes: account.hosts.iter().map(NodeRecord::from).collect(),
         ranks: account
             .placed
@@ -94,6 +96,21 @@ pub fn write(account: &Account, advice: Advice, out: &mut impl Write) -> io::Res
     serde_json::to_writer_pretty(&mut *out, &document)?;
     writeln!(out)?;
     out.flush()
+}
+
+fn try_record(
+    TryAccount { started, ended, status, failure, hosts }: &TryAccount,
+    advice: Advice,
+) -> Value {
+    let cause = failure.as_ref().map(|failure| {
+        json!({
+            "message": Message::failure(failure, advice).title(),
+            "rank": failure.ranks.first(),
+            "host": failure.hosts.first(),
+            "exception": failure.exception.as_ref().map(|it| &it.text),
+        })
+    });
+    json!({ "start": started.as_secs_f64(), "end": ended.as_secs_f64(), "status": status, "hosts": hosts, "cause": cause })
 }
 
 impl<'a> RankRecord<'a> {

@@ -11,7 +11,7 @@ use rmaps::JobId;
 
 use super::placement::placement;
 use super::{Message, folded, hang, shorten, who};
-use crate::head::{Cause, Failure, MAX_WAITING};
+use crate::head::{Cause, Exception, Failure, MAX_WAITING};
 use crate::request::Need;
 
 /// What to check when a host cannot be reached.
@@ -49,6 +49,20 @@ impl Advice {
 
 impl Message {
     pub fn failure(failure: &Failure, advice: Advice) -> Self {
+        let mut message = Self::of_cause(failure, advice);
+        if let Some(Exception { proc, host, text, .. }) = failure.exception.as_deref() {
+            let label = match failure.ranks.len() == 1 && failure.ranks.contains(&proc.rank) {
+                true => "exception".into(),
+                false => {
+                    format!("first exception, in {}", who(proc.job, &[proc.rank].into(), host))
+                }
+            };
+            message.lines.insert(1, format!("  {label}: {text}"));
+        }
+        message
+    }
+
+    fn of_cause(failure: &Failure, advice: Advice) -> Self {
         let hosts = folded(&failure.hosts);
         let who = who(failure.job.unwrap_or(JobId::FIRST), &failure.ranks, &hosts);
         let was = if failure.ranks.len() == 1 { "was" } else { "were" };
@@ -198,7 +212,7 @@ fn never_fits(need: &Need, room: u32, slots: u64) -> Message {
 /// The hint for a daemon that did not start, unless the general [`Advice`] fits best.
 fn launch_hint(kind: Kind, host: &str) -> Option<String> {
     let hint = match kind {
-        Kind::Other | Kind::NeedsSystemSsh | Kind::RelayLost => return None,
+        Kind::Other | Kind::Silent | Kind::NeedsSystemSsh | Kind::RelayLost => return None,
         Kind::UnknownName if Path::new(host).is_file() => return None,
         Kind::Explained => "",
         Kind::UnknownName => "check the spelling of the name",

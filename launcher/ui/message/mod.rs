@@ -4,6 +4,7 @@ mod failure;
 pub mod hang;
 mod placement;
 pub mod progress;
+mod restart;
 mod task_summary;
 
 use std::collections::BTreeSet;

@@ -51,6 +51,8 @@ pub enum Kind {
     OtherBuild,
     /// The daemon could only be reached through a relay daemon, which was lost.
     RelayLost,
+    /// The link fell silent before it ended, so the daemon may not know of its end.
+    Silent,
 }
 
 /// Phrases of OpenSSH 7 to 10, and of `docker exec`. The first row that matches counts.

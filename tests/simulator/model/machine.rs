@@ -200,6 +200,7 @@ impl World {
                 assert!(machine.runs.insert(run, (window, 0)).is_none(), "a run was opened twice")
             }
             Action::Run(run, action) => self.act_for_run(daemon, *run, action),
+            Action::Forget(_) => {}
             Action::Exit => {
                 self.machines.remove(&daemon);
                 match daemon {

@@ -1,0 +1,128 @@
+//! The rules for restarts: whether a failed try is followed by another, after how long, and which
+//! node is at fault. All times are values of the run's clock.
+
+use std::time::Duration;
+
+use pfexec::{Exit, Signal};
+use protocol::DaemonId;
+
+use crate::head::failure::{Cause, Failure};
+use crate::head::restart::NoRestart;
+use crate::request::RestartPolicy;
+
+/// A try that fails sooner than this has failed at once.
+const SHORT_TRY: Duration = Duration::from_secs(10);
+const MAX_DELAY: Duration = Duration::from_secs(60);
+/// How long a node needs to kill its ranks once it knows that its link is gone.
+const CLEAN_UP_TIME: Duration = Duration::from_secs(2);
+
+#[derive(Debug)]
+pub struct Restarts {
+    pub policy: RestartPolicy,
+    /// How many there have been.
+    pub count: u32,
+    /// When the present try began.
+    pub try_began: Duration,
+    /// Set once something has happened after which the job must stay down.
+    prohibition: Option<NoRestart>,
+    /// The last signal that prun only passed on to the ranks.
+    passed_on: Option<Signal>,
+    /// The wait before the next restart, if the present try fails at once.
+    delay: Duration,
+    /// Until this time, a lost node may still run ranks of an earlier try.
+    unsafe_until: Duration,
+    /// The node of the last try's first cause.
+    suspect: Option<DaemonId>,
+}
+
+impl Restarts {
+    pub fn new(policy: RestartPolicy) -> Self {
+        Self {
+            policy,
+            count: 0,
+            try_began: Duration::ZERO,
+            prohibition: None,
+            passed_on: None,
+            delay: Duration::ZERO,
+            unsafe_until: Duration::ZERO,
+            suspect: None,
+        }
+    }
+
+    pub fn prohibit(&mut self, reason: NoRestart) {
+        self.prohibition.get_or_insert(reason);
+    }
+
+    /// Notes a signal that was sent to prun.
+    pub fn signalled(&mut self, signal: Signal) {
+        match signal.asks_to_end() || signal == Signal::KILL {
+            true => self.prohibit(NoRestart::Cancelled),
+            false => self.passed_on = Some(signal),
+        }
+    }
+
+    /// Notes the loss of a node that may have ranks. If its link only fell silent, the node does not
+    /// know of that until its own time-out has passed.
+    pub fn node_lost(&mut self, is_cut_off: bool, elapsed: Duration) {
+        let timeout = if is_cut_off { self.policy.link_timeout } else { Duration::ZERO };
+        self.unsafe_until = self.unsafe_until.max(elapsed.saturating_add(timeout + CLEAN_UP_TIME));
+    }
+
+    /// Whether a try with these failures may be followed by another.
+    pub fn check(&self, failures: &[Failure]) -> Result<(), NoRestart> {
+        let Some(first) = failures.first() else { return Err(NoRestart::Cancelled) };
+        self.prohibition.clone().map_or(Ok(()), Err)?;
+        failures.iter().try_for_each(|failure| self.check_cause(&failure.cause))?;
+        match first.cause.status() {
+            status if self.policy.final_statuses.contains(status.into()) => {
+                Err(NoRestart::Listed(status))
+            }
+            _ if self.count == self.policy.max => Err(NoRestart::NoneLeft(self.count)),
+            _ => Ok(()),
+        }
+    }
+
+    fn check_cause(&self, cause: &Cause) -> Result<(), NoRestart> {
+        match *cause {
+            // A scheduler that pre-empts the job may signal only the ranks. A wrapper script then
+            // exits with the status of its child.
+            Cause::Ended(exit) if exit.status() == Signal::TERM.status() => {
+                Err(NoRestart::Signalled(Signal::TERM))
+            }
+            Cause::Ended(Exit::Killed(signal)) if Some(signal) == self.passed_on => {
+                Err(NoRestart::Signalled(signal))
+            }
+            Cause::Ended(_)
+            | Cause::Aborted { .. }
+            | Cause::Unfinalized
+            | Cause::Awaited
+            | Cause::Tripped(_)
+            | Cause::TimedOut { is_run_time: true, .. }
+            | Cause::KilledAfterGrace(_)
+            | Cause::Unkillable(_)
+            | Cause::Lost(_) => Ok(()),
+            _ => Err(NoRestart::Cancelled),
+        }
+    }
+
+    /// Notes the node of a try's first cause, and tells whether it was that of the try before too.
+    pub fn blame(&mut self, node: Option<DaemonId>) -> bool {
+        std::mem::replace(&mut self.suspect, node) == node && node.is_some()
+    }
+
+    /// Counts a restart, and returns when the next try may begin.
+    pub fn schedule(&mut self, elapsed: Duration) -> Duration {
+        if elapsed - self.try_began >= SHORT_TRY {
+            self.delay = Duration::ZERO;
+        }
+        let next = self.delay.saturating_mul(2).min(MAX_DELAY).max(self.policy.first_delay);
+        self.count += 1;
+        self.try_began =
+            elapsed.saturating_add(std::mem::replace(&mut self.delay, next)).max(self.unsafe_until);
+        self.try_began
+    }
+
+    pub fn waits_for_lost_node(&self, elapsed: Duration) -> bool {
+        self.unsafe_until > elapsed
+    }
+}
