@@ -57,7 +57,7 @@ impl Message {
                     format!("first exception, in {}", who(proc.job, &[proc.rank].into(), host))
                 }
             };
-            message.lines.insert(1, format!("  {label}: {text}"));
+            message.lines.insert(0, format!("  {label}: {text}"));
         }
         message
     }

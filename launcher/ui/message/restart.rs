@@ -8,7 +8,10 @@ impl Message {
     pub fn restart(restart: &Restart, advice: Advice) -> Self {
         let Restart { failure, number, max, changes, delay, waits_for_lost_node } = restart;
         let mut message = Self::failure(failure, advice);
-        message.lines[0] = format!("prun: restart {number} of {max}: {}", message.title());
+        message = Self {
+            lines: message.lines,
+            ..Self::note(format!("restart {number} of {max}: {}", message.title))
+        };
         message.lines.retain(|line| !line.starts_with("  hint: "));
         for HostChange { host, is_lost, spare } in changes {
             let why = if *is_lost { "was lost" } else { "was the first cause twice in a row" };

@@ -1,0 +1,192 @@
+//! `--max-restarts` on the same hosts: what a try gets, and when there is no next one.
+
+use nix::sys::signal::Signal::{SIGINT, SIGTERM, SIGUSR1};
+use serde_json::json as value;
+
+use crate::support::*;
+
+const PRUN: &str = "prun --mca restart_base_delay 0";
+
+#[test]
+fn a_failed_job_starts_again_until_no_restart_is_left() {
+    everywhere(|place| {
+        let script = "sh -c 'echo $PRUN_RESTART_COUNT; [ $PRUN_RANK = 0 ] || exit $((2 - PRUN_RESTART_COUNT))'";
+        let ran = ok(format!("{PRUN} --max-restarts 5 --output-ranks 1 {place} {script}"));
+        let host = if place.contains("n2") { "n2" } else { "head" };
+        let message = |number, status| {
+            format!("prun: restart {number} of 5: rank 1 on {host} exited with status {status}\n")
+        };
+        assert_eq!((&*ran.stdout, ran.stderr), ("0\n1\n2\n", message(1, 2) + &message(2, 1)));
+
+        sh(format!("{PRUN} --max-restarts 2 {place} sh -c 'exit $((7 + PRUN_RESTART_COUNT))'"))
+            .ended(
+                9,
+                &["restart 2 of 2", "exited with status 9", "--max-restarts 2 has been reached"],
+            );
+        assert_eq!(ok(format!("prun {place} printenv PRUN_RESTART_COUNT")).stdout, "0\n0\n");
+    });
+}
+
+#[test]
+fn nothing_of_the_last_try_is_left() {
+    everywhere(|place| {
+        write(
+            "rank",
+            "if [ $PRUN_RESTART_COUNT = 1 ]; then ! pgrep -x sleep && [ ! -e $PRUN_SESSION_DIR/mark ]; exit; fi
+             touch $PRUN_SESSION_DIR/mark
+             setsid sh -c \"trap '' TERM; touch up.$PRUN_RANK; exec sleep 600\" &
+             until [ -e up.0 ] && [ -e up.1 ]; do :; done; exit 1",
+        );
+        ok(format!("rm -f up.*; {PRUN} --max-restarts 1 {place} sh rank"));
+    });
+}
+
+#[test]
+fn files_keep_every_try_and_an_input_file_is_read_again() {
+    everywhere(|place| {
+        write("rank", "[ $PRUN_RANK = 1 ] || { cksum; exit $((PRUN_RESTART_COUNT == 0)); }");
+        let sum = ok("seq 200000 >input; tail -n +2 input | cksum").stdout;
+        ok(format!(
+            "{{ read -r first; {PRUN} --max-restarts 1 --output-filename out {place} sh rank; }} <input"
+        ));
+        assert_eq!(ok("cat out/1/rank.0/stdout").stdout, sum.repeat(2));
+
+        // The first try fails in the middle of the file.
+        let early =
+            "sh -c '[ $PRUN_RANK = 1 ] || { [ $PRUN_RESTART_COUNT = 1 ] || exit 1; cksum; }'";
+        let ran = ok(format!("{PRUN} --max-restarts 1 {place} {early} <input"));
+        assert_eq!(ran.stdout, ok("cksum <input").stdout);
+    });
+}
+
+#[test]
+fn each_try_has_its_own_run_time_but_the_timeout_is_for_all() {
+    cluster(|| {
+        let sleeps_once = "sh -c '[ $PRUN_RESTART_COUNT = 1 ] || sleep 600'";
+        ok(format!("{PRUN} --max-restarts 1 --run-timeout 2 -n 1 {sleeps_once}"))
+            .ended(0, &["restart 1 of 1: the job did not end within 2 s of its start"]);
+        let ran = sh(format!("{PRUN} --max-restarts 1 --timeout 1 -n 1 {sleeps_once}"));
+        assert!(!ran.ended(124, &[]).stderr.contains("restart"));
+        sh("prun --max-restarts 1000 --timeout 1 -n 1 false").ended(124, &["restart 1 of 1000"]);
+    });
+}
+
+#[test]
+fn tries_that_fail_at_once_are_spaced_out() {
+    cluster(|| {
+        let ran = sh("prun --max-restarts 3 --report report -n 1 false").ended(1, &[]);
+        let waits =
+            Vec::from_iter(ran.stderr.lines().filter_map(|it| it.strip_prefix("  waiting: ")));
+        let because = "because the last tries failed at once";
+        assert_eq!(waits, [format!("0.5 s, {because}"), format!("1.0 s, {because}")]);
+        let tries = &json("cat report")["tries"];
+        assert!(tries[3]["start"].as_f64().unwrap() - tries[2]["end"].as_f64().unwrap() >= 1.0);
+
+        let mut job =
+            Running::start("prun --mca restart_base_delay 600 --max-restarts 3 -n 1 false");
+        job.stderr.expect("waiting: 600.0 s");
+        until("prun-ctl ps | grep restarting");
+        job.signal(SIGINT);
+        job.wait().ended(130, &[]);
+    });
+}
+
+#[test]
+fn there_is_no_restart_after_a_signal_a_listed_status_or_a_mistake() {
+    everywhere(|place| {
+        let prun = format!("{PRUN} --max-restarts 3 {place}");
+        let ends = |ran: Ran, status, words: &[&str]| {
+            assert!(!ran.ended(status, words).stderr.contains("restart 1"));
+        };
+        let waiting = "sh -c 'echo $$ >pid.$PRUN_RANK; echo ready; exec sleep 600'";
+        for (signal, status) in [(SIGTERM, 143), (SIGINT, 130), (SIGUSR1, 138)] {
+            let job = Running::ready(format!("{prun} {waiting}"));
+            job.signal(signal);
+            ends(job.wait(), status, &[]);
+        }
+        let job = Running::ready(format!("{prun} {waiting}"));
+        ok("kill $(cat pid.1)");
+        ends(job.wait(), 143, &["no restart: SIGTERM comes from a user or from the scheduler"]);
+
+        ends(
+            sh(format!("{prun} --no-restart-on 2,64-70 sh -c 'exit 65'")),
+            65,
+            &["lists the status 65"],
+        );
+        ends(sh(format!("{prun} ./missing")), 127, &[]);
+        ends(sh(format!("set -o pipefail; {prun} yes | head -n 1")), 141, &[]);
+    });
+}
+
+#[test]
+fn sensors_aborts_and_a_killed_parent_cause_restarts() {
+    everywhere(|place| {
+        let restarts = |options: &str, fault: &str, words: &str| {
+            write("rank", format!("[ $PRUN_RESTART_COUNT = 1 ] || {fault}"));
+            ok(format!("{PRUN} --max-restarts 1 {options} {place} sh rank"))
+                .ended(0, &["restart 1 of 1: ", words]);
+        };
+        restarts("--mca psensor_heartbeat_timeout 2", "sleep 600", "gave no sign of life");
+        restarts("", "kill -9 $PPID", "SIGKILL");
+        restarts("--keep-going", "exit $PRUN_RANK", "exited with status 1");
+    });
+}
+
+#[test]
+fn the_report_lists_the_tries() {
+    cluster(|| {
+        let script = "sh -c '[ $PRUN_RANK$PRUN_RESTART_COUNT != 10 ] || kill -SEGV $$'";
+        let report = json(format!("{PRUN} --max-restarts 2 --report - -H n1,n2 {script}"));
+        let [first, second] = &report["tries"].as_array().unwrap()[..] else { panic!("{report}") };
+        let message = "rank 1 on n2 was killed by SIGSEGV";
+        assert_eq!(
+            first["cause"],
+            value!({ "message": message, "rank": 1, "host": "n2", "exception": null })
+        );
+        assert_eq!((&first["status"], &first["hosts"]), (&value!(139), &value!(["n1", "n2"])));
+        assert_eq!((&second["status"], &second["cause"]), (&value!(0), &value!(null)));
+        assert_eq!(report["outcome"], value!({ "status": 0, "messages": [] }));
+    });
+}
+
+#[test]
+fn a_job_restarts_on_a_dvm_and_inside_a_task() {
+    cluster(|| {
+        write("rank", "echo $PRUN_RESTART_COUNT $(cat); exit $((PRUN_RESTART_COUNT == 0))");
+        let launch = "--max-restarts 1 -n 1 sh rank <input";
+        ok("echo text >input; prun-ctl dvm start -H head,n1");
+        assert_eq!(ok(format!("prun --dvm {launch}")).stdout, "0 text\n1 text\n");
+        ok("prun-ctl dvm stop");
+        assert_eq!(
+            ok(format!("echo 'prun {launch}' | prun -H n1 --tasks -")).stdout,
+            "0 text\n1 text\n"
+        );
+        sh("prun --max-restarts 1 --array 1-2 true").ended(2, &["--retries"]);
+    });
+}
+
+#[test]
+fn a_thousand_restarts_leave_descriptors_and_memory_flat() {
+    everywhere(|place| {
+        // The parent of a rank is a step process. Above that are its guard, and then the daemon.
+        write(
+            "rank",
+            "[ $PRUN_RANK = 0 ] || exit 0
+             case $PRUN_RESTART_COUNT in 200|1000)
+               parent() { ps -o ppid= -p $1 | tr -d ' '; }
+               for pid in $PPID $(parent $(parent $PPID)) $(pgrep -P $(cat pid)); do
+                 echo $(ls /proc/$pid/fd | wc -l) $(awk '/RssAnon/ { print $2 }' /proc/$pid/status)
+               done
+             esac
+             [ $PRUN_RESTART_COUNT = 1000 ]",
+        );
+        let ran = ok(format!("{PRUN} --max-restarts 1000 --report-pid pid {place} sh rank"));
+        let numbers =
+            Vec::from_iter(ran.stdout.split_whitespace().map(|it| it.parse::<u32>().unwrap()));
+        assert_eq!(numbers.len(), 12, "{}", ran.stdout);
+        for (before, after) in numbers[..6].chunks(2).zip(numbers[6..].chunks(2)) {
+            // The other rank may be there or not, and a thread that starts late adds its stack.
+            assert!(after[0] <= before[0] + 8 && after[1] <= before[1] + 400, "{}", ran.stdout);
+        }
+    });
+}
