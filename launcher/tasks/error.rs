@@ -11,6 +11,8 @@ pub enum Error {
     LongLine { file: String, line: u64, cap: usize },
     #[error("{file}:{line}: the line has a NUL byte, which no command or argument can hold")]
     NulByte { file: String, line: u64 },
+    #[error("{0}: the lines end with a carriage return alone, as on old Macs")]
+    CarriageReturns(String),
     #[error("cannot open the task log {path}: {reason}")]
     LogUnusable { path: PathBuf, reason: io::Error },
     #[error("the task log {0} already exists, and is not empty")]
@@ -33,6 +35,7 @@ impl Error {
             }
             Self::LongLine { .. } => "put a long command into a script, and long data into a file",
             Self::NulByte { .. } => "save the file as text, with one task on each line",
+            Self::CarriageReturns(_) => "save the file with LF or CRLF at the end of each line",
             Self::LogUnusable { .. } => "--task-log needs a file that you can read and write",
             Self::LogExists(_) => {
                 "add --resume to run only what has not yet succeeded, or give --task-log a new file"

@@ -83,6 +83,10 @@ impl Lines {
         if self.text().len() > MAX_LINE_BYTES {
             return Err(Error::LongLine { file: name_of(&self.path), line, cap: MAX_LINE_BYTES });
         }
+        // Such a file would be one long task, or one comment.
+        if self.is_at_end && line == 1 && self.text().contains(&b'\r') {
+            return Err(Error::CarriageReturns(name_of(&self.path)));
+        }
         Ok(end.is_some() || self.is_at_end)
     }
 
