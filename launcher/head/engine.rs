@@ -1,6 +1,7 @@
 //! The head itself. It passes events to the cluster and to the runs, and serves the queue from the pool.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use pfexec::Signal;
@@ -216,10 +217,16 @@ impl Head {
         &mut self,
         id: RunId,
         name: String,
-        request: RunRequest,
+        mut request: RunRequest,
         began: Instant,
         now: Instant,
     ) {
+        // An inner launch must see the same GPUs as its farm, or it could pick one outside its slots.
+        if let Some(search) = self.runs[&OWNER].run.gpu_search_of_farm()
+            && request.job.gpus.is_some()
+        {
+            Arc::make_mut(&mut request.job).gpus = Some(search.clone());
+        }
         let (ids, audience) = match request.policy.is_in_farm {
             true => (self.pool.allotted_daemons(id, &request.hosts), BTreeSet::new()),
             // The launcher's node takes part, because tools connect to it.

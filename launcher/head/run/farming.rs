@@ -6,6 +6,7 @@ use std::time::Instant;
 use pfexec::Signal;
 use prm::plm::LinkError;
 use protocol::{DaemonId, RunUp, Warning};
+use rmaps::pgpu::Search;
 
 use super::outbox::Effect;
 use super::{Run, State, supervisor};
@@ -25,6 +26,10 @@ impl Run {
             farm.set_time(time);
             farm
         })
+    }
+
+    pub fn gpu_search_of_farm(&self) -> Option<&Search> {
+        self.policy.farm.as_ref().map(|farm| &farm.gpus)
     }
 
     pub fn has_tasks_on(&self, daemon: DaemonId) -> bool {
