@@ -8,14 +8,14 @@ use nix::pty::{Winsize, openpty};
 
 use crate::support::*;
 
-struct Terminal {
+pub struct Terminal {
     keyboard: File,
-    screen: Transcript,
+    pub screen: Transcript,
     shell: Child,
 }
 
 impl Terminal {
-    fn open() -> Self {
+    pub fn open() -> Self {
         let pty = openpty(&Winsize { ws_row: 30, ws_col: 200, ws_xpixel: 0, ws_ypixel: 0 }, None)
             .unwrap();
         let side = || pty.slave.try_clone().unwrap();
@@ -32,7 +32,7 @@ impl Terminal {
         terminal
     }
 
-    fn press(&mut self, keys: &str, expected: &str) {
+    pub fn press(&mut self, keys: &str, expected: &str) {
         self.keyboard.write_all(keys.as_bytes()).unwrap();
         self.screen.expect(expected);
     }

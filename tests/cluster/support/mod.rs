@@ -2,6 +2,7 @@
 
 mod libraries;
 mod shell;
+pub mod tasks;
 
 use std::path::Path;
 use std::process::Command;
