@@ -1,11 +1,12 @@
 //! Start-up at scale. Up to a million ranks are simulated, and a run on 200 real hosts is compared
-//! with the simulator.
+//! with the simulator. `tasks.rs` times the head of a task farm.
 
 #[path = "../common/mod.rs"]
 mod common;
 #[path = "../../tests/simulator/model/mod.rs"]
 #[allow(dead_code, reason = "faults are for the tests")]
 mod model;
+mod tasks;
 
 use std::time::Duration;
 use std::{env, fs};
@@ -46,6 +47,9 @@ fn size(bytes: u64) -> String {
 fn main() {
     if is_wanted("scale, simulated") {
         simulated();
+    }
+    if is_wanted("scale, tasks") {
+        tasks::run();
     }
     if is_wanted("scale, real") {
         real();

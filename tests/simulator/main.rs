@@ -2,6 +2,7 @@
 //!
 //! `SEEDS=10000 cargo test --test simulator` tries more of them.
 
+mod farms;
 mod growth;
 mod many_jobs;
 mod model;

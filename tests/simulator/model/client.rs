@@ -40,7 +40,7 @@ pub struct ClientEnding {
 }
 
 /// The request as a DVM would get it. Parsing is slow, so each command is parsed once.
-fn request(command: &str) -> RunRequest {
+pub(super) fn request(command: &str) -> RunRequest {
     thread_local!(static FRAMES: RefCell<HashMap<String, Vec<u8>>> = RefCell::default());
     let encode = || {
         let launch = Launch::new("prun".as_ref(), words(command), Default::default()).unwrap();
@@ -93,6 +93,9 @@ impl World {
     }
 
     pub(super) fn act_for_client(&mut self, run: RunId, action: &ClientAction) {
+        if self.ends_launch(run, action) {
+            return;
+        }
         let client = self.ending.clients.get_mut(&run);
         let answer = match action {
             ClientAction::Open(plan) => {
@@ -109,6 +112,9 @@ impl World {
                     client.refused_spawns +=
                         usize::from(failure.job.is_some() && failure.ranks.is_empty());
                 }
+                if let Printout::Farm(report) = printout {
+                    self.ending.farm.add(report);
+                }
                 ClientEvent::Printed(printout.stream(), Ok(()))
             }
             ClientAction::ReadHosts(asker, spawn) => ClientEvent::Spawn(
@@ -117,6 +123,7 @@ impl World {
                 Ok(vec![Vec::new(); spawn.programs.len()]),
             ),
             ClientAction::ReadSlotRecord { .. } => ClientEvent::SlotRecord(Vec::new()),
+            ClientAction::ReadTasks => ClientEvent::Tasks(self.farm.next_batch()),
             ClientAction::ReadInput => ClientEvent::Input(None),
             ClientAction::Report(_) => ClientEvent::Reported(Ok(())),
             &ClientAction::Exit(status) if run == OWNER => {

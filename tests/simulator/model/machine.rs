@@ -16,8 +16,8 @@ use protocol::{
     Ascending, CheckIn, DaemonId, Descending, News, NodeState, Order, Output, Plan, Readiness,
     RunId, RunUp, Stream, System, Up, Window, link,
 };
-use prun_launcher::head::{self, LOCAL};
-use rmaps::{JobId, NodeId, Proc, Rank};
+use prun_launcher::head::{self, LOCAL, OWNER};
+use rmaps::{Binding, JobId, NodeId, Proc, Rank, Topology};
 use serde_json::json;
 
 use super::agenda::Channel;
@@ -27,6 +27,8 @@ use super::{Happening, World};
 
 /// What a rank exits with when it gets a reply that it did not expect, as a library would abort.
 const CONFUSED: u8 = 99;
+/// The memory of each node.
+pub const MEMORY: u64 = 256 << 30;
 
 /// An input for a node. It becomes an event while the heap is measured, so that the event's memory
 /// is counted.
@@ -58,22 +60,10 @@ impl Machine {
         !self.ranks.is_empty()
     }
 
-    /// Checks that a new step shares no core or GPU with another step that has not been swept.
-    fn check_nothing_is_shared(&self, new: (RunId, JobId)) {
-        let bindings = |step| {
-            let (plan, node): &(Arc<Plan>, _) = &self.steps[step];
-            plan.bindings.on(*node).iter()
-        };
-        let cpus = |step| BTreeSet::from_iter(bindings(step).flat_map(|it| it.cpus.iter()));
-        let gpus = |step| {
-            BTreeSet::from_iter(
-                bindings(step).flat_map(|it| &it.gpu).flat_map(|it| it.name().split(',')),
-            )
-        };
-        for other in &self.started {
-            assert!(cpus(&new).is_disjoint(&cpus(other)), "{new:?} and {other:?} share a core");
-            assert!(gpus(&new).is_disjoint(&gpus(other)), "{new:?} and {other:?} share a GPU");
-        }
+    /// The cores and GPUs of the steps that have started, and have not been swept.
+    pub fn bindings(&self) -> impl Iterator<Item = &Binding> {
+        let steps = self.started.iter().map(|step| &self.steps[step]);
+        steps.flat_map(|(plan, node)| plan.bindings.on(*node).iter())
     }
 
     pub fn is_idle(&self) -> bool {
@@ -83,6 +73,21 @@ impl Machine {
     fn ranks_of(&self, run: RunId, job: JobId) -> Vec<Proc> {
         let key = |rank| (run, Proc { job, rank: Rank(rank) });
         self.ranks.range(key(0)..=key(u32::MAX)).map(|(&(_, proc), _)| proc).collect()
+    }
+}
+
+/// Checks that two groups of processes share no core and no GPU.
+pub fn check_disjoint<'a>(
+    some: impl IntoIterator<Item = &'a Binding>,
+    others: impl IntoIterator<Item = &'a Binding>,
+) {
+    let gpus = |it: &'a Binding| it.gpu.iter().flat_map(|gpu| gpu.name().split(','));
+    let some = Vec::from_iter(some);
+    for other in others {
+        for one in &some {
+            assert!(one.cpus.iter().all(|cpu| !other.cpus.contains(cpu)), "a core is shared");
+            assert!(gpus(one).all(|gpu| gpus(other).all(|it| it != gpu)), "a GPU is shared");
+        }
     }
 }
 
@@ -105,33 +110,32 @@ fn owner(client: Client) -> Proc {
     }
 }
 
+pub fn check_in(name: &str, topology: Arc<Topology>) -> CheckIn {
+    let hostname = name.split('.').next().unwrap();
+    let interface = |(name, address, network): (&str, String, &str)| Interface {
+        name: name.into(),
+        address: address.parse().unwrap(),
+        network: network.parse().unwrap(),
+        is_running: true,
+        speed: None,
+    };
+    let interfaces = [
+        ("eth0", address(hostname).to_string(), "10.0.0.0/8"),
+        ("eth0", "fe80::1".into(), "fe80::/64"),
+        ("lo", "127.0.0.1".into(), "127.0.0.0/8"),
+        ("lo", "::1".into(), "::1/128"),
+    ];
+    let system = System {
+        hostname: hostname.into(),
+        boot: Some("0".repeat(37)),
+        network_namespace: Some(4_026_531_840),
+    };
+    CheckIn { system, topology, interfaces: interfaces.map(interface).into(), memory: MEMORY }
+}
+
 impl World {
     pub(super) fn boot(&mut self, daemon: DaemonId, name: &str) {
-        let hostname = name.split('.').next().unwrap();
-        let interface = |(name, address, network): (&str, String, &str)| Interface {
-            name: name.into(),
-            address: address.parse().unwrap(),
-            network: network.parse().unwrap(),
-            is_running: true,
-            speed: None,
-        };
-        let interfaces = [
-            ("eth0", address(hostname).to_string(), "10.0.0.0/8"),
-            ("eth0", "fe80::1".into(), "fe80::/64"),
-            ("lo", "127.0.0.1".into(), "127.0.0.0/8"),
-            ("lo", "::1".into(), "::1/128"),
-        ];
-        let system = System {
-            hostname: hostname.into(),
-            boot: Some("0".repeat(37)),
-            network_namespace: Some(4_026_531_840),
-        };
-        let node = Node::new(CheckIn {
-            system,
-            topology: self.topology.clone(),
-            interfaces: interfaces.map(interface).into(),
-            memory: 256 << 30,
-        });
+        let node = Node::new(check_in(name, self.topology.clone()));
         self.machines.insert(
             daemon,
             Machine {
@@ -154,7 +158,7 @@ impl World {
         self.tell(daemon, Input::Other(Event::Run(run, event)));
     }
 
-    fn tell_step(&mut self, daemon: DaemonId, run: RunId, job: JobId, event: StepEvent) {
+    pub(super) fn tell_step(&mut self, daemon: DaemonId, run: RunId, job: JobId, event: StepEvent) {
         self.tell_run(daemon, run, RunEvent::Step(job, event));
     }
 
@@ -221,9 +225,11 @@ impl World {
                 *owed = owed.checked_sub(*cost).expect("credit for output that was never sent")
             }
             RunAction::Prepare(plan, node) => {
+                self.scripts.extend(self.farm.scripts_for(plan).map(|scripts| (run, scripts)));
                 machine.steps.insert((run, plan.job), (plan.clone(), *node));
                 self.tell(daemon, Input::Prepared(run, plan.clone()));
             }
+            RunAction::StartTask(key, start) => self.start_task(daemon, *key, start),
             RunAction::Step(job, action) => self.act_for_step(daemon, run, *job, action),
             RunAction::Reply(client, reply) => self.resume(daemon, run, owner(*client), reply),
             &RunAction::Inspect { serial, .. } => {
@@ -248,6 +254,7 @@ impl World {
             RunAction::Read(_)
             | RunAction::MakeDirectory(_)
             | RunAction::Register(..)
+            | RunAction::OpenFarm(_)
             | RunAction::AdmitTools => {}
             other => panic!("no script leads to {other:?}"),
         }
@@ -255,11 +262,21 @@ impl World {
 
     fn act_for_step(&mut self, daemon: DaemonId, run: RunId, job: JobId, action: &StepAction) {
         let machine = self.machines.get_mut(&daemon).unwrap();
-        let Some((plan, node)) = machine.steps.get(&(run, job)) else { return };
+        let Some((plan, node)) = machine.steps.get(&(run, job)) else {
+            if run == OWNER {
+                self.act_for_task(job, action);
+            }
+            return;
+        };
         match action {
             StepAction::Start(_) => {
-                machine.check_nothing_is_shared((run, job));
+                let others = machine.bindings().chain(self.farm.working_on(daemon));
+                check_disjoint(plan.bindings.on(*node).iter(), others);
                 machine.started.insert((run, job));
+                self.farm.check_memory(machine.started.iter().map(|step| {
+                    let (plan, node) = &machine.steps[step];
+                    (step.0, plan.layout.locations_on(*node).count())
+                }));
                 let locations = plan.layout.locations_on(*node);
                 let procs =
                     Vec::from_iter(locations.map(|location| Proc { job, rank: location.rank }));
@@ -338,6 +355,9 @@ impl World {
                 let (time, hops) = self.ending.wire_up;
                 self.ending.wire_up =
                     (time.max(self.agenda.now - self.planned.unwrap()), hops.max(self.agenda.hops));
+            }
+            Step::Work(duration) => {
+                return self.work(duration, Happening::Node(daemon, Input::Step(run, proc)));
             }
             Step::Exit(code) => return self.end(daemon, run, proc, Exit::Code(code)),
             Step::Hang => return,

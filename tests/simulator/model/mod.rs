@@ -4,6 +4,7 @@
 
 mod agenda;
 pub mod client;
+pub mod farm;
 mod machine;
 mod meter;
 pub mod network;
@@ -23,6 +24,9 @@ use rmaps::Topology;
 
 use self::agenda::{Agenda, Channel};
 use self::client::{ClientEnding, Submission};
+use self::farm::{Farm, FarmEnding, FarmEvent, TaskScript};
+#[allow(unused_imports, reason = "it is for the benchmark")]
+pub use self::machine::check_in;
 use self::machine::{Input, Machine};
 use self::meter::Meter;
 use self::network::{Network, Packet, Traffic};
@@ -33,6 +37,7 @@ pub enum Happening {
     Node(DaemonId, Input),
     /// A packet has arrived over a link, at this daemon or at the head.
     Arrival(DaemonId, Packet),
+    Farm(FarmEvent),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -65,6 +70,7 @@ pub struct Ending {
     pub clients: BTreeMap<RunId, ClientEnding>,
     /// The daemon that a fault has hit.
     pub struck: Option<DaemonId>,
+    pub farm: FarmEnding,
 }
 
 pub struct World {
@@ -78,6 +84,7 @@ pub struct World {
     scripts: BTreeMap<RunId, Scripts>,
     /// The jobs that wait for a DVM to open.
     submissions: Vec<Submission>,
+    farm: Farm,
     planned: Option<Instant>,
     /// A host that never answers.
     pub silent: Option<String>,
@@ -115,6 +122,19 @@ impl World {
         Self::launch(rng, parse, topology, network, Scripts::Listed(Vec::new()))
     }
 
+    /// A farm with one task for each script, whatever source the command names.
+    pub fn farm(
+        rng: Rng,
+        command: &str,
+        topology: Topology,
+        network: Network,
+        tasks: Vec<TaskScript>,
+    ) -> Self {
+        let scripts = Scripts::Listed(Vec::new());
+        let world = Self::new(rng, command, Default::default(), topology, network, scripts);
+        Self { farm: Farm::new(tasks), ..world }
+    }
+
     fn launch(
         rng: Rng,
         parse: impl FnOnce() -> Launch,
@@ -137,6 +157,7 @@ impl World {
             machines: BTreeMap::new(),
             scripts: [(OWNER, scripts)].into(),
             submissions: Vec::new(),
+            farm: Farm::default(),
             planned: None,
             silent: None,
             fault: None,
@@ -146,8 +167,11 @@ impl World {
     }
 
     pub fn signal_after(&mut self, delay: Duration, signal: Signal) {
-        let event = Event::Client(OWNER, ClientEvent::Signal(signal));
-        self.agenda.add(self.agenda.now + delay, Happening::Head(event));
+        self.tell_after(delay, ClientEvent::Signal(signal));
+    }
+
+    pub fn tell_after(&mut self, delay: Duration, event: ClientEvent) {
+        self.agenda.add(self.agenda.now + delay, Happening::Head(Event::Client(OWNER, event)));
     }
 
     pub fn run(self) -> Ending {
@@ -166,6 +190,7 @@ impl World {
                 Happening::Head(event) => self.drive_head(|| event),
                 Happening::Node(daemon, input) => self.drive_node(daemon, input),
                 Happening::Arrival(place, packet) => self.route(place, packet),
+                Happening::Farm(event) => self.handle_farm_event(event),
             }
             self.ending.steps += 1;
             if let Some((fault, _)) = self.fault.take_if(|(_, step)| *step == self.ending.steps) {
@@ -226,7 +251,8 @@ impl World {
             }
             Action::Client(run, action) => self.act_for_client(*run, action),
             Action::OpenDvm => self.open_dvm(),
-            Action::Progress(_) | Action::Grant(..) => {}
+            Action::Grant(run, grant) => self.submit_launch(*run, grant),
+            Action::Progress(_) => {}
         }
     }
 

@@ -1,5 +1,7 @@
 //! Simulated ranks. They follow a script, and speak real PMI-1 or PMIx to the real server.
 
+use std::time::Duration;
+
 use bytes::Bytes;
 use pmix::Client;
 use rmaps::{JobId, Proc, Rank};
@@ -17,6 +19,7 @@ pub enum Step {
     Print(String),
     /// The rank knows how to reach both its neighbours.
     Wired,
+    Work(Duration),
     Exit(u8),
     Hang,
 }
@@ -40,6 +43,8 @@ pub enum Scripts {
     Listed(Vec<Script>),
     /// A PMIx ring with this number of ranks. Its steps are generated when they are needed.
     Ring(Startup, u32),
+    /// Each rank works for this time, and exits with this code.
+    Work(Duration, u8),
 }
 
 impl Scripts {
@@ -50,6 +55,8 @@ impl Scripts {
         }
         let (startup, size) = match *self {
             Self::Listed(ref scripts) => return scripts[rank as usize].steps[index].clone(),
+            Self::Work(duration, _) if index == 0 => return Step::Work(duration),
+            Self::Work(_, code) => return Step::Exit(code),
             Self::Ring(startup, size) => (startup, size),
         };
         let ask = |request: Vec<u8>, reply: &'static [u8]| {
