@@ -169,14 +169,6 @@ impl Need {
             may_oversubscribe: placement.oversubscribe == Some(true),
         }
     }
-
-    /// How many of the `left` ranks go to a node that has `room` for this many.
-    pub fn ranks_on_node(&self, room: u32, left: u32) -> u32 {
-        match self.ranks_per_node.map(|each| each.min(left)) {
-            Some(ranks) if ranks > room => 0,
-            ranks => ranks.unwrap_or(room.min(left)),
-        }
-    }
 }
 
 /// How a plain launch shares slots with the user's other launches.

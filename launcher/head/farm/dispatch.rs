@@ -4,7 +4,7 @@ use protocol::{RunDown, TaskStart, TaskTry};
 use rmaps::JobId;
 
 use super::backlog::Pending;
-use super::slots::Part;
+use super::node::Part;
 use super::tries::Try;
 use super::{Effect, Farm, State};
 use crate::head::failure::{Cause, Failure};
@@ -21,15 +21,15 @@ impl Farm {
     /// The slots that `need` takes on the usable nodes. If it is too large but may oversubscribe,
     /// that is all of them. Nodes that were set aside come back if it cannot do without them.
     pub(super) fn fit(&mut self, need: Need) -> Result<Need, Cause> {
-        let mut room = self.slots.room_when_empty(&need).0;
+        let mut room = self.slots.room_when_empty(&need, None);
         if room < need.ranks && self.health.restore_all(&mut self.slots) {
-            room = self.slots.room_when_empty(&need).0;
+            room = self.slots.room_when_empty(&need, None);
         }
         if room == need.ranks {
             return Ok(need);
         }
         let slots_only = Need { ranks_per_node: None, gpus: 0, memory: None, ..need };
-        match self.slots.room_when_empty(&slots_only).0 {
+        match self.slots.room_when_empty(&slots_only, None) {
             ranks @ 1.. if need.may_oversubscribe && need.gpus == 0 && need.memory.is_none() => {
                 Ok(Need { ranks, ..slots_only })
             }
@@ -39,17 +39,18 @@ impl Farm {
 
     fn task_size(&mut self) -> TaskSize {
         if let Some((_, size)) =
-            self.task_size.as_ref().filter(|(usable, _)| *usable == self.slots.usable)
+            self.task_size.as_ref().filter(|(changes, _)| *changes == self.slots.state_changes)
         {
             return size.clone();
         }
         let size = self.fit(self.policy.need).map(|need| {
             // A process may want its slots for threads, so it gets one node if one is large enough.
-            let fits_one_node = self.slots.room_when_empty(&need).1 >= need.ranks;
+            let fits_one_node =
+                self.slots.nodes().iter().any(|node| node.room_when_empty(&need) >= need.ranks);
             let whole = (self.policy.process.is_some() && fits_one_node).then_some(need.ranks);
             Need { ranks_per_node: need.ranks_per_node.or(whole), ..need }
         });
-        self.task_size.insert((self.slots.usable, size)).1.clone()
+        self.task_size.insert((self.slots.state_changes, size)).1.clone()
     }
 
     pub(super) fn start_tasks(&mut self, unprinted: usize) {
@@ -88,7 +89,7 @@ impl Farm {
             let tolerated = u32::from(self.backlog.fresh.is_empty());
             let is_suspect = last.is_some_and(|node| {
                 self.health.failures_in_a_row(node) > tolerated
-                    && self.slots.can_do_without(node, need)
+                    && self.slots.room_when_empty(need, last) == need.ranks
             });
             let mut share = self.slots.take_for_task(key, need, last);
             if share.is_none() && !is_suspect {
@@ -126,7 +127,9 @@ impl Farm {
         } else {
             self.submit_job(key, &task, &running.share);
         }
-        self.health.task_started(first.node, &mut self.slots, self.time.elapsed);
+        for part in &running.share {
+            self.health.task_started(part.node, &mut self.slots, self.time.elapsed);
+        }
         self.tries.add(key, running);
         let limit = self.request.policy.run_timeout;
         self.tries.set_deadline(key, limit.map(|limit| self.time.elapsed.saturating_add(limit)));

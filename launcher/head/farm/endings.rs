@@ -6,7 +6,7 @@ use pfexec::{Exit, Signal};
 use protocol::{DaemonId, RunDown, RunId, TaskEnd, Trip};
 use rmaps::JobId;
 
-use super::slots::{NodeState, Part};
+use super::node::{Change, NodeState, Part};
 use super::tries::{Phase, Try};
 use super::{Effect, Farm, Request, State};
 use crate::head::failure::{Cause, Failure};
@@ -19,6 +19,9 @@ const KILL_TIMEOUT: Duration = Duration::from_secs(5);
 impl Farm {
     /// Passes a signal on to the tasks: to all of them, or to the processes on one daemon's node.
     pub fn signal(&mut self, signal: Signal, only_on: Option<DaemonId>) {
+        if only_on.is_none() && [Signal::TSTP, Signal::CONT].contains(&signal) {
+            self.are_tasks_stopped = signal == Signal::TSTP;
+        }
         let is_meant = |running: &Try| {
             let here = self.slots.nodes()[running.share[0].node].daemon;
             only_on.is_none_or(|daemon| daemon == here && self.policy.process.is_some())
@@ -88,9 +91,11 @@ impl Farm {
                 _ if self.policy.process.is_none() => {}
                 _ if self.state != State::Serving => self.process_ended(key),
                 // The node gives up on the process after a while, and then reports the task's end.
+                // The deadline stays, so that a farm that is stopped meanwhile does not wait for that.
                 _ => {
                     let daemon = self.slots.nodes()[running.share[0].node].daemon;
                     self.effects.push_back(Effect::Send(daemon, RunDown::Finish(key)));
+                    self.tries.set_deadline(key, Some(self.time.elapsed + KILL_TIMEOUT));
                 }
             }
         }
@@ -119,7 +124,10 @@ impl Farm {
         let Some(running) = self.tries.all.get_mut(&key) else { return };
         running.phase = Phase::Ended;
         for run in running.launches.clone() {
-            self.ask_head(Request::Abandon(run));
+            match self.launches.is_waiting(run) {
+                true => self.refuse_launch(run, Cause::TaskIsOver),
+                false => self.ask_head(Request::Abandon(run)),
+            }
         }
         self.tries.set_deadline(key, None);
         self.conclude_if_ended(key);
@@ -131,7 +139,7 @@ impl Farm {
         if self.tries.all.get(&key).is_some_and(has_ended)
             && let Some(ended) = self.tries.remove(key)
         {
-            self.slots.release_task(&ended.share);
+            self.slots.apply(&ended.share, Change::TaskEnds);
             self.conclude(ended);
         }
     }
@@ -202,9 +210,6 @@ impl Farm {
                 TryOutcome::Lost | TryOutcome::Interrupted => {}
             }
         }
-        if outcome == TryOutcome::Failed {
-            self.refit_launches();
-        }
     }
 
     /// A node is gone, or will be soon. The tries that use it get `signal`, and run again elsewhere.
@@ -212,22 +217,20 @@ impl Farm {
     pub fn lose_node(&mut self, daemon: DaemonId, failure: &Failure, signal: Signal) -> bool {
         let Some(&node) = self.node_of.get(&daemon) else { return true };
         self.slots.set_state(node, NodeState::Lost);
-        let is_there = |parts: &[Part]| parts.iter().any(|part| part.node == node);
-        let uses_node = |running: &Try| {
-            is_there(&running.share)
-                || running.launches.iter().any(|run| is_there(&self.launches.all[run].parts))
-        };
-        for key in self.tries.keys(uses_node) {
+        for key in self.slots.nodes()[node].tasks() {
             self.stop_try(key, TryOutcome::Lost, failure.clone(), signal);
         }
-        self.refit_launches();
-        self.slots.nodes().iter().any(|node| node.state() != NodeState::Lost)
+        !self.slots.has_lost_all()
     }
 
     /// The link to a daemon has closed, so it will not report the end of its processes.
     pub fn forget_daemon(&mut self, daemon: DaemonId) {
-        let is_there = |running: &Try| self.slots.nodes()[running.share[0].node].daemon == daemon;
-        for key in self.tries.keys(|running| self.policy.process.is_some() && is_there(running)) {
+        let Some(&node) = self.node_of.get(&daemon) else { return };
+        let mut keys = self.slots.nodes()[node].tasks();
+        keys.retain(|key| {
+            self.policy.process.is_some() && self.tries.all[key].share[0].node == node
+        });
+        for key in keys {
             self.process_ended(key);
         }
     }

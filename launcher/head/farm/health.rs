@@ -8,7 +8,8 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use super::slots::{NodeState, Slots};
+use super::node::NodeState;
+use super::slots::Slots;
 
 /// A node is set aside after this many failures in a row, if no task has succeeded on it yet.
 const LIMIT_WITHOUT_SUCCESS: u32 = 5;

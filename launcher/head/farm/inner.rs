@@ -4,7 +4,7 @@ use protocol::RunId;
 use rmaps::JobId;
 
 use super::launches::Launch;
-use super::slots::Part;
+use super::node::{Change, Part};
 use super::tries::Phase;
 use super::{Farm, Request};
 use crate::head::account::Account;
@@ -32,7 +32,7 @@ impl Farm {
         };
         let running = self.tries.all.get_mut(&task).expect("it was found above");
         if running.launches.is_empty() {
-            self.slots.set_memory_lent(&running.share, true);
+            self.slots.apply(&running.share, Change::LendMemory(true));
         }
         running.launches.push(run);
         self.launches.add(run, Launch { task, asked, need, parts: Vec::new() }, &running.share);
@@ -40,6 +40,7 @@ impl Farm {
     }
 
     pub(super) fn start_launches(&mut self) {
+        self.refit_launches();
         while let Some(run) = self.launches.start_next(&mut self.slots) {
             let Launch { task, asked, need, parts } = &self.launches.all[&run];
             let (task, allotments) = (*task, self.allotments(parts));
@@ -51,9 +52,9 @@ impl Farm {
         }
     }
 
-    /// Called when there may be fewer usable nodes. Refuses the launches whose wait can no longer end.
-    pub(super) fn refit_launches(&mut self) {
-        if std::mem::replace(&mut self.usable_at_refit, self.slots.usable) == self.slots.usable {
+    /// If the usable nodes have changed, refuses the launches whose wait can no longer end.
+    fn refit_launches(&mut self) {
+        if self.last_refit == self.slots.state_changes {
             return;
         }
         for run in Vec::from_iter(self.launches.waiting()) {
@@ -61,13 +62,16 @@ impl Farm {
                 Ok(need) => {
                     _ = self.launches.all.entry(run).and_modify(|launch| launch.need = need)
                 }
-                Err(cause) => {
-                    self.ask_head(Request::Grant(run, Err(cause)));
-                    self.launch_ended(run);
-                }
+                Err(cause) => self.refuse_launch(run, cause),
             }
         }
-        self.usable_at_refit = self.slots.usable;
+        self.last_refit = self.slots.state_changes;
+    }
+
+    /// Ends a launch that waits.
+    pub(super) fn refuse_launch(&mut self, run: RunId, cause: Cause) {
+        self.ask_head(Request::Grant(run, Err(cause)));
+        self.launch_ended(run);
     }
 
     /// Adds what an inner launch's ranks have used to the usage of its task.
@@ -87,7 +91,7 @@ impl Farm {
         let running = self.tries.all.get_mut(&task).expect("a try outlives its launches");
         running.launches.retain(|&other| other != run);
         if running.launches.is_empty() {
-            self.slots.set_memory_lent(&running.share, false);
+            self.slots.apply(&running.share, Change::LendMemory(false));
         }
         self.update_loan(task);
         self.conclude_if_ended(task);
@@ -100,7 +104,7 @@ impl Farm {
         if must_lend == running.lending.is_some() {
             return;
         }
-        self.slots.set_lent(&running.share, must_lend);
+        self.slots.apply(&running.share, Change::Lend(must_lend));
         let time_left = match (running.phase, running.lending) {
             (Phase::Running, None) => {
                 self.tries.set_deadline(task, None).map(|it| it.saturating_sub(elapsed))

@@ -6,7 +6,7 @@ use prm::Origin;
 use protocol::{Output, RunId, TaskTry};
 use rmaps::{Claim, JobId};
 
-use super::slots::Part;
+use super::node::Part;
 use super::{Effect, Farm, Receipt, Request};
 use crate::head::interface::{ClientAction, ClientEvent, Printout};
 use crate::head::pool::Allotment;

@@ -9,11 +9,13 @@
 //! So it waits for that older work, and for one more task or launch on each slot.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::ops::Bound::{Excluded, Unbounded};
 
 use protocol::RunId;
 use rmaps::JobId;
 
-use super::slots::{Part, Slots};
+use super::node::Part;
+use super::slots::Slots;
 use crate::request::Need;
 
 /// How many waiting launches are tried, each time that slots come free.
@@ -40,16 +42,20 @@ pub struct Launches {
     candidates: BTreeSet<RunId>,
     /// The launch that was the oldest when the busy slots were last marked.
     marked: Option<RunId>,
+    /// The value of [`Slots::changes`] at which no launch could start.
+    blocked_at: Option<u64>,
 }
 
 impl Launches {
     pub fn add(&mut self, run: RunId, launch: Launch, share: &[Part]) {
+        self.blocked_at = None;
         self.all.insert(run, launch);
         self.waiting.insert(run, share.to_vec());
         self.candidates.insert(run);
     }
 
     pub fn remove(&mut self, run: RunId) -> Option<Launch> {
+        self.blocked_at = None;
         self.waiting.remove(&run);
         self.candidates.remove(&run);
         self.all.remove(&run)
@@ -70,19 +76,36 @@ impl Launches {
 
     /// Gives slots to one waiting launch, if one can start now.
     pub fn start_next(&mut self, slots: &mut Slots) -> Option<RunId> {
-        let oldest = self.waiting().next()?;
+        let oldest = self.waiting().next().filter(|_| self.blocked_at != Some(slots.changes))?;
         if self.marked.replace(oldest) != Some(oldest) {
-            slots.mark_busy();
+            slots.busy.mark();
         }
-        if self.try_start(oldest, None, slots) {
-            return Some(oldest);
+        let started = match self.try_start(oldest, None, slots) {
+            true => Some(oldest),
+            false if self.may_be_overtaken(slots) => self.overtake(oldest, slots),
+            false => None,
+        };
+        self.blocked_at = started.is_none().then_some(slots.changes);
+        started
+    }
+
+    /// Starts the first later launch that fits without the share of the oldest one's task.
+    fn overtake(&mut self, oldest: RunId, slots: &mut Slots) -> Option<RunId> {
+        let (protected, mut run) = (Some(self.all[&oldest].task), oldest);
+        let (mut too_large, mut tried) = (Vec::new(), 0);
+        while tried < MAX_OVERTAKERS {
+            run = *self.candidates.range((Excluded(run), Unbounded)).next()?;
+            let need = self.all[&run].need;
+            if too_large.contains(&need) {
+                tried += 1;
+            } else if self.try_start(run, protected, slots) {
+                return Some(run);
+            } else if self.candidates.contains(&run) {
+                too_large.push(need);
+                tried += 1;
+            }
         }
-        let protected = Some(self.all[&oldest].task);
-        let later = self.candidates.iter().copied().filter(|&run| run != oldest);
-        let count = if self.may_be_overtaken(slots) { MAX_OVERTAKERS } else { 0 };
-        Vec::from_iter(later.take(count))
-            .into_iter()
-            .find(|&run| self.try_start(run, protected, slots))
+        None
     }
 
     /// Whether other work may start although a launch waits.
@@ -90,7 +113,7 @@ impl Launches {
         self.waiting.first_key_value().is_none_or(|(run, share)| {
             let Launch { task, need, .. } = &self.all[run];
             slots.is_borrowed(*task, share)
-                || slots.busy_since_mark + u64::from(need.ranks) > slots.usable
+                || slots.busy.since_mark + u64::from(need.ranks) > slots.usable
         })
     }
 

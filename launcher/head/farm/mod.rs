@@ -15,6 +15,7 @@ mod health;
 mod inner;
 mod job_tasks;
 mod launches;
+mod node;
 mod slots;
 mod tries;
 
@@ -29,8 +30,9 @@ use self::backlog::Backlog;
 use self::dispatch::TaskSize;
 use self::health::Health;
 use self::launches::Launches;
-pub use self::slots::Node;
-use self::slots::{NodeState, Slots};
+pub use self::node::Node;
+use self::node::{NodeState, Part};
+use self::slots::Slots;
 use self::tries::Tries;
 use super::clock::Clock;
 use super::failure::{Cause, Failure};
@@ -110,10 +112,12 @@ pub struct Farm {
     state: State,
     slots: Slots,
     node_of: HashMap<DaemonId, usize>,
-    /// The size of a task, with the number of usable slots for which it was worked out.
+    /// The size of a task, with the [`Slots::state_changes`] for which it was worked out.
     task_size: Option<(u64, TaskSize)>,
-    /// The number of usable slots for which the waiting launches are known to fit.
-    usable_at_refit: u64,
+    /// The [`Slots::state_changes`] for which the waiting launches are known to fit.
+    last_refit: u64,
+    /// The tasks have been sent SIGTSTP, and no SIGCONT since.
+    are_tasks_stopped: bool,
     health: Health,
     backlog: Backlog,
     tries: Tries,
@@ -146,7 +150,8 @@ impl Farm {
             state: State::Serving,
             progress: Progress { slots: slots.usable, ..Progress::default() },
             progress_due: policy.shows_progress.then_some(time.elapsed + PROGRESS_INTERVAL),
-            usable_at_refit: slots.usable,
+            last_refit: 0,
+            are_tasks_stopped: false,
             policy,
             slots,
             node_of,
@@ -180,7 +185,7 @@ impl Farm {
     /// It must be called before each event.
     pub fn set_time(&mut self, time: Time) {
         let passed = time.elapsed.saturating_sub(std::mem::replace(&mut self.time, time).elapsed);
-        self.busy_time += self.slots.busy as f64 * passed.as_secs_f64();
+        self.busy_time += self.slots.busy.count as f64 * passed.as_secs_f64();
     }
 
     /// Takes each step whose condition now holds. `unprinted` counts the client's open printouts.
@@ -193,6 +198,10 @@ impl Farm {
         if !self.time.is_paused {
             self.start_launches();
             self.start_tasks(unprinted);
+            // A task that tests a node sets it aside again.
+            if self.last_refit != self.slots.state_changes {
+                self.start_launches();
+            }
         }
         if self.state == State::Serving && self.backlog.start_reading() {
             self.effects.push_back(Effect::TellClient(ClientAction::ReadTasks));
@@ -244,6 +253,9 @@ impl Farm {
     /// Starts no more tasks, and ends those that run. They get `signal`, and their grace period.
     pub fn end(&mut self, stop: Stop, signal: Signal) {
         self.stop(stop);
+        if self.are_tasks_stopped {
+            self.signal(Signal::CONT, None);
+        }
         for key in self.tries.keys(|_| true) {
             self.stop_try(
                 key,
@@ -270,7 +282,7 @@ impl Farm {
     pub fn has_node(&self, daemon: DaemonId) -> bool {
         self.node_of
             .get(&daemon)
-            .is_some_and(|&node| self.slots.nodes()[node].state() != NodeState::Lost)
+            .is_some_and(|&node| self.slots.nodes()[node].state != NodeState::Lost)
     }
 
     /// Whether no task or inner launch has slots on the daemon's node.
@@ -305,7 +317,7 @@ impl Farm {
         Progress { running: self.tries.all.len() as u64, elapsed, busy, ..self.progress }
     }
 
-    fn host_names(&self, parts: &[slots::Part]) -> Vec<Arc<str>> {
+    fn host_names(&self, parts: &[Part]) -> Vec<Arc<str>> {
         parts.iter().map(|part| self.slots.nodes()[part.node].name.clone()).collect()
     }
 

@@ -9,7 +9,7 @@ use protocol::{Plan, RunId};
 use rmaps::JobId;
 
 use super::backlog::Pending;
-use super::slots::Part;
+use super::node::Part;
 use crate::head::failure::Failure;
 use crate::head::task::TryOutcome;
 
