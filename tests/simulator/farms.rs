@@ -25,7 +25,7 @@ const SHAPES: [(&str, u32); 6] = [
     ("--cpus-per-rank 2", 6),
     ("--gpus-per-rank 1", 7),
     ("--memory-per-rank 100g", 7),
-    ("--ppn 3", 8),
+    ("-N 3", 7),
 ];
 const SECOND: Duration = Duration::from_secs(1);
 /// Longer than any time limit.
@@ -107,7 +107,9 @@ fn check_random_farm(seed: u64, has_runs: bool) {
     assert!(was_stopped || farm.tries.len() == scripts.len(), "{context:?}");
     assert!(status.is_some() && (status != Some(0) || succeeded == scripts.len() as u64));
     if !was_disturbed {
-        assert!(farm.refused_launches == 0 && farm.launch_statuses.iter().all(|&it| it == 0));
+        // A launch inherits the farm's memory for each rank, and may then be too large.
+        assert!(farm.refused_launches == 0 || shape.contains("memory"), "{context:?}");
+        assert!(farm.launch_statuses.iter().all(|&it| it == 0), "{:?}", farm.launch_statuses);
     }
     for (&number, tries) in &farm.tries {
         let (&(outcome, is_last), earlier) = tries.split_last().unwrap();

@@ -134,6 +134,13 @@ impl Farm {
         Some(Scripts::Work(duration, u8::from(number("PRUN_TASK_TRY")? <= script.failures)))
     }
 
+    /// The node's tasks die with it. Nobody tells the head that their inner prun commands are gone.
+    pub(super) fn lose_node(&mut self, daemon: DaemonId) {
+        for (_, process) in self.processes.extract_if(.., |_, it| it.daemon == daemon) {
+            process.launches.iter().for_each(|run| _ = self.clients.remove(run));
+        }
+    }
+
     /// The cores and GPUs of the tasks that do not wait for a launch.
     pub(super) fn working_on(&self, daemon: DaemonId) -> impl Iterator<Item = &Binding> {
         let here = self.processes.values().filter(move |it| it.daemon == daemon);
@@ -282,8 +289,8 @@ impl World {
 
     /// Tells whether this was the last action for an inner prun, or one that comes after its end.
     pub(super) fn ends_launch(&mut self, run: RunId, action: &ClientAction) -> bool {
-        if let (&ClientAction::Exit(status), Some(client)) =
-            (action, self.farm.clients.remove(&run))
+        if let &ClientAction::Exit(status) = action
+            && let Some(client) = self.farm.clients.remove(&run)
         {
             self.ending.farm.launch_statuses.insert(status);
             self.launch_gone(run, client.task);

@@ -206,6 +206,7 @@ impl World {
             Action::Run(run, action) => self.act_for_run(daemon, *run, action),
             Action::Exit => {
                 self.machines.remove(&daemon);
+                self.farm.lose_node(daemon);
                 match daemon {
                     LOCAL => self.agenda.send(
                         Channel::Link(LOCAL, LOCAL),
