@@ -98,6 +98,8 @@ pub struct Policy {
     pub timeout: Option<Duration>,
     /// Counted from the start of the ranks.
     pub run_timeout: Option<Duration>,
+    /// For how long all ranks may be quiet.
+    pub hang_timeout: Option<Duration>,
     /// How long the nodes may take to prepare a job.
     pub launch_timeout: Duration,
     pub grace: Duration,

@@ -112,6 +112,7 @@ fn interpret(
     options.farm.check(&[
         ("--dvm", options.dvm.is_some()),
         ("--dry-run", options.views.dry_run),
+        ("--hang-timeout", options.hang_timeout.is_some() && options.farm.has_lines()),
         ("--fold-output", options.style.folds),
         ("XML output", options.style.xml.is_some()),
         ("--report-uri", options.uri_file.is_some()),

@@ -55,6 +55,7 @@ pub struct Options {
     pub launch_timeout: Option<Duration>,
     pub timeout: Option<Duration>,
     pub run_timeout: Option<Duration>,
+    pub hang_timeout: Option<Duration>,
     /// In bytes.
     pub memory_per_rank: Option<u64>,
     pub signal: Option<(Signal, Duration)>,

@@ -72,6 +72,8 @@ pub enum Cause {
         /// How long the job waited for slots, if it had to.
         queued: Option<Duration>,
     },
+    /// No rank has shown progress for this long.
+    Hung(Duration),
     /// The limit of `--timeout` ran out while the job waited for slots.
     NeverStarted {
         limit: Duration,
@@ -118,6 +120,7 @@ impl Cause {
             Self::Problem(Problem::NotExecutable(..)) => status::NOT_EXECUTABLE,
             Self::Ended(exit) => exit.status(),
             Self::TimedOut { .. }
+            | Self::Hung(_)
             | Self::NeverStarted { .. }
             | Self::Tripped(Trip::Silent(_) | Trip::Stale(..)) => status::TIMED_OUT,
             Self::Tripped(Trip::TooLarge(_) | Trip::OutOfMemory) => Signal::KILL.status(),
@@ -189,6 +192,8 @@ pub struct Failure {
     pub hosts: BTreeSet<String>,
     /// The hosts that could only be reached through a lost one.
     pub cut_off: BTreeSet<String>,
+    /// The hosts on which the kernel killed another process for lack of memory while the ranks ran.
+    pub memory_kills: BTreeSet<String>,
     /// At a time-out, what each rank was doing.
     pub states: Vec<HostState>,
 }
@@ -209,6 +214,7 @@ impl Failure {
             ranks: BTreeSet::new(),
             hosts: BTreeSet::new(),
             cut_off: BTreeSet::new(),
+            memory_kills: BTreeSet::new(),
             states: Vec::new(),
         }
     }
@@ -238,10 +244,20 @@ impl Outcome {
     }
 
     pub fn describe_timeout(&mut self, states: Vec<HostState>) {
-        if let Some(failure) =
-            self.failures.iter_mut().find(|it| matches!(it.cause, Cause::TimedOut { .. }))
+        if let Some(failure) = self
+            .failures
+            .iter_mut()
+            .find(|it| matches!(it.cause, Cause::TimedOut { .. } | Cause::Hung(_)))
         {
             failure.states = states;
+        }
+    }
+
+    pub fn note_memory_kill(&mut self, proc: Proc, host: &str) {
+        let has_rank =
+            |it: &&mut Failure| it.job == Some(proc.job) && it.ranks.contains(&proc.rank);
+        if let Some(failure) = self.failures.iter_mut().rfind(has_rank) {
+            failure.memory_kills.insert(host.into());
         }
     }
 

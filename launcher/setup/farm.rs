@@ -153,6 +153,7 @@ fn needs_job(JobRequest { apps, common, .. }: &JobRequest) -> bool {
         || common.pnet.is_instant_on
         || !common.wrappers.is_empty()
         || !common.sensors.watches.is_empty()
+        || !common.sensors.progress.is_empty()
 }
 
 fn template(options: &Options, environment: &Environment) -> Template {

@@ -224,10 +224,11 @@ impl Launch {
             terminal: TerminalSize::for_ranks(&settings)?
                 .filter(|_| options.style.files[0].is_none()),
             merges_streams: options.style.merges,
+            signals_ranks_only: settings.get(&pfexec::SIGNAL_RANKS_ONLY)?.value,
             models: pmdl::Models::select(&settings)?,
             pmix: pmix::Config::select(&settings)?,
             pnet: pnet::Config::select(&settings)?,
-            sensors: daemon::psensor::select(&settings)?,
+            sensors: daemon::psensor::select(&settings, options.hang_timeout)?,
             reports_usage: options.views.usage
                 || options.views.statuses
                 || options.report.is_some()
@@ -267,6 +268,7 @@ impl Launch {
         let policy = Policy {
             timeout: timeout.filter(|it| !it.is_zero()),
             run_timeout: options.run_timeout.filter(|it| !it.is_zero()),
+            hang_timeout: options.hang_timeout,
             launch_timeout: cluster.launch_timeout,
             grace: options.grace.unwrap_or(DEFAULT_GRACE),
             keep_going,

@@ -1,6 +1,6 @@
 //! The children of the worker or of a step process: ranks, step processes, and helpers such as `ssh`.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::collections::{HashMap, HashSet};
 use std::ffi::{OsStr, OsString};
 use std::os::fd::{AsFd, BorrowedFd, RawFd};
@@ -63,6 +63,9 @@ pub struct Children {
     running: Rc<RefCell<Running>>,
     /// Set once ranks have been asked to end, until they are killed.
     grace: Rc<RefCell<Option<Grace>>>,
+    /// The signal that began the grace period, if only the ranks got it. The rest of a rank's process
+    /// group gets it when the rank has ended.
+    delayed_signal: Rc<Cell<Option<Signal>>>,
     /// Set while another thread starts ranks. It holds the exits of unknown children, since a rank may
     /// end before that thread has reported its pid.
     early_exits: Rc<RefCell<Option<EarlyExits>>>,
@@ -102,6 +105,7 @@ impl Children {
         Self {
             running: Rc::default(),
             grace: Rc::default(),
+            delayed_signal: Rc::default(),
             early_exits: Rc::default(),
             inheritance: Arc::new(inheritance),
         }
@@ -206,7 +210,8 @@ impl Children {
         while let Some((pid, exit, usage)) = tree::reap() {
             match running.get_mut(&pid) {
                 Some(entry) if entry.role == Role::Rank && grace.is_some() => {
-                    entry.exit = Some((exit, usage))
+                    entry.exit = Some((exit, usage));
+                    _ = self.delayed_signal.get().map(|signal| signal.send_to_group(pid));
                 }
                 Some(_) => _ = running.remove(&pid).map(|entry| entry.waiter.send((exit, usage))),
                 None => {
@@ -253,18 +258,31 @@ impl Children {
         }
     }
 
-    /// Signals each rank's process group. TSTP and CONT also stop and resume every process that the
-    /// ranks started.
-    pub(crate) fn signal_ranks(&self, signal: Signal) {
+    /// Signals a rank's process group, or with `ranks_only` the rank alone. Signals that stop, resume
+    /// or kill always go to the group, and so do all signals once the rank itself has ended.
+    pub(crate) fn signal_rank(&self, pid: u32, signal: Signal, ranks_only: bool) {
+        let pid = Pid::from_raw(pid as i32);
+        let running = self.running.borrow();
+        let Some(entry) = running.get(&pid) else { return };
+        _ = match ranks_only && entry.exit.is_none() && !signal.stops_resumes_or_kills() {
+            true => signal.send(pid),
+            false => signal.send_to_group(pid).or_else(|_| signal.send(pid)),
+        };
+    }
+
+    /// Signals each rank as [`Self::signal_rank`] does. TSTP and CONT also stop and resume every
+    /// process that the ranks started.
+    pub(crate) fn signal_ranks(&self, signal: Signal, ranks_only: bool) {
         let ranks = self.pids(Role::Rank);
         if signal.asks_to_end() {
             let earlier = self.grace.take();
             self.grace.replace(Some(Grace::new(signal, &ranks, earlier)));
+            self.delayed_signal.set(ranks_only.then_some(signal));
         }
         // Nothing can ignore SIGSTOP, so the whole job stops.
         let sent = if signal == Signal::TSTP { Signal::STOP } else { signal };
         for rank in ranks {
-            _ = sent.send_to_group(rank).or_else(|_| sent.send(rank));
+            self.signal_rank(rank.as_raw() as u32, sent, ranks_only);
             if signal.asks_to_end() {
                 // Resume the rank, since a stopped process would not act on the signal.
                 _ = Signal::CONT.send_to_group(rank);

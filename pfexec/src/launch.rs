@@ -29,6 +29,8 @@ pub struct Launch {
     pub socket_number: Option<RawFd>,
     /// There is one rank. If it leaves no process behind, the step ends with it and needs no sweep.
     pub ends_by_itself: bool,
+    /// Signals go to each rank's own process and not to its group, unless they stop, resume or kill.
+    pub signals_ranks_only: bool,
     /// The files for [`RankSpec::file_numbers`], in the order of the ranks.
     #[serde(skip)]
     pub files: Vec<OwnedFd>,

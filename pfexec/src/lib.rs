@@ -56,6 +56,7 @@ pub use watchdog::EndReason;
 pub static FRAMEWORK: mca::Framework<()> =
     mca::Framework::new("pfexec", "Starting processes", &[&LINUX]).with(&[
         &END_ON_FAILURE.declaration,
+        &SIGNAL_RANKS_ONLY.declaration,
         &limits::FORWARDED.declaration,
         &session::PREFERRED.declaration,
         &session::AVOIDED.declaration,
@@ -67,6 +68,12 @@ pub static END_ON_FAILURE: mca::Param<bool> = mca::Param::new(
     "Whether a failed rank ends the job, as it does without --keep-going",
 )
 .also(&["orte_abort_on_non_zero_status", "prte_abort_on_non_zero_status"]);
+
+pub static SIGNAL_RANKS_ONLY: mca::Param<bool> = mca::Param::new(
+    "pfexec_base_signal_ranks_only",
+    "false",
+    "Whether signals go only to each rank's own process, and not to its process group",
+);
 
 static LINUX: mca::Component<()> = mca::Component::new("linux", "clone and execve", ()).with(&[
     #[cfg(feature = "pty")]

@@ -83,6 +83,10 @@ impl Signal {
         matches!(self, Self::HUP | Self::INT | Self::QUIT | Self::TERM)
     }
 
+    pub(crate) fn stops_resumes_or_kills(self) -> bool {
+        matches!(self, Self::TSTP | Self::STOP | Self::CONT | Self::KILL)
+    }
+
     /// The exit status by which a shell reports death by this signal.
     pub fn status(self) -> u8 {
         (128 + self.0) as u8

@@ -128,6 +128,7 @@ struct Ranks<'a> {
     early_signals: Vec<(Option<Vec<usize>>, Signal)>,
     exits: JoinSet<StepReport>,
     ends_by_itself: bool,
+    signals_ranks_only: bool,
 }
 
 impl<'a> Ranks<'a> {
@@ -147,6 +148,7 @@ impl<'a> Ranks<'a> {
             unstarted,
             results,
             ends_by_itself: launch.ends_by_itself,
+            signals_ranks_only: launch.signals_ranks_only,
             thread: threads::run(move || launch.run(&inheritance, &sender), true),
             early_signals: Vec::new(),
             exits: JoinSet::new(),
@@ -185,7 +187,7 @@ impl<'a> Ranks<'a> {
                 self.pids.push(Some(pid));
                 for (ranks, signal) in &self.early_signals {
                     if ranks.as_ref().is_none_or(|ranks| ranks.contains(&rank)) {
-                        self.children.signal_group(pid, *signal);
+                        self.children.signal_rank(pid, *signal, self.signals_ranks_only);
                     }
                 }
                 self.report(StepReport::Started { rank, pid, files });
@@ -225,12 +227,12 @@ impl<'a> Ranks<'a> {
             // Also send CONT, since a stopped process would not act on the signal.
             self.early_signals.extend(signal.asks_to_end().then_some((None, Signal::CONT)));
         }
-        self.children.signal_ranks(signal);
+        self.children.signal_ranks(signal, self.signals_ranks_only);
     }
 
     fn signal_some(&mut self, ranks: Vec<usize>, signal: Signal) {
         for pid in ranks.iter().filter_map(|&rank| *self.pids.get(rank)?) {
-            self.children.signal_group(pid, signal);
+            self.children.signal_rank(pid, signal, self.signals_ranks_only);
         }
         if self.unstarted > 0 {
             self.early_signals.push((Some(ranks), signal));
@@ -243,7 +245,7 @@ impl<'a> Ranks<'a> {
         // Until the thread is done, it may start one more rank.
         let mut is_done = self.thread.try_recv().is_ok();
         while !is_done && Instant::now() < deadline {
-            self.children.signal_ranks(Signal::KILL);
+            self.children.signal_ranks(Signal::KILL, false);
             is_done = timeout(tree::POLL_INTERVAL, &mut self.thread).await.is_ok();
         }
         let is_empty = self.children.sweep(deadline).await && is_done;

@@ -24,6 +24,6 @@ pub use self::messages::{
 pub use self::plan::{App, Common, Directory, Plan, Stdin, Variables, Wrapper};
 pub use self::problem::{OsError, Problem, Warning};
 pub use self::sensors::{SensorConfig, Trip};
-pub use self::state::{Disk, Machine, NodeState, RankState};
+pub use self::state::{Disk, Machine, NodeState, RankState, Stack};
 pub use self::summary::variant_name;
 pub use self::task::{FARM_VARIABLE, FarmPlan, TaskEnd, TaskStart, TaskTry, Template};

@@ -109,6 +109,14 @@ pub enum RunUp {
         /// Whether the rank counts as failed.
         is_fatal: bool,
     },
+    /// No rank of the step has shown progress for the time of `--hang-timeout`, or one does again.
+    Quiet {
+        job: JobId,
+        is_quiet: bool,
+    },
+    /// It follows the `Exited` of a rank that has failed. While the rank ran, the kernel killed some
+    /// other process for lack of memory, perhaps the rank's child.
+    MemoryKillNear(Proc),
     Inspected(u64, Box<NodeState>),
     /// The default settings that were given to the ranks' libraries, as `NAME=VALUE`.
     Defaults(Vec<String>),

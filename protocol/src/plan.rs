@@ -55,6 +55,8 @@ pub struct Common {
     pub terminal: Option<TerminalSize>,
     /// A rank's standard error goes to its standard output.
     pub merges_streams: bool,
+    /// Signals go to each rank's own process, and not to its process group.
+    pub signals_ranks_only: bool,
     pub models: pmdl::Models,
     pub pmix: pmix::Config,
     pub pnet: pnet::Config,

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use pmix::Watch;
+use pmix::{Monitor, Watch};
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -11,6 +11,8 @@ pub struct SensorConfig {
     pub selected: Vec<String>,
     /// The sensors that every rank gets.
     pub watches: Vec<Watch>,
+    /// For `--hang-timeout`: a rank is quiet while all of these have run out.
+    pub progress: Vec<Monitor>,
 }
 
 /// What a sensor saw a rank do. In a message, its text follows "rank 3 on n1".

@@ -14,6 +14,9 @@ pub struct NodeState {
     pub fences: Vec<Fence>,
 }
 
+/// Functions with their places in the source, or why they are not known.
+pub type Stack = Result<Vec<String>, String>;
+
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct RankState {
     pub proc: Proc,
@@ -21,7 +24,9 @@ pub struct RankState {
     pub activity: Activity,
     pub usage: Usage,
     /// The call stack of the rank's main thread, innermost function first, or why it is not known.
-    pub stack: Option<Result<Vec<String>, String>>,
+    pub stack: Option<Stack>,
+    /// The same for its Python code, if the rank is a Python interpreter.
+    pub python_stack: Option<Stack>,
 }
 
 /// The JSON output uses the same field names.

@@ -132,11 +132,12 @@ fn keep_going_outlives_a_node_and_tells_the_others() {
     });
 }
 
-/// The kernel's count of its kills is a file of ours here.
+/// The kernel's count of its kills is a file of ours here, and there are no cgroups.
 #[test]
 fn a_kill_for_memory_is_told_from_others() {
     cluster(|| {
         ok("echo oom_kill 7 >vmstat; mount --bind vmstat /proc/vmstat");
+        ok("mount -t tmpfs tmpfs /sys/fs/cgroup");
         let ready = "until prun-ctl ps | grep -q RANK; do sleep 0.01; done";
         sh(format!("prun -n 1 sh -c '{ready}; kill -9 $$'")).ended(137, &["killed by SIGKILL"]);
         sh(format!("prun -n 1 sh -c '{ready}; echo oom_kill 8 >vmstat; kill -9 $$'"))

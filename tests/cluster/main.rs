@@ -18,6 +18,7 @@ mod environment;
 mod faults;
 mod floods;
 mod gridengine;
+mod hangs;
 mod hosts;
 mod info;
 mod input;

@@ -181,6 +181,7 @@ impl Process {
             socket_number: None,
             files: Vec::new(),
             ends_by_itself: true,
+            signals_ranks_only: common.signals_ranks_only,
         })
     }
 }

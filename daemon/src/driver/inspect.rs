@@ -1,18 +1,23 @@
 //! Looking at a run's ranks as processes: what they use, and their stacks.
 
+use std::rc::Rc;
 use std::time::Duration;
 
 use pfexec::{Children, Usage, run_blocking};
 use pmix::{Activity, Fence};
-use protocol::{NodeState, RankState};
+use protocol::{NodeState, RankState, Stack};
 use rmaps::Proc;
+use tokio::sync::Semaphore;
+use tokio::task::JoinSet;
 use tokio::time::{Instant, timeout};
 
-use crate::pstat::{self, Processes, stacks};
+use crate::pstat::{self, Processes, python, stacks};
 
 /// Reading a process's files in `/proc` can block while that process waits for a stalled file system.
 /// After this time the answer goes without the figures.
 const SAMPLE_TIMEOUT: Duration = Duration::from_secs(2);
+/// How many ranks are traced at the same time. A debugger can take much memory.
+const MAX_TRACES: usize = 8;
 
 /// Each rank comes with its pid.
 pub(super) async fn inspect(
@@ -30,14 +35,32 @@ pub(super) async fn inspect(
     });
     let (machine, figures) = timeout(SAMPLE_TIMEOUT, sample).await.unwrap_or_default();
     let mut state = NodeState { machine, ranks: Vec::new(), fences };
-    let deadline = Instant::now() + stacks::TRACE_TIMEOUT;
+    let (deadline, turns) =
+        (Instant::now() + stacks::TRACE_TIMEOUT, Rc::new(Semaphore::new(MAX_TRACES)));
+    let mut traces = JoinSet::new();
     for (index, (proc, pid, activity)) in ranks.into_iter().enumerate() {
         let (usage, worker) = figures.get(index).copied().unwrap_or((Usage::default(), pid));
-        let stack = match wants_stacks {
-            true => Some(stacks::trace(worker, children, deadline).await),
-            false => None,
-        };
-        state.ranks.push(RankState { proc, pid, activity, usage, stack });
+        state.ranks.push(RankState { proc, pid, activity, usage, stack: None, python_stack: None });
+        if wants_stacks {
+            let (children, turns) = (children.clone(), turns.clone());
+            traces.spawn_local(async move {
+                let _turn = turns.acquire().await;
+                (index, trace(worker, &children, deadline).await)
+            });
+        }
+    }
+    for (index, (native, python)) in traces.join_all().await {
+        (state.ranks[index].stack, state.ranks[index].python_stack) = (Some(native), python);
     }
     state
+}
+
+/// The native stack of a process, and its Python stack if it has one.
+async fn trace(pid: u32, children: &Children, deadline: Instant) -> (Stack, Option<Stack>) {
+    let python = python::trace(pid, children, deadline).await;
+    let mut native = stacks::trace(pid, children, deadline).await;
+    if let (Ok(frames), Some(python)) = (&mut native, &python) {
+        python::cut_at_interpreter(frames, python.is_err());
+    }
+    (native, python)
 }

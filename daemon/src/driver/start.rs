@@ -70,6 +70,7 @@ fn build(
         merges_streams: job.plan.common.merges_streams,
         socket_number: Some(pmix::PMI_DESCRIPTOR),
         ends_by_itself: false,
+        signals_ranks_only: job.plan.common.signals_ranks_only,
     })
 }
 

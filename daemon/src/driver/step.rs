@@ -304,6 +304,10 @@ impl Task {
             events.push(StepEvent::Report(RunUp::Tripped { proc, trip, is_fatal: true }));
         }
         events.push(StepEvent::Exited(proc, exit));
+        let is_error = exit != Exit::Code(0) && !was_killed;
+        if is_error && self.run.node.oom_kills.has_unexplained(self.oom_kills_before) {
+            events.push(StepEvent::Report(RunUp::MemoryKillNear(proc)));
+        }
         match self.ends.remove(&rank) {
             Some(task) => _ = task.send(events),
             None => events.into_iter().for_each(|event| self.events.push(event)),

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use mca::{Component, Param};
+use mca::{Component, Param, Settings, Source};
 use pmix::Monitor;
 use protocol::Trip;
 use rmaps::Rank;
@@ -17,17 +17,8 @@ use crate::pstat::Processes;
 
 pub(super) static COMPONENT: Component<ReadSettings> =
     Component::<ReadSettings>::new("file", "A file's size and times", |settings| {
-        let signs = [
-            settings.get(&SIZE)?.value,
-            settings.get(&WRITING)?.value,
-            settings.get(&READING)?.value,
-        ];
         let timeout = settings.get(&TIMEOUT)?.value;
-        Ok(settings.get(&PATH)?.value.filter(|_| !timeout.is_zero()).map(|path| Monitor::File {
-            path,
-            timeout,
-            signs,
-        }))
+        Ok(monitor(settings, timeout)?.filter(|_| !timeout.is_zero()))
     })
     .with(&[
         &PATH.declaration,
@@ -53,6 +44,20 @@ static WRITING: Param<bool> =
     Param::new("psensor_file_check_modification", "true", "Whether being written is");
 static READING: Param<bool> =
     Param::new("psensor_file_check_access", "false", "Whether being read is");
+
+/// A sensor on the file that the parameters name, if they name one.
+pub(super) fn monitor(
+    settings: &Settings,
+    timeout: Duration,
+) -> Result<Option<Monitor>, mca::Error> {
+    let signs =
+        [settings.get(&SIZE)?.value, settings.get(&WRITING)?.value, settings.get(&READING)?.value];
+    Ok(settings.get(&PATH)?.value.map(|path| Monitor::File { path, timeout, signs }))
+}
+
+pub(super) fn has_default_timeout(settings: &Settings) -> Result<bool, mca::Error> {
+    Ok(settings.get(&TIMEOUT)?.source == Source::Default)
+}
 
 pub(super) struct File {
     /// As it was given, so that all ranks share one message.

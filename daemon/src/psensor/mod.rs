@@ -9,6 +9,8 @@ mod memory;
 mod ranks;
 mod sensor;
 
+use std::time::Duration;
+
 use mca::{Framework, Param, Settings};
 use pmix::{Monitor, Watch};
 use protocol::SensorConfig;
@@ -29,14 +31,27 @@ static FATAL: Param<bool> = Param::new(
     "Whether a sensor that these parameters set ends the job, or only warns and raises an event",
 );
 
-/// The sensors that the parameters ask for.
-pub fn select(settings: &Settings) -> Result<SensorConfig, mca::Error> {
+/// The sensors that the parameters and `--hang-timeout` ask for.
+pub fn select(
+    settings: &Settings,
+    hang_timeout: Option<Duration>,
+) -> Result<SensorConfig, mca::Error> {
     let (selected, is_fatal) = (FRAMEWORK.select(settings)?, settings.get(&FATAL)?.value);
-    let monitors =
+    let mut monitors =
         selected.iter().map(|it| (it.implementation)(settings)).collect::<Result<Vec<_>, _>>()?;
+    let mut progress = Vec::new();
+    if let Some(timeout) = hang_timeout {
+        progress.push(Monitor::Heartbeat { timeout, counts_output: true });
+        progress.extend(file::monitor(settings, timeout)?);
+        // The file was named for `--hang-timeout`, so one rank's file alone does not end the job.
+        if file::has_default_timeout(settings)? {
+            monitors.retain(|it| !matches!(it, Some(Monitor::File { .. })));
+        }
+    }
     let watch = |monitor: Monitor| Watch { alert: monitor.alert(), monitor, id: None, is_fatal };
     Ok(SensorConfig {
         selected: selected.iter().map(|it| it.name.to_owned()).collect(),
         watches: monitors.into_iter().flatten().map(watch).collect(),
+        progress,
     })
 }

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use pmix::{Monitor, Watch};
 use protocol::{RunUp, SensorConfig};
-use rmaps::{Proc, RangeSet};
+use rmaps::{Proc, RangeSet, Rank};
 use tokio::task::spawn_local;
 use tokio::time::{Instant, sleep_until, timeout_at};
 
@@ -28,17 +28,33 @@ struct Running {
     is_own: bool,
 }
 
+struct Watched {
+    subject: Subject,
+    running: Vec<Running>,
+    /// The sensors of `--hang-timeout`. The rank is quiet while all of them have run out.
+    progress: Vec<Box<dyn Sensor>>,
+    is_quiet: bool,
+}
+
+impl Watched {
+    fn sensors(&self) -> impl Iterator<Item = &dyn Sensor> {
+        self.running.iter().map(|it| &it.sensor).chain(&self.progress).map(|it| &**it)
+    }
+}
+
 #[derive(Default)]
 struct State {
-    ranks: BTreeMap<Proc, (Subject, Vec<Running>)>,
+    ranks: BTreeMap<Proc, Watched>,
+    /// What the head was last told about the whole step.
+    is_quiet: bool,
     is_paused: bool,
     has_task: bool,
 }
 
 impl State {
     /// The ranks whose sensors count the time now.
-    fn active(&mut self) -> impl Iterator<Item = (&Proc, &mut (Subject, Vec<Running>))> {
-        self.ranks.iter_mut().filter(|(_, (subject, _))| !self.is_paused && !subject.is_stopped)
+    fn active(&mut self) -> impl Iterator<Item = (&Proc, &mut Watched)> {
+        self.ranks.iter_mut().filter(|(_, rank)| !self.is_paused && !rank.subject.is_stopped)
     }
 }
 
@@ -64,7 +80,13 @@ impl Sensors {
     ) {
         let subject =
             Subject { pid, directory: directory.into(), beats: 0, output, is_stopped: false };
-        self.state.borrow_mut().ranks.insert(proc, (subject, Vec::new()));
+        let progress = config.progress.iter().map(|it| sensor_for(it, proc.rank, directory));
+        let rank =
+            Watched { subject, running: Vec::new(), progress: progress.collect(), is_quiet: false };
+        self.state.borrow_mut().ranks.insert(proc, rank);
+        if !config.progress.is_empty() {
+            self.start_task(&mut self.state.borrow_mut());
+        }
         config.watches.iter().for_each(|watch| self.watch(proc, watch.clone(), false));
     }
 
@@ -77,41 +99,37 @@ impl Sensors {
     }
 
     pub fn pid(&self, proc: Proc) -> Option<u32> {
-        self.state.borrow().ranks.get(&proc).map(|(subject, _)| subject.pid)
+        self.state.borrow().ranks.get(&proc).map(|rank| rank.subject.pid)
     }
 
     /// Whether the rank has as many sensors as it may.
     pub fn is_full(&self, proc: Proc) -> bool {
         let state = self.state.borrow();
-        state.ranks.get(&proc).is_some_and(|(_, running)| running.len() == MAX_SENSORS)
+        state.ranks.get(&proc).is_some_and(|rank| rank.running.len() == MAX_SENSORS)
     }
 
     pub fn watch(&self, proc: Proc, watch: Watch, is_own: bool) {
         let mut state = self.state.borrow_mut();
-        let Some((subject, running)) = state.ranks.get_mut(&proc) else { return };
-        let sensor: Box<dyn Sensor> = match &watch.monitor {
-            &Monitor::Heartbeat { timeout, counts_output } => {
-                Box::new(heartbeat::Heartbeat::new(timeout, counts_output))
-            }
-            Monitor::File { path, timeout, signs } => {
-                Box::new(file::File::new(path, proc.rank, &subject.directory, *timeout, *signs))
-            }
-            &Monitor::Memory(limit) => Box::new(memory::Limit::new(limit)),
-        };
+        let Some(Watched { subject, running, .. }) = state.ranks.get_mut(&proc) else { return };
+        let sensor = sensor_for(&watch.monitor, proc.rank, &subject.directory);
         running.push(Running { watch, sensor, is_own });
+        self.start_task(&mut state);
+    }
+
+    fn start_task(&self, state: &mut State) {
         if !std::mem::replace(&mut state.has_task, true) {
             spawn_local(self.clone().run());
         }
     }
 
     pub fn unwatch(&self, proc: Proc, id: Option<Bytes>) {
-        self.state.borrow_mut().ranks.entry(proc).and_modify(|(_, running)| {
+        self.state.borrow_mut().ranks.entry(proc).and_modify(|Watched { running, .. }| {
             running.retain(|it| !it.is_own || (id.is_some() && it.watch.id != id))
         });
     }
 
     pub fn set_stopped(&self, ranks: &RangeSet, is_stopped: bool) {
-        for (proc, (subject, _)) in &mut self.state.borrow_mut().ranks {
+        for (proc, Watched { subject, .. }) in &mut self.state.borrow_mut().ranks {
             if ranks.contains(proc.rank.0) {
                 subject.is_stopped = is_stopped;
             }
@@ -126,22 +144,23 @@ impl Sensors {
     pub fn resume_all(&self) {
         let mut state = self.state.borrow_mut();
         state.is_paused = false;
-        state.ranks.values_mut().for_each(|(subject, _)| subject.is_stopped = false);
+        state.ranks.values_mut().for_each(|rank| rank.subject.is_stopped = false);
     }
 
     pub fn count_beat(&self, proc: Proc) {
-        self.state.borrow_mut().ranks.entry(proc).and_modify(|(subject, _)| subject.beats += 1);
+        self.state.borrow_mut().ranks.entry(proc).and_modify(|rank| rank.subject.beats += 1);
     }
 
     /// Checks the sensors until there is none left.
     async fn run(self) {
-        while self.state.borrow().ranks.values().any(|(_, running)| !running.is_empty()) {
+        while self.state.borrow().ranks.values().any(|rank| rank.sensors().next().is_some()) {
             let (next, measurements) = (Instant::now() + PERIOD, self.measurements());
             if !measurements.is_empty() {
                 let measure = || measurements.into_iter().for_each(|measure| measure());
                 _ = timeout_at(next, pfexec::run_blocking(measure)).await;
             }
             self.check();
+            self.check_progress();
             sleep_until(next).await;
         }
         self.state.borrow_mut().has_task = false;
@@ -149,15 +168,29 @@ impl Sensors {
 
     fn measurements(&self) -> Vec<Measurement> {
         let (mut all, processes) = (Vec::new(), Arc::default());
-        for (_, (subject, running)) in self.state.borrow_mut().active() {
-            all.extend(running.iter().filter_map(|it| it.sensor.measure(subject, &processes)));
+        for (_, rank) in self.state.borrow_mut().active() {
+            all.extend(rank.sensors().filter_map(|it| it.measure(&rank.subject, &processes)));
         }
         all
     }
 
+    /// Tells the head when all of the step's ranks have become quiet, and when that is over.
+    fn check_progress(&self) {
+        let mut state = self.state.borrow_mut();
+        for (_, Watched { subject, progress, is_quiet, .. }) in state.active() {
+            // Each sensor counts time in checks, so none may be skipped.
+            let expired = progress.iter_mut().filter_map(|it| it.check(subject)).count();
+            *is_quiet = expired > 0 && expired == progress.len();
+        }
+        let is_quiet = state.ranks.values().all(|rank| rank.is_quiet && !rank.subject.is_stopped);
+        if !state.ranks.is_empty() && std::mem::replace(&mut state.is_quiet, is_quiet) != is_quiet {
+            self.events.report(RunUp::Quiet { job: self.events.1, is_quiet });
+        }
+    }
+
     /// A sensor trips once.
     fn check(&self) {
-        for (&proc, (subject, running)) in self.state.borrow_mut().active() {
+        for (&proc, Watched { subject, running, .. }) in self.state.borrow_mut().active() {
             running.retain_mut(|Running { watch, sensor, .. }| {
                 let Some(trip) = sensor.check(subject) else { return true };
                 self.events.push(StepEvent::Alert(proc, watch.alert));
@@ -165,5 +198,17 @@ impl Sensors {
                 false
             });
         }
+    }
+}
+
+fn sensor_for(monitor: &Monitor, rank: Rank, directory: &Path) -> Box<dyn Sensor> {
+    match monitor {
+        &Monitor::Heartbeat { timeout, counts_output } => {
+            Box::new(heartbeat::Heartbeat::new(timeout, counts_output))
+        }
+        Monitor::File { path, timeout, signs } => {
+            Box::new(file::File::new(path, rank, directory, *timeout, *signs))
+        }
+        &Monitor::Memory(limit) => Box::new(memory::Limit::new(limit)),
     }
 }

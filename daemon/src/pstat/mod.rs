@@ -2,6 +2,7 @@
 
 pub(crate) mod oom;
 mod processes;
+pub(crate) mod python;
 pub(crate) mod stacks;
 
 use std::path::Path;

@@ -5,6 +5,7 @@ use std::io::ErrorKind;
 use std::time::Duration;
 
 use pfexec::Children;
+use protocol::Stack;
 use tokio::time::{Instant, timeout_at};
 
 /// The process id follows. The first is much the faster.
@@ -14,13 +15,9 @@ const DEBUGGERS: [&[&str]; 2] = [
 ];
 /// The time for the stacks of all of a run's ranks on the node.
 pub const TRACE_TIMEOUT: Duration = Duration::from_secs(20);
-const MAX_FRAMES: usize = 64;
+pub(super) const MAX_FRAMES: usize = 64;
 
-pub async fn trace(
-    pid: u32,
-    children: &Children,
-    deadline: Instant,
-) -> Result<Vec<String>, String> {
+pub async fn trace(pid: u32, children: &Children, deadline: Instant) -> Stack {
     let mut reason = "neither eu-stack nor gdb is installed".to_owned();
     for debugger in DEBUGGERS {
         if Instant::now() >= deadline {
@@ -46,16 +43,56 @@ pub async fn trace(
 fn functions(text: &str) -> Vec<String> {
     let describe = |frame: &str| {
         let words = || frame.split_whitespace().skip(1);
-        let name = words().find(|word| !word.starts_with("0x") && *word != "in").unwrap_or("??");
         let place = words().find_map(|word| {
             let mut parts = word.rsplit('/').next()?.split(':');
             Some(format!(" at {}:{}", parts.next()?, parts.next()?.parse::<u32>().ok()?))
         });
-        name.to_owned() + &place.unwrap_or_default()
+        function_name(frame) + &place.unwrap_or_default()
     };
     let mut frames =
         Vec::from_iter(format!("\n{text}").split("\n#").skip(1).take(MAX_FRAMES).map(describe));
     let is_mpi =
         |frame: &String| frame.to_ascii_uppercase().trim_start_matches('P').starts_with("MPI_");
+    frames.dedup_by(|outer, inner| outer == "??" && inner == "??");
     frames.split_off(frames.iter().rposition(is_mpi).unwrap_or(0))
+}
+
+/// The name in a frame. A C++ name loses its return type, its template arguments and its parameters.
+fn function_name(frame: &str) -> String {
+    let mut depth = 0_u32;
+    let is_outside_brackets = |letter: &char| {
+        depth += u32::from("<([{".contains(*letter));
+        let is_outside = depth == 0;
+        depth = depth.saturating_sub(u32::from(">)]}".contains(*letter)));
+        is_outside
+    };
+    let line = frame.lines().next().unwrap_or_default().replace("(anonymous namespace)::", "");
+    let line = String::from_iter(line.chars().filter(is_outside_brackets));
+    let words = line.split_whitespace().skip(1).take_while(|word| !["at", "from"].contains(word));
+    let names = words.filter(|word| !word.starts_with("0x") && !["in", "const"].contains(word));
+    names.last().unwrap_or("??").to_owned()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn frames_of_both_debuggers_are_cut_to_names_and_places() {
+        let of_eu_stack = "TID 7:
+#0  0x00007f01 std::condition_variable::wait(std::unique_lock<std::mutex>&)
+#1  0x00007f02 void (anonymous namespace)::run<int, std::pair<int, int> >(int) const [clone .cold]
+#2  0x00007f03
+#3  0x00007f04
+#4  0x00007f05 main
+    /src/a.c:12:3";
+        assert_eq!(
+            functions(of_eu_stack),
+            ["std::condition_variable::wait", "run", "??", "main at a.c:12"]
+        );
+        let of_gdb = "#0  0x00007f01 in poll () from /lib/libc.so.6
+#1  step (n=...) at src/a.c:7
+#2  0x00007f02 in ?? ()";
+        assert_eq!(functions(of_gdb), ["poll", "step at a.c:7", "??"]);
+    }
 }

@@ -92,6 +92,8 @@ pub const VARIABLE: &str = "VARIABLE VALUE";
 /// Common options that the first release did not have. They must not take over its abbreviations.
 const ADDED_LATER: &[&str] = &[
     "run-timeout",
+    "hang-timeout",
+    "signal-ranks-only",
     "memory-per-rank",
     "tasks",
     "array",

@@ -168,6 +168,10 @@ impl Run {
                     cx.out.send(daemon, RunDown::SignalSome(proc.job, rank, Signal::KILL));
                 }
             }
+            RunUp::Quiet { job, is_quiet } => {
+                self.limits.hang.set_quiet((job, daemon), is_quiet, self.clock().elapsed(now))
+            }
+            RunUp::MemoryKillNear(proc) => self.supervisor.outcome.note_memory_kill(proc, host),
             RunUp::Inspected(serial, state) => {
                 self.services.inspections.answered(serial, daemon, *state)
             }
@@ -242,6 +246,7 @@ impl Run {
 
     fn handle_exit(&mut self, proc: Proc, exit: Exit, stage: Stage, now: Instant) {
         self.mark(Milestone::FirstExit, now);
+        self.limits.hang.rank_ended(self.clock().elapsed(now));
         if self.is_accounted(proc.job) {
             self.account.exits.insert(proc.rank, exit);
         }
@@ -320,6 +325,7 @@ impl Run {
         if !self.supervisor.goes_on() {
             return self.end(now);
         }
+        self.limits.hang.rank_ended(self.clock().elapsed(now));
         for proc in ranks {
             self.jobs.announce_failure(proc, status::SYSTEM, &mut self.out);
             let job = self.jobs.all.entry(proc.job);

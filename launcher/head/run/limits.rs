@@ -1,7 +1,9 @@
-//! The time limits of a run: `--timeout` and `--run-timeout`. All times are values of the run's clock.
+//! The time limits of a run: `--timeout`, `--run-timeout` and `--hang-timeout`. All times are values
+//! of the run's clock.
 
 use std::time::Duration;
 
+use super::hang::HangTimer;
 use crate::head::failure::Cause;
 use crate::request::Policy;
 
@@ -15,11 +17,22 @@ pub struct TimeLimits {
     queued_for: Option<Duration>,
     /// When its ranks started.
     started: Option<Duration>,
+    hang_timeout: Option<Duration>,
+    /// It begins anew each time that the ranks start.
+    pub hang: HangTimer,
 }
 
 impl TimeLimits {
-    pub fn new(&Policy { timeout, run_timeout, .. }: &Policy) -> Self {
-        Self { timeout, run_timeout, queued_since: None, queued_for: None, started: None }
+    pub fn new(&Policy { timeout, run_timeout, hang_timeout, .. }: &Policy) -> Self {
+        Self {
+            timeout,
+            run_timeout,
+            queued_since: None,
+            queued_for: None,
+            started: None,
+            hang_timeout,
+            hang: HangTimer::default(),
+        }
     }
 
     pub fn is_queued(&self) -> bool {
@@ -37,6 +50,7 @@ impl TimeLimits {
 
     pub fn ranks_started(&mut self, elapsed: Duration) {
         self.started = Some(elapsed);
+        self.hang = HangTimer::new(self.hang_timeout);
     }
 
     /// Writing the last output does not count as run time.
@@ -54,6 +68,7 @@ impl TimeLimits {
     pub fn check(&mut self, elapsed: Duration) -> Option<Cause> {
         let deadline = self.deadline().filter(|&deadline| deadline <= elapsed)?;
         let (timeout, run_timeout) = (self.timeout.take(), self.run_timeout.take());
+        self.hang = HangTimer::default();
         let is_run_time = timeout != Some(deadline);
         let limit = if is_run_time { run_timeout? } else { deadline };
         Some(match self.queued_since {

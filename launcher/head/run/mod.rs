@@ -11,6 +11,7 @@ mod admission;
 mod events;
 mod farming;
 mod fences;
+mod hang;
 mod hosts;
 mod input;
 mod inspection;
@@ -174,6 +175,7 @@ impl Run {
             of_jobs.chain(of_farm).chain(self.limits.deadline()).chain(self.deadline).min();
         let times = [
             deadline.and_then(|deadline| self.clock().instant_of(deadline)),
+            self.limits.hang.deadline().and_then(|deadline| self.clock().instant_of(deadline)),
             self.supervisor.poll_timeout(),
             self.services.poll_timeout(),
         ];
@@ -286,13 +288,14 @@ impl Run {
 
     fn check_deadlines(&mut self, cluster: &Cluster, now: Instant) {
         let elapsed = self.clock().elapsed(now);
-        if let Some(cause) = self.limits.check(elapsed) {
+        let cause =
+            self.limits.check(elapsed).or_else(|| self.limits.hang.check(&self.jobs, elapsed));
+        if let Some(cause) = cause {
+            let wants_stacks = self.policy.wants_stacks || matches!(cause, Cause::Hung(_));
             let (supervisor, mut cx) = self.supervise(now);
             supervisor.time_out(cause, &mut cx);
             match self.supervisor.state() {
-                supervisor::State::Running => {
-                    self.inspect(Purpose::Timeout, self.policy.wants_stacks, now)
-                }
+                supervisor::State::Running => self.inspect(Purpose::Timeout, wants_stacks, now),
                 _ => self.end(now),
             }
         }

@@ -54,7 +54,7 @@ impl Message {
         let was = if failure.ranks.len() == 1 { "was" } else { "were" };
         let host = failure.hosts.first().map_or("", |it| it);
         let hint_for = |kind| launch_hint(kind, host).unwrap_or_else(|| advice.about(host));
-        match &failure.cause {
+        let message = match &failure.cause {
             Cause::Placement(error, _) if failure.job.is_some() => {
                 let lacks_slots = matches!(error, rmaps::Error::TooFewSlots { .. });
                 let hint = "its parent's ranks count too; give prun more slots, or --oversubscribe";
@@ -140,6 +140,7 @@ impl Message {
                     .detail("queued", queued.unwrap_or_default());
                 hang::explain(message, &failure.states)
             }
+            Cause::Hung(limit) => hang::hung(*limit, &failure.states),
             Cause::Tripped(trip @ Trip::OutOfMemory) => Self::error(format!("{who} {trip}"))
                 .hint("put fewer ranks on each host, or ask the scheduler for more memory"),
             Cause::Tripped(trip) => Self::error(format!("{who} {trip}")).hint(
@@ -172,7 +173,11 @@ impl Message {
                 Self::error(format!("cannot write the ranks' standard {stream}, so some is lost"))
                     .detail("reason", reason)
             }
-        }
+        };
+        message.detail(
+            "the kernel killed a process for lack of memory, perhaps a rank's child, on",
+            folded(&failure.memory_kills),
+        )
     }
 }
 

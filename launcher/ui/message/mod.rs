@@ -59,7 +59,7 @@ impl Message {
 
     /// The first line of an error, without its prefix.
     pub fn title(&self) -> &str {
-        self.lines[0].trim_start_matches("prun: error: ")
+        &self.title
     }
 
     pub fn about_hosts(warning: &Warning, hosts: &[String]) -> Self {
