@@ -7,11 +7,17 @@ use crate::support::*;
 
 const PRUN: &str = "prun --mca restart_base_delay 0";
 
+/// Unlike [`ok`], it allows messages.
+#[track_caller]
+pub fn succeeds(script: impl AsRef<str>) -> Ran {
+    sh(script).ended(0, &[])
+}
+
 #[test]
 fn a_failed_job_starts_again_until_no_restart_is_left() {
     everywhere(|place| {
         let script = "sh -c 'echo $PRUN_RESTART_COUNT; [ $PRUN_RANK = 0 ] || exit $((2 - PRUN_RESTART_COUNT))'";
-        let ran = ok(format!("{PRUN} --max-restarts 5 --output-ranks 1 {place} {script}"));
+        let ran = succeeds(format!("{PRUN} --max-restarts 5 --output-ranks 1 {place} {script}"));
         let host = if place.contains("n2") { "n2" } else { "head" };
         let message = |number, status| {
             format!("prun: restart {number} of 5: rank 1 on {host} exited with status {status}\n")
@@ -37,7 +43,7 @@ fn nothing_of_the_last_try_is_left() {
              setsid sh -c \"trap '' TERM; touch up.$PRUN_RANK; exec sleep 600\" &
              until [ -e up.0 ] && [ -e up.1 ]; do :; done; exit 1",
         );
-        ok(format!("rm -f up.*; {PRUN} --max-restarts 1 {place} sh rank"));
+        succeeds(format!("rm -f up.*; {PRUN} --max-restarts 1 {place} sh rank"));
     });
 }
 
@@ -46,7 +52,7 @@ fn files_keep_every_try_and_an_input_file_is_read_again() {
     everywhere(|place| {
         write("rank", "[ $PRUN_RANK = 1 ] || { cksum; exit $((PRUN_RESTART_COUNT == 0)); }");
         let sum = ok("seq 200000 >input; tail -n +2 input | cksum").stdout;
-        ok(format!(
+        succeeds(format!(
             "{{ read -r first; {PRUN} --max-restarts 1 --output-filename out {place} sh rank; }} <input"
         ));
         assert_eq!(ok("cat out/1/rank.0/stdout").stdout, sum.repeat(2));
@@ -54,7 +60,7 @@ fn files_keep_every_try_and_an_input_file_is_read_again() {
         // The first try fails in the middle of the file.
         let early =
             "sh -c '[ $PRUN_RANK = 1 ] || { [ $PRUN_RESTART_COUNT = 1 ] || exit 1; cksum; }'";
-        let ran = ok(format!("{PRUN} --max-restarts 1 {place} {early} <input"));
+        let ran = succeeds(format!("{PRUN} --max-restarts 1 {place} {early} <input"));
         assert_eq!(ran.stdout, ok("cksum <input").stdout);
     });
 }
@@ -63,7 +69,7 @@ fn files_keep_every_try_and_an_input_file_is_read_again() {
 fn each_try_has_its_own_run_time_but_the_timeout_is_for_all() {
     cluster(|| {
         let sleeps_once = "sh -c '[ $PRUN_RESTART_COUNT = 1 ] || sleep 600'";
-        ok(format!("{PRUN} --max-restarts 1 --run-timeout 2 -n 1 {sleeps_once}"))
+        sh(format!("{PRUN} --max-restarts 1 --run-timeout 2 -n 1 {sleeps_once}"))
             .ended(0, &["restart 1 of 1: the job did not end within 2 s of its start"]);
         let ran = sh(format!("{PRUN} --max-restarts 1 --timeout 1 -n 1 {sleeps_once}"));
         assert!(!ran.ended(124, &[]).stderr.contains("restart"));
@@ -123,7 +129,7 @@ fn sensors_aborts_and_a_killed_parent_cause_restarts() {
     everywhere(|place| {
         let restarts = |options: &str, fault: &str, words: &str| {
             write("rank", format!("[ $PRUN_RESTART_COUNT = 1 ] || {fault}"));
-            ok(format!("{PRUN} --max-restarts 1 {options} {place} sh rank"))
+            sh(format!("{PRUN} --max-restarts 1 {options} {place} sh rank"))
                 .ended(0, &["restart 1 of 1: ", words]);
         };
         restarts("--mca psensor_heartbeat_timeout 2", "sleep 600", "gave no sign of life");
@@ -136,7 +142,7 @@ fn sensors_aborts_and_a_killed_parent_cause_restarts() {
 fn the_report_lists_the_tries() {
     cluster(|| {
         let script = "sh -c '[ $PRUN_RANK$PRUN_RESTART_COUNT != 10 ] || kill -SEGV $$'";
-        let report = json(format!("{PRUN} --max-restarts 2 --report - -H n1,n2 {script}"));
+        let report = json(format!("{PRUN} --max-restarts 2 --report - -H n1,n2 {script} 2>errors"));
         let [first, second] = &report["tries"].as_array().unwrap()[..] else { panic!("{report}") };
         let message = "rank 1 on n2 was killed by SIGSEGV";
         assert_eq!(
@@ -155,10 +161,10 @@ fn a_job_restarts_on_a_dvm_and_inside_a_task() {
         write("rank", "echo $PRUN_RESTART_COUNT $(cat); exit $((PRUN_RESTART_COUNT == 0))");
         let launch = "--max-restarts 1 -n 1 sh rank <input";
         ok("echo text >input; prun-ctl dvm start -H head,n1");
-        assert_eq!(ok(format!("prun --dvm {launch}")).stdout, "0 text\n1 text\n");
+        assert_eq!(succeeds(format!("prun --dvm {launch}")).stdout, "0 text\n1 text\n");
         ok("prun-ctl dvm stop");
         assert_eq!(
-            ok(format!("echo 'prun {launch}' | prun -H n1 --tasks -")).stdout,
+            succeeds(format!("echo 'prun {launch}' | prun -H n1 --tasks -")).stdout,
             "0 text\n1 text\n"
         );
         sh("prun --max-restarts 1 --array 1-2 true").ended(2, &["--retries"]);
@@ -180,7 +186,7 @@ fn a_thousand_restarts_leave_descriptors_and_memory_flat() {
              esac
              [ $PRUN_RESTART_COUNT = 1000 ]",
         );
-        let ran = ok(format!("{PRUN} --max-restarts 1000 --report-pid pid {place} sh rank"));
+        let ran = succeeds(format!("{PRUN} --max-restarts 1000 --report-pid pid {place} sh rank"));
         let numbers =
             Vec::from_iter(ran.stdout.split_whitespace().map(|it| it.parse::<u32>().unwrap()));
         assert_eq!(numbers.len(), 12, "{}", ran.stdout);

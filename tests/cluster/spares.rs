@@ -1,5 +1,6 @@
 //! Restarts on other hosts: `--spare-nodes` and `--nnodes MIN:MAX`, and real programs with checkpoints.
 
+use crate::restarts::succeeds;
 use crate::slurm::{finished, slurm_with, submit};
 use crate::support::*;
 
@@ -32,7 +33,7 @@ fn a_spare_takes_the_ranks_of_a_lost_node() {
         );
         sh("prun --max-restarts 1 --spare-nodes 2 -H n1,n2 true")
             .ended(2, &["leaves no host for the job"]);
-        ok("prun --spare-nodes 1 -H n1,n2 true").ended(0, &["there is no --max-restarts"]);
+        sh("prun --spare-nodes 1 -H n1,n2 true").ended(0, &["there is no --max-restarts"]);
 
         let ran = after_fault(
             "--spare-nodes 1 --map-by node -H n1:2,n2:2,n3:8",
@@ -63,11 +64,11 @@ fn a_node_that_is_the_first_cause_twice_is_replaced() {
     cluster(|| {
         write("rank", "echo $PRUN_RESTART_COUNT:$PRUN_RANK@$(hostname); [ $(hostname) != n2 ]");
         let prun = "prun --mca restart_base_delay 0 --max-restarts 3 --output-ranks 1";
-        let ran = ok(format!("{prun} --spare-nodes 1 -H n[1-3] sh rank"));
+        let ran = succeeds(format!("{prun} --spare-nodes 1 -H n[1-3] sh rank"));
         let ran = ran.ended(0, &["n3 replaces n2, which was the first cause twice in a row"]);
         assert_eq!(places(&ran.stdout), "0:1@n2 1:1@n2 2:1@n3");
         let ran =
-            ok(format!("{prun} --nnodes 2:3 -H n[1-3] sh rank")).ended(0, &["goes on without n2"]);
+            sh(format!("{prun} --nnodes 2:3 -H n[1-3] sh rank")).ended(0, &["goes on without n2"]);
         assert_eq!(places(&ran.stdout), "0:1@n2 1:1@n2 2:1@n3");
         // With nothing to take its place, it stays.
         assert_eq!(sh(format!("{prun} -H n[1-2] sh rank")).ended(1, &[]).stdout.lines().count(), 4);
@@ -132,9 +133,10 @@ fn under_slurm_a_spare_is_used_and_a_pre_emption_is_recognised() {
 
         // As at a pre-emption, only the step on the other nodes gets the signal. Its ranks then fail.
         write("rank", "trap 'exit 3' TERM; echo ready; sleep 600 & wait");
-        submit("-N2", "prun --max-restarts 3 sh rank; echo status $?");
+        let job = submit("-N2", "prun --max-restarts 3 sh rank; echo status $?");
         until("[ $(grep -c ready out) = 2 ]");
-        ok("pkill -TERM -P $(pgrep -f '^slurmstepd: .[0-9]+[.]0') prun");
+        // Slurm 22.05 delivers the signal, but may report an error because the step ends meanwhile.
+        sh(format!("scancel --signal=TERM {job}.0"));
         let output = finished();
         assert!(
             output.contains("no restart: SIGTERM") && output.matches("ready").count() == 2,
@@ -154,7 +156,7 @@ fn reaches_the_same_result(program: &str, hang_timeout: u32) {
         (&hang, "", "stack of rank 1 on n2"),
         ("--mca plm_base_link_timeout 6", "ip link set v2 down", "n4 replaces n2"),
     ] {
-        ok("rm checkpoint*[0-9] checkpoint; true");
+        ok("rm -f checkpoint checkpoint.5");
         let mut job = Running::start(format!(
             "bash -o pipefail -c 'prun --max-restarts 1 --spare-nodes 1 -H n[1-4] {options} {program} wait | tee out'"
         ));

@@ -97,6 +97,7 @@ impl Restarts {
             | Cause::Unfinalized
             | Cause::Awaited
             | Cause::Tripped(_)
+            | Cause::Hung(_)
             | Cause::TimedOut { is_run_time: true, .. }
             | Cause::KilledAfterGrace(_)
             | Cause::Unkillable(_)
