@@ -46,7 +46,7 @@ fn a_spare_takes_the_ranks_of_a_lost_node() {
 
         // The first spare is lost too.
         let spare =
-            "$(ip netns pids n3 | xargs ps -o pid=,comm= -p | awk '$2 == \"prun\" { print $1 }')";
+            "$(ip netns pids n3 | xargs ps -o pid=,comm= -p | awk '$2 == \"prun\" { print $1; exit }')";
         let ran = after_fault(
             "--spare-nodes 2 -H n[1-4]",
             2,
