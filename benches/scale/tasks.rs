@@ -22,7 +22,7 @@ use crate::RANKS_PER_NODE;
 use crate::model::check_in;
 
 const NODES: u32 = 8192;
-const TASKS: u64 = 3_000_000;
+const TASKS: u64 = 2_000_000;
 /// The client reads this many tasks at a time.
 const BATCH: u64 = 1024;
 /// The CPU time is read after this many tasks have ended.

@@ -134,9 +134,11 @@ impl Farm {
     }
 
     pub(super) fn conclude_if_ended(&mut self, key: JobId) {
-        let has_ended =
-            |running: &Try| running.phase == Phase::Ended && running.launches.is_empty();
-        if self.tries.all.get(&key).is_some_and(has_ended)
+        if self
+            .tries
+            .all
+            .get(&key)
+            .is_some_and(|it| it.phase == Phase::Ended && it.launches.is_empty())
             && let Some(ended) = self.tries.remove(key)
         {
             self.slots.apply(&ended.share, Change::TaskEnds);

@@ -305,7 +305,7 @@ impl Farm {
                 is_waiting: running.lending.is_some(),
             }
         };
-        let mut running = Vec::from_iter(self.tries.all.values().map(view));
+        let mut running = Vec::from_iter(self.tries.all.values().map(Box::as_ref).map(view));
         running.sort_by_key(|task| (std::cmp::Reverse(task.age), task.id));
         FarmView { progress: self.progress(), running }
     }

@@ -110,6 +110,8 @@ pub struct Node {
     /// How many slots are free, and how many are free or lent.
     free: u32,
     idle: u32,
+    /// No slot before this one is free.
+    first_free: u32,
     gpus: Vec<Unit>,
     memory: Memory,
 }
@@ -140,6 +142,7 @@ impl Node {
             slots: vec![Unit::default(); slots as usize],
             free: slots,
             idle: slots,
+            first_free: 0,
             gpus: vec![Unit::default(); topology.count(Object::Gpu) as usize],
             topology,
             memory: Memory { total: memory, ..Memory::default() },
@@ -209,9 +212,8 @@ impl Node {
 
     /// `node` is this node's position, and `ranks` must fit.
     pub fn part_for_task(&self, (node, ranks): (usize, u32), need: &Need) -> Part {
-        self.part((node, ranks), need, |units, count| {
-            numbers(units, Unit::is_free).take(count).collect()
-        })
+        let slots = numbers(&self.slots, self.first_free, Unit::is_free);
+        self.part((node, ranks), need, slots, numbers(&self.gpus, 0, Unit::is_free))
     }
 
     /// Like [`Self::part_for_task`], for an inner launch of `task`. That task's own share comes first.
@@ -222,27 +224,25 @@ impl Node {
         task: JobId,
         protected: Option<JobId>,
     ) -> Part {
-        self.part((node, ranks), need, |units, count| {
-            let with_owner = |is_own: bool| {
-                numbers(units, move |it| {
-                    it.is_available(protected) && (it.owner == Some(task)) == is_own
-                })
-            };
-            with_owner(true).chain(with_owner(false)).take(count).collect()
-        })
+        let is_own = move |it: Unit| it.is_available(protected) && it.owner == Some(task);
+        let is_other = move |it: Unit| it.is_available(protected) && it.owner != Some(task);
+        let pick = |units| numbers(units, 0, is_own).chain(numbers(units, 0, is_other));
+        self.part((node, ranks), need, pick(&self.slots), pick(&self.gpus))
     }
 
+    /// Takes as many of the `slots` and `gpus` as the ranks need.
     fn part(
         &self,
         (node, ranks): (usize, u32),
         need: &Need,
-        pick: impl Fn(&[Unit], usize) -> Vec<u32>,
+        slots: impl Iterator<Item = u32>,
+        gpus: impl Iterator<Item = u32>,
     ) -> Part {
         Part {
             node,
             ranks,
-            slots: pick(&self.slots, (ranks * self.slots_per_rank(need)) as usize),
-            gpus: pick(&self.gpus, (ranks * need.gpus) as usize),
+            slots: slots.take((ranks * self.slots_per_rank(need)) as usize).collect(),
+            gpus: gpus.take((ranks * need.gpus) as usize).collect(),
             memory: need.memory.unwrap_or(0) * u64::from(ranks),
         }
     }
@@ -268,6 +268,13 @@ impl Node {
             let before = *unit;
             unit.apply(change);
             self.free = self.free + u32::from(unit.is_free()) - u32::from(before.is_free());
+            if unit.is_free() {
+                self.first_free = self.first_free.min(slot);
+            } else if self.free == 0 {
+                self.first_free = u32::MAX;
+            } else if self.first_free == slot {
+                self.first_free += 1;
+            }
             match (before.is_busy(), unit.is_busy()) {
                 (false, true) => {
                     self.idle -= 1;
@@ -318,6 +325,11 @@ impl Node {
     }
 }
 
-fn numbers(units: &[Unit], is_wanted: impl Fn(Unit) -> bool) -> impl Iterator<Item = u32> {
-    (0..).zip(units).filter(move |&(_, &unit)| is_wanted(unit)).map(|(number, _)| number)
+/// The numbers of the wanted units, from `first` on.
+fn numbers(
+    units: &[Unit],
+    first: u32,
+    is_wanted: impl Fn(Unit) -> bool,
+) -> impl Iterator<Item = u32> {
+    (first..units.len() as u32).filter(move |&number| is_wanted(units[number as usize]))
 }

@@ -1,6 +1,7 @@
 //! The tries that run, and their time limits. All times are values of the run's clock.
 
 use std::collections::{BTreeSet, HashMap};
+use std::hash::{BuildHasherDefault, Hasher};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -74,10 +75,29 @@ impl Try {
     }
 }
 
+/// The farm chooses the keys itself, so it can do without the cost of the default hasher.
+#[derive(Default)]
+pub struct KeyHasher(u64);
+
+impl Hasher for KeyHasher {
+    fn write(&mut self, bytes: &[u8]) {
+        bytes.iter().for_each(|&byte| self.write_u32(byte.into()));
+    }
+
+    fn write_u32(&mut self, key: u32) {
+        self.0 = (self.0 ^ u64::from(key)).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+    }
+
+    fn finish(&self) -> u64 {
+        self.0
+    }
+}
+
 /// A try's key is the id of its step on the node, or of its run.
 #[derive(Debug, Default)]
 pub struct Tries {
-    pub all: HashMap<JobId, Try>,
+    /// There can be a million. In boxes they keep the table small.
+    pub all: HashMap<JobId, Box<Try>, BuildHasherDefault<KeyHasher>>,
     deadlines: BTreeSet<(Duration, JobId)>,
     last_key: u32,
 }
@@ -93,12 +113,12 @@ impl Tries {
 
     pub fn add(&mut self, key: JobId, running: Try) {
         self.last_key = key.0;
-        self.all.insert(key, running);
+        self.all.insert(key, running.into());
     }
 
     pub fn remove(&mut self, key: JobId) -> Option<Try> {
         self.set_deadline(key, None);
-        self.all.remove(&key)
+        self.all.remove(&key).map(|running| *running)
     }
 
     /// The keys of the tries for which `is_wanted` holds, in order.
