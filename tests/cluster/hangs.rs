@@ -124,11 +124,11 @@ fn the_pytorch_rank_that_others_wait_for_is_named() {
 #[test]
 fn long_and_many_stacks_are_cut_and_a_missing_py_spy_is_named() {
     cluster(|| {
-        let deep = "import os, time\ndef down(n): down(n - 1) if n else time.sleep(999)\ndown(30 + int(os.environ['PRUN_RANK']))";
+        let deep = "import os, time\ndef down(n): down(n - 1) if n else time.sleep(999)\nprint(flush=True)\ndown(30 + int(os.environ['PRUN_RANK']))";
         write("deep.py", deep);
         let python = format!("{ROOT}/target/py-spy/bin/python3");
         let ran = sh(format!("prun -H n1:10 --hang-timeout 2 {python} deep.py"))
-            .ended(124, &["    ...\n", "<module> at deep.py:3", "other stacks, not shown: 4"]);
+            .ended(124, &["    ...\n", "<module> at deep.py:4", "other stacks, not shown: 4"]);
         assert_eq!(ran.stderr.matches("stack of").count(), 6);
         sh("prun -n 1 --hang-timeout 1 python3 deep.py")
             .ended(124, &["no Python stack of rank 0 on head: py-spy is not installed"]);
@@ -270,5 +270,25 @@ fn a_program_below_a_wrapper_script_still_gets_its_grace_period() {
         );
         job.signal(Signal::SIGTERM);
         assert_eq!(job.wait().ended(143, &[]).stdout.matches("SIGTERM").count(), 2);
+    });
+}
+
+#[test]
+fn the_wrapper_script_in_the_manual_passes_signals_on() {
+    cluster(|| {
+        write("train.py", TRAINER);
+        ok(format!(
+            "sed -n '/^python train.py .* &$/,/^exit/p' {ROOT}/docs/long-jobs*.md | sed s/^python/python3/ >wrapper
+             mkdir home; touch checkpoint.pt"
+        ));
+        let mut job = Running::ready(
+            "prun -H n1,n2 --signal-ranks-only --grace 999 sh -c 'HOME=home exec bash wrapper'",
+        );
+        for signal in [Signal::SIGUSR1, Signal::SIGTERM] {
+            job.signal(signal);
+            (0..2).for_each(|_| job.stdout.expect(&format!("{signal} batch\n")));
+        }
+        job.wait().ended(143, &[]);
+        ok("ls home/checkpoint.pt");
     });
 }

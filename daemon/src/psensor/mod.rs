@@ -55,3 +55,22 @@ pub fn select(
         progress,
     })
 }
+
+#[cfg(test)]
+mod tests {
+    use mca::{Entry, Environment};
+
+    use super::*;
+
+    #[test]
+    fn a_hang_timeout_replaces_the_default_limit_of_the_file() {
+        let path = Entry::from_option("--mca", "psensor_file_path", "progress").unwrap();
+        let (settings, _) = Settings::gather(&Environment::default(), vec![path]).unwrap();
+        let counts = |hang_timeout| {
+            let config = select(&settings, hang_timeout).unwrap();
+            (config.watches.len(), config.progress.len())
+        };
+        assert_eq!(counts(None), (1, 0));
+        assert_eq!(counts(Some(Duration::from_secs(600))), (0, 2));
+    }
+}

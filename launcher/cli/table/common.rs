@@ -196,7 +196,7 @@ pub static SECTIONS: &[Section] = &[
             Checked(|o, v| parsed(v, rmaps::RangeSet::parse, "a list of exit statuses such as 2,64-70").map(|it| o.final_statuses = it))),
         rare(&["spare-nodes"], "N", "Hold the last N hosts back, to replace one that is lost or keeps failing",
             Checked(|o, v| count(v).map(|it| o.spare_nodes = it.unwrap_or(0)))),
-        row(&["hang-timeout"], "SECONDS", "Show the stacks and end the job when no rank has written output for this long",
+        rare(&["hang-timeout"], "SECONDS", "Show the stacks and end the job when no rank has written output for this long",
             Checked(|o, v| seconds(v).map(|it| o.hang_timeout = Some(it).filter(|it| !it.is_zero())))),
         rare(&["signal-ranks-only"], "", "Send signals to each rank's own process, and not to its children",
             Parameter("pfexec_base_signal_ranks_only", "true")),
