@@ -11,6 +11,7 @@ mod mpi;
 mod placement;
 mod tasks;
 mod timing;
+mod torchrun;
 mod warm;
 
 use std::{env, fs};
@@ -62,6 +63,7 @@ fn main() {
     _ = fs::remove_file(handed_over);
     verdicts.extend(warm::report());
     verdicts.extend(tasks::report());
+    verdicts.extend(torchrun::report());
     memory::report();
     growth::report();
     mpi::after_start();
@@ -72,7 +74,7 @@ fn summarize(verdicts: &[Verdict]) {
     println!("\n| Work | Against | prun's time | Goal |\n|---|---|---|---|");
     for Verdict { work, peer, ratio, goal } in verdicts {
         println!(
-            "| {work} | {peer} | {ratio:.2} | {goal}{} |",
+            "| {work} | {peer} | {ratio:.3} | {goal}{} |",
             if ratio <= goal { "" } else { ", missed" }
         );
     }

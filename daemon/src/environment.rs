@@ -43,6 +43,9 @@ pub fn add_shared(
     let shared = common.models.iter().flat_map(|model| model.shared(context));
     let all = defaults.iter().cloned().chain(shared).chain(facts.iter().cloned());
     environment.extend(all.map(|(name, value)| (name.into(), value)));
+    for name in common.models.iter().flat_map(|model| model.forbids()) {
+        environment.remove(OsStr::new(name));
+    }
     defaults
 }
 
@@ -56,6 +59,7 @@ pub fn own(
         location,
         local_rank,
         node_rank: plan.node_ranks.first(location.node) + local_rank,
+        has_virtual_local_rank: plan.common.models.has_virtual_local_rank,
     };
     let of_models = plan.common.models.iter().flat_map(move |model| model.own(place));
     of_models

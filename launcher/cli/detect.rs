@@ -1,7 +1,8 @@
 //! Detecting which launcher a command line was written for.
 //!
-//! [`choose`] starts with all three dialects, and each piece of evidence rules some out. It takes the
-//! first that is left, in the order Open MPI, Hydra, Intel MPI.
+//! [`choose`] starts with the three MPI dialects, and each piece of evidence rules some out. It takes the
+//! first that is left, in the order Open MPI, Hydra, Intel MPI. torchrun's dialect comes before all of
+//! that, but only its name or one of a few options chooses it.
 
 use std::ffi::OsStr;
 use std::fmt;
@@ -63,12 +64,25 @@ impl Candidates {
     }
 }
 
+pub fn is_torchrun(called_as: &OsStr) -> bool {
+    Path::new(called_as).ends_with("torchrun")
+}
+
 pub fn choose(
     called_as: &OsStr,
     line: &Line,
     settings: &Settings,
     environment: &Environment,
 ) -> Result<Choice, mca::Error> {
+    let name = Path::new(called_as).file_name().unwrap_or_default().to_string_lossy();
+    let is_called_prun = name == "prun";
+    let of_torchrun = line.options().find(|given| given.chooses_torchrun());
+    let reason = is_torchrun(called_as).then(|| format!("the name {name}"));
+    if let Some(reason) = reason.or(of_torchrun.map(|it| format!("the option {}", it.option))) {
+        let (dialect, reasons) = (Dialect::Torchrun, vec![reason]);
+        return Ok(Choice { dialect, reasons, is_called_prun, ..Choice::default() });
+    }
+
     let mut candidates = Candidates { left: Dialects::ALL, reasons: Vec::new() };
     let source = FRAMEWORK.setting(settings).source;
     if source != Source::Default {
@@ -79,7 +93,6 @@ pub fn choose(
     }
     let by_parameter = candidates.left;
 
-    let name = Path::new(called_as).file_name().unwrap_or_default().to_string_lossy();
     candidates.narrow(dialects_with_name(&NAMES, &name), format_args!("the name {name}"));
 
     // A line that mixes the options of several launchers was written for prun. Its options are then no evidence.
@@ -90,7 +103,6 @@ pub fn choose(
         }
     }
 
-    let is_called_prun = name == "prun";
     if !is_called_prun {
         if let Some((program, dialects)) = find_mpi_program(line, environment) {
             candidates.narrow(dialects, format_args!("the MPI library of {}", program.display()));

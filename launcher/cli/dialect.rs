@@ -1,6 +1,6 @@
-//! The dialects of the command line: Open MPI's, Hydra's and Intel MPI's.
+//! The dialects of the command line: Open MPI's, Hydra's, Intel MPI's and torchrun's.
 //!
-//! The three launchers share many options, and give some of them different meanings. `detect` chooses
+//! The three MPI launchers share many options, and give some of them different meanings. `detect` chooses
 //! the dialect of a command line, and the result is a [`Choice`].
 //!
 //! | What differs | Where |
@@ -8,6 +8,7 @@
 //! | The meaning of an option's name | Rows of that name in `table` |
 //! | Counts of hosts, and whether they are a limit | `hosts` |
 //! | The default binding, and sharing cores | [`Choice::adjust_placement`] |
+//! | All that is different under torchrun | `torchrun` |
 
 use std::fmt;
 
@@ -32,6 +33,8 @@ pub enum Dialect {
     OpenMpi,
     Hydra,
     Intel,
+    /// It adds options and defaults to Open MPI's. No parameter chooses it.
+    Torchrun,
 }
 
 /// A set of dialects.
@@ -44,6 +47,8 @@ impl Dialects {
     pub const HYDRA: Self = Self::only(Dialect::Hydra);
     pub const INTEL: Self = Self::only(Dialect::Intel);
     pub const HYDRA_AND_INTEL: Self = Self::HYDRA.or(Self::INTEL);
+    pub const TORCHRUN: Self = Self::only(Dialect::Torchrun);
+    /// All MPI launchers. Their common options work under torchrun too.
     pub const ALL: Self = Self::OPEN_MPI.or(Self::HYDRA_AND_INTEL);
 
     pub(super) const fn only(dialect: Dialect) -> Self {
@@ -77,9 +82,13 @@ pub struct Choice {
 }
 
 impl Choice {
-    /// The dialect whose rules apply. If `uses_prun_defaults` is set, those are Open MPI's.
+    /// The MPI launcher whose rules apply. Under prun's defaults and under torchrun, that is Open MPI.
     pub fn rules(&self) -> Dialect {
-        if self.uses_prun_defaults { Dialect::OpenMpi } else { self.dialect }
+        if self.uses_prun_defaults || self.is_torchrun() { Dialect::OpenMpi } else { self.dialect }
+    }
+
+    pub(super) fn is_torchrun(&self) -> bool {
+        self.dialect == Dialect::Torchrun
     }
 
     /// The hint for a variable or parameter of `dialect` that is ignored under prun's own rules.
@@ -98,9 +107,10 @@ impl Choice {
     /// Applies the dialect's placement defaults wherever the user has made no choice.
     pub fn adjust_placement(&self, policy: &mut rmaps::Policy) {
         policy.wraps_when_full = self.uses_prun_defaults && self.dialect != Dialect::OpenMpi;
-        let default = match self.rules() {
+        let default = match self.dialect {
+            _ if self.uses_prun_defaults => return,
             Dialect::OpenMpi => return,
-            Dialect::Hydra => Pinning::Unbound,
+            Dialect::Hydra | Dialect::Torchrun => Pinning::Unbound,
             Dialect::Intel => Pinning::Intel(IntelPinning::default()),
         };
         policy.allow_overload();
@@ -117,12 +127,13 @@ impl fmt::Display for Choice {
             Dialect::OpenMpi => "Open MPI",
             Dialect::Hydra => "Hydra",
             Dialect::Intel => "Intel MPI",
+            Dialect::Torchrun => "torchrun",
         };
         match &self.reasons[..] {
             [] => write!(f, "{launcher}, by default")?,
             reasons => write!(f, "{launcher}, because of {}", reasons.join(" and "))?,
         }
-        if self.rules() != self.dialect {
+        if self.uses_prun_defaults && self.dialect != Dialect::OpenMpi {
             f.write_str("; a job that fits is placed by prun's own rules")?;
         }
         Ok(())

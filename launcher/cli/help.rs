@@ -1,6 +1,6 @@
 //! The table of options as text.
 
-use super::dialect::{Choice, Dialect};
+use super::dialect::{Choice, Dialect, Dialects};
 use super::table::{Effect, HelpPage, Row, Section, sections};
 
 pub(super) const INTRODUCTION: &str = "\
@@ -24,6 +24,7 @@ pub fn version(choice: &Choice) -> String {
         Dialect::OpenMpi => "Open MPI (OpenRTE)",
         Dialect::Hydra => "HYDRA, the launcher of MPICH",
         Dialect::Intel => "the Intel(R) MPI Library",
+        Dialect::Torchrun => "torchrun",
     };
     let own = format!("prun {}\n", env!("CARGO_PKG_VERSION"));
     if choice.is_called_prun { own } else { format!("{own}It takes the options of {launcher}.\n") }
@@ -37,18 +38,35 @@ pub fn page(page: HelpPage) -> String {
     }
 }
 
+/// The short help for a line in torchrun's dialect.
+pub fn for_torchrun() -> String {
+    let options = option_lines(|dialects, row| {
+        let is_shown = dialects == Dialects::TORCHRUN
+            || ["H", "hostfile", "nnodes", "max-restarts", "help-all"].contains(&row.names[0]);
+        is_shown.then(|| option_label(row, usize::MAX))
+    });
+    format!(
+        "prun starts PyTorch programs as torchrun does, on all nodes from one command.\n\n\
+        Usage: torchrun [OPTIONS] SCRIPT [ARGS]...\n{options}"
+    )
+}
+
 fn text(label: fn(&Row) -> Option<String>) -> String {
-    let line = |row: &Row| {
-        let label = label(row)?;
+    format!("{INTRODUCTION}\n\nUsage: {USAGE}\n") + &option_lines(|_, row| label(row))
+}
+
+/// Lists the rows that get a `label`, by section.
+fn option_lines(label: impl Fn(Dialects, &Row) -> Option<String>) -> String {
+    let line = |dialects, row: &Row| {
+        let label = label(dialects, row)?;
         let gap = if label.len() < COLUMN { String::new() } else { format!("\n  {:COLUMN$}", "") };
         Some(format!("  {label:COLUMN$}{gap}{}\n", meaning(row)))
     };
-    let section = |Section { title, rows, .. }: &Section| {
-        let lines = String::from_iter(rows.iter().filter_map(line));
+    let section = |Section { title, rows, dialects }: &Section| {
+        let lines = String::from_iter(rows.iter().filter_map(|row| line(*dialects, row)));
         (!lines.is_empty()).then(|| format!("\n{title}:\n{lines}"))
     };
-    format!("{INTRODUCTION}\n\nUsage: {USAGE}\n")
-        + &String::from_iter(sections().filter_map(section))
+    String::from_iter(sections().filter_map(section))
 }
 
 fn markdown() -> String {

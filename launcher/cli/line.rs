@@ -2,14 +2,15 @@
 //!
 //! Nothing here depends on the dialect, because the dialect is detected from the result. Every option
 //! takes one dash or two, and its first value may follow `=`. With two dashes, its name may be
-//! abbreviated.
+//! abbreviated. The one exception is torchrun, which has a single program: a colon is an ordinary
+//! argument there.
 
 use std::ffi::{OsStr, OsString};
 use std::iter::{self, Peekable};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use super::table::{self, Effect, Row};
+use super::table::{self, Effect, HelpPage, Row};
 use super::{Error, help, values};
 
 #[derive(Default)]
@@ -50,8 +51,8 @@ pub struct GivenOption {
 }
 
 impl Line {
-    pub fn read(arguments: Vec<OsString>) -> Result<Self, Error> {
-        let parts = parts(arguments)?;
+    pub fn read(arguments: Vec<OsString>, is_called_torchrun: bool) -> Result<Self, Error> {
+        let parts = parts(arguments, is_called_torchrun)?;
         let Some(given) = parts.iter().flat_map(|part| &part.options).rfind(|it| it.is_appfile())
         else {
             return Ok(Self { parts, appfile: None });
@@ -110,7 +111,7 @@ impl Appfile {
                 continue;
             }
             let at_line = |error| Error::Line(self.path.clone(), number, Box::new(error));
-            for part in parts(std::mem::take(&mut words)).map_err(at_line)? {
+            for part in parts(std::mem::take(&mut words), false).map_err(at_line)? {
                 if part.options.iter().any(GivenOption::is_appfile) {
                     return Err(at_line(Error::BesideAppfile));
                 }
@@ -126,6 +127,10 @@ impl GivenOption {
         self.row.names[0] == "app" && self.is_complete
     }
 
+    pub fn chooses_torchrun(&self) -> bool {
+        ["nproc-per-node", "standalone", "module", "no-python"].contains(&self.row.names[0])
+    }
+
     pub fn parameter(&self) -> Option<Result<mca::Entry, mca::Error>> {
         let (Effect::AnyParameter, [name, value]) = (&self.row.effect, &self.values[..]) else {
             return None;
@@ -137,11 +142,15 @@ impl GivenOption {
     fn read(
         word: &OsStr,
         rest: &mut Peekable<impl Iterator<Item = OsString>>,
+        is_torchrun: bool,
     ) -> Result<Self, Error> {
         let (option, attached) = split(word);
         let (name, row) = table::find(&option)?;
         let mut values = Vec::from_iter(attached.map(OsStr::to_owned));
         let wanted = match row.effect {
+            Effect::Help(HelpPage::Short) if is_torchrun => {
+                return Err(Error::Answer(help::for_torchrun()));
+            }
             Effect::Help(page) => return Err(Error::Answer(help::page(page))),
             Effect::Optional(is_value, _) => {
                 let is_next = |word: &OsString| word.to_str().is_some_and(is_value);
@@ -163,17 +172,19 @@ impl GivenOption {
 /// The time-out from the arguments or from `MPIEXEC_TIMEOUT`. It reads no file. Errors are reported
 /// later, by the full parse.
 pub fn early_timeout(arguments: &[OsString]) -> Option<std::time::Duration> {
-    let options = parts(arguments.to_vec()).ok()?.into_iter().flat_map(|part| part.options);
+    let options = parts(arguments.to_vec(), false).ok()?.into_iter().flat_map(|part| part.options);
     let given = options.rev().find(|it| it.name == "timeout").and_then(|mut it| it.values.pop());
     values::seconds(&given.or_else(|| std::env::var_os("MPIEXEC_TIMEOUT"))?).ok()
 }
 
-fn parts(words: Vec<OsString>) -> Result<Vec<Part>, Error> {
+fn parts(words: Vec<OsString>, mut is_torchrun: bool) -> Result<Vec<Part>, Error> {
     let (mut words, mut parts) = (words.into_iter().peekable(), Vec::new());
     loop {
         let mut part = Part::default();
         while let Some(word) = words.next_if(|it| it.as_bytes().starts_with(b"-") && it != "--") {
-            part.options.push(GivenOption::read(&word, &mut words)?);
+            let given = GivenOption::read(&word, &mut words, is_torchrun)?;
+            is_torchrun |= given.chooses_torchrun();
+            part.options.push(given);
         }
         let is_literal = words.next_if_eq("--").is_some();
         // Word processors and web pages replace - and -- with long dashes.
@@ -181,7 +192,8 @@ fn parts(words: Vec<OsString>) -> Result<Vec<Part>, Error> {
         if let Some(word) = next.filter(|word| word.starts_with(['–', '—', '−'])) {
             return Err(Error::LongDash(word.to_owned()));
         }
-        part.command.extend(iter::from_fn(|| words.next_if(|word| is_literal || word != ":")));
+        let takes_colons = is_literal || is_torchrun;
+        part.command.extend(iter::from_fn(|| words.next_if(|word| takes_colons || word != ":")));
         parts.push(part);
         if words.next().is_none() {
             return Ok(parts);
@@ -230,7 +242,11 @@ mod tests {
                 text(&part.command)
             )
         };
-        parts(line.split(' ').map(OsString::from).collect()).unwrap().iter().map(part).collect()
+        parts(line.split(' ').map(OsString::from).collect(), false)
+            .unwrap()
+            .iter()
+            .map(part)
+            .collect()
     }
 
     #[test]

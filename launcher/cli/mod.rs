@@ -1,9 +1,10 @@
-//! The command line, in the dialects of Open MPI 4 and 5, Hydra and Intel MPI.
+//! The command line, in the dialects of Open MPI 4 and 5, Hydra, Intel MPI and torchrun.
 //!
 //! 1. [`Line`] splits the arguments into options, values and commands.
 //! 2. `detect` decides which launcher the line was written for.
 //! 3. `reader` applies each option's row of the `table` to [`Options`].
 //! 4. `variables` and `parameters` apply the other launchers' settings that stand for options.
+//! 5. `torchrun` turns that launcher's options into prun's.
 
 mod binding;
 mod detect;
@@ -21,6 +22,8 @@ pub mod parameters;
 mod reader;
 mod setters;
 mod table;
+mod torchrun;
+mod torchrun_options;
 mod values;
 mod variables;
 mod wrappers;
@@ -52,13 +55,14 @@ pub fn parse(
     arguments: Vec<OsString>,
     environment: &Environment,
 ) -> Result<Parsed, Error> {
-    interpret(called_as, Line::read(arguments)?, environment, Options::read_programs)
+    let line = Line::read(arguments, detect::is_torchrun(called_as))?;
+    interpret(called_as, line, environment, Options::read_programs)
 }
 
 /// Parses the options of a DVM (daemons that stay up for many jobs). Only options for finding hosts and
 /// starting daemons are accepted, because the DVM's jobs would not inherit any others.
 pub fn parse_for_dvm(arguments: &[OsString], environment: &Environment) -> Result<Parsed, Error> {
-    let line = Line::read(arguments.to_vec())?;
+    let line = Line::read(arguments.to_vec(), false)?;
     for given in line.options() {
         if !table::FOR_DVMS.contains(&given.row.names[0]) {
             return Err(Error::ForJobs(given.option.clone()));
@@ -99,7 +103,13 @@ fn interpret(
     if !line.options().any(|given| given.name == "noconf") {
         options.read_default_files(environment)?;
     }
+    if choice.is_torchrun() {
+        options.read_torchrun_variables(&line, environment)?;
+    }
     read(&mut options, &line)?;
+    if choice.is_torchrun() {
+        torchrun::resolve(&mut options, &line, environment)?;
+    }
     variables::apply(&mut options, environment);
     binding::resolve(&mut options);
     launcher::resolve(&mut options, environment);

@@ -16,6 +16,7 @@ use super::dialect::Choice;
 use super::error::Ignored;
 use super::farm::FarmOptions;
 use super::parameter_names::FORWARD;
+use super::torchrun_options::TorchrunOptions;
 use crate::request::{Readers, Views};
 use crate::ui::console::Style;
 
@@ -70,6 +71,7 @@ pub struct Options {
     /// The DVM to run on. `Some(None)` selects the only DVM that is running.
     pub dvm: Option<Option<String>>,
     pub farm: FarmOptions,
+    pub torchrun: TorchrunOptions,
     pub style: Style,
     pub views: Views,
 

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use mca::{Environment, Source};
 
-use super::dialect::Dialect;
+use super::dialect::{Dialect, Dialects};
 use super::error::Error;
 use super::line::{Appfile, GivenOption, Line, Part};
 use super::options::{Options, Program};
@@ -18,7 +18,7 @@ impl Options {
         let path_in =
             |name: &str, file| Some(Path::new(environment.get(OsStr::new(name))?).join(file));
         let files = match self.dialect.rules() {
-            Dialect::OpenMpi => return Ok(()),
+            Dialect::OpenMpi | Dialect::Torchrun => return Ok(()),
             Dialect::Hydra => {
                 let named = environment.get(OsStr::new("HYDRA_CONFIG_FILE")).map(PathBuf::from);
                 vec![named.or(path_in("HOME", ".mpiexec.hydra.conf"))]
@@ -35,6 +35,28 @@ impl Options {
                 if !part.command.is_empty() {
                     return Err(with_location(&part, Error::ProgramAmongDefaults));
                 }
+            }
+        }
+        Ok(())
+    }
+
+    /// Applies torchrun's variables, such as `PET_NPROC_PER_NODE`, for the options that `line` lacks.
+    pub(super) fn read_torchrun_variables(
+        &mut self,
+        line: &Line,
+        environment: &Environment,
+    ) -> Result<(), Error> {
+        let rows = table::rows().filter(|(dialects, row)| {
+            *dialects == Dialects::TORCHRUN || ["nnodes", "max-restarts"].contains(&row.names[0])
+        });
+        for (name, row) in rows.flat_map(|(_, row)| row.names.iter().map(move |&name| (name, row)))
+        {
+            let option = format!("PET_{}", name.to_ascii_uppercase().replace('-', "_"));
+            let Some(value) = environment.get(OsStr::new(&option)) else { continue };
+            let is_unset = value.is_empty() || (row.values.is_empty() && value == "0");
+            if !is_unset && line.options().all(|given| !row.names.contains(&given.name)) {
+                let values = vec![value.clone()];
+                self.apply(&GivenOption { option, name, row, values, is_complete: true })?;
             }
         }
         Ok(())
@@ -102,8 +124,12 @@ impl Options {
     }
 
     fn apply(&mut self, given: &GivenOption) -> Result<(), Error> {
-        let row = table::own_row(given.name, self.dialect.rules()).unwrap_or(given.row);
         let (option, value) = (given.option.clone(), given.values.join(OsStr::new("=")));
+        let row = match table::own_row(given.name, Dialect::Torchrun) {
+            Some(row) if self.dialect.is_torchrun() => row,
+            Some(row) if std::ptr::eq(row, given.row) => return Err(Error::NeedsTorchrun(option)),
+            _ => table::own_row(given.name, self.dialect.rules()).unwrap_or(given.row),
+        };
         self.source = Source::Option(option.clone());
         match row.effect {
             Effect::Refused => return Err(Error::Refused { option, instead: row.help }),

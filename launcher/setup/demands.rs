@@ -69,7 +69,10 @@ pub(super) fn demands(
                         let names = list.iter().map(|it| it.host.as_str());
                         hosts::of_names(names, Origin::File(path.clone()))?
                     }
-                    (None, None) => this_machine(options),
+                    (None, None) => {
+                        options.torchrun.check_without_hosts()?;
+                        this_machine(options)
+                    }
                 };
             demand.hosts = job_hosts.add(first_hosts(allocation, options)?, program, sources);
             first_app_by_hostfile.extend(shared.map(|file| (file, apps.len())));

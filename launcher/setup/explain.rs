@@ -108,6 +108,11 @@ fn usage_hint(error: &cli::Error) -> String {
         cli::Error::SeveralSources => "for all pairs of two lists, write the lines with a loop and pipe them to --tasks -".into(),
         cli::Error::NothingToResume => "add --task-log FILE".into(),
         cli::Error::ProgramBesideLines(_) => "to run a program for each line of a file, use --each FILE".into(),
+        cli::Error::NeedsTorchrun(_) => "add --nproc-per-node N, or --standalone".into(),
+        cli::Error::CommandOnEachNode(_) => {
+            "run it once, without srun or --node-rank, in an allocation or with -H HOSTS; --standalone stays on one node".into()
+        }
+        cli::Error::Contradiction(..) => "leave one of them out".into(),
         cli::Error::JobWide(_) => {
             "give it once; to place or bind programs differently, use a rankfile".into()
         }

@@ -149,7 +149,7 @@ fn needs_job(JobRequest { apps, common, .. }: &JobRequest) -> bool {
     let name = &apps[0].command[0];
     let program = pfexec::locate(name, path, Path::new(".")).unwrap_or_else(|_| name.into());
     Libraries::of(&program).has_mpi()
-        || common.models.meeting_port().is_some()
+        || common.models.needs_rendezvous()
         || common.pnet.is_instant_on
         || !common.wrappers.is_empty()
         || !common.sensors.watches.is_empty()

@@ -240,7 +240,7 @@ impl Launch {
         let dialect = options.views.defaults.then(|| options.dialect.to_string());
         let mut job = JobRequest {
             gpus: placement
-                .wants_gpus()
+                .counts_gpus()
                 .then(|| Search::select(&settings, apps[0].variables.clone()))
                 .transpose()?,
             apps,

@@ -5,7 +5,7 @@ use std::os::unix::ffi::OsStrExt;
 
 use mca::{Environment, Param, Settings};
 
-use crate::{FRAMEWORK, Model, Prun, Scope, scope};
+use crate::{FRAMEWORK, Model, Models, Prun, Scope, scope};
 
 pub(crate) static FORWARD: Param<Forward> = Param::new(
     "pmdl_base_forward",
@@ -45,8 +45,10 @@ pub fn forwarded(
         || selected.iter().flat_map(|it| it.implementation.forwards()).chain(Prun.forwards());
     let is_wanted =
         |name: &OsStr| takes_all || patterns().any(|it| mca::name_matches(it, name.as_bytes()));
+    let of_outer_job = Models::select(settings)?.of_outer_job(&environment);
     Ok(environment
         .into_iter()
+        .filter(|(name, _)| of_outer_job.iter().all(|it| name != it))
         .filter(|(name, _)| scope(name) == Scope::Job && is_wanted(name))
         .collect())
 }

@@ -10,6 +10,7 @@
 
 mod forward;
 mod inherited;
+mod jax;
 pub mod linked;
 mod mpich;
 mod ompi;
@@ -17,6 +18,7 @@ mod oshmem;
 mod torch;
 
 use std::ffi::{OsStr, OsString};
+use std::hash::{BuildHasher, RandomState};
 
 use mca::{Environment, Framework, List, Param, Settings};
 use rmaps::{Layout, RankLocation};
@@ -38,6 +40,8 @@ pub static FRAMEWORK: Framework<&dyn Model> = Framework::new(
         &mpich::COMPONENT,
         #[cfg(feature = "torch")]
         &torch::COMPONENT,
+        #[cfg(feature = "jax")]
+        &jax::COMPONENT,
     ],
 )
 .with(&[
@@ -70,10 +74,15 @@ pub struct Context<'a> {
     /// How often the job has been restarted so far, and how often it may be.
     pub restart_count: u32,
     pub max_restarts: u32,
+    /// A random number that is the same on all nodes and after each restart.
+    pub run_id: u64,
     pub host: &'a str,
-    /// The host name by which this node reaches the node of rank 0.
-    pub leader: &'a str,
+    pub node_count: usize,
+    /// `None` unless a model needs it.
+    pub rendezvous: Option<&'a Rendezvous>,
     pub local_size: usize,
+    /// How many GPUs prun has given to each rank. With 0, all ranks see the node's GPUs.
+    pub gpus_per_rank: usize,
     /// The node has more ranks than cores.
     pub crowded: bool,
     /// All ranks on the node are bound to CPUs.
@@ -91,6 +100,16 @@ pub struct Context<'a> {
     pub directory: &'a OsStr,
 }
 
+/// Where the ranks of one node reach the server that rank 0 starts.
+pub struct Rendezvous {
+    /// A host name or an address.
+    pub host: String,
+    /// A port that was free on the node of rank 0.
+    pub port: u16,
+    /// The interface that leads to the other nodes, if this node's own host name does not.
+    pub interface: Option<String>,
+}
+
 /// One rank, on its node.
 #[derive(Clone, Copy)]
 pub struct Place {
@@ -98,6 +117,8 @@ pub struct Place {
     /// The rank's number among its job's ranks on the node. `node_rank` counts the ranks of all jobs.
     pub local_rank: usize,
     pub node_rank: usize,
+    /// PyTorch's `LOCAL_RANK` is 0, since the rank sees only its own GPU.
+    pub has_virtual_local_rank: bool,
 }
 
 pub trait Model: Sync {
@@ -133,9 +154,25 @@ pub trait Model: Sync {
         Vec::new()
     }
 
-    /// If the ranks meet at a port on the node of rank 0: the variable that gets a free port there.
-    fn meeting_port(&self) -> Option<&'static str> {
+    /// Whether the ranks connect to a server in rank 0, and so need [`Context::rendezvous`].
+    fn needs_rendezvous(&self) -> bool {
+        false
+    }
+
+    /// The variable that names the file in which a rank may record its exception.
+    fn error_file_variable(&self) -> Option<&'static str> {
         None
+    }
+
+    /// The variables that no rank gets, even with `-x`.
+    fn forbids(&self) -> &'static [&'static str] {
+        &[]
+    }
+
+    /// If the launcher is itself a rank of this model: the variables that describe that outer job.
+    /// `is_in_use` says whether the new job uses the model too.
+    fn of_outer_job(&self, _launcher: &Environment, _is_in_use: bool) -> &'static [&'static str] {
+        &[]
     }
 }
 
@@ -147,6 +184,8 @@ pub struct Models {
     unasked: Vec<String>,
     pub is_tuned: bool,
     pub flushes_lines: bool,
+    pub has_virtual_local_rank: bool,
+    pub run_id: u64,
 }
 
 impl Models {
@@ -178,6 +217,8 @@ impl Models {
             unasked: names(false),
             is_tuned: settings.get(&TUNE)?.value,
             flushes_lines: settings.get(&ompi::buffering::FLUSH_LINES)?.value,
+            has_virtual_local_rank: settings.get(&torch::VIRTUAL_LOCAL_RANK)?.value,
+            run_id: RandomState::new().hash_one(0),
         })
     }
 
@@ -194,8 +235,22 @@ impl Models {
             .chain(unasked.map(|it| it.implementation).filter(|it| it.is_needed_by(libraries)))
     }
 
-    pub fn meeting_port(&self) -> Option<&'static str> {
-        self.iter().find_map(Model::meeting_port)
+    pub fn needs_rendezvous(&self) -> bool {
+        self.iter().any(Model::needs_rendezvous)
+    }
+
+    pub fn error_file_variable(&self) -> Option<&'static str> {
+        self.iter().find_map(Model::error_file_variable)
+    }
+
+    /// The launcher's variables that describe a job in which it is itself a rank.
+    fn of_outer_job(&self, launcher: &Environment) -> Vec<&'static str> {
+        let of = |name: &String, is_in_use| {
+            Some(FRAMEWORK.component(name)?.implementation.of_outer_job(launcher, is_in_use))
+        };
+        let in_use = self.names.iter().filter_map(|name| of(name, true));
+        let others = self.unasked.iter().filter_map(|name| of(name, false));
+        in_use.chain(others).flatten().copied().collect()
     }
 }
 

@@ -51,7 +51,7 @@ impl Networks {
     }
 
     /// Where the run's other ranks reach those of the node with these interfaces.
-    pub(crate) fn address(&self, interfaces: &[Interface], config: &Config) -> Option<IpAddr> {
+    pub fn address(&self, interfaces: &[Interface], config: &Config) -> Option<IpAddr> {
         let mut candidates =
             usable(interfaces, config).filter(|it| !self.ambiguous.contains(&it.network));
         match self.shared {
@@ -61,6 +61,14 @@ impl Networks {
                 .min_by_key(|it| (it.address.is_ipv6(), std::cmp::Reverse(it.speed)))
                 .map(|it| it.address),
         }
+    }
+
+    /// Whether an address can be used between the nodes, as seen from the node with these interfaces.
+    /// Where only routers connect the nodes, any address but loopback may be.
+    pub fn connects_nodes(&self, address: IpAddr, interfaces: &[Interface]) -> bool {
+        let leads_there =
+            |it: &Interface| it.network.contains(&address) && !self.ambiguous.contains(&it.network);
+        !address.is_loopback() && (self.shared.is_none() || interfaces.iter().any(leads_there))
     }
 
     /// The names of those interfaces that only seem to lead to other nodes, such as `docker0`.

@@ -19,7 +19,7 @@ pub use rmaps::DaemonId;
 pub use self::check_in::{CheckIn, System};
 pub use self::envelope::{Ascending, Descending, News, Order};
 pub use self::messages::{
-    Down, Output, Readiness, RunDown, RunId, RunUp, Stream, Up, Window, WireUp,
+    Down, Output, Readiness, RendezvousPort, RunDown, RunId, RunUp, Stream, Up, Window, WireUp,
 };
 pub use self::plan::{App, Common, Directory, Plan, Stdin, Variables, Wrapper};
 pub use self::problem::{OsError, Problem, Warning};

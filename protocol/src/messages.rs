@@ -2,7 +2,9 @@
 
 use std::collections::BTreeSet;
 use std::fmt;
+use std::net::IpAddr;
 use std::sync::Arc;
+use std::time::SystemTime;
 
 use bytes::Bytes;
 use pfexec::{Exit, Signal, Usage};
@@ -103,6 +105,14 @@ pub enum RunUp {
     /// These ranks have exited with 0, having finalized or never initialized.
     ExitedCleanly(JobId, RangeSet, Stage),
     Used(Proc, Usage),
+    /// What a failed rank wrote to its error file. It comes before the rank's `Exited`.
+    Exception {
+        proc: Proc,
+        /// One short line, such as `ValueError: bad batch (train.py:12)`.
+        text: String,
+        /// When the file was written, by the node's clock.
+        written: SystemTime,
+    },
     Tripped {
         proc: Proc,
         trip: Trip,
@@ -138,16 +148,24 @@ pub enum RunUp {
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Readiness {
     pub warnings: Vec<Warning>,
-    /// A free port, from the node of rank 0, if the job's model wants one.
-    pub meeting_port: Option<u16>,
+    /// From the node of rank 0, if the job's model needs it.
+    pub rendezvous: Option<RendezvousPort>,
     pub endpoints: Option<Endpoints>,
     pub inventory: Inventory,
+}
+
+/// A free port on the node of rank 0, for a server that the rank starts.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct RendezvousPort {
+    pub port: u16,
+    /// The node's address on the network that leads to the other nodes, if it has one.
+    pub address: Option<IpAddr>,
 }
 
 /// What the nodes found while they prepared the job, and every node needs to know.
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct WireUp {
-    pub meeting_port: Option<u16>,
+    pub rendezvous: Option<RendezvousPort>,
     pub endpoints: Option<Arc<Endpoints>>,
     /// The fabrics that at least one node has.
     pub fabrics: BTreeSet<String>,

@@ -132,11 +132,6 @@ impl Plan {
         Some(&self.hosts[self.layout.location(rank)?.node.index()])
     }
 
-    /// The host name by which all of the job's nodes can reach the node of rank 0.
-    pub fn leader(&self) -> &str {
-        self.host_with(Rank(0)).filter(|_| self.hosts.len() > 1).unwrap_or("localhost")
-    }
-
     /// Describes the job for a daemon's PMIx server, using only what is in the plan.
     pub fn job_info(&self, daemon: DaemonId) -> pmix::JobInfo {
         let app = |app: &App| pmix::App {

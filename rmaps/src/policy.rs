@@ -7,7 +7,9 @@ use std::path::PathBuf;
 use mca::{Component, Framework, Param, Setting, Settings, Value};
 use serde::{Deserialize, Serialize};
 
-use crate::values::{BindTo, CoreKind, CpuList, DefaultSlots, MapBy, Mapping, Ranking, Target};
+use crate::values::{
+    BindTo, CoreKind, CpuList, DefaultSlots, MapBy, Mapping, RankPer, Ranking, Target,
+};
 use crate::{Object, Pinning, Topology};
 
 /// The components have Open MPI's names.
@@ -21,6 +23,7 @@ pub static FRAMEWORK: Framework<()> =
             &CPU_LIST.declaration,
             &CORE_KIND.declaration,
             &GPUS_PER_RANK.declaration,
+            &RANK_PER.declaration,
             &THREADS.declaration,
             &DEFAULT_SLOTS.declaration,
             &OVERSUBSCRIBE.declaration,
@@ -64,6 +67,11 @@ static CORE_KIND: Param<CoreKind> = Param::new(
 );
 static GPUS_PER_RANK: Param<Option<std::num::NonZeroUsize>> =
     Param::new("rmaps_base_gpus_per_rank", "", "How many GPUs each rank gets for itself");
+static RANK_PER: Param<Option<RankPer>> = Param::new(
+    "rmaps_base_rank_per",
+    "",
+    "Give each host a rank for each gpu or cpu, or auto, as with --nproc-per-node",
+);
 static DEFAULT_SLOTS: Param<Option<DefaultSlots>> = Param::new(
     "rmaps_base_default_slots",
     "",
@@ -142,6 +150,7 @@ pub struct Policy {
     pub(crate) default_slots: DefaultSlots,
     pub(crate) core_kind: CoreKind,
     pub(crate) gpus_per_rank: Option<u32>,
+    pub(crate) rank_per: Option<RankPer>,
     pub(crate) ranking: Option<Ranking>,
     /// What `--bind-to` binds to.
     pub(crate) target: Option<Target>,
@@ -202,6 +211,7 @@ impl Policy {
                 .unwrap_or(DefaultSlots::OnePer(unit)),
             core_kind: settings.get(&CORE_KIND)?.value,
             gpus_per_rank: settings.get(&GPUS_PER_RANK)?.value.map(|count| count.get() as u32),
+            rank_per: settings.get(&RANK_PER)?.value,
             ranking: settings.get(&RANK_BY)?.value,
             target: None,
             cpus_per_rank: settings.get(&CPUS_PER_RANK)?.value.map(|count| count.get() as u32),
@@ -250,6 +260,7 @@ impl Policy {
             cpu_list: None,
             pinning: None,
             gpus_per_rank: None,
+            rank_per: None,
             ranking: None,
             is_for_children: true,
             ..self.clone()
@@ -307,6 +318,11 @@ impl Policy {
         self.mapping.as_ref().is_some_and(|mapping| mapping.object() == Object::Gpu)
             || self.gpus_per_rank.is_some()
             || self.pinning.as_ref().is_some_and(Pinning::wants_gpus)
+    }
+
+    /// Whether the hosts' GPUs must be known, even if no rank gets any for itself.
+    pub fn counts_gpus(&self) -> bool {
+        self.wants_gpus() || self.rank_per.is_some_and(|it| it != RankPer::Cpu)
     }
 
     pub fn excludes_this_machine(&self) -> bool {

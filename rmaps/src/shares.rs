@@ -56,7 +56,15 @@ impl Share {
             default_count = default_count
                 .min((state.offer.topology.count(rules.unit) / rules.cpus_per_rank).max(1).into());
         }
-        let (per_round, fixed) = match (&rules.mapping, demand.ranks_per_node.map(u64::from)) {
+        let per_node = match (demand.ranks_per_node, rules.policy.rank_per) {
+            (None, Some(unit)) if state.offer.slots > 0 => {
+                let no_gpu = Error::NoSuchObject { object: Object::Gpu, host };
+                Some(unit.count(&state.offer.topology).ok_or(no_gpu)?)
+            }
+            (None, Some(_)) => Some(0),
+            (stated, _) => stated,
+        };
+        let (per_round, fixed) = match (&rules.mapping, per_node.map(u64::from)) {
             (&Mapping::Pattern(count, _), cap) => {
                 (1, Some(cap.unwrap_or(u64::MAX).min(u64::from(count) * objects)))
             }

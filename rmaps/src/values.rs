@@ -221,6 +221,38 @@ impl Value for DefaultSlots {
     }
 }
 
+/// A count of ranks that depends on each host's hardware, as in torchrun's `--nproc-per-node gpu`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) enum RankPer {
+    Gpu,
+    Cpu,
+    GpuOrElseCpu,
+}
+
+impl Value for RankPer {
+    const EXPECTED: &'static str = "gpu, cpu or auto";
+
+    fn parse(text: &OsStr) -> Option<Self> {
+        match text.to_str()? {
+            "gpu" => Some(Self::Gpu),
+            "cpu" => Some(Self::Cpu),
+            "auto" => Some(Self::GpuOrElseCpu),
+            _ => None,
+        }
+    }
+}
+
+impl RankPer {
+    /// `None` if the host needs GPUs and has none.
+    pub fn count(self, topology: &Topology) -> Option<u32> {
+        match (self, topology.count(Object::Gpu)) {
+            (Self::Gpu, 0) => None,
+            (Self::Cpu, _) | (_, 0) => Some(topology.count(Object::Thread)),
+            (_, gpus) => Some(gpus),
+        }
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) enum CoreKind {
     /// The performance cores, on each host where the job fits on them.

@@ -4,6 +4,7 @@
 
 mod clients;
 mod context;
+mod error_file;
 mod farm;
 mod files;
 mod inner_launches;
@@ -11,6 +12,7 @@ mod inspect;
 mod isolated;
 mod prepare;
 mod rank;
+mod rendezvous;
 mod run;
 mod start;
 mod step;

@@ -1,7 +1,7 @@
 //! Getting a job ready on this node: all that can fail before a rank has started.
 
 use std::ffi::{OsStr, OsString};
-use std::net::{Ipv4Addr, SocketAddrV4, TcpListener};
+use std::net::{SocketAddrV4, TcpListener};
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 use std::sync::Arc;
@@ -118,7 +118,7 @@ struct Inputs {
 impl Inputs {
     fn prepare(self, plan: Arc<Plan>, node: NodeId, locations: Vec<RankLocation>) -> Outcome {
         let mut readiness = Readiness::default();
-        let Readiness { warnings, meeting_port, endpoints, inventory } = &mut readiness;
+        let Readiness { warnings, rendezvous, endpoints, inventory } = &mut readiness;
         let (topology, bindings) = (&self.check_in.topology, plan.bindings.on(node));
         let mut info = plan.job_info(plan.daemons[node.index()]);
         // This comes before the user's paths. If one of them stalls, the run may be closed meanwhile.
@@ -156,8 +156,8 @@ impl Inputs {
             let mut variables = environment::inherited(&plan.common, app, &self.host_environment);
             pmix::correct_selections(&mut variables);
             variables.insert("PWD".into(), directory.clone().into());
-            if locations[0].rank == Rank(0) && plan.common.models.meeting_port().is_some() {
-                *meeting_port = free_port();
+            if locations[0].rank == Rank(0) && plan.common.models.needs_rendezvous() {
+                *rendezvous = super::rendezvous::find_port(&plan, &self.check_in);
             }
             let mut path =
                 locate(&app.command[0], app, &variables, &directory).map_err(|problem| {
@@ -231,10 +231,6 @@ fn groups<'a>(
 
 pub(super) fn unwritable(path: &Path, error: &io::Error) -> Problem {
     Problem::SessionFile(path.display().to_string(), error.to_string())
-}
-
-fn free_port() -> Option<u16> {
-    Some(TcpListener::bind((Ipv4Addr::UNSPECIFIED, 0)).ok()?.local_addr().ok()?.port())
 }
 
 /// `promised` counts the descriptors of all steps that have not started, this one included.

@@ -13,6 +13,7 @@ use rmaps::Binding;
 
 use super::context::RunContext;
 use super::prepare::{Located, Prepared, job_directory, unwritable};
+use super::{error_file, rendezvous};
 use crate::environment;
 use crate::node::StepEvents;
 
@@ -35,7 +36,7 @@ pub(super) async fn launch(
     };
     pfexec::run_blocking(move || {
         let launch = write_endpoints(&mut job, &wire_up, &directory)
-            .and_then(|()| build(&mut job, &wire_up, &check_in, stdin, &events));
+            .and_then(|()| build(&mut job, &wire_up, &check_in, &directory, stdin, &events));
         (job, launch)
     })
     .await
@@ -56,12 +57,13 @@ fn build(
     job: &mut Prepared,
     wire_up: &WireUp,
     check_in: &CheckIn,
+    directory: &Path,
     stdin: Option<OwnedFd>,
     events: &StepEvents,
 ) -> Result<Launch, Problem> {
     let programs = programs(check_in, job, wire_up, events)?;
-    let (ranks, files) =
-        ranks(check_in, job, stdin).map_err(|error| Problem::RankSetup(error.to_string()))?;
+    let (ranks, files) = ranks(check_in, job, directory, stdin)
+        .map_err(|error| Problem::RankSetup(error.to_string()))?;
     Ok(Launch {
         programs,
         ranks,
@@ -77,17 +79,21 @@ fn build(
 fn ranks(
     check_in: &CheckIn,
     job: &mut Prepared,
+    directory: &Path,
     mut stdin: Option<OwnedFd>,
 ) -> io::Result<(Vec<RankSpec>, Vec<OwnedFd>)> {
     let (plan, mut listeners) = (&job.plan, job.listeners.drain(..));
     let (mut ranks, mut files) = (Vec::new(), Vec::new());
+    let error_file_variable = plan.common.models.error_file_variable().map(OsStr::new);
     for (local_rank, &(program, location)) in job.ranks.iter().enumerate() {
         let Binding { cpus, gpu } = &plan.bindings.on(location.node)[local_rank];
         let of_gpu = gpu
             .iter()
             .flat_map(|gpu| &gpu.variables)
             .map(|(name, value)| pfexec::variable(name.as_ref(), value.as_ref()));
-        let own = environment::own(plan, location, local_rank);
+        let error_file = error_file_variable
+            .map(|name| (name, error_file::path(directory, plan, location.rank).into()));
+        let own = environment::own(plan, location, local_rank).chain(error_file);
         let variables = own.map(|(name, value)| pfexec::variable(name, &value)).chain(of_gpu);
         let mut file_numbers = Vec::new();
         if let Some(stdin) = stdin.take_if(|_| plan.stdin == Stdin::Direct(location.rank)) {
@@ -116,14 +122,8 @@ fn programs(
     events: &StepEvents,
 ) -> Result<Vec<Program>, Problem> {
     let (plan, common) = (&job.plan, &job.plan.common);
-    let mut defaults = common.pnet.provide(&wire_up.fabrics);
-    defaults.extend(
-        common
-            .models
-            .meeting_port()
-            .zip(wire_up.meeting_port)
-            .map(|(name, port)| (name, port.to_string().into())),
-    );
+    let defaults = common.pnet.provide(&wire_up.fabrics);
+    let rendezvous = wire_up.rendezvous.map(|found| rendezvous::resolve(found, plan, check_in));
     // Providing for a fabric raises our own limit on locked memory.
     let limits = match wire_up.fabrics.is_empty() {
         true => common.limits.clone(),
@@ -140,8 +140,11 @@ fn programs(
             restart_count: plan.restart_count,
             max_restarts: plan.max_restarts,
             host: &plan.hosts[job.node.index()],
-            leader: plan.leader(),
+            run_id: common.models.run_id,
+            node_count: plan.hosts.len(),
+            rendezvous: rendezvous.as_ref(),
             local_size: bindings.len(),
+            gpus_per_rank: bindings[0].gpu.as_ref().map_or(0, |it| it.name().split(',').count()),
             crowded: job.is_crowded,
             is_bound: job.is_bound,
             has_hardware: wire_up.has_hardware,
@@ -161,7 +164,8 @@ fn programs(
             .take(1)
             .flat_map(|gpu| &gpu.variables)
             .map(|(name, _)| OsStr::new(name));
-        for name in of_gpu.chain(environment::own(plan, locations[0], 0).map(|(name, _)| name)) {
+        let own = environment::own(plan, locations[0], 0).map(|(name, _)| name);
+        for name in of_gpu.chain(own).chain(common.models.error_file_variable().map(OsStr::new)) {
             variables.remove(name);
         }
         let program = Program::new(path, command, &*variables, directory).map(|it| {

@@ -16,11 +16,12 @@ use tokio::net::unix::pipe;
 use tokio::sync::mpsc::{self, UnboundedReceiver, UnboundedSender};
 use tokio::sync::{oneshot, watch};
 use tokio::task::spawn_local;
+use tokio::time::timeout;
 
 use super::context::RunContext;
 use super::prepare::{self, Prepared};
 use super::rank::{self, Channels};
-use super::{isolated, start};
+use super::{error_file, isolated, start};
 use crate::iof::input;
 use crate::iof::output::{Forwarder, OutputActivity};
 use crate::node::{StepAction, StepEvent, StepEvents};
@@ -50,6 +51,7 @@ impl Step {
         let (input, pieces) = mpsc::unbounded_channel();
         let sensors = Sensors::new(events.clone());
         let task = Task {
+            reads_error_files: plan.common.models.error_file_variable().is_some(),
             run,
             plan,
             events: events.clone(),
@@ -117,6 +119,8 @@ struct Task {
     ends: HashMap<usize, oneshot::Sender<Vec<StepEvent>>>,
     /// The kernel's count of kills for lack of memory, when the step started.
     oom_kills_before: Option<u64>,
+    /// The ranks may write error files, and no read of one has timed out.
+    reads_error_files: bool,
 }
 
 impl Task {
@@ -233,7 +237,12 @@ impl Task {
                         prepare::problem_of(failure, &program.command[0], &program.directory);
                     self.fail(rank..rank + 1, &prepared, &problem)
                 }
-                StepReport::Exited(rank, exit, usage) => self.end(rank, exit, usage, &prepared),
+                StepReport::Exited(rank, exit, usage) => {
+                    if self.reads_error_files && exit.status() != 0 {
+                        self.report_exception(prepared.proc(rank)).await;
+                    }
+                    self.end(rank, exit, usage, &prepared)
+                }
                 StepReport::Swept { is_empty: true } if self.needs_step_process() => {
                     return node.step_pool.put_back(parent);
                 }
@@ -286,6 +295,20 @@ impl Task {
         self.count_ends(ranks.len());
         for rank in ranks {
             self.events.push(StepEvent::NotStarted(prepared.proc(rank), problem.clone()));
+        }
+    }
+
+    /// Later exits wait for this, so that the head learns of them in their order.
+    async fn report_exception(&mut self, proc: Proc) {
+        let directory = prepare::job_directory(self.run.session(), &self.plan);
+        let path = error_file::path(&directory, &self.plan, proc.rank);
+        let reading = pfexec::run_blocking(move || error_file::take(&path));
+        match timeout(error_file::READ_TIMEOUT, reading).await {
+            Ok(Some((text, written))) => {
+                self.events.report(RunUp::Exception { proc, text, written })
+            }
+            Ok(None) => {}
+            Err(_) => self.reads_error_files = false,
         }
     }
 

@@ -5,7 +5,7 @@ use mca::Value as _;
 use super::Effect::*;
 use super::{HelpPage, Section, VARIABLE, rare, row};
 use crate::cli::dialect::Dialects;
-use crate::cli::parameter_names::{AGENT, BIND_TO, FORWARD, MAP_BY};
+use crate::cli::parameter_names::{AGENT, BIND_TO, FORWARD, MAP_BY, PERSONALITY};
 use crate::cli::values::{self, count, parsed, seconds};
 use crate::cli::{launcher, setters};
 use crate::tasks::{Array, Source};
@@ -151,8 +151,8 @@ pub static SECTIONS: &[Section] = &[
         rare(&["prefix"], "DIR", "Put DIR/bin and DIR/lib first on the ranks' search paths",
             Text(|o, v| o.prefix = Some(v.into()))),
         rare(&["noprefix"], "", "Undo --prefix", Flag(|o| o.prefix = None)),
-        rare(&["personality"], "MODEL", "Serve a model that waits to be asked for: torch or oshmem",
-            Parameter("pmdl_base_personality", "{}")),
+        rare(&["personality"], "MODEL", "Serve a model that waits to be asked for: torch, jax or oshmem",
+            Parameter(PERSONALITY, "{}")),
         rare(&["launcher", "bootstrap"], "NAME", "Hydra's: ssh, rsh, fork, slurm, pbs, lsf or sge",
             Checked(launcher::choose)),
         rare(&["launcher-exec", "bootstrap-exec"], "PROGRAM", "Hydra's: the remote shell",

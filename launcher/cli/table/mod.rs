@@ -7,6 +7,7 @@ mod common;
 mod hydra;
 mod intel;
 mod open_mpi;
+mod torchrun;
 
 use std::ffi::{OsStr, OsString};
 
@@ -117,7 +118,9 @@ pub const PARAMETERS_FOR_DVMS: &[&str] =
     &["prm", "ras", "plm", "oob", "pif", "pdl", "pfexec", "orte", "prte", "routed", "rml", "plog"];
 
 pub fn sections() -> impl Iterator<Item = &'static Section> {
-    [common::SECTIONS, open_mpi::SECTIONS, hydra::SECTIONS, intel::SECTIONS].into_iter().flatten()
+    [common::SECTIONS, open_mpi::SECTIONS, hydra::SECTIONS, intel::SECTIONS, torchrun::SECTIONS]
+        .into_iter()
+        .flatten()
 }
 
 /// Each row, with the launchers that have it. The common rows come first.
@@ -127,22 +130,30 @@ pub fn rows() -> impl Iterator<Item = (Dialects, &'static Row)> {
 
 /// Returns the full name that `option` stands for, and the first row with that name.
 ///
-/// An abbreviation is looked up among the first release's common options first. So adding an option
-/// never changes what an abbreviation means.
+/// An abbreviation is looked up among the first release's common options first, and among
+/// torchrun's last. So adding an option never changes what an abbreviation means. As for torchrun,
+/// underscores may stand for hyphens.
 pub fn find(option: &str) -> Result<(&'static str, &'static Row), Error> {
     let given = option.strip_prefix("--").unwrap_or(&option[1..]);
     let names = || {
         rows().flat_map(|(dialects, row)| row.names.iter().map(move |&name| (dialects, name, row)))
     };
-    let only_match = |is_common: bool| {
-        let mut matches = names().filter(|(dialects, name, _)| {
-            (*dialects == Dialects::ALL && !ADDED_LATER.contains(name)) == is_common
-                && name.starts_with(given)
+    let turn_of = |dialects, name| match dialects {
+        Dialects::ALL if !ADDED_LATER.contains(&name) => 0,
+        Dialects::TORCHRUN => 2,
+        _ => 1,
+    };
+    let hyphenated = given.replace('_', "-");
+    let only_match = |turn| {
+        let start = if turn == 2 { &hyphenated } else { given };
+        let mut matches = names().filter(|&(dialects, name, _)| {
+            name.starts_with(start) && turn_of(dialects, name) == turn
         });
         matches.next().map(|first| matches.all(|it| std::ptr::eq(it.2, first.2)).then_some(first))
     };
-    let shortened = || only_match(true).or_else(|| only_match(false))?;
+    let shortened = || (0..3).find_map(only_match)?;
     let found = names().find(|&(_, name, _)| name == given);
+    let found = found.or_else(|| names().find(|&(_, name, _)| name == hyphenated));
     if let Some((_, name, row)) = found.or_else(|| option.starts_with("--").then(shortened)?) {
         return Ok((name, row));
     }

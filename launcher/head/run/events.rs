@@ -156,7 +156,7 @@ impl Run {
             RunUp::Used(proc, usage) if self.is_accounted(proc.job) => {
                 self.account.usage.insert(proc.rank, usage);
             }
-            RunUp::Used(..) => {}
+            RunUp::Used(..) | RunUp::Exception { .. } => {}
             RunUp::Tripped { proc, trip, is_fatal: false } => {
                 self.services.log.warn(proc, trip, &mut self.out, now)
             }

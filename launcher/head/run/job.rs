@@ -70,7 +70,7 @@ struct Preparation {
     /// Why the job cannot start.
     failures: Vec<Failure>,
     warnings: BTreeMap<Warning, Vec<String>>,
-    meeting_port: Option<u16>,
+    rendezvous: Option<protocol::RendezvousPort>,
     endpoints: Vec<Endpoints>,
 }
 
@@ -141,7 +141,7 @@ impl Job {
             return;
         }
         let (host, gathered) = (self.host_of(daemon).map(str::to_owned), &mut self.preparation);
-        gathered.meeting_port = gathered.meeting_port.or(readiness.meeting_port);
+        gathered.rendezvous = gathered.rendezvous.or(readiness.rendezvous);
         gathered.endpoints.extend(readiness.endpoints);
         for warning in readiness.warnings {
             gathered.warnings.entry(warning).or_default().extend(host.clone());
@@ -184,14 +184,14 @@ impl Job {
         inventories: impl Iterator<Item = &'a Inventory> + Clone,
         out: &mut Outbox,
     ) {
-        let Preparation { warnings, meeting_port, endpoints, .. } =
+        let Preparation { warnings, rendezvous, endpoints, .. } =
             std::mem::take(&mut self.preparation);
         for (warning, hosts) in warnings {
             out.print(Printout::Warning(warning, hosts));
         }
         let devices = inventories.clone().flat_map(|inventory| &inventory.devices);
         let wire_up = Arc::new(WireUp {
-            meeting_port,
+            rendezvous,
             endpoints: (!endpoints.is_empty()).then(|| Endpoints::join(endpoints).into()),
             fabrics: devices.map(|device| device.fabric.clone()).collect(),
             has_hardware: { inventories }.any(|inventory| inventory.has_hardware),

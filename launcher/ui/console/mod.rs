@@ -40,6 +40,8 @@ pub struct Style {
     pub merges: bool,
     /// If set, only these ranks are shown. Files still get the output of all ranks.
     pub ranks: Option<RangeSet>,
+    /// The same for the ranks' numbers on their nodes.
+    pub local_ranks: Option<RangeSet>,
     pub files: [Option<Pattern>; 2],
     /// Output that goes to a file is not also shown.
     pub hides: [bool; 2],
@@ -196,7 +198,10 @@ fn write_all(printouts: &Receiver<Printout>, shared: &Shared) {
     let mut streams = [stdout.as_fd(), stderr.as_fd()].map(stdio::buffered);
     let (mut line_writer, mut files) = (LineWriter::new(style), FileWriter::new(style, files));
     let is_shown = |printout: &Printout| match printout {
-        Printout::Output(output, _) => style.shows(output.proc.rank, output.stream),
+        Printout::Output(output, plan) => {
+            let has_rank = |it: &RangeSet| it.contains(OutputSource::of(output, plan).local_rank());
+            style.shows(output.proc.rank, output.stream) && style.local_ranks.iter().all(has_rank)
+        }
         _ => true,
     };
     while let Ok(first) = printouts.recv() {

@@ -10,7 +10,7 @@ use rmaps::Rank;
 use crate::head::{TaskOutput, TryId};
 
 /// The letters that may follow `%`. File names cannot use the last two, the process id and the time.
-const LETTERS: &[u8] = b"%rRhpgjnysit";
+const LETTERS: &[u8] = b"%rRlhpgjnysit";
 
 /// A checked pattern: every `%` in it is followed by one of [`LETTERS`].
 #[derive(Clone, Debug)]
@@ -59,6 +59,13 @@ impl<'a> OutputSource<'a> {
         }
     }
 
+    /// The rank's number among its job's ranks on its node. In a farm it is the rank itself.
+    pub fn local_rank(&self) -> u32 {
+        let Owner::Job(plan) = self.owner else { return self.rank.0 };
+        let on_node = plan.layout.location(self.rank).map(|it| plan.layout.locations_on(it.node));
+        on_node.into_iter().flatten().take_while(|it| it.rank != self.rank).count() as u32
+    }
+
     fn value(&self, letter: u8) -> String {
         let node = |plan: &Plan| plan.layout.location(self.rank).map_or(0, |it| it.node.index());
         match (letter, self.owner) {
@@ -66,6 +73,7 @@ impl<'a> OutputSource<'a> {
                 format!("{:01$}", self.rank.0, plan.layout.size().to_string().len())
             }
             (b'r' | b'R', _) => self.rank.to_string(),
+            (b'l', _) => self.local_rank().to_string(),
             (b'h', Owner::Job(plan)) => plan.hosts[node(plan)].clone(),
             (b'p', Owner::Job(plan)) => node(plan).to_string(),
             (b'h' | b'p', Owner::Try { host, .. }) => host.into(),

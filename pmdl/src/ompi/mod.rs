@@ -67,7 +67,7 @@ impl Model for OpenMpi {
         variables
     }
 
-    fn own(&self, Place { location, local_rank, node_rank }: Place) -> Variables {
+    fn own(&self, Place { location, local_rank, node_rank, .. }: Place) -> Variables {
         vec![
             ("OMPI_COMM_WORLD_RANK", text(location.rank)),
             ("OMPI_COMM_WORLD_LOCAL_RANK", text(local_rank)),

@@ -1,0 +1,207 @@
+//! Turning a command line in torchrun's dialect into prun's own options.
+//!
+//! torchrun runs once on each node, and its copies meet at a rendezvous. prun runs once and starts all
+//! nodes. So a line that is clearly one of several copies is refused: each copy would start a whole job.
+
+use std::env;
+use std::ffi::{OsStr, OsString};
+use std::net::IpAddr;
+use std::path::Path;
+use std::time::Duration;
+
+use mca::{Entry, Environment, Setting, Source};
+
+use super::error::{Error, Ignored};
+use super::line::Line;
+use super::options::{NodeCount, Options};
+use super::parameter_names::{BIND_TO, MAP_BY, PERSONALITY};
+use super::values::seconds;
+use crate::ui::console::Pattern;
+
+/// torchrun's defaults.
+const GRACE: Duration = Duration::from_secs(30);
+const PREFIX: &str = "[${role_name}${local_rank}]:";
+
+/// The variables in which prun, Open MPI and Hydra tell a rank the size of its job.
+const SIZE_VARIABLES: [&str; 3] = ["PRUN_SIZE", "OMPI_COMM_WORLD_SIZE", "PMI_SIZE"];
+
+pub fn resolve(options: &mut Options, line: &Line, environment: &Environment) -> Result<(), Error> {
+    options.source = Source::Option("torchrun's dialect".into());
+    choose_nodes(options, environment)?;
+    place_ranks(options);
+    add_python(options, environment)?;
+    direct_output(options, environment);
+
+    let asked = line.options().filter(|given| given.name == "personality").last();
+    let models = asked.into_iter().flat_map(|given| given.values.clone()).chain(["torch".into()]);
+    options.set_from(PERSONALITY, options.setting(Vec::from_iter(models).join(OsStr::new(","))));
+    options
+        .exports
+        .extend(options.torchrun.role.as_ref().map(|it| format!("ROLE_NAME={it}").into()));
+    let of_variable = variable(environment, "TORCH_ELASTIC_SHUTDOWN_TIMEOUT");
+    let of_variable = of_variable.and_then(|value| seconds(value.as_ref()).ok());
+    options.grace.get_or_insert(of_variable.unwrap_or(GRACE));
+    Ok(())
+}
+
+/// A job uses all of its hosts, unless the line was written for one node.
+fn choose_nodes(options: &mut Options, environment: &Environment) -> Result<(), Error> {
+    let most_nodes = options.nodes.map(|count| match count {
+        NodeCount::Exactly(max) | NodeCount::AtMost(max) | NodeCount::Between { max, .. } => max,
+    });
+    let wants_several = most_nodes > Some(1);
+    let (torchrun, first) = (&mut options.torchrun, &mut options.programs[0]);
+    let names_hosts = !first.hosts.is_empty() || first.hostfile.is_some();
+    if torchrun.is_standalone && wants_several {
+        return Err(Error::Contradiction("--standalone", "--nnodes"));
+    }
+    if let Some(rank) = torchrun.node_rank.filter(|&rank| rank > 0 || wants_several) {
+        return Err(Error::CommandOnEachNode(format!("--node-rank {rank}")));
+    }
+    let endpoint_host =
+        torchrun.endpoint.as_deref().map(|it| it.rsplit_once(':').map_or(it, |(host, _)| host));
+    let meets_locally =
+        endpoint_host.or(torchrun.master_address.as_deref()).is_some_and(is_loopback);
+    let is_for_one_node = torchrun.is_standalone
+        || most_nodes == Some(1)
+        || (!wants_several && !names_hosts && (meets_locally || torchrun.node_rank.is_some()));
+
+    if is_for_one_node {
+        // A command on a compute node stays there. A DVM and a farm choose the node themselves.
+        let is_placed =
+            options.dvm.is_some() || variable(environment, protocol::FARM_VARIABLE).is_some();
+        let own_node =
+            variable(environment, "SLURMD_NODENAME").filter(|_| !names_hosts && !is_placed);
+        first.hosts.extend(own_node.map(Into::into));
+        options.nodes.get_or_insert(NodeCount::AtMost(1));
+    } else {
+        let is_several = |name| variable(environment, name).is_some_and(|count| count != "1");
+        let meeting_option = torchrun.endpoint.as_ref().map(|_| "--rdzv-endpoint");
+        let meeting_option =
+            meeting_option.or(torchrun.master_address.as_ref().map(|_| "--master-addr"));
+        torchrun.meets_other_nodes = meeting_option.filter(|_| wants_several);
+        if is_several("SLURM_STEP_NUM_TASKS") {
+            return Err(Error::CommandOnEachNode("srun with several tasks".into()));
+        }
+        if let Some(option) = torchrun.meets_other_nodes
+            && SIZE_VARIABLES.into_iter().any(is_several)
+        {
+            return Err(Error::CommandOnEachNode(format!("{option} under another launcher")));
+        }
+    }
+
+    if options.torchrun.endpoint.as_ref().is_some_and(|it| !it.ends_with(":0")) {
+        let hint = "prun needs no rendezvous; --master-port chooses the port of rank 0";
+        warn(options, "--rdzv-endpoint", hint);
+    }
+    match options.torchrun.master_address.take() {
+        Some(host) if is_loopback(&host) && !is_for_one_node => {
+            warn(options, "--master-addr", "other nodes cannot reach it, so prun finds an address")
+        }
+        Some(host) if !is_loopback(&host) && options.torchrun.is_standalone => {
+            warn(options, "--master-addr", "with --standalone the ranks meet at localhost")
+        }
+        Some(host) => options.exports.push(format!("MASTER_ADDR={}", unbracketed(&host)).into()),
+        None => {}
+    }
+    Ok(())
+}
+
+fn place_ranks(options: &mut Options) {
+    let has_mapping = options.is_set(MAP_BY) || options.is_set("rmaps_rank_file_path");
+    match options.torchrun.counted_device {
+        Some(device) => options.set("rmaps_base_rank_per", device),
+        None if has_mapping => {}
+        None => {
+            for program in options.programs.iter_mut().filter(|it| it.ranks.is_none()) {
+                program.ranks_per_node.get_or_insert(1);
+            }
+        }
+    }
+    // A rank's data loaders share its CPUs. So only the command line can bind ranks, and not a site's
+    // parameters for MPI jobs or the default of a DVM.
+    let names_cpus =
+        options.is_set("rmaps_base_cpus_per_rank") || options.is_set("rmaps_base_cpu_list");
+    if !has_mapping && !names_cpus {
+        let unbound = Setting { value: "none".into(), source: options.source.clone() };
+        options.derived.push(Entry::derived(BIND_TO, unbound));
+    }
+}
+
+fn add_python(options: &mut Options, environment: &Environment) -> Result<(), Error> {
+    let torchrun = &options.torchrun;
+    if torchrun.is_module && torchrun.has_no_python {
+        return Err(Error::Contradiction("-m", "--no-python"));
+    }
+    for command in options.programs.iter_mut().map(|it| &mut it.command) {
+        let Some(program) = command.first() else { continue };
+        let is_script = !torchrun.has_no_python && program.as_encoded_bytes().ends_with(b".py");
+        if is_script || torchrun.is_script || torchrun.is_module {
+            let module = torchrun.is_module.then(|| "-m".into());
+            command.splice(..0, [python(environment), "-u".into()].into_iter().chain(module));
+        }
+    }
+    Ok(())
+}
+
+/// The name of the first Python on `PATH`. Each node looks that name up for itself.
+fn python(environment: &Environment) -> OsString {
+    let on_path = || {
+        env::split_paths(environment.get(OsStr::new("PATH"))?).find_map(|directory| {
+            let is_there = |name: &&str| {
+                pfexec::locate(name.as_ref(), Some(directory.as_ref()), Path::new(".")).is_ok()
+            };
+            ["python", "python3"].into_iter().find(is_there)
+        })
+    };
+    variable(environment, "PYTHON_EXEC").or_else(on_path).unwrap_or("python3").into()
+}
+
+fn direct_output(options: &mut Options, environment: &Environment) {
+    let (torchrun, style) = (&options.torchrun, &mut options.style);
+    let (redirected, teed) = (torchrun.redirected, torchrun.teed);
+    if teed.contains(&true) {
+        let of_variable = variable(environment, "TORCHELASTIC_LOG_LINE_PREFIX_TEMPLATE");
+        let template = torchrun.prefix.as_deref().or(of_variable).unwrap_or(PREFIX);
+        let tag = tag_pattern(template, torchrun.role.as_deref().unwrap_or("default"));
+        style.tag = style.tag.take().or(Pattern::for_tags(tag.as_ref()).ok());
+    }
+    let logged = [0, 1].map(|stream| redirected[stream] || teed[stream]);
+    match &torchrun.log_directory {
+        Some(directory) => {
+            for stream in (0..2).filter(|&stream| logged[stream] || logged == [false; 2]) {
+                // The job's name differs for each run and each try, so no log is overwritten.
+                style.files[stream] = Some(Pattern::of("/%n/%r/%s.log").after(directory));
+                style.hides[stream] = redirected[stream] && !teed[stream];
+            }
+        }
+        None if logged != teed => warn(options, "--redirects", "add --log-dir DIR"),
+        None => {}
+    }
+}
+
+/// Translates the template of a line's prefix into the text of a [`Pattern`].
+fn tag_pattern(template: &str, role: &str) -> String {
+    let role = role.replace('%', "%%");
+    let macros = [("rank", "%r"), ("local_rank", "%l"), ("hostname", "%h"), ("role_name", &role)];
+    macros.into_iter().fold(template.replace('%', "%%"), |text, (name, value)| {
+        text.replace(&format!("${{{name}}}"), value).replace(&format!("${name}"), value)
+    })
+}
+
+fn warn(options: &mut Options, option: &str, hint: &str) {
+    options.ignored.push(Ignored { what: option.into(), hint: hint.into() });
+}
+
+fn variable<'a>(environment: &'a Environment, name: &str) -> Option<&'a str> {
+    environment.get(OsStr::new(name))?.to_str().filter(|value| !value.is_empty())
+}
+
+/// torchrun takes an IPv6 address in brackets.
+fn unbracketed(host: &str) -> &str {
+    host.trim_matches(['[', ']'])
+}
+
+fn is_loopback(host: &str) -> bool {
+    host == "localhost" || unbracketed(host).parse::<IpAddr>().is_ok_and(|it| it.is_loopback())
+}
