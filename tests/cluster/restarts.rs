@@ -155,6 +155,40 @@ fn the_report_lists_the_tries() {
     });
 }
 
+/// Rank 1 raises first, but takes longer to exit than rank 0, which only notices that.
+#[test]
+fn the_message_has_the_first_python_exception() {
+    cluster(|| {
+        write(
+            "train.py",
+            r#"
+import os, time
+from torch.distributed.elastic.multiprocessing.errors import record
+
+@record
+def main():
+    if os.environ["RANK"] == "1":
+        raise ValueError("bad batch")
+    while not os.path.exists("raised"):
+        time.sleep(0.01)
+    raise RuntimeError("lost a peer")
+
+try:
+    os.environ["PRUN_RESTART_COUNT"] == "0" and main()
+except ValueError:
+    time.sleep(0.1)
+    open("raised", "w")
+    time.sleep(600)
+"#,
+        );
+        let prun = "prun --personality torch -H n1,n2";
+        let exception = "  first exception, in rank 1 on n2: ValueError: bad batch (train.py:8)\n";
+        sh(format!("{prun} --max-restarts 1 python3 train.py"))
+            .ended(0, &["restart 1 of 1: rank 0 on n1 exited", exception]);
+        sh(format!("rm raised; {prun} python3 train.py")).ended(1, &[exception]);
+    });
+}
+
 #[test]
 fn a_job_restarts_on_a_dvm_and_inside_a_task() {
     cluster(|| {
@@ -186,7 +220,8 @@ fn a_thousand_restarts_leave_descriptors_and_memory_flat() {
              esac
              [ $PRUN_RESTART_COUNT = 1000 ]",
         );
-        let ran = succeeds(format!("{PRUN} --max-restarts 1000 --report-pid pid -H n1,head sh rank"));
+        let ran =
+            succeeds(format!("{PRUN} --max-restarts 1000 --report-pid pid -H n1,head sh rank"));
         let numbers =
             Vec::from_iter(ran.stdout.split_whitespace().map(|it| it.parse::<u32>().unwrap()));
         assert_eq!(numbers.len(), 12, "{}", ran.stdout);

@@ -45,8 +45,7 @@ fn a_spare_takes_the_ranks_of_a_lost_node() {
         assert_eq!(places(&ran.stdout), "0/4@n3 1/4@n2 2/4@n3 3/4@n2");
 
         // The first spare is lost too.
-        let spare =
-            "$(ip netns pids n3 | xargs ps -o pid=,comm= -p | awk '$2 == \"prun\" { print $1; exit }')";
+        let spare = "$(ip netns pids n3 | xargs ps -o pid=,comm= -p | awk '$2 == \"prun\" { print $1; exit }')";
         let ran = after_fault(
             "--spare-nodes 2 -H n[1-4]",
             2,

@@ -15,7 +15,7 @@ use super::{Run, State, supervisor};
 use crate::head::account::{HostAccount, Milestone};
 use crate::head::cluster::{Cluster, LOCAL};
 use crate::head::control::{HostState, JobView, Overview, Request};
-use crate::head::failure::{Cause, Reason};
+use crate::head::failure::{Cause, Exception, Reason};
 use crate::head::interface::{ClientAction, ClientEvent, Printout, WriteError};
 use crate::head::restart::NoRestart;
 use crate::head::task::Stop;
@@ -162,7 +162,11 @@ impl Run {
             RunUp::Used(proc, usage) if self.is_accounted(proc.job) => {
                 self.account.usage.insert(proc.rank, usage);
             }
-            RunUp::Used(..) | RunUp::Exception { .. } => {}
+            RunUp::Used(..) => {}
+            RunUp::Exception { proc, text, written } => {
+                let host = self.jobs.host_with(proc).unwrap_or(host).into();
+                self.supervisor.outcome.record_exception(Exception { proc, host, text, written })
+            }
             RunUp::Tripped { proc, trip, is_fatal: false } => {
                 self.services.log.warn(proc, trip, &mut self.out, now)
             }
