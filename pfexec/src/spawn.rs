@@ -6,7 +6,7 @@
 
 use std::borrow::Cow;
 use std::convert::Infallible;
-use std::ffi::{CString, OsStr, OsString, c_char};
+use std::ffi::{CStr, CString, OsStr, OsString, c_char};
 use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
@@ -110,7 +110,7 @@ impl Program {
         Self { umask: Some(umask), ..self }
     }
 
-    fn find(&self) -> Result<Cow<'_, CString>, StartError> {
+    fn find(&self) -> Result<Cow<'_, CStr>, StartError> {
         let Some(search) = &self.search else { return Ok(Cow::Borrowed(&self.path)) };
         let [name, directory] =
             [&self.path, &self.directory].map(|it| OsStr::from_bytes(it.as_bytes()));

@@ -22,14 +22,9 @@ impl Run {
     /// The farm, if this is the run of one that has started. [`Self::advance`] must follow its use.
     pub fn farm(&mut self, now: Instant) -> Option<&mut Farm> {
         let time = Time::new(self.clock(), now);
-        self.farm.as_deref_mut().map(|farm| {
-            farm.set_time(time);
-            farm
-        })
-    }
-
-    pub fn gpu_search_of_farm(&self) -> Option<&Search> {
-        self.policy.farm.as_ref().map(|farm| &farm.gpus)
+        let farm = self.farm.as_deref_mut()?;
+        farm.set_time(time);
+        Some(farm)
     }
 
     pub fn has_tasks_on(&self, daemon: DaemonId) -> bool {
