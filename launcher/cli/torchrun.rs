@@ -66,7 +66,12 @@ fn choose_nodes(options: &mut Options, environment: &Environment) -> Result<(), 
         || most_nodes == Some(1)
         || (!wants_several && !names_hosts && (meets_locally || torchrun.node_rank.is_some()));
 
-    if is_for_one_node {
+    if options.farm.source.is_some() {
+        // The hosts are the farm's, and each task's ranks are on one of them anyway.
+        if torchrun.counted_device.is_some() {
+            return Err(Error::NotForFarm("--nproc-per-node without a number"));
+        }
+    } else if is_for_one_node {
         // A command on a compute node stays there. A DVM and a farm choose the node themselves.
         let is_placed =
             options.dvm.is_some() || variable(environment, protocol::FARM_VARIABLE).is_some();

@@ -19,7 +19,7 @@ pub fn assert_same_variables(torchrun: &str) {
     let variables_under = |launcher: &str| {
         let line = "--nproc_per_node=2 --max_restarts 0 --rdzv_id job7 --role trainer --master_addr 127.0.0.1 \
             --master_port 29511 --no_python sh -c 'env >env.$RANK'";
-        // Debian's torchrun 1.13 cannot read its own default for the log options under Python 3.11.
+        // Debian's torchrun 1.13 crashes without these log options.
         sh(format!("TMPDIR=$PWD {launcher} --log_dir logs -r 1 -t 2 {line}")).ended(0, &[]);
         let text = ok("cat env.1; rm env.*").stdout;
         BTreeMap::from_iter(text.lines().filter_map(|line| {
@@ -161,8 +161,8 @@ fn python_runs_scripts_and_modules_unbuffered() {
             ("prun -m train a", "True a"),
             ("prun --module -n 1 train", "True"),
             ("./torchrun --run-path train", "True"),
-            ("./torchrun ./train", "./train"),
-            ("prun --no-python ./train.py", "./train.py"),
+            ("./torchrun ./train", "/run/testbed/work/./train"),
+            ("prun --no-python ./train.py", "/run/testbed/work/./train.py"),
             ("PATH=$PWD/bin:$PATH ./torchrun train.py", "-u train.py"),
             ("PYTHON_EXEC=echo ./torchrun -m train", "-u -m train"),
             ("PET_MODULE=1 PET_NO_PYTHON=0 ./torchrun train", "True"),
@@ -254,6 +254,19 @@ fn in_an_allocation_one_command_takes_all_nodes_unless_it_is_for_one() {
         let alone = "n1 0/1 0 0/1\n".repeat(5);
         let output = batch("-N 2 --ntasks-per-node 1", &script);
         assert_eq!(output, format!("{all}{alone}n2 0/1 0 0/1\n2\n"));
+    });
+}
+
+#[test]
+fn the_tasks_of_a_farm_each_get_a_node_of_its_hosts() {
+    cluster(|| {
+        // Each task waits for the other, so they need both hosts.
+        let task =
+            "sh -c ': >{}; until [ -e 1 -a -e 2 ]; do sleep 0.01; done; echo $(hostname) $RANK'";
+        let ran =
+            sh(format!("prun -H n1:2,n2:2 --array 1-2 --standalone --nproc-per-node 2 {task}"));
+        assert_eq!(ran.ended(0, &[]).sorted(), ["n1 0", "n1 1", "n2 0", "n2 1"]);
+        sh("prun --array 1-2 --nproc-per-node cpu true").ended(2, &["without a number"]);
     });
 }
 
