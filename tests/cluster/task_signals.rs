@@ -2,7 +2,7 @@
 
 use nix::sys::signal::Signal::{SIGINT, SIGKILL, SIGTERM, SIGUSR1};
 
-use crate::slurm::{batch, slurm_with};
+use crate::slurm::{batch, finished, slurm_with, submit};
 use crate::support::tasks::*;
 use crate::support::*;
 use crate::terminal::Terminal;
@@ -109,5 +109,36 @@ fn near_the_end_of_a_slurm_allocation_no_task_starts() {
             assert!(output.contains(words) && !output.contains("status 0"), "{output}");
         }
         assert!(logged(&["outcome"]).iter().all(|it| it == "succeeded"));
+    });
+}
+
+#[test]
+fn scancel_is_not_taken_for_the_loss_of_a_node() {
+    slurm_with(&["-n", "2"], || {
+        write_tasks(&["prun -n 3 sh -c 'touch started; [ -e again ] || sleep 999'"; 5]);
+        let (size, farm) =
+            ("-N2 --ntasks-per-node 2", "prun --tasks tasks --task-log log --resume");
+        let job = submit(size, farm);
+        until("[ -e started ]");
+        ok(format!("scancel {job}"));
+        let output = finished();
+        assert!(output.contains("with 5 tasks left"), "{output}");
+        assert!(!output.contains("elsewhere") && !output.contains("never fit"), "{output}");
+        ok("touch again");
+        let output = batch(size, farm);
+        assert!(output.contains("5 succeeded"), "{output}");
+    });
+}
+
+#[test]
+fn a_farm_goes_on_after_a_signal_to_one_daemon() {
+    cluster(|| {
+        write("task", "[ $PRUN_TASK_TRY = 2 ] || { touch started; exec sleep 999; }");
+        let farm = Running::start("prun -H n1,n2 --array 1 sh task");
+        until("[ -e started ]");
+        ok(
+            "pkill -TERM --oldest -x prun --nslist net --ns $(ip netns pids n1 | sort -n | head -1)",
+        );
+        farm.wait().ended(0, &["elsewhere: it was sent SIGTERM\n  on: n1", "1 succeeded"]);
     });
 }

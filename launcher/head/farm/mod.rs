@@ -24,7 +24,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use pfexec::Signal;
-use protocol::{DaemonId, Output, RunDown, RunId};
+use protocol::{DaemonId, Output, RunDown, RunId, Warning};
 
 use self::backlog::Backlog;
 use self::dispatch::TaskSize;
@@ -44,6 +44,9 @@ use super::task::{
 use crate::request::{FarmPolicy, RunRequest};
 
 const PROGRESS_INTERVAL: Duration = Duration::from_millis(250);
+/// A scheduler that ends the allocation signals the daemons before it signals prun. So after a
+/// daemon's signal, the farm waits this long before it goes on with the other nodes.
+const SIGNAL_WAIT: Duration = Duration::from_secs(2);
 
 /// What a farm needs its run to do.
 #[derive(Debug)]
@@ -118,6 +121,8 @@ pub struct Farm {
     last_refit: u64,
     /// The tasks have been sent SIGTSTP, and no SIGCONT since.
     are_tasks_stopped: bool,
+    /// The end of the [`SIGNAL_WAIT`], with the first signal and the hosts whose daemons got one.
+    signal_wait: Option<(Duration, Signal, Vec<String>)>,
     health: Health,
     backlog: Backlog,
     tries: Tries,
@@ -152,6 +157,7 @@ impl Farm {
             progress_due: policy.shows_progress.then_some(time.elapsed + PROGRESS_INTERVAL),
             last_refit: 0,
             are_tasks_stopped: false,
+            signal_wait: None,
             policy,
             slots,
             node_of,
@@ -174,7 +180,8 @@ impl Farm {
     /// When to call [`Self::advance`], if nothing happens before.
     pub fn poll_timeout(&self) -> Option<Duration> {
         let of_tries = self.tries.next_deadline().map(|(deadline, _)| deadline);
-        let all = [of_tries, self.progress_due, self.health.poll_timeout()];
+        let of_signal = self.signal_wait.as_ref().map(|&(due, ..)| due);
+        let all = [of_tries, of_signal, self.progress_due, self.health.poll_timeout()];
         all.into_iter().flatten().min().filter(|_| !self.is_done())
     }
 
@@ -195,7 +202,8 @@ impl Farm {
         }
         self.check_deadlines();
         self.health.advance(&mut self.slots, self.time.elapsed);
-        if !self.time.is_paused {
+        self.check_signal_wait();
+        if !self.time.is_paused && self.signal_wait.is_none() {
             self.start_launches();
             self.start_tasks(unprinted);
             // A task that tests a node sets it aside again.
@@ -216,6 +224,23 @@ impl Farm {
             && (self.state != State::Serving || self.backlog.is_exhausted())
         {
             self.finish();
+        }
+    }
+
+    /// The daemon on `host` has been sent `signal`. Nothing starts until the [`SIGNAL_WAIT`] is over.
+    pub fn wait_after_signal(&mut self, host: &str, signal: Signal) {
+        let due = self.time.elapsed + SIGNAL_WAIT;
+        self.signal_wait.get_or_insert((due, signal, Vec::new())).2.push(host.into());
+    }
+
+    fn check_signal_wait(&mut self) {
+        let now = self.time.elapsed;
+        if let Some((_, signal, hosts)) = self.signal_wait.take_if(|(due, ..)| *due <= now)
+            && self.state == State::Serving
+        {
+            let warning = Warning::FarmNodeLost(format!("it was sent {signal}"));
+            let printout = Printout::Warning(warning, hosts);
+            self.effects.push_back(Effect::Print(printout, Receipt::Nobody));
         }
     }
 

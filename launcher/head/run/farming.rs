@@ -145,16 +145,18 @@ impl Run {
         let mut failure = Failure::of(cause.clone());
         failure.hosts.insert(host.into());
         let has_nodes = farm.lose_node(daemon, &failure, signal);
-        let reason = match cause {
-            _ if is_ending => return,
+        match cause {
+            _ if is_ending => {}
             _ if !has_nodes => {
                 self.record(cause, host);
-                return self.end(now);
+                self.end(now);
             }
-            Cause::Lost(reason) => reason.about(host),
-            _ => format!("it was sent {signal}"),
-        };
-        self.out.print(Printout::Warning(Warning::FarmNodeLost(reason), vec![host.into()]));
+            Cause::Lost(reason) => {
+                let warning = Warning::FarmNodeLost(reason.about(host));
+                self.out.print(Printout::Warning(warning, vec![host.into()]));
+            }
+            _ => farm.wait_after_signal(host, signal),
+        }
     }
 
     /// The link to a daemon has closed. There is an `error` unless that was expected.
