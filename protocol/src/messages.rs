@@ -69,7 +69,8 @@ pub enum RunDown {
     /// Answer with [`RunUp::ToolAddress`].
     AskToolAddress,
     /// The run is a farm whose tasks are single processes. It comes before the first of them.
-    OpenFarm(Arc<FarmPlan>),
+    /// The number is the most tasks that will run on the node at once.
+    OpenFarm(Arc<FarmPlan>, u32),
     /// Start a task as a step with this id. The step finishes when the process ends, and its last
     /// message is [`RunUp::TaskEnded`].
     StartTask(JobId, Box<TaskStart>),

@@ -212,3 +212,16 @@ fn under_slurm_a_farm_fills_the_allocation_and_srun_sees_one_share() {
         );
     });
 }
+
+#[test]
+fn a_low_limit_on_open_files_is_named_with_one_that_is_enough() {
+    cluster(|| {
+        let farm = "prun -q -H head:20 --array 1-40 sh -c 'touch ran; sleep 0.3'";
+        let ran = sh(format!("ulimit -n 50; {farm}"))
+            .ended(2, &["40 tasks failed: 20 tasks at once need", "the hard limit is 50"]);
+        ok("[ ! -e ran ]");
+        let needed = ran.stderr.split_once(" need ").unwrap().1.split_once(' ').unwrap().0;
+        // The count of open files varies a little while prun starts.
+        ok(format!("ulimit -n $(({needed} + 4)); {farm}"));
+    });
+}

@@ -20,6 +20,8 @@ use crate::{environment, shell};
 
 /// The most environments that are kept. Tasks on one node all have the same one.
 const MAX_ENVIRONMENTS: usize = 64;
+/// Two pipes, the socket to the task's parent, and the connection of an inner prun.
+const FILES_PER_TASK: u64 = 4;
 /// The shells for a line, if the user chose none. The first that exists is used. Without `--norc`,
 /// Debian's bash reads `~/.bashrc` wherever it finds the variables of an ssh login.
 const SHELLS: [&[&str]; 2] = [&["bash", "--norc", "-c", "--"], &["/bin/sh", "-c", "--"]];
@@ -40,6 +42,8 @@ pub(super) struct Farm {
     /// The kernel's count of kills for lack of memory, when the farm started.
     pub oom_kills_before: Option<u64>,
     plan: Arc<FarmPlan>,
+    /// No task starts here unless all slots can have their open files.
+    open_files: Result<(), Problem>,
     /// Where tasks start, unless `--wdir` has a placeholder.
     directory: OnceCell<Result<PathBuf, Problem>>,
     /// The environment depends on a task's hosts, because it describes them to other launchers.
@@ -60,9 +64,14 @@ pub(super) struct Process {
 }
 
 impl Farm {
-    pub fn new(run: Rc<RunContext>, plan: Arc<FarmPlan>) -> Self {
+    pub fn new(run: Rc<RunContext>, plan: Arc<FarmPlan>, tasks: u32) -> Self {
         run.node.step_pool.keep_all();
+        let who = || match tasks {
+            1 => "prun and 1 task".into(),
+            _ => format!("{tasks} tasks at once"),
+        };
         Self {
+            open_files: prepare::check_open_files(u64::from(tasks) * FILES_PER_TASK, who),
             inner_launches: InnerLaunches::new(&run),
             oom_kills_before: crate::pstat::oom::count(),
             run,
@@ -73,6 +82,7 @@ impl Farm {
     }
 
     pub async fn prepare(self: Rc<Self>, job: JobId, start: TaskStart) -> Result<Process, Problem> {
+        self.open_files.clone()?;
         let FarmPlan { template, app, shell, .. } = &*self.plan;
         let shared = self.environment(start.hosts).await?;
         let App { command, search, directory, variables, .. } = template.apply(0, app, &start.task);

@@ -83,7 +83,10 @@ pub(super) fn begin(
         locations.iter().filter(|location| plan.stdin.is_forwarded_to(location.rank)).count();
     let files = locations.len() as u64 * FILES_PER_RANK + readers as u64;
     run.node.promised_files.update(|it| it + files);
-    let has_room = check_open_files(locations.len(), run.node.promised_files.get());
+    let has_room = check_open_files(run.node.promised_files.get(), || match locations.len() {
+        1 => "prun and 1 rank".into(),
+        ranks => format!("{ranks} ranks"),
+    });
     let inputs = Inputs {
         check_in: run.node.check_in.clone(),
         session: run.session().clone(),
@@ -237,13 +240,12 @@ fn free_port() -> Option<u16> {
     Some(TcpListener::bind((Ipv4Addr::UNSPECIFIED, 0)).ok()?.local_addr().ok()?.port())
 }
 
-/// `promised` counts the descriptors of all steps that have not started, this one included.
-fn check_open_files(ranks: usize, promised: u64) -> Result<(), Problem> {
+/// `promised` counts the descriptors that are not open yet. `who` names those that need them.
+pub(super) fn check_open_files(promised: u64, who: impl FnOnce() -> String) -> Result<(), Problem> {
     let (open, limit) = pfexec::open_files_and_limit();
     let needed = open + SPARE_FILES + promised;
     if needed > limit {
-        let who = if ranks == 1 { "prun and 1 rank".into() } else { format!("{ranks} ranks") };
-        Err(Problem::OpenFiles { who, needed, limit })
+        Err(Problem::OpenFiles { who: who(), needed, limit })
     } else {
         pfexec::reserve_descriptors(needed - 1);
         Ok(())

@@ -50,7 +50,9 @@ impl Run {
             RunAction::Prepare(plan, node) => {
                 self.steps.insert(plan.job, Step::prepare(run, plan, node));
             }
-            RunAction::OpenFarm(plan) => self.farm = Some(Rc::new(Farm::new(run, plan))),
+            RunAction::OpenFarm(plan, tasks) => {
+                self.farm = Some(Rc::new(Farm::new(run, plan, tasks)))
+            }
             RunAction::StartTask(job, start) => {
                 let farm = self.farm.clone().expect("the farm has been opened");
                 let events = StepEvents(run.events.clone(), job);

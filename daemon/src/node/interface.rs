@@ -78,7 +78,7 @@ pub enum Action {
 pub enum RunAction {
     /// Make a step, and answer with [`StepEvent::Prepared`].
     Prepare(Arc<Plan>, NodeId),
-    OpenFarm(Arc<FarmPlan>),
+    OpenFarm(Arc<FarmPlan>, u32),
     /// Make a step of one process, and answer with [`StepEvent::TaskEnded`].
     StartTask(JobId, Box<TaskStart>),
     ToInnerLaunch(u32, Bytes),

@@ -95,7 +95,7 @@ impl Run {
                     self.act_on_step(job, StepAction::Start(wire_up));
                 }
             }
-            RunDown::OpenFarm(plan) => self.act(RunAction::OpenFarm(plan)),
+            RunDown::OpenFarm(plan, tasks) => self.act(RunAction::OpenFarm(plan, tasks)),
             RunDown::StartTask(job, start) => {
                 self.steps.insert(job, Step::of_task(job));
                 self.act(RunAction::StartTask(job, start));

@@ -146,7 +146,10 @@ impl Farm {
         time: Time,
     ) -> Self {
         let node_of = HashMap::from_iter(nodes.iter().map(|node| node.daemon).zip(0..));
-        let open = |(node, plan): (&Node, _)| Effect::Send(node.daemon, RunDown::OpenFarm(plan));
+        let open = |(node, plan): (&Node, _)| {
+            let tasks = node.room_when_empty(&policy.need).div_ceil(policy.need.ranks.max(1));
+            Effect::Send(node.daemon, RunDown::OpenFarm(plan, tasks))
+        };
         let effects = nodes.iter().zip(policy.process.iter().cloned().cycle()).map(open).collect();
         let (health, slots) = (Health::new(nodes.len()), Slots::new(nodes, policy.need));
         Self {

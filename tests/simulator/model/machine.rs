@@ -255,7 +255,7 @@ impl World {
             RunAction::Read(_)
             | RunAction::MakeDirectory(_)
             | RunAction::Register(..)
-            | RunAction::OpenFarm(_)
+            | RunAction::OpenFarm(..)
             | RunAction::AdmitTools => {}
             other => panic!("no script leads to {other:?}"),
         }
