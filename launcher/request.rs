@@ -162,7 +162,7 @@ impl Need {
     ) -> Self {
         Self {
             ranks,
-            ranks_per_node,
+            ranks_per_node: ranks_per_node.or(placement.ranks_per_node()),
             cpus: placement.cpus_per_rank().unwrap_or(1).max(1),
             gpus: placement.gpus_per_rank(),
             memory: memory.filter(|&bytes| bytes > 0),

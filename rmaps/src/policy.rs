@@ -298,6 +298,14 @@ impl Policy {
         self.gpus_per_rank.unwrap_or(self.wants_gpus().into())
     }
 
+    /// The N of `ppr:N:node`.
+    pub fn ranks_per_node(&self) -> Option<u32> {
+        match self.mapping {
+            Some(Mapping::Pattern(count, Object::Node)) => Some(count),
+            _ => None,
+        }
+    }
+
     /// Whether the user asked for `--bind-to none`.
     pub fn forbids_binding(&self) -> bool {
         matches!(self.target, Some(Target::Nothing))

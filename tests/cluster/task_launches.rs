@@ -24,9 +24,14 @@ fn mpi_runs_in_templates_and_in_lines(library: Library) {
             "mpirun -np 3 ./ring",
             "prun -n 2 -N 2 ./ring",
             "prun ./ring",
+            "prun --map-by ppr:2:node ./ring",
+            "prun -n 2 --map-by ppr:1:node ./ring",
         ]);
         let ran = ok(format!("{farm} -x PATH=$PWD/bin:$PATH --tasks tasks"));
-        assert_eq!(ran.stdout, [ring(4, 2), ring(3, 2), ring(2, 1), ring(1, 1)].concat());
+        assert_eq!(
+            ran.stdout,
+            [ring(4, 2), ring(3, 2), ring(2, 1), ring(1, 1), ring(2, 1), ring(2, 2)].concat()
+        );
         assert_eq!(ok("echo prun ./ring | prun -q -H head:3 -n 3 --tasks -").stdout, ring(3, 1));
 
         library.build("tests/programs/misbehave.c");
