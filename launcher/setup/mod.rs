@@ -110,7 +110,7 @@ impl Launch {
     pub fn new(
         called_as: &OsStr,
         arguments: Vec<OsString>,
-        environment: Environment,
+        mut environment: Environment,
     ) -> Result<Self, Error> {
         let began = Instant::now();
         if let Some(address) = environment.get(OsStr::new(FARM_VARIABLE)) {
@@ -120,6 +120,7 @@ impl Launch {
             if inner_launch::is_possible(&parsed.options) {
                 return Self::from_options(parsed, own, Some(address), began);
             }
+            prm::forget_count_for_all_hosts(&mut environment);
         }
         Self::from_options(
             cli::parse(called_as, arguments, &environment)?,

@@ -19,7 +19,7 @@ pub use detect::{Skipped, default_hostfile};
 pub use hosts::{Allocation, Origin};
 pub use managers::slurm::environment::{apply_step_changes, forget_task};
 pub use scheduler::{Error, Scheduler};
-pub use share::{describe_share, forget_share};
+pub use share::{describe_share, forget_count_for_all_hosts, forget_share};
 
 pub fn frameworks() -> [mca::Listing; 2] {
     [detect::FRAMEWORK.listing(), select::FRAMEWORK.listing()]

@@ -49,11 +49,22 @@ pub fn describe_share(
 /// Gives the launchers' settings back the values that they had before [`describe_share`]. A setting
 /// that the task has changed since then keeps the task's value.
 pub fn forget_share(environment: &mut Environment) {
-    let Some(record) = environment.remove(OsStr::new(RECORD)) else { return };
+    restore(environment, |_| true);
+    environment.remove(OsStr::new(RECORD));
+}
+
+/// Like [`forget_share`], but only for Intel MPI's count for all hosts. A prun that keeps to the
+/// share reads each host's own count from the host file.
+pub fn forget_count_for_all_hosts(environment: &mut Environment) {
+    restore(environment, |name| name == "I_MPI_PERHOST");
+}
+
+fn restore(environment: &mut Environment, is_wanted: impl Fn(&OsStr) -> bool) {
+    let Some(record) = environment.get(OsStr::new(RECORD)).cloned() else { return };
     let decode = |word: &[u8]| word.strip_prefix(b"=").map(|it| OsStr::from_bytes(it).to_owned());
     for words in shlex::bytes::split(record.as_bytes()).unwrap_or_default().chunks_exact(3) {
         let name = OsStr::from_bytes(&words[0]);
-        if environment.get(name) == decode(&words[1]).as_ref() {
+        if is_wanted(name) && environment.get(name) == decode(&words[1]).as_ref() {
             environment.remove(name);
             environment.extend(decode(&words[2]).map(|value| (name.to_owned(), value)));
         }

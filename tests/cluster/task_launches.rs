@@ -135,3 +135,12 @@ fn another_launcher_sees_only_the_share() {
         }
     });
 }
+
+#[test]
+fn a_farm_in_a_task_keeps_to_the_share() {
+    cluster(|| {
+        write_tasks(&["prun --array 1-2 true"]);
+        let ran = sh("prun -q -H n1:2,n2:2 -n 3 --tasks tasks").ended(0, &["the 3 slots were"]);
+        assert!(!ran.stderr.contains("warning"), "{ran}");
+    });
+}
