@@ -20,6 +20,10 @@ fn failures_stop_nothing_and_the_first_sets_the_status() {
         );
         assert_eq!(ran.stdout, "fine\n");
         sh(format!("{prun} --array 1-50 false")).ended(1, &["50 tasks exited", "tasks: 1-50"]);
+        sh(format!("{prun} --array 1-20 ./x{{}}"))
+            .ended(127, &["20 tasks failed like the first: cannot find ./x1 "]);
+        sh(format!("{prun} --array 7-9 --wdir d{{}} true"))
+            .ended(2, &["3 tasks failed like the first: cannot enter", "true\n  its value: 7\n"]);
     });
 }
 

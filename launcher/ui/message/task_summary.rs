@@ -36,6 +36,8 @@ struct Group {
     hosts: BTreeSet<String>,
     /// The task with the lowest number, and its failure.
     first: (Task, Failure),
+    /// The causes name different files.
+    names_differ: bool,
 }
 
 impl TaskSummary {
@@ -58,10 +60,12 @@ impl TaskSummary {
         }
         if known.is_none() {
             let (numbers, hosts) = Default::default();
-            self.groups.push(Group { numbers, hosts, first: example() });
+            self.groups.push(Group { numbers, hosts, first: example(), names_differ: false });
         }
         let group = &mut self.groups[index];
         group.numbers.insert(record.task.number);
+        group.names_differ |=
+            matches!(failure.cause, Cause::Problem(_)) && failure.cause != group.first.1.cause;
         if failure.hosts.is_empty() {
             group.hosts.extend(record.hosts.iter().map(|host| host.to_string()));
         }
@@ -108,14 +112,21 @@ impl TaskSummary {
         }
 
         let text = self.template.text(task.number, &task.value);
+        let text_has_value = text != self.template.text(task.number, "".as_ref());
         let text = shorten(text.to_string_lossy().into_owned());
         let first = match (&self.source_name, task.line) {
             (Some(name), Some(line)) => format!("{name}:{line}: {text}"),
             _ => text,
         };
-        let mut message = Message::error(title(group.numbers.count, &failure.cause, &usual.title))
-            .detail("tasks", group.numbers.list())
-            .detail("first", first);
+        let title = match group.names_differ {
+            true => format!("{} tasks failed like the first: {}", group.numbers.count, usual.title),
+            false => title(group.numbers.count, &failure.cause, &usual.title),
+        };
+        let mut message =
+            Message::error(title).detail("tasks", group.numbers.list()).detail("first", first);
+        if !text_has_value {
+            message = message.detail("its value", shorten(task.value.display().to_string()));
+        }
         if !failure.ranks.is_empty() {
             let ranks = who(JobId::FIRST, &failure.ranks, &folded(&failure.hosts));
             message = message.detail("failed in the first", ranks);
@@ -132,7 +143,10 @@ impl TaskSummary {
             Stop::AllocationEnds => "stopped because the allocation ends soon",
         };
         let left = progress.total.map(|total| total.saturating_sub(progress::done(progress)));
-        let left = left.map(|left| format!(", with {} left", counted(left, "task")));
+        // None are left if the farm has stopped at a bad line, since the rest was not counted.
+        let left = left
+            .filter(|&left| left > 0)
+            .map(|left| format!(", with {} left", counted(left, "task")));
         Message::warning(format!("the farm {reason}{}", left.unwrap_or_default())).hint(
             if self.has_log {
                 "to go on, run the same command with --resume"
@@ -162,9 +176,19 @@ impl TaskSummary {
     }
 }
 
-/// Time-outs are the same cause however long their tasks were queued.
+/// Time-outs are the same cause however long their tasks were queued. A file's name does not count
+/// either, because it may hold the task's value.
 fn is_same(one: &Cause, other: &Cause) -> bool {
+    use Problem::*;
     match (one, other) {
+        (Cause::Problem(one), Cause::Problem(other)) => match (one, other) {
+            (NoProgram(_), NoProgram(_))
+            | (NoLaterProgram(_), NoLaterProgram(_))
+            | (NoInterpreter(_), NoInterpreter(_)) => true,
+            (NotExecutable(_, one), NotExecutable(_, other))
+            | (Directory(_, one), Directory(_, other)) => one == other,
+            _ => one == other,
+        },
         (Cause::TimedOut { limit, .. }, Cause::TimedOut { limit: other, .. }) => limit == other,
         _ => one == other,
     }
