@@ -94,7 +94,7 @@ fn a_time_out_ends_the_farm_whatever_it_waits_for() {
         let stalled = "mkfifo pipe; exec 3<>pipe; rm pipe";
         for tasks in ["--array 1-999999999 seq 30000 >&3", "--tasks - <&3", "--array 1-9 sleep 999"]
         {
-            sh(format!("{stalled}; {prun} --timeout 1 {tasks}")).ended(124, &[]);
+            sh(format!("{stalled}; {prun} --timeout 1 {tasks}")).ended(124, &["within 1 s"]);
         }
     });
 }

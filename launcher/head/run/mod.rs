@@ -323,6 +323,11 @@ impl Run {
             );
         }
         if self.deadline.take_if(|deadline| *deadline <= elapsed).is_some() {
+            // One thread writes both streams of a farm, so both are about to be discarded. The
+            // client prints these messages when it exits.
+            if self.farm.is_some() && !self.out.has_printed_all() {
+                self.supervisor.print_failures(&mut self.out);
+            }
             match self.state {
                 State::Searching => {
                     late.extend(self.hosts.searching().iter().map(|&it| (it, silence.clone())))

@@ -11,11 +11,12 @@ mod pattern;
 pub mod stdio;
 mod xml;
 
+use std::collections::VecDeque;
 use std::io::{self, Write};
 use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 use std::sync::mpsc::Receiver;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use pfexec::FileTask;
 use protocol::{Plan, Stream};
@@ -76,6 +77,12 @@ pub fn write_line(path: &Path, text: &str) -> io::Result<()> {
 /// The callback that gets the result of each printout, in order, once it is written.
 type OnWritten = Box<dyn Fn(Stream, Result<(), WriteError>) + Send + Sync>;
 
+type UnwrittenFailures = Arc<Mutex<VecDeque<String>>>;
+
+fn lock(failures: &UnwrittenFailures) -> MutexGuard<'_, VecDeque<String>> {
+    failures.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
 /// Passes output and messages to the writer threads. None of its methods blocks.
 pub struct Console {
     /// One thread for each stream. Streams that lead to the same file share a thread, so that their
@@ -85,6 +92,9 @@ pub struct Console {
     /// The threads that empty output files.
     emptying: Vec<FileTask<()>>,
     has_lost_stderr: bool,
+    /// In a farm: the failures that its thread has not written yet. They may wait behind output to a
+    /// stalled reader until prun exits.
+    unwritten_failures: Option<UnwrittenFailures>,
 }
 
 /// What the console shares with its threads.
@@ -115,7 +125,13 @@ impl Console {
             LazyThread::new(move |printouts| write_all(&printouts, &shared))
         };
         let writers = (0..threads).map(writer).collect();
-        Self { writers, shared, emptying: Vec::new(), has_lost_stderr: false }
+        Self {
+            writers,
+            shared,
+            emptying: Vec::new(),
+            has_lost_stderr: false,
+            unwritten_failures: None,
+        }
     }
 
     /// A console for a task farm. One thread writes both streams and the task log.
@@ -128,8 +144,9 @@ impl Console {
         // The thread has the style to itself, so that `open` creates no files for the tasks' jobs.
         let mut console = Self::new(Style::default(), advice, on_written);
         let shared = console.shared.clone();
+        let failures = console.unwritten_failures.insert(Arc::default()).clone();
         console.writers = vec![LazyThread::new(move |printouts| {
-            farm::write_all(&printouts, style, advice, output, &shared.on_written)
+            farm::write_all(&printouts, style, advice, output, &failures, &shared.on_written)
         })];
         console
     }
@@ -161,10 +178,15 @@ impl Console {
 
     pub fn print(&mut self, printout: Printout) {
         let stream = printout.stream();
+        if let (Printout::Failure(failure), Some(failures)) = (&printout, &self.unwritten_failures)
+        {
+            lock(failures).push_back(Message::failure(failure, self.shared.advice).to_string());
+        }
         let index = stream as usize % self.writers.len();
         let Err(error) = self.writers[index].send(printout) else { return };
         // The thread could not be started. The output is lost, but a failure must still be shown.
         if let NoThread(Printout::Failure(failure)) = &error {
+            self.unwritten_failures.iter().for_each(|it| _ = lock(it).pop_back());
             Message::failure(failure, self.shared.advice).print();
             return (self.shared.on_written)(stream, Ok(()));
         }
@@ -179,6 +201,9 @@ impl Console {
 impl Drop for Console {
     /// Waits until the output files are truncated. A job without output can end before that.
     fn drop(&mut self) {
+        if let Some(failures) = &self.unwritten_failures {
+            lock(failures).drain(..).for_each(|text| pfexec::print_unless_blocked(&text));
+        }
         let has_emptied =
             !self.emptying.is_empty() && self.emptying.drain(..).all(|it| it.wait().is_some());
         if has_emptied && let Err(error) = self.shared.files.finish_emptying() {

@@ -28,7 +28,7 @@ use self::screen::Screen;
 use self::spool::{Held, Spool};
 use super::line_writer::LineWriter;
 use super::pattern::OutputSource;
-use super::{OnWritten, Pattern, Style, messages, stdio};
+use super::{OnWritten, Pattern, Style, UnwrittenFailures, lock, messages, stdio};
 use crate::head::{
     Cause, Failure, FarmReport, Printout, Summary, TaskOutput, TryId, TryOutcome, TryRecord,
     WriteError,
@@ -65,6 +65,7 @@ pub(super) fn write_all(
     mut style: Style,
     advice: Advice,
     options: FarmOutput,
+    failures: &UnwrittenFailures,
     on_written: &OnWritten,
 ) {
     style.tag = style.tag.map(Pattern::for_tasks);
@@ -74,7 +75,9 @@ pub(super) fn write_all(
     // A pipe's reader, such as tee, may be about to print on the terminal. The bar then stays away
     // until the next report of progress.
     let is_piped = fstat(stdout.as_fd()).is_ok_and(|it| it.st_mode & S_IFMT == S_IFIFO);
-    FarmWriter::new(&style, advice, options, screen).run(printouts, !is_piped, on_written);
+    let mut writer = FarmWriter::new(&style, advice, options, screen);
+    writer.unwritten_failures = failures.clone();
+    writer.run(printouts, !is_piped, on_written);
 }
 
 struct FarmWriter<'a, W> {
@@ -95,6 +98,7 @@ struct FarmWriter<'a, W> {
     loss: Option<Cause>,
     /// The errors that the head has not been told yet.
     errors: Vec<WriteError>,
+    unwritten_failures: UnwrittenFailures,
 }
 
 impl<'a, W: Write> FarmWriter<'a, W> {
@@ -115,6 +119,7 @@ impl<'a, W: Write> FarmWriter<'a, W> {
             began,
             loss: None,
             errors: Vec::new(),
+            unwritten_failures: Arc::default(),
         }
     }
 
@@ -127,6 +132,9 @@ impl<'a, W: Write> FarmWriter<'a, W> {
         let mut next = None;
         while let Some(printout) = next.or_else(|| printouts.recv().ok()) {
             let stream = printout.stream();
+            if let Printout::Failure(_) = printout {
+                lock(&self.unwritten_failures).pop_front();
+            }
             let result = self.write(printout);
             next = printouts.try_recv().ok();
             if next.is_none() {
