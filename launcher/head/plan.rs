@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use protocol::{Plan, Stdin, Warning};
+use protocol::{DaemonId, Plan, Stdin, Warning};
 use rmaps::{JobId, Layout, NodeId, Placement, RangeSet, Rank};
 use serde::{Deserialize, Serialize};
 
@@ -34,12 +34,16 @@ pub struct RunFacts<'a> {
     pub has_local_client: bool,
     pub restart_count: u32,
     pub max_restarts: u32,
+    /// The daemon that had rank 0 in the first try.
+    pub first_root: Option<DaemonId>,
 }
 
 /// `nodes` are all that the job could have used.
 pub fn make(
     Entry { request, spawner, .. }: &Entry,
-    RunFacts { run_name, job, has_local_client, restart_count, max_restarts }: RunFacts<'_>,
+    RunFacts { run_name, job, has_local_client, restart_count, max_restarts, first_root }: RunFacts<
+        '_,
+    >,
     Fit { placement, mut slots, node_ranks, grant, overbooked, .. }: Fit,
     nodes: &Nodes,
     cluster: &Cluster,
@@ -61,7 +65,7 @@ pub fn make(
         positions = (0..slots.len()).collect();
     }
     let all_slots = slots.iter().fold(0, |sum: u32, node| sum.saturating_add(node.slots));
-    let plan = Plan {
+    let mut plan = Plan {
         job,
         namespace: match restart_count {
             0 => format!("{run_name}@{job}"),
@@ -85,12 +89,25 @@ pub fn make(
         restart_count,
         max_restarts,
     };
+    if first_root.is_some_and(|first| plan.daemon_with(Rank(0)) != Some(first)) {
+        forget_address(&mut plan);
+    }
     let warnings = [(Warning::CpusMissing, lacking_cpus), (Warning::SlotsHeld, overbooked)]
         .into_iter()
         .filter(|(_, nodes)| !nodes.is_empty())
         .map(|(warning, nodes)| (warning, nodes.iter().map(name).collect()))
         .collect();
     Ok((Placed { plan: plan.into(), slots, positions, warnings }, grant))
+}
+
+/// Removes the user's address of rank 0, such as `MASTER_ADDR`. The nodes then set the right one.
+fn forget_address(plan: &mut Plan) {
+    for name in plan.common.models.address_variables() {
+        for app in &mut plan.apps {
+            app.variables.retain(|(it, _)| it != name);
+            app.removed.push(name.into());
+        }
+    }
 }
 
 /// `has_client` tells whether a node is the machine of the run's client.

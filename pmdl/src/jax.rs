@@ -55,8 +55,8 @@ impl Model for Jax {
         vec![(MPIRUN_ADDRESS, text(""))]
     }
 
-    fn needs_rendezvous(&self) -> bool {
-        true
+    fn address_variable(&self) -> Option<&'static str> {
+        Some(COORDINATOR_ADDRESS)
     }
 
     fn of_outer_job(&self, launcher: &Environment, _: bool) -> &'static [&'static str] {

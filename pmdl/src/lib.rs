@@ -154,9 +154,10 @@ pub trait Model: Sync {
         Vec::new()
     }
 
-    /// Whether the ranks connect to a server in rank 0, and so need [`Context::rendezvous`].
-    fn needs_rendezvous(&self) -> bool {
-        false
+    /// If the ranks connect to a server in rank 0: the variable with its address. Such a model gets
+    /// [`Context::rendezvous`].
+    fn address_variable(&self) -> Option<&'static str> {
+        None
     }
 
     /// The variable that names the file in which a rank may record its exception.
@@ -235,8 +236,12 @@ impl Models {
             .chain(unasked.map(|it| it.implementation).filter(|it| it.is_needed_by(libraries)))
     }
 
+    pub fn address_variables(&self) -> impl Iterator<Item = &'static str> {
+        self.iter().filter_map(Model::address_variable)
+    }
+
     pub fn needs_rendezvous(&self) -> bool {
-        self.iter().any(Model::needs_rendezvous)
+        self.address_variables().next().is_some()
     }
 
     pub fn error_file_variable(&self) -> Option<&'static str> {

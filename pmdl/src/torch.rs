@@ -80,8 +80,8 @@ impl Model for Torch {
         ]
     }
 
-    fn needs_rendezvous(&self) -> bool {
-        true
+    fn address_variable(&self) -> Option<&'static str> {
+        Some("MASTER_ADDR")
     }
 
     fn error_file_variable(&self) -> Option<&'static str> {

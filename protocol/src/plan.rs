@@ -134,6 +134,10 @@ impl Plan {
         Some(&self.hosts[self.layout.location(rank)?.node.index()])
     }
 
+    pub fn daemon_with(&self, rank: Rank) -> Option<DaemonId> {
+        Some(self.daemons[self.layout.location(rank)?.node.index()])
+    }
+
     /// Describes the job for a daemon's PMIx server, using only what is in the plan.
     pub fn job_info(&self, daemon: DaemonId) -> pmix::JobInfo {
         let app = |app: &App| pmix::App {

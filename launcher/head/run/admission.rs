@@ -227,6 +227,7 @@ impl Run {
             has_local_client: !self.policy.is_in_farm,
             restart_count: self.restarts.count,
             max_restarts: self.restarts.policy.max,
+            first_root: self.restarts.first_root.filter(|_| entry.spawner.is_none()),
         };
         let (placed, grant) = match plan::make(entry, facts, fit, nodes, cluster) {
             Ok((placed, grant)) => (Arc::new(placed), grant),
@@ -235,6 +236,8 @@ impl Run {
         if entry.spawner.is_none() {
             self.limits.leave_queue(elapsed);
             self.account.placed = Some(placed.clone());
+            self.restarts.first_root =
+                self.restarts.first_root.or(placed.plan.daemon_with(rmaps::Rank(0)));
             self.try_started = self.clock().age(now);
             for view in self.policy.views.of_placement().filter(|_| self.restarts.count == 0) {
                 self.out.print(Printout::View(view, placed.clone()));

@@ -23,6 +23,8 @@ pub struct Restarts {
     pub count: u32,
     /// When the present try began.
     pub try_began: Duration,
+    /// The daemon that had rank 0 in the first try.
+    pub first_root: Option<DaemonId>,
     /// Set once something has happened after which the job must stay down.
     prohibition: Option<NoRestart>,
     /// The last signal that prun only passed on to the ranks.
@@ -41,6 +43,7 @@ impl Restarts {
             policy,
             count: 0,
             try_began: Duration::ZERO,
+            first_root: None,
             prohibition: None,
             passed_on: None,
             delay: Duration::ZERO,
