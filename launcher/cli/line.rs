@@ -127,8 +127,10 @@ impl GivenOption {
         self.row.names[0] == "app" && self.is_complete
     }
 
+    /// An abbreviation does not, since `--nproc` may be meant as the size of an MPI job.
     pub fn chooses_torchrun(&self) -> bool {
         ["nproc-per-node", "standalone", "module", "no-python"].contains(&self.row.names[0])
+            && self.option.trim_start_matches('-').len() == self.name.len()
     }
 
     pub fn parameter(&self) -> Option<Result<mca::Entry, mca::Error>> {

@@ -3,11 +3,12 @@
 //! torchrun runs once on each node, and its copies meet at a rendezvous. prun runs once and starts all
 //! nodes. So a line that is clearly one of several copies is refused: each copy would start a whole job.
 
-use std::env;
 use std::ffi::{OsStr, OsString};
+use std::io::IsTerminal;
 use std::net::IpAddr;
 use std::path::Path;
 use std::time::Duration;
+use std::{env, io};
 
 use mca::{Entry, Environment, Setting, Source};
 
@@ -22,12 +23,17 @@ use crate::ui::console::Pattern;
 const GRACE: Duration = Duration::from_secs(30);
 const PREFIX: &str = "[${role_name}${local_rank}]:";
 
+const MASTER_ADDR: &str = "MASTER_ADDR";
+/// The number of the step in which `salloc` may run the user's shell.
+const SALLOC_STEP: &str = "4294967290";
+
 /// The variables in which prun, Open MPI and Hydra tell a rank the size of its job.
 const SIZE_VARIABLES: [&str; 3] = ["PRUN_SIZE", "OMPI_COMM_WORLD_SIZE", "PMI_SIZE"];
 
 pub fn resolve(options: &mut Options, line: &Line, environment: &Environment) -> Result<(), Error> {
     options.source = Source::Option("torchrun's dialect".into());
-    choose_nodes(options, environment)?;
+    let is_for_one_node = choose_nodes(options, environment)?;
+    choose_address(options, is_for_one_node, environment);
     place_ranks(options);
     add_python(options, environment)?;
     direct_output(options, environment);
@@ -44,8 +50,8 @@ pub fn resolve(options: &mut Options, line: &Line, environment: &Environment) ->
     Ok(())
 }
 
-/// A job uses all of its hosts, unless the line was written for one node.
-fn choose_nodes(options: &mut Options, environment: &Environment) -> Result<(), Error> {
+/// A job uses all of its hosts, unless the line was written for one node. Returns whether it was.
+fn choose_nodes(options: &mut Options, environment: &Environment) -> Result<bool, Error> {
     let most_nodes = options.nodes.map(|count| match count {
         NodeCount::Exactly(max) | NodeCount::AtMost(max) | NodeCount::Between { max, .. } => max,
     });
@@ -60,11 +66,14 @@ fn choose_nodes(options: &mut Options, environment: &Environment) -> Result<(), 
     }
     let endpoint_host =
         torchrun.endpoint.as_deref().map(|it| it.rsplit_once(':').map_or(it, |(host, _)| host));
+    let meeting_host = endpoint_host.or(torchrun.master_address.as_deref());
     let meets_locally =
-        endpoint_host.or(torchrun.master_address.as_deref()).is_some_and(is_loopback);
+        meeting_host.or(variable(environment, MASTER_ADDR)).is_some_and(is_loopback);
+    let srun_tasks = srun_tasks(environment);
+    let suggests_one_node = meets_locally || torchrun.node_rank.is_some() || srun_tasks == Some(1);
     let is_for_one_node = torchrun.is_standalone
         || most_nodes == Some(1)
-        || (!wants_several && !names_hosts && (meets_locally || torchrun.node_rank.is_some()));
+        || (!wants_several && !names_hosts && suggests_one_node);
 
     if options.farm.source.is_some() {
         // The hosts are the farm's, and each task's ranks are on one of them anyway.
@@ -72,32 +81,52 @@ fn choose_nodes(options: &mut Options, environment: &Environment) -> Result<(), 
             return Err(Error::NotForFarm("--nproc-per-node without a number"));
         }
     } else if is_for_one_node {
-        // A command on a compute node stays there. A DVM and a farm choose the node themselves.
+        // A command on a compute node stays there, unless it needs the other nodes as spares. A DVM and
+        // a farm choose the node themselves.
         let is_placed =
             options.dvm.is_some() || variable(environment, protocol::FARM_VARIABLE).is_some();
-        let own_node =
-            variable(environment, "SLURMD_NODENAME").filter(|_| !names_hosts && !is_placed);
-        first.hosts.extend(own_node.map(Into::into));
+        let stays = !names_hosts && !is_placed && options.spare_nodes == 0;
+        first
+            .hosts
+            .extend(variable(environment, "SLURMD_NODENAME").filter(|_| stays).map(Into::into));
         options.nodes.get_or_insert(NodeCount::AtMost(1));
-    } else {
+    } else if srun_tasks > Some(1) {
+        return Err(Error::CommandOnEachNode("srun with several tasks".into()));
+    } else if wants_several && meeting_host.is_some() {
+        let option = if torchrun.endpoint.is_some() { "--rdzv-endpoint" } else { "--master-addr" };
         let is_several = |name| variable(environment, name).is_some_and(|count| count != "1");
-        let meeting_option = torchrun.endpoint.as_ref().map(|_| "--rdzv-endpoint");
-        let meeting_option =
-            meeting_option.or(torchrun.master_address.as_ref().map(|_| "--master-addr"));
-        torchrun.meets_other_nodes = meeting_option.filter(|_| wants_several);
-        if is_several("SLURM_STEP_NUM_TASKS") {
-            return Err(Error::CommandOnEachNode("srun with several tasks".into()));
-        }
-        if let Some(option) = torchrun.meets_other_nodes
-            && SIZE_VARIABLES.into_iter().any(is_several)
-        {
+        if SIZE_VARIABLES.into_iter().any(is_several) {
             return Err(Error::CommandOnEachNode(format!("{option} under another launcher")));
         }
+        let can_run_alone =
+            meets_locally && matches!(options.nodes, Some(NodeCount::Between { min: 1, .. }));
+        torchrun.meets_other_nodes = (!can_run_alone).then_some(option);
     }
+    Ok(is_for_one_node)
+}
 
+/// If srun started this command, the number of its tasks. A command that the user types in the shell of
+/// `srun --pty` or `salloc` has that shell's variables, but it runs only once.
+fn srun_tasks(environment: &Environment) -> Option<u32> {
+    let tasks = variable(environment, "SLURM_STEP_NUM_TASKS")?.parse().ok()?;
+    let is_typed =
+        variable(environment, "SLURM_STEP_ID") == Some(SALLOC_STEP) || io::stdin().is_terminal();
+    (!is_typed).then_some(tasks)
+}
+
+/// Passes on the user's address of rank 0, unless the ranks could not meet there.
+fn choose_address(options: &mut Options, is_for_one_node: bool, environment: &Environment) {
     if options.torchrun.endpoint.as_ref().is_some_and(|it| !it.ends_with(":0")) {
         let hint = "prun needs no rendezvous; --master-port chooses the port of rank 0";
         warn(options, "--rdzv-endpoint", hint);
+    }
+    // torchrun never reads the variable, so a script may export a value that does not fit this job.
+    let is_unusable = match is_for_one_node {
+        true => srun_tasks(environment).is_some(),
+        false => variable(environment, MASTER_ADDR).is_some_and(is_loopback),
+    };
+    if is_unusable || options.torchrun.master_address.is_some() {
+        options.removed.push(MASTER_ADDR.into());
     }
     match options.torchrun.master_address.take() {
         Some(host) if is_loopback(&host) && !is_for_one_node => {
@@ -106,10 +135,9 @@ fn choose_nodes(options: &mut Options, environment: &Environment) -> Result<(), 
         Some(host) if !is_loopback(&host) && options.torchrun.is_standalone => {
             warn(options, "--master-addr", "with --standalone the ranks meet at localhost")
         }
-        Some(host) => options.exports.push(format!("MASTER_ADDR={}", unbracketed(&host)).into()),
+        Some(host) => options.exports.push(format!("{MASTER_ADDR}={}", unbracketed(&host)).into()),
         None => {}
     }
-    Ok(())
 }
 
 fn place_ranks(options: &mut Options) {

@@ -79,6 +79,27 @@ fn jax_finds_its_ranks_under_slurm() {
 
 #[test]
 #[ignore = "run by tests/run-callers"]
+fn jax_meets_again_after_a_restart() {
+    cluster(|| {
+        // In the first try, rank 0 dies while its server is running.
+        write(
+            "crash.py",
+            "import os, jax, allgather_jax
+if os.environ['PRUN_RESTART_COUNT'] == '0':
+    jax.distributed.initialize()
+    if os.environ['PRUN_RANK'] == '0':
+        os._exit(3)
+    os.read(os.pipe()[0], 1)
+allgather_jax.main()",
+        );
+        let prun = "prun -x TMPDIR -H n1:2,n2:2 --personality jax --max-restarts 1 --grace 0";
+        let ran = sh(format!("{}; {prun} python crash.py", set_up()));
+        assert_four_ranks(&ran.ended(0, &["restart 1 of 1"]).to_string());
+    });
+}
+
+#[test]
+#[ignore = "run by tests/run-callers"]
 fn a_new_pytorch_needs_no_host_names() {
     cluster(|| {
         hide_host_names();

@@ -133,7 +133,7 @@ fn only_the_name_and_four_options_choose_the_dialect() {
         for (line, reason) in [
             ("./torchrun", "torchrun, because of the name torchrun"),
             ("prun --nproc_per_node=1", "torchrun, because of the option --nproc_per_node"),
-            ("prun --nproc 1", "torchrun, because of the option --nproc"),
+            ("./torchrun --nproc 1 --nnode 1 --max_restart 1", "because of the name torchrun"),
             ("prun --standalone", "torchrun, because of the option --standalone"),
             ("prun -m", "torchrun, because of the option -m"),
             ("prun --no_python", "torchrun, because of the option --no_python"),
@@ -142,6 +142,11 @@ fn only_the_name_and_four_options_choose_the_dialect() {
             let ran = sh(format!("{line} --verbose --dry-run true"));
             assert!(ran.status == 0 && ran.to_string().contains(reason), "{line}\n{ran}");
         }
+        sh("prun --nproc 2 true").ended(2, &["--nproc is torchrun's"]);
+        let ran = ok(
+            "PET_NPROC_PER_NODE=3 PET_MODULE=1 prun -n 1 sh -c 'echo $RANK $@' sh -m --standalone",
+        );
+        assert_eq!(ran.stdout, "-m --standalone\n");
         sh("prun -n 1 --master-port 5 true")
             .ended(2, &["--master-port is torchrun's", "--standalone"]);
         assert!(ok("./torchrun --help").stdout.contains("--rdzv-id ID"));
@@ -258,6 +263,79 @@ fn in_an_allocation_one_command_takes_all_nodes_unless_it_is_for_one() {
 }
 
 #[test]
+fn a_command_under_srun_is_told_from_one_in_its_shell() {
+    slurm_with(&["-n", "2"], || {
+        link();
+        write("where", WHERE);
+        // `script` gives srun a terminal.
+        let script = "export MASTER_ADDR=n1
+            srun -N1 -n1 -w n2 ./torchrun sh -c 'echo $(hostname) $WORLD_SIZE $MASTER_ADDR'
+            MASTER_ADDR=localhost ./torchrun sh where
+            script -qc \"srun --pty sh -c './torchrun sh where >typed'\" /dev/null >/dev/null; sort typed";
+        assert_eq!(
+            batch("-N 2 --ntasks-per-node 1", script),
+            "n2 1 localhost\nn1 0/1 0 0/1\nn1 0/2 0 0/2\nn2 1/2 0 1/2\n"
+        );
+    });
+}
+
+#[test]
+fn an_exported_address_is_dropped_if_ranks_cannot_meet_there() {
+    cluster(|| {
+        for (exported, options, expected) in [
+            ("localhost", "-H n1,n2", "n1"),
+            ("localhost", "-H n1,n2 --master-addr localhost", "n1"),
+            ("n2", "--standalone --master-addr n2", "localhost"),
+            ("10.77.0.1", "-H n1,n2", "10.77.0.1"),
+            ("127.0.0.1", "", "127.0.0.1"),
+        ] {
+            let ran = sh(format!(
+                "MASTER_ADDR={exported} prun --no-python {options} printenv MASTER_ADDR"
+            ));
+            assert_eq!(ran.ended(0, &[]).stdout.lines().last(), Some(expected), "{options}");
+        }
+    });
+}
+
+/// Rank 0 prints its variables, and fails on n1. So n1 is given up after two tries.
+const FAILS_ON_N1: &str = "[ $PRUN_RANK = 0 ] || exit 0
+    echo $TORCHELASTIC_RESTART_COUNT/$TORCHELASTIC_MAX_RESTARTS $GROUP_WORLD_SIZE $MASTER_ADDR ${JAX_COORDINATOR_ADDRESS%:*}
+    echo $TORCHELASTIC_RUN_ID >>ids; [ $(hostname) != n1 ]";
+const RESTARTS: &str = "prun --mca restart_base_delay 0 --max-restarts 3";
+
+#[test]
+fn the_address_follows_rank_0_to_another_node() {
+    cluster(|| {
+        write("rank", FAILS_ON_N1);
+        let tries = |exported: &str, options: &str| {
+            sh(format!("{exported} {RESTARTS} -H n[1-3] {options} sh rank")).ended(0, &[]).stdout
+        };
+        assert_eq!(tries("", "--no-python --spare-nodes 1"), "0/3 2 n1\n1/3 2 n1\n2/3 2 n3\n");
+        assert_eq!(ok("uniq ids | wc -l").stdout, "1\n");
+        assert_eq!(
+            tries("", "--no-python --nnodes 2:3 --master-addr 10.77.0.1"),
+            "0/3 3 10.77.0.1\n1/3 3 10.77.0.1\n2/3 2 n2\n"
+        );
+        assert_eq!(
+            tries("JAX_COORDINATOR_ADDRESS=a:1", "--personality jax --spare-nodes 1"),
+            "/ a\n/ a\n/ n3\n"
+        );
+    });
+}
+
+#[test]
+fn under_slurm_a_spare_replaces_the_node_of_rank_0() {
+    slurm_with(&["-n", "3"], || {
+        write("rank", FAILS_ON_N1);
+        let script = format!(
+            "export MASTER_ADDR=n1
+            for nodes in 2 1; do {RESTARTS} --no-python --nnodes $nodes --spare-nodes 1 sh rank 2>>errors | tail -1; done"
+        );
+        assert_eq!(batch("-N 3 --no-kill", &script), "2/3 2 n3\n2/3 1 localhost\n");
+    });
+}
+
+#[test]
 fn the_tasks_of_a_farm_each_get_a_node_of_its_hosts() {
     cluster(|| {
         // Each task waits for the other, so they need both hosts.
@@ -284,6 +362,7 @@ fn one_command_on_each_node_is_refused() {
         ] {
             sh(format!("{line} true")).ended(2, &["one command on each node", "hint: run it once"]);
         }
+        sh("./torchrun --nnodes 1:2 --rdzv-endpoint localhost:6000 true").ended(0, &[]);
         sh("./torchrun --standalone --nnodes 2 -H n1,n2 true").ended(2, &["contradict"]);
     });
 }

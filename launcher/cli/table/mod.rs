@@ -147,9 +147,9 @@ pub fn find(option: &str) -> Result<(&'static str, &'static Row), Error> {
     };
     let hyphenated = given.replace('_', "-");
     let only_match = |turn| {
-        let start = if turn == 2 { &hyphenated } else { given };
         let mut matches = names().filter(|&(dialects, name, _)| {
-            name.starts_with(start) && turn_of(dialects, name) == turn
+            (name.starts_with(given) || name.starts_with(&hyphenated))
+                && turn_of(dialects, name) == turn
         });
         matches.next().map(|first| matches.all(|it| std::ptr::eq(it.2, first.2)).then_some(first))
     };
