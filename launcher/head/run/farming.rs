@@ -27,6 +27,10 @@ impl Run {
         Some(farm)
     }
 
+    pub fn gpu_search_of_farm(&self) -> Option<&Search> {
+        self.policy.farm.as_ref().map(|farm| &farm.gpus)
+    }
+
     pub fn has_tasks_on(&self, daemon: DaemonId) -> bool {
         self.farm.as_ref().is_some_and(|farm| !farm.is_idle_on(daemon))
     }
