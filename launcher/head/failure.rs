@@ -11,7 +11,7 @@ use protocol::{Problem, Stream, Trip};
 use rmaps::{JobId, Proc, Rank, Topology};
 use serde::{Deserialize, Serialize};
 
-use super::host_state::HostState;
+use super::host_state::{HostState, known_stack, usual_stack};
 use crate::request::Need;
 use crate::status;
 
@@ -233,6 +233,18 @@ impl Failure {
             states: Vec::new(),
             exception: None,
         }
+    }
+
+    /// The host of the failure, if it has just one. For a hang, that is the host of the ranks that are
+    /// not where most ranks are.
+    pub(super) fn host_at_fault(&self) -> Option<&str> {
+        let usual = usual_stack(&self.states);
+        let ranks = self.states.iter().flat_map(HostState::ranks);
+        let odd =
+            ranks.filter(|(_, rank)| usual.zip(known_stack(rank)).is_some_and(|(a, b)| a != b));
+        let named = self.hosts.iter().map(String::as_str);
+        let mut hosts = BTreeSet::from_iter(named.chain(odd.map(|(host, _)| host)));
+        hosts.pop_first().filter(|_| hosts.is_empty())
     }
 }
 

@@ -17,7 +17,7 @@ pub mod control;
 mod engine;
 mod failure;
 mod farm;
-mod host_state;
+pub(crate) mod host_state;
 mod interface;
 pub mod neighbors;
 mod placement;

@@ -58,6 +58,8 @@ pub enum Warning {
     SlotsHeld,
     #[error("lost the daemon, so its tasks run again elsewhere: {0}")]
     FarmNodeLost(String),
+    #[error("lost the daemon, so the job has one spare node less")]
+    SpareLost,
 }
 
 impl Warning {

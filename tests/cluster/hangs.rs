@@ -189,6 +189,10 @@ fn a_kill_at_a_real_memory_limit_is_recognised() {
         job(&format!("{greedy}; exit 3")).ended(3, &["exited with status 3", mention]);
         assert!(!job(&format!("{greedy}; true")).ended(0, &[]).stderr.contains("prun"));
 
+        let once = format!("sh -c '{started}; [ $PRUN_RESTART_COUNT = 1 ] || exec {greedy}'");
+        sh(ours.around(&format!("prun --max-restarts 1 -n 1 {once}")))
+            .ended(0, &["restart 1 of 1: rank 0 on head ran out of memory"]);
+
         write("neighbour", others.around(greedy));
         job("sh neighbour; kill -9 $$").ended(137, &["killed by SIGKILL"]);
         assert!(!job("sh neighbour; exit 3").ended(3, &[]).stderr.contains(mention));

@@ -1,9 +1,10 @@
 //! `--max-restarts` on the same hosts: what a try gets, and when there is no next one.
 
-use nix::sys::signal::Signal::{SIGINT, SIGTERM, SIGUSR1};
+use nix::sys::signal::Signal::{SIGINT, SIGKILL, SIGTERM, SIGUSR1};
 use serde_json::json as value;
 
 use crate::support::*;
+use crate::terminal::Terminal;
 
 const PRUN: &str = "prun --mca restart_base_delay 0";
 
@@ -94,6 +95,43 @@ fn tries_that_fail_at_once_are_spaced_out() {
         until("prun-ctl ps | grep restarting");
         job.signal(SIGINT);
         job.wait().ended(130, &[]);
+
+        let mut job =
+            Running::start("prun --mca restart_base_delay 600 --max-restarts 3 -H n1,head false");
+        job.stderr.expect("waiting: 600.0 s");
+        job.signal(SIGKILL);
+        job.wait();
+    });
+}
+
+#[test]
+fn the_timeout_ends_a_job_that_cannot_restart_because_nobody_reads_its_output() {
+    cluster(|| {
+        sh("mkfifo fifo; exec 3<>fifo; prun --max-restarts 1 --run-timeout 0.5 --timeout 3 -n 1 yes >fifo")
+            .ended(124, &[]);
+    });
+}
+
+#[test]
+fn the_keyboard_works_in_each_try_and_between_them() {
+    everywhere(|place| {
+        write(
+            "rank",
+            "[ $PRUN_RANK = 0 ] || exit 0; echo try $PRUN_RESTART_COUNT; read n; exit $n",
+        );
+        let mut terminal = Terminal::open();
+        let prun = "prun --mca restart_base_delay 600 --max-restarts 3";
+        terminal.press(&format!("{prun} {place} sh rank\n"), "try 0");
+        terminal.press("3\n", "try 1");
+        terminal.press("\x1a", "Stopped");
+        terminal.press("fg\n", "prun");
+        terminal.press("4\n", "status 4");
+        terminal.press("", "waiting");
+        terminal.press("\x1a", "Stopped");
+        terminal.press("fg\n", "prun");
+        until("prun-ctl ps | grep restarting");
+        terminal.press("\x03", "> ");
+        terminal.press("echo status $?\n", "status 130");
     });
 }
 
@@ -135,6 +173,43 @@ fn sensors_aborts_and_a_killed_parent_cause_restarts() {
         restarts("--mca psensor_heartbeat_timeout 2", "sleep 600", "gave no sign of life");
         restarts("", "kill -9 $PPID", "SIGKILL");
         restarts("--keep-going", "exit $PRUN_RANK", "exited with status 1");
+    });
+}
+
+/// The first try aborts, the second crashes, and the third succeeds.
+fn mpi_starts_afresh(library: Library) {
+    cluster(|| {
+        library.build("tests/programs/misbehave.c");
+        write(
+            "rank",
+            "case $PRUN_RESTART_COUNT in
+               0) exec ./misbehave abort 7;;
+               1) echo $$ >pid.$PRUN_RANK; exec ./misbehave hang;;
+               2) ls /dev/shm; touch listed.$PRUN_RANK
+                  until [ $(ls listed.* | wc -l) = 3 ]; do sleep 0.01; done; exec ./misbehave appnum;;
+             esac",
+        );
+        let mut job = Running::start(format!("{PRUN} --max-restarts 2 -H head:2,n1 sh rank"));
+        (0..3).for_each(|_| job.stdout.expect("ready"));
+        ok("kill -SEGV $(cat pid.1)");
+        let ran = job.wait().ended(0, &["1 of 2: rank 2 on n1 ", "2 of 2: rank 1 on head "]);
+        let lines = ran.stdout.lines().filter(|line| *line != "ready");
+        assert_eq!(Vec::from_iter(lines.map(|line| &line[1..])), [" of 3 in 0"; 3], "{ran}");
+    });
+}
+
+for_each_library!(open_mpi_4: OpenMpi4, open_mpi_5: OpenMpi5, mpich_4: Mpich4 => { mpi_starts_afresh });
+
+#[test]
+fn each_try_can_spawn_even_on_a_spare() {
+    cluster(|| {
+        Library::OpenMpi4.build("tests/programs/dynamic.c");
+        write("rank", "./dynamic spawn && [ $(hostname) != n1 ]");
+        let ran = succeeds(format!(
+            "{PRUN} --max-restarts 2 --spare-nodes 1 -H n1:4,n2:4 -x A=a -n 1 sh rank"
+        ));
+        let children = |host| ran.stdout.matches(&format!(" on {host} in ")).count();
+        assert_eq!((children("n1"), children("n2")), (4, 2), "{ran}");
     });
 }
 

@@ -9,6 +9,10 @@ const RANK: &str = "[ $PRUN_RESTART_COUNT = 0 ] || { echo $PRUN_RANK/$PRUN_SIZE@
      parent() { ps -o ppid= -p $1 | tr -d ' '; }
      parent $(parent $PPID) >daemon.$(hostname); echo $$ >rank.$PRUN_RANK; echo ready; exec sleep 600";
 
+/// The pid of the idle daemon on n3.
+const SPARE: &str =
+    "$(ip netns pids n3 | xargs ps -o pid=,comm= -p | awk '$2 == \"prun\" { print $1; exit }')";
+
 /// Runs [`RANK`] until these many ranks wait, and then `fault`.
 fn after_fault(options: &str, ranks: usize, fault: &str) -> Ran {
     write("rank", RANK);
@@ -45,13 +49,18 @@ fn a_spare_takes_the_ranks_of_a_lost_node() {
         assert_eq!(places(&ran.stdout), "0/4@n3 1/4@n2 2/4@n3 3/4@n2");
 
         // The first spare is lost too.
-        let spare = "$(ip netns pids n3 | xargs ps -o pid=,comm= -p | awk '$2 == \"prun\" { print $1; exit }')";
         let ran = after_fault(
             "--spare-nodes 2 -H n[1-4]",
             2,
-            &format!("kill -9 {spare} $(cat daemon.n2)"),
+            &format!("kill -9 {SPARE} $(cat daemon.n2)"),
         );
         assert_eq!(places(&ran.ended(0, &["n4 replaces n2"]).stdout), "0/2@n1 1/2@n4");
+
+        let mut job = Running::ready("prun --max-restarts 1 --spare-nodes 1 -H n[1-3] sh rank");
+        ok(format!("kill -9 {SPARE}"));
+        job.stderr.expect("so the job has one spare node less");
+        ok("kill -9 $(cat rank.0)");
+        job.wait().ended(0, &["restart 1 of 1: rank 0 on n1"]);
 
         after_fault("-H n1,n2", 2, "kill -9 $(cat daemon.n2)")
             .ended(125, &["no restart: no host can replace n2"]);
@@ -71,6 +80,59 @@ fn a_node_that_is_the_first_cause_twice_is_replaced() {
         assert_eq!(places(&ran.stdout), "0:1@n2 1:1@n2 2:1@n3");
         // With nothing to take its place, it stays.
         assert_eq!(sh(format!("{prun} -H n[1-2] sh rank")).ended(1, &[]).stdout.lines().count(), 4);
+    });
+}
+
+#[test]
+fn the_node_that_has_the_odd_rank_of_two_hangs_is_replaced() {
+    cluster_with(&["-n", "4"], || {
+        write(
+            "rank",
+            "[ -e fifo.$PRUN_RESTART_COUNT ] || exit 0
+             [ $(hostname) != n2 ] || exec cat fifo.0; exec sleep 600",
+        );
+        ok("mkfifo fifo.0 fifo.1");
+        sh("prun --max-restarts 2 --hang-timeout 1 --spare-nodes 1 -H n[1-4] sh rank")
+            .ended(0, &["n4 replaces n2, which was the first cause twice in a row"]);
+    });
+}
+
+#[test]
+fn a_node_that_is_lost_between_two_tries_uses_up_no_restart() {
+    cluster_with(&["-n", "4"], || {
+        write("rank", RANK);
+        // The first spare is lost while the job waits for the node that it replaces.
+        let mut job = Running::ready(
+            "prun --max-restarts 1 --mca plm_base_link_timeout 5 --spare-nodes 2 -H n[1-4] sh rank",
+        );
+        ok("ip link set v2 down");
+        job.stderr.expect("n3 replaces n2");
+        ok(format!("kill -9 {SPARE}"));
+        let ran = job.wait().ended(0, &["restart 1 of 1: lost the daemon on n3", "n4 replaces n3"]);
+        assert_eq!(places(&ran.stdout), "0/2@n1 1/2@n4");
+    });
+}
+
+#[test]
+fn a_spare_takes_over_in_rankfiles_among_programs_and_with_gpus() {
+    cluster(|| {
+        plant_tree("nvidia");
+        write("ranks", "rank 0=n2 slot=0\nrank 1=n1 slot=0\n");
+        write(
+            "rank",
+            "[ $PRUN_RESTART_COUNT != 2 ] || echo $PRUN_RANK@$(hostname)$1$CUDA_VISIBLE_DEVICES
+             [ $(hostname) != n2 ]",
+        );
+        let gpus = format!("--mca pgpu_base_root {WORK}/nvidia --map-by device=gpu");
+        for (job, expected) in [
+            ("-H n[1-3] --rankfile ranks sh rank", "0@n3 1@n1"),
+            ("-H n[1-3]:2 -n 3 sh rank a : -n 1 sh rank b", "0@n1a 1@n1a 2@n3a 3@n3b"),
+            ("-H n2,n3 sh rank a : -H n1 sh rank b", "0@n3a 1@n1b"),
+            (&format!("-H n[1-3]:2 {gpus} sh rank +"), "0@n1+0 1@n1+1 2@n3+0 3@n3+1"),
+        ] {
+            let prun = "prun --mca restart_base_delay 0 --max-restarts 2 --spare-nodes 1";
+            assert_eq!(places(&succeeds(format!("{prun} {job}")).stdout), expected);
+        }
     });
 }
 
@@ -120,13 +182,14 @@ fn after_a_cut_the_next_try_waits_until_the_lost_node_has_ended_its_ranks() {
 fn under_slurm_a_spare_is_used_and_a_pre_emption_is_recognised() {
     slurm_with(&["-n", "4"], || {
         write("rank", RANK);
-        for (options, ranks, expected) in [
-            ("--spare-nodes 1", 3, "0/3@n1 1/3@n4 2/3@n3"),
-            ("--nnodes 2:4", 4, "0/3@n1 1/3@n3 2/3@n4"),
+        let set_down = "scontrol update nodename=n2 state=down reason=test";
+        for (options, ranks, fault, expected) in [
+            ("--spare-nodes 1", 3, "kill -9 $(cat daemon.n2)", "0/3@n1 1/3@n4 2/3@n3"),
+            ("--nnodes 2:4", 4, set_down, "0/3@n1 1/3@n3 2/3@n4"),
         ] {
             submit("-N4 --no-kill", &format!("prun --max-restarts 1 {options} sh rank"));
             until(&format!("[ $(grep -c ready out) = {ranks} ]"));
-            ok("pgrep -f 'srun .* --no-kill'; kill -9 $(cat daemon.n2)");
+            ok(format!("pgrep -f 'srun .* --no-kill' && {fault}"));
             assert_eq!(places(&finished()), expected);
         }
 
@@ -141,6 +204,25 @@ fn under_slurm_a_spare_is_used_and_a_pre_emption_is_recognised() {
             output.contains("no restart: SIGTERM") && output.matches("ready").count() == 2,
             "{output}"
         );
+    });
+}
+
+#[test]
+fn the_example_script_is_run_again_after_a_pre_emption_but_not_after_scancel() {
+    slurm_with(&["-n", "2"], || {
+        ok("sed -i 's/^PartitionName=all.*/& GraceTime=600/' /etc/slurm/slurm.conf
+            printf '%s\\n' PreemptType=preempt/partition_prio PreemptMode=REQUEUE \\
+              'PartitionName=urgent Nodes=ALL PriorityTier=2' >>/etc/slurm/slurm.conf
+            scontrol reconfigure");
+        write("rank", "trap 'exit 3' TERM; echo run $SLURM_RESTART_COUNT.; sleep 600 & wait");
+        ok(format!("sbatch -N2 -o out {ROOT}/examples/long-job.sbatch sh rank"));
+        until("grep -F 'run .' out");
+        ok("sbatch -p urgent -N2 --exclusive -o urgent --wrap 'echo done'");
+        until("grep done urgent && scontrol update job 1 StartTime=now");
+        until("grep -F 'run 1.' out");
+        ok("scancel 1");
+        let output = finished();
+        assert_eq!(output.matches("run ").count(), 2, "{output}");
     });
 }
 

@@ -86,8 +86,8 @@ fn check_random_farm(seed: u64, has_runs: bool) {
     let mut world = world(rng.fork(), &command, scripts.clone());
     let disturbance = seed % 8;
     match disturbance {
-        0 | 1 => world.fault = Some((Fault::Daemon, rng.u64(40..800))),
-        2 => world.fault = Some((Fault::Link, rng.u64(40..800))),
+        0 | 1 => world.faults.push((Fault::Daemon, rng.u64(40..800))),
+        2 => world.faults.push((Fault::Link, rng.u64(40..800))),
         3 => world.signal_after(moment(&mut rng) * 3, Signal::TERM),
         4 => world.tell_after(moment(&mut rng) * 3, ClientEvent::AllocationEnds),
         5 => {

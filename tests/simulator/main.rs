@@ -6,6 +6,7 @@ mod farms;
 mod growth;
 mod many_jobs;
 mod model;
+mod restarts;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::time::Duration;
@@ -156,7 +157,7 @@ fn a_fault_at_any_step_gives_one_right_outcome() {
             let options = if scenario.rng.bool() { "--keep-going " } else { "" };
             let step = scenario.rng.clone().u64(1..scenario.world(options).run().steps);
             let mut world = scenario.world(options);
-            world.fault = Some((fault, step));
+            world.faults.push((fault, step));
             let Ending { status, was_hurt, lines, .. } = world.run();
             // It may strike a daemon that has done its work, or a second one on a node.
             let is_unharmed = !was_hurt && status == Some(0) && scenario.has_every_line(lines);

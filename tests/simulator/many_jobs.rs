@@ -120,7 +120,7 @@ fn run(
     for Job { submission, scripts, .. } in jobs {
         world.submit(submission.clone(), Scripts::Listed(scripts.clone()));
     }
-    world.fault = fault;
+    world.faults.extend(fault);
     let ending = world.run();
     assert_eq!(ending.status, Some(0), "the DVM has failed");
     (ending.clients.into_values().collect(), ending.struck)

@@ -235,6 +235,7 @@ impl Run {
         if entry.spawner.is_none() {
             self.limits.leave_queue(elapsed);
             self.account.placed = Some(placed.clone());
+            self.restarts.is_placed = true;
             self.try_started = self.clock().age(now);
             for view in self.policy.views.of_placement().filter(|_| self.restarts.count == 0) {
                 self.out.print(Printout::View(view, placed.clone()));

@@ -33,12 +33,12 @@ impl Run {
             ClientEvent::Alarm(signal) if self.farm.is_some() => {
                 self.signal_tasks(signal, None, now)
             }
-            ClientEvent::Alarm(signal) if self.supervisor.state() == supervisor::State::Waiting => {
-                self.early_alarm = Some(signal)
-            }
             ClientEvent::Alarm(signal) => {
                 self.restarts.prohibit(NoRestart::Signalled(signal));
-                self.jobs.signal(signal, &mut self.out)
+                match self.supervisor.state() {
+                    supervisor::State::Waiting => self.early_alarm = Some(signal),
+                    _ => self.jobs.signal(signal, &mut self.out),
+                }
             }
             ClientEvent::Warned(signal) => self.handle_warning(signal, now),
             ClientEvent::Opened(id, Ok(())) => {
@@ -310,6 +310,10 @@ impl Run {
     ) {
         if let Some(error) = error.filter(|_| self.depends_on(daemon, cluster)) {
             self.lose_steps(daemon, |_| true, error, cluster.name(daemon), now);
+        }
+        if error.is_some() && self.state < State::Closing && self.hosts.is_spare(daemon, cluster) {
+            let host = cluster.name(daemon).into();
+            self.out.print(Printout::Warning(protocol::Warning::SpareLost, vec![host]));
         }
         self.await_lost_node(daemon, error.is_none_or(|it| it.kind == Kind::Silent), now);
         self.lose_farm_daemon((daemon, cluster.name(daemon)), error, now);

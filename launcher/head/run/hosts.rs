@@ -7,7 +7,7 @@ use pnet::Inventory;
 use prm::hosts::{Host, Slots};
 use protocol::{DaemonId, Plan, RunDown};
 use rmaps::pgpu::{Gpu, Search};
-use rmaps::{Claim, Topology};
+use rmaps::{Claim, NodeId, Topology};
 
 use super::outbox::Outbox;
 use crate::head::cluster::{Cluster, Nodes};
@@ -22,6 +22,8 @@ pub struct Hosts {
     spares: BTreeSet<usize>,
     /// Those, and the positions of the hosts that the job has left. No rank is placed on any of them.
     unused: BTreeSet<usize>,
+    /// For each node that has ranks, how many of each program. A spare takes over the counts.
+    ranks: BTreeMap<DaemonId, Vec<u32>>,
     /// The network devices of the nodes that have prepared a job, where there are any.
     pub inventories: BTreeMap<DaemonId, Inventory>,
     /// The daemons that are looking for GPUs.
@@ -39,6 +41,7 @@ impl Hosts {
             unused: spares.clone(),
             spares,
             ids,
+            ranks: BTreeMap::new(),
             inventories: BTreeMap::new(),
             searching: BTreeSet::new(),
             with_gpus: BTreeMap::new(),
@@ -73,6 +76,20 @@ impl Hosts {
         self.unused.is_empty() || self.daemons_in_use(cluster).any(|it| it == daemon)
     }
 
+    pub fn is_spare(&self, daemon: DaemonId, cluster: &Cluster) -> bool {
+        self.spares.iter().any(|&host| cluster.server(self.ids[host]) == Some(daemon))
+    }
+
+    /// Notes where the ranks of a failed try were, before nodes are replaced or dropped.
+    pub fn count_ranks(&mut self, plan: &Plan) {
+        let count = |(&daemon, node)| {
+            let mut ranks = vec![0; plan.apps.len()];
+            plan.layout.locations_on(NodeId(node)).for_each(|it| ranks[it.app.index()] += 1);
+            (daemon, ranks)
+        };
+        self.ranks = plan.daemons.iter().zip(0..).map(count).collect();
+    }
+
     fn positions_of(&self, daemon: DaemonId, cluster: &Cluster) -> BTreeSet<usize> {
         (0..self.ids.len()).filter(|&host| cluster.server(self.ids[host]) == Some(daemon)).collect()
     }
@@ -82,7 +99,7 @@ impl Hosts {
     pub fn replace(
         &mut self,
         daemon: DaemonId,
-        (job, last): (&mut JobRequest, &Plan),
+        job: &mut JobRequest,
         cluster: &Cluster,
     ) -> Option<String> {
         let (old, nodes) =
@@ -90,8 +107,7 @@ impl Hosts {
         let node_of = |host: usize| &nodes.all[nodes.of_host[host]];
         let replaced = node_of(*old.first()?);
         let slots = replaced.slots(&job.placement);
-        let ranks =
-            last.node_of(daemon).map(|node| last.layout.locations_on(node).count() as u32)?;
+        let ranks: u32 = self.ranks.get(&daemon)?.iter().sum();
         let is_fit = |&host: &usize| {
             let node = node_of(host);
             cluster.is_linked(node.daemon)
@@ -114,6 +130,8 @@ impl Hosts {
         {
             *host = if old.contains(host) { spare } else { *host };
         }
+        let counts = self.ranks.remove(&daemon);
+        self.ranks.extend(counts.map(|counts| (node_of(spare).daemon, counts)));
         self.spares.remove(&spare);
         self.unused.remove(&spare);
         self.unused.extend(old);
@@ -124,34 +142,29 @@ impl Hosts {
     pub fn drop_node(
         &mut self,
         daemon: DaemonId,
-        (job, last): (&mut JobRequest, &Plan),
+        job: &mut JobRequest,
         min_nodes: Option<u32>,
         cluster: &Cluster,
     ) -> bool {
-        let mut ranks = vec![0; job.demands.apps.len()];
-        for location in
-            last.node_of(daemon).into_iter().flat_map(|node| last.layout.locations_on(node))
-        {
-            ranks[location.app.index()] += 1;
-        }
+        let ranks = self.ranks.get(&daemon).map(Vec::as_slice).unwrap_or_default();
         let nodes = BTreeSet::from_iter(self.daemons_in_use(cluster)).len();
-        let keeps_ranks = job
-            .demands
-            .apps
-            .iter()
-            .zip(&ranks)
-            .all(|(app, &lost)| app.ranks.is_none_or(|it| it > lost));
+        let keeps_ranks = ranks.iter().enumerate().all(|(app, &lost)| {
+            self.ranks.iter().any(|(&other, ranks)| other != daemon && ranks[app] > 0) || lost == 0
+        });
         let may_shrink = min_nodes.is_some_and(|min| nodes > min as usize)
             && keeps_ranks
             && job.demands.list.is_empty();
-        if !may_shrink && last.node_of(daemon).is_some() {
+        if !may_shrink && !ranks.is_empty() {
             return false;
         }
         let old = self.positions_of(daemon, cluster);
-        for (app, lost) in job.demands.apps.iter_mut().zip(ranks) {
+        for app in &mut job.demands.apps {
             app.hosts.retain(|claim| !old.contains(&claim.host));
+        }
+        for (app, lost) in job.demands.apps.iter_mut().zip(ranks) {
             app.ranks = app.ranks.map(|ranks| ranks - lost);
         }
+        self.ranks.remove(&daemon);
         self.unused.extend(old);
         true
     }

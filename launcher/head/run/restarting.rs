@@ -34,7 +34,8 @@ impl Run {
             return false;
         }
         self.end(now);
-        self.limits.ranks_ended();
+        // Only `--timeout` goes on, even if `--run-timeout` has just run out.
+        self.limits = TimeLimits::new(&self.policy);
         self.jobs.all.values_mut().for_each(|job| job.await_drain());
         self.closing = match &self.out.audience {
             Audience::Cluster(_) => cluster.linked().collect(),
@@ -81,7 +82,7 @@ impl Run {
             max: self.restarts.policy.max,
             changes,
             delay: due - elapsed,
-            waits_for_lost_node: self.restarts.waits_for_lost_node(elapsed),
+            waits_for_lost_node: self.restarts.waits_for_lost_node(),
         })));
         (self.state, self.deadline) = (State::Pausing, Some(due));
     }
@@ -93,30 +94,27 @@ impl Run {
         failure: &Failure,
         cluster: &Cluster,
     ) -> Result<Vec<HostChange>, NoRestart> {
-        let Some(placed) = self.account.placed.clone().filter(|_| !cluster.config.is_dvm) else {
+        let Some(placed) = self.account.placed.as_ref().filter(|_| !cluster.config.is_dvm) else {
             return Ok(Vec::new());
         };
-        let plan = &placed.plan;
-        let blamed = plan
-            .hosts
-            .iter()
-            .position(|host| failure.hosts.len() == 1 && failure.hosts.contains(host));
-        let blamed = blamed.map(|node| plan.daemons[node]);
-        let is_blamed_twice = self.restarts.blame(blamed);
         let in_use = BTreeSet::from_iter(self.hosts.daemons_in_use(cluster));
         let mut leaving =
             Vec::from_iter(in_use.iter().copied().filter(|&it| !cluster.is_linked(it)));
-        leaving.extend(
-            blamed.filter(|&it| is_blamed_twice && cluster.is_linked(it) && in_use.contains(&it)),
-        );
+        if self.restarts.is_placed {
+            let plan = &placed.plan;
+            self.hosts.count_ranks(plan);
+            // If a node was lost, ranks on other nodes may have failed because of that.
+            let host = failure.host_at_fault().filter(|_| leaving.is_empty());
+            let node = host.and_then(|host| plan.hosts.iter().position(|it| it == host));
+            leaving.extend(self.restarts.blame(node.map(|node| plan.daemons[node])));
+        }
 
         let (mut job, mut changes) = (Arc::unwrap_or_clone(self.request.clone()), Vec::new());
         for daemon in leaving {
             let (host, is_lost) = (cluster.name(daemon).to_owned(), !cluster.is_linked(daemon));
-            let spare = self.hosts.replace(daemon, (&mut job, plan), cluster);
+            let spare = self.hosts.replace(daemon, &mut job, cluster);
             let min_nodes = self.restarts.policy.min_nodes;
-            if spare.is_some() || self.hosts.drop_node(daemon, (&mut job, plan), min_nodes, cluster)
-            {
+            if spare.is_some() || self.hosts.drop_node(daemon, &mut job, min_nodes, cluster) {
                 changes.push(HostChange { host, is_lost, spare });
             } else if is_lost {
                 return Err(NoRestart::NoSpare(host));
@@ -127,7 +125,9 @@ impl Run {
     }
 
     pub(super) fn account_for_try(&mut self, now: Instant) {
-        if self.request.common.reports_usage && !self.policy.is_in_farm && !self.is_farm() {
+        let is_reported =
+            self.request.common.reports_usage && !self.policy.is_in_farm && !self.is_farm();
+        if is_reported && (self.restarts.is_placed || self.restarts.count == 0) {
             let (ended, outcome) = (self.clock().age(now), &self.supervisor.outcome);
             self.account.tries.push(TryAccount {
                 started: self.try_started.min(ended),
@@ -154,7 +154,6 @@ impl Run {
         }
         self.services.forget_try(&mut self.out);
         self.supervisor = Supervisor::new(&self.policy, self.clock());
-        self.limits = TimeLimits::new(&self.policy);
         self.account.exits.clear();
         self.account.usage.clear();
     }

@@ -21,8 +21,11 @@ pub struct Restarts {
     pub policy: RestartPolicy,
     /// How many there have been.
     pub count: u32,
-    /// When the present try began.
-    pub try_began: Duration,
+    /// The present try has been placed on nodes. If a node is lost before that, the try is only put
+    /// off, and no restart is used up.
+    pub is_placed: bool,
+    /// When the present try began, or is to begin.
+    try_began: Duration,
     /// Set once something has happened after which the job must stay down.
     prohibition: Option<NoRestart>,
     /// The last signal that prun only passed on to the ranks.
@@ -40,6 +43,7 @@ impl Restarts {
         Self {
             policy,
             count: 0,
+            is_placed: false,
             try_began: Duration::ZERO,
             prohibition: None,
             passed_on: None,
@@ -77,7 +81,10 @@ impl Restarts {
             status if self.policy.final_statuses.contains(status.into()) => {
                 Err(NoRestart::Listed(status))
             }
-            _ if self.count == self.policy.max => Err(NoRestart::NoneLeft(self.count)),
+            _ if !self.is_placed && self.count == 0 => Err(NoRestart::Cancelled),
+            _ if self.is_placed && self.count == self.policy.max => {
+                Err(NoRestart::NoneLeft(self.count))
+            }
             _ => Ok(()),
         }
     }
@@ -106,24 +113,27 @@ impl Restarts {
         }
     }
 
-    /// Notes the node of a try's first cause, and tells whether it was that of the try before too.
-    pub fn blame(&mut self, node: Option<DaemonId>) -> bool {
-        std::mem::replace(&mut self.suspect, node) == node && node.is_some()
+    /// Notes the node of a try's first cause, and returns it if it was that of the try before too.
+    pub fn blame(&mut self, node: Option<DaemonId>) -> Option<DaemonId> {
+        std::mem::replace(&mut self.suspect, node).filter(|&last| Some(last) == node)
     }
 
     /// Counts a restart, and returns when the next try may begin.
     pub fn schedule(&mut self, elapsed: Duration) -> Duration {
-        if elapsed - self.try_began >= SHORT_TRY {
-            self.delay = Duration::ZERO;
+        if std::mem::take(&mut self.is_placed) {
+            if elapsed - self.try_began >= SHORT_TRY {
+                self.delay = Duration::ZERO;
+            }
+            self.count += 1;
+            self.try_began = elapsed.saturating_add(self.delay);
+            self.delay = self.delay.saturating_mul(2).min(MAX_DELAY).max(self.policy.first_delay);
         }
-        let next = self.delay.saturating_mul(2).min(MAX_DELAY).max(self.policy.first_delay);
-        self.count += 1;
-        self.try_began =
-            elapsed.saturating_add(std::mem::replace(&mut self.delay, next)).max(self.unsafe_until);
+        self.try_began = self.try_began.max(self.unsafe_until).max(elapsed);
         self.try_began
     }
 
-    pub fn waits_for_lost_node(&self, elapsed: Duration) -> bool {
-        self.unsafe_until > elapsed
+    /// Whether a lost node is what sets the time of the next try.
+    pub fn waits_for_lost_node(&self) -> bool {
+        self.unsafe_until == self.try_began
     }
 }

@@ -9,7 +9,7 @@ use protocol::RankState;
 use rmaps::JobId;
 
 use super::{Message, folded, who};
-use crate::head::control::HostState;
+use crate::head::host_state::{HostState, known_stack, native_stack, python_stack, usual_stack};
 
 /// The message of `--hang-timeout` shows this many stacks, with this many frames from each end.
 const MAX_STACKS: usize = 6;
@@ -37,10 +37,8 @@ pub(super) fn hung(limit: Duration, hosts: &[HostState]) -> Message {
     let mut groups = group_ranks(hosts, known_stack);
     groups.sort_by_key(|(_, group)| group.ranks.len());
     let mut message = Message::error(title);
-    if let [.., (_, second), (usual, most)] = &groups[..]
-        && second.ranks.len() < most.ranks.len()
-    {
-        let differing = group_ranks(hosts, |it| (known_stack(it)? != *usual).then_some(()));
+    if let Some(usual) = usual_stack(hosts) {
+        let differing = group_ranks(hosts, |it| (known_stack(it)? != usual).then_some(()));
         for ((), group) in differing {
             message = message.detail("not where most ranks are", group.who());
         }
@@ -111,20 +109,6 @@ pub fn stacks(hosts: &[HostState]) -> Vec<String> {
     let groups = group_ranks(hosts, known_stack);
     let lines = groups.iter().flat_map(|(_, group)| stack_lines(group, frames(group)));
     lines.chain(missing_stacks(hosts)).collect()
-}
-
-/// The stack by which ranks are compared. Ranks that spin in a library differ in their native
-/// stacks, so Python's is preferred.
-fn known_stack(rank: &RankState) -> Option<&[String]> {
-    python_stack(rank).or(native_stack(rank))
-}
-
-fn python_stack(rank: &RankState) -> Option<&[String]> {
-    rank.python_stack.as_ref()?.as_deref().ok()
-}
-
-fn native_stack(rank: &RankState) -> Option<&[String]> {
-    rank.stack.as_ref()?.as_deref().ok()
 }
 
 /// The stack of a group. Above Python's frames come the innermost native ones that all its ranks have.

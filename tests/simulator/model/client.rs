@@ -11,7 +11,7 @@ use prun_launcher::setup::Launch;
 
 use super::agenda::Channel;
 use super::rank::Scripts;
-use super::{Happening, World, words};
+use super::{Entry, Happening, World, words};
 
 /// The ways in which a user cancels a `prun --dvm`.
 #[derive(Clone, Copy, Debug)]
@@ -49,6 +49,10 @@ pub(super) fn request(command: &str) -> RunRequest {
     FRAMES.with_borrow_mut(|frames| {
         link::decode(frames.entry(command.into()).or_insert_with(encode)).unwrap()
     })
+}
+
+fn machine_of(host: &str) -> String {
+    host.split('.').next().unwrap().into()
 }
 
 impl World {
@@ -100,6 +104,13 @@ impl World {
         let answer = match action {
             ClientAction::Open(plan) => {
                 client.into_iter().for_each(|it| it.daemons.extend(plan.daemons.iter()));
+                if plan.max_restarts > 0 && !plan.is_spawned {
+                    let runs = plan.layout.runs();
+                    let hosts = runs.flat_map(|(node, ranks)| {
+                        std::iter::repeat_n(machine_of(&plan.hosts[node.index()]), ranks.len())
+                    });
+                    self.ending.history.push(Entry::Try(plan.restart_count, hosts.collect()));
+                }
                 ClientEvent::Opened(plan.job, Ok(()))
             }
             ClientAction::Output(output) => {
@@ -112,8 +123,19 @@ impl World {
                     client.refused_spawns +=
                         usize::from(failure.job.is_some() && failure.ranks.is_empty());
                 }
-                if let Printout::Farm(report) = printout {
-                    self.ending.farm.add(report);
+                match printout {
+                    Printout::Farm(report) => self.ending.farm.add(report),
+                    Printout::Restart(restart) => {
+                        self.ending.history.extend(restart.changes.iter().map(|it| Entry::Left {
+                            host: machine_of(&it.host),
+                            is_lost: it.is_lost,
+                            spare: it.spare.as_deref().map(machine_of),
+                        }))
+                    }
+                    Printout::NoRestart(why) => {
+                        self.ending.history.push(Entry::NoRestart(why.clone()))
+                    }
+                    _ => {}
                 }
                 ClientEvent::Printed(printout.stream(), Ok(()))
             }

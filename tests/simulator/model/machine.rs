@@ -262,6 +262,16 @@ impl World {
         }
     }
 
+    /// Checks that no node, even one that is cut off, still has ranks of another try.
+    fn check_one_try(&self, run: RunId, count: u32) {
+        for machine in self.machines.values() {
+            for (_, proc) in machine.ranks.keys().filter(|it| it.0 == run) {
+                let (plan, _) = &machine.steps[&(run, proc.job)];
+                assert_eq!(plan.restart_count, count, "two tries run at the same time");
+            }
+        }
+    }
+
     fn act_for_step(&mut self, daemon: DaemonId, run: RunId, job: JobId, action: &StepAction) {
         let machine = self.machines.get_mut(&daemon).unwrap();
         let Some((plan, node)) = machine.steps.get(&(run, job)) else {
@@ -284,6 +294,9 @@ impl World {
                     Vec::from_iter(locations.map(|location| Proc { job, rank: location.rank }));
                 machine.ranks.extend(procs.iter().map(|&proc| ((run, proc), (0, Bytes::new()))));
                 self.ending.ranks_started += procs.len();
+                if let count @ 1.. = plan.restart_count {
+                    self.check_one_try(run, count);
+                }
                 procs.iter().for_each(|_| self.tell_step(daemon, run, job, StepEvent::Started));
                 procs.into_iter().for_each(|proc| self.resume(daemon, run, proc, b""));
             }
@@ -362,6 +375,11 @@ impl World {
                 return self.work(duration, Happening::Node(daemon, Input::Step(run, proc)));
             }
             Step::Exit(code) => return self.end(daemon, run, proc, Exit::Code(code)),
+            Step::ExitInFirstTries(tries, code) => {
+                if self.machines[&daemon].steps[&(run, proc.job)].0.restart_count < tries {
+                    return self.end(daemon, run, proc, Exit::Code(code));
+                }
+            }
             Step::Hang => return,
         }
         self.resume(daemon, run, proc, b"");
@@ -375,7 +393,10 @@ impl World {
     fn end(&mut self, daemon: DaemonId, run: RunId, proc: Proc, exit: Exit) {
         let machine = self.machines.get_mut(&daemon).unwrap();
         machine.ranks.remove(&(run, proc));
-        if machine.steps[&(run, proc.job)].0.common.reports_usage {
+        let (plan, _) = &machine.steps[&(run, proc.job)];
+        *self.ending.succeeded.entry(plan.restart_count).or_default() +=
+            usize::from(exit == Exit::Code(0));
+        if plan.common.reports_usage {
             let usage =
                 Usage { cpu: Duration::from_millis(5), memory: 8 << 20, ..Usage::default() };
             self.tell_step(daemon, run, proc.job, StepEvent::Report(RunUp::Used(proc, usage)));

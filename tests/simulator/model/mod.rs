@@ -17,8 +17,9 @@ use std::time::{Duration, Instant};
 
 use fastrand::Rng;
 use pfexec::Signal;
+use prm::plm::{Kind, LinkError};
 use protocol::{Ascending, DaemonId, Descending, Down, News, Order, RunDown, RunId, link};
-use prun_launcher::head::{Action, ClientEvent, Event, Head, LOCAL, OWNER};
+use prun_launcher::head::{Action, ClientEvent, Event, Head, LOCAL, NoRestart, OWNER};
 use prun_launcher::setup::Launch;
 use rmaps::Topology;
 
@@ -38,6 +39,7 @@ pub enum Happening {
     /// A packet has arrived over a link, at this daemon or at the head.
     Arrival(DaemonId, Packet),
     Farm(FarmEvent),
+    Fault(Fault),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -46,6 +48,28 @@ pub enum Fault {
     Daemon,
     /// A link is cut. Both ends notice only after the link time-out.
     Link,
+    /// A link is cut, but the node hears the head until that has noticed. So it keeps its ranks for a
+    /// second time-out.
+    Uplink,
+    /// prun gets this signal.
+    Signal(Signal),
+}
+
+const LINK_TIMEOUT: Duration = Duration::from_secs(30);
+
+/// What the user saw of restarts, in order.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Entry {
+    /// A try was placed. It has this restart count, and its ranks are on these hosts.
+    Try(u32, Vec<String>),
+    /// A host has left the job, with the spare that replaces it.
+    Left {
+        host: String,
+        is_lost: bool,
+        spare: Option<String>,
+    },
+    NoRestart(NoRestart),
+    Signal(Signal),
 }
 
 /// How a run ended, and what it cost.
@@ -71,6 +95,11 @@ pub struct Ending {
     /// The daemon that a fault has hit.
     pub struck: Option<DaemonId>,
     pub farm: FarmEnding,
+    pub history: Vec<Entry>,
+    /// How many daemons were killed or cut off.
+    pub lost: usize,
+    /// For each restart count, how many ranks have exited with 0.
+    pub succeeded: BTreeMap<u32, usize>,
 }
 
 pub struct World {
@@ -88,8 +117,8 @@ pub struct World {
     planned: Option<Instant>,
     /// A host that never answers.
     pub silent: Option<String>,
-    /// The fault to inject, and the number of simulation steps before it.
-    pub fault: Option<(Fault, u64)>,
+    /// The faults to inject, each with the number of simulation steps before it.
+    pub faults: Vec<(Fault, u64)>,
     /// The heap of the head, and of the last daemon. Only these two decode their own copy of a
     /// broadcast.
     meters: [Meter; 2],
@@ -160,7 +189,7 @@ impl World {
             farm: Farm::default(),
             planned: None,
             silent: None,
-            fault: None,
+            faults: Vec::new(),
             meters,
             ending: Ending::default(),
         }
@@ -168,6 +197,10 @@ impl World {
 
     pub fn signal_after(&mut self, delay: Duration, signal: Signal) {
         self.tell_after(delay, ClientEvent::Signal(signal));
+    }
+
+    pub fn strike_after(&mut self, delay: Duration, fault: Fault) {
+        self.agenda.add(self.agenda.now + delay, Happening::Fault(fault));
     }
 
     pub fn tell_after(&mut self, delay: Duration, event: ClientEvent) {
@@ -191,9 +224,11 @@ impl World {
                 Happening::Node(daemon, input) => self.drive_node(daemon, input),
                 Happening::Arrival(place, packet) => self.route(place, packet),
                 Happening::Farm(event) => self.handle_farm_event(event),
+                Happening::Fault(fault) => self.strike(fault),
             }
             self.ending.steps += 1;
-            if let Some((fault, _)) = self.fault.take_if(|(_, step)| *step == self.ending.steps) {
+            let due = self.faults.extract_if(.., |(_, step)| *step == self.ending.steps);
+            for (fault, _) in Vec::from_iter(due) {
                 self.strike(fault);
             }
         }
@@ -231,6 +266,10 @@ impl World {
                     });
                     self.boot(*daemon, &host.name);
                 }
+            }
+            &Action::Disconnect(daemon) if self.network.is_cut(daemon) => {
+                let noticed = self.agenda.now + LINK_TIMEOUT;
+                self.agenda.add(noticed, Happening::Node(daemon, Input::HeadLost));
             }
             &Action::Disconnect(daemon) => {
                 self.agenda.send(Channel::Within(daemon), Happening::Node(daemon, Input::HeadLost));
@@ -306,8 +345,16 @@ impl World {
     }
 
     fn strike(&mut self, fault: Fault) {
+        if let Fault::Signal(signal) = fault {
+            self.ending.history.push(Entry::Signal(signal));
+            return self.drive_head(|| Event::Client(OWNER, ClientEvent::Signal(signal)));
+        }
         let is_fit = |(daemon, machine): &(&DaemonId, &Machine)| {
-            if fault == Fault::Rank { machine.has_ranks() } else { **daemon != LOCAL }
+            if fault == Fault::Rank {
+                machine.has_ranks()
+            } else {
+                **daemon != LOCAL && !self.network.is_cut(**daemon)
+            }
         };
         let Some((&daemon, machine)) =
             self.agenda.rng.choice(Vec::from_iter(self.machines.iter().filter(is_fit)))
@@ -315,15 +362,17 @@ impl World {
             return;
         };
         (self.ending.was_hurt, self.ending.struck) = (machine.has_ranks(), Some(daemon));
+        self.ending.lost += usize::from(fault != Fault::Rank);
         match fault {
             Fault::Rank => self.kill_a_rank(daemon),
             Fault::Daemon => self.drive_node(daemon, Input::HeadLost),
-            Fault::Link => {
-                let noticed = self.agenda.now + Duration::from_secs(30);
+            _ => {
+                let noticed = self.agenda.now + LINK_TIMEOUT;
+                let error = LinkError { kind: Kind::Silent, text: String::new() };
                 self.network.cut(daemon);
-                self.agenda
-                    .add(noticed, Happening::Head(Event::Closed(daemon, Default::default())));
-                self.agenda.add(noticed, Happening::Node(daemon, Input::HeadLost));
+                self.agenda.add(noticed, Happening::Head(Event::Closed(daemon, error)));
+                let later = if fault == Fault::Uplink { LINK_TIMEOUT } else { Duration::ZERO };
+                self.agenda.add(noticed + later, Happening::Node(daemon, Input::HeadLost));
             }
         }
     }

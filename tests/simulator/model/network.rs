@@ -51,6 +51,7 @@ pub struct Network {
     pub jitter: Duration,
     fanout: u64,
     linked: BTreeSet<DaemonId>,
+    cut: BTreeSet<DaemonId>,
     /// Until when each host is busy sending, and receiving.
     busy: HashMap<DaemonId, [Instant; 2]>,
     traffic: HashMap<DaemonId, Traffic>,
@@ -106,6 +107,11 @@ impl Network {
 
     pub(super) fn cut(&mut self, daemon: DaemonId) {
         self.linked.remove(&daemon);
+        self.cut.insert(daemon);
+    }
+
+    pub(super) fn is_cut(&self, daemon: DaemonId) -> bool {
+        self.cut.contains(&daemon)
     }
 
     pub(super) fn carry(

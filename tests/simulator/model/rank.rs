@@ -21,6 +21,8 @@ pub enum Step {
     Wired,
     Work(Duration),
     Exit(u8),
+    /// Exit with the code in this many tries, and go on in later ones.
+    ExitInFirstTries(u32, u8),
     Hang,
 }
 
