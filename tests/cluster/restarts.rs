@@ -67,6 +67,18 @@ fn files_keep_every_try_and_an_input_file_is_read_again() {
 }
 
 #[test]
+fn what_comes_through_a_pipe_between_two_tries_reaches_the_next() {
+    cluster(|| {
+        let writer = "until grep -q waiting errors; do sleep 0.01; done; echo text";
+        let prun = "prun --mca restart_base_delay 1 --max-restarts 2 -H n1";
+        let ran = succeeds(format!(
+            "touch errors; ({writer}) | {prun} sh -c '[ $PRUN_RESTART_COUNT = 2 ] && cat' 2>errors"
+        ));
+        assert_eq!(ran.stdout, "text\n");
+    });
+}
+
+#[test]
 fn each_try_has_its_own_run_time_but_the_timeout_is_for_all() {
     cluster(|| {
         let sleeps_once = "sh -c '[ $PRUN_RESTART_COUNT = 1 ] || sleep 600'";
@@ -124,10 +136,12 @@ fn the_keyboard_works_in_each_try_and_between_them() {
         terminal.press(&format!("{prun} {place} sh rank\n"), "try 0");
         terminal.press("3\n", "try 1");
         terminal.press("\x1a", "Stopped");
+        terminal.press("", "> ");
         terminal.press("fg\n", "prun");
         terminal.press("4\n", "status 4");
         terminal.press("", "waiting");
         terminal.press("\x1a", "Stopped");
+        terminal.press("", "> ");
         terminal.press("fg\n", "prun");
         until("prun-ctl ps | grep restarting");
         terminal.press("\x03", "> ");

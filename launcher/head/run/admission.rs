@@ -256,6 +256,7 @@ impl Run {
         }
         let deadline = elapsed + self.policy.launch_timeout;
         let mut job = Job::prepare(placed.plan.clone(), entry.spawner, deadline, &mut self.out);
+        job.input = std::mem::take(&mut self.input);
         // Before a later try, the answer also shows that the client has rewound the input.
         if !self.policy.has_output_files && self.restarts.count == 0 {
             job.files_opened();

@@ -58,6 +58,7 @@ impl Run {
                 self.fail(error.cause(stream), now);
             }
             ClientEvent::Input(piece) => {
+                self.input.forward(JobId::FIRST, &piece, &mut self.out);
                 for (&id, job) in &mut self.jobs.all {
                     job.input.forward(id, &piece, &mut self.out);
                 }

@@ -19,6 +19,8 @@ pub struct Input {
     /// How many of them are a whole window behind.
     full: usize,
     is_reading: bool,
+    /// A piece that came when no reader was left. It is for the next try.
+    unsent: Option<Bytes>,
 }
 
 impl Input {
@@ -29,7 +31,15 @@ impl Input {
             let nodes = plan.layout.runs().filter(|(_, ranks)| readers.overlaps(ranks));
             self.behind.extend(nodes.map(|(node, _)| (plan.daemons[node.index()], 0)));
         }
-        self.read_more(out);
+        match self.unsent.take() {
+            Some(piece) => self.forward(plan.job, &Some(piece), out),
+            None => self.read_more(out),
+        }
+    }
+
+    /// What the next try takes over from this one: a read of a pipe or terminal cannot be taken back.
+    pub fn hand_over(self) -> Self {
+        Self { is_reading: self.is_reading, unsent: self.unsent, ..Self::default() }
     }
 
     /// The client has been asked for a piece, and has not answered.
@@ -38,7 +48,9 @@ impl Input {
     }
 
     pub fn forward(&mut self, job: JobId, piece: &Option<Bytes>, out: &mut Outbox) {
-        self.is_reading = false;
+        if std::mem::take(&mut self.is_reading) && self.behind.is_empty() {
+            self.unsent.clone_from(piece);
+        }
         for (&daemon, behind) in &mut self.behind {
             *behind += 1;
             self.full += usize::from(*behind == WINDOW);

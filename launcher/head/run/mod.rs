@@ -36,6 +36,7 @@ use pfexec::Signal;
 use protocol::{DaemonId, Problem, RunDown};
 
 pub use self::hosts::Hosts;
+use self::input::Input;
 use self::inspection::Purpose;
 use self::job::{KILL_TIMEOUT, Phase};
 use self::jobs::Jobs;
@@ -94,6 +95,8 @@ pub struct Run {
     supervisor: Supervisor,
     limits: TimeLimits,
     restarts: Restarts,
+    /// The input of the job on the command line, between two tries.
+    input: Input,
     /// Why the last try was not followed by another.
     no_restart: Option<NoRestart>,
     /// When the present try got its slots, counted from the start of prun.
@@ -135,6 +138,7 @@ impl Run {
             jobs: Jobs::default(),
             supervisor: Supervisor::new(&policy, Clock::new(began)),
             restarts: Restarts::new(policy.restarts.clone()),
+            input: Input::default(),
             no_restart: None,
             try_started: Duration::ZERO,
             limits: TimeLimits::new(&policy),

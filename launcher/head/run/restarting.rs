@@ -145,7 +145,10 @@ impl Run {
     }
 
     fn forget_try(&mut self) {
-        for id in std::mem::take(&mut self.jobs).all.into_keys() {
+        for (id, job) in std::mem::take(&mut self.jobs).all {
+            if !job.plan.is_spawned && !self.restarts.policy.rereads_input {
+                self.input = job.input.hand_over();
+            }
             self.out.request(Effect::Release(id));
             self.out.tell_client(ClientAction::Forget(id));
         }
