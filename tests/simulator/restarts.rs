@@ -11,6 +11,7 @@ use prun_launcher::head::NoRestart;
 use rmaps::Topology;
 
 use crate::for_each_seed;
+use crate::model::client::Submission;
 use crate::model::network::Network;
 use crate::model::rank::{self, Script, Scripts, Step};
 use crate::model::{Ending, Entry, Fault, World};
@@ -49,7 +50,7 @@ fn job(rng: &mut Rng) -> Job {
 }
 
 /// The ranks meet in two barriers, so they work for any size. Some fail in the first tries.
-fn world(job: &Job, rng: &mut Rng) -> World {
+fn scripts(rng: &mut Rng) -> Scripts {
     let script = |rank| {
         let mut steps = rank::pmi_ring(rank, rank + 1);
         steps.retain(|step| !matches!(step, Step::Ask(_, line, _) if line.starts_with(b"cmd=get")));
@@ -58,10 +59,12 @@ fn world(job: &Job, rng: &mut Rng) -> World {
         }
         Script { steps, ignores_signals: rng.bool() }
     };
-    let scripts = Scripts::Listed((0..12).map(script).collect());
+    Scripts::Listed((0..12).map(script).collect())
+}
+
+fn hardware() -> (Topology, Network) {
     let network = Network::new(Duration::ZERO, f64::INFINITY, Duration::from_millis(5));
-    let topology = Topology::described("core:2 pu:1").unwrap();
-    World::new(rng.fork(), &job.command, Default::default(), topology, network, scripts)
+    (Topology::described("core:2 pu:1").unwrap(), network)
 }
 
 /// A fault comes at some step, or at some time. Few steps fall into a wait, but most of the time does.
@@ -130,8 +133,9 @@ fn check(job: &Job, Ending { status, history, lost, succeeded, .. }: &Ending) {
 fn for_each_job(disturb: impl Fn(&mut World, &mut Rng)) {
     for_each_seed(|seed| {
         let mut rng = Rng::with_seed(seed);
-        let job = job(&mut rng);
-        let mut world = world(&job, &mut rng);
+        let (job, scripts, (topology, network)) = (job(&mut rng), scripts(&mut rng), hardware());
+        let mut world =
+            World::new(rng.fork(), &job.command, Default::default(), topology, network, scripts);
         for _ in 0..rng.u32(..5) {
             add(rng.choice(FAULTS).unwrap(), &mut world, &mut rng);
         }
@@ -158,6 +162,34 @@ fn a_stop_at_any_moment_changes_nothing() {
         add(Fault::Signal(Signal::TSTP), world, rng);
         for minutes in [2, 60] {
             world.strike_after(Duration::from_secs(60 * minutes), Fault::Signal(Signal::CONT));
+        }
+    });
+}
+
+#[test]
+fn jobs_on_a_dvm_restart_on_the_nodes_that_are_left() {
+    for_each_seed(|seed| {
+        let (mut rng, (topology, network)) = (Rng::with_seed(seed), hardware());
+        let mut world = World::dvm(rng.fork(), "-H n[1-4]:2", topology, network);
+        for _ in 0..3 {
+            // The scripts fail at most four times, and two faults follow.
+            let command = format!("--max-restarts 6 -n {} -H n[1-4]:2 app", rng.u32(1..5));
+            let delay = Duration::from_millis(rng.u64(..100));
+            world.submit(Submission { command, delay, cancel: None }, scripts(&mut rng));
+        }
+        let faults = [(); 2].map(|()| rng.choice(FAULTS).unwrap());
+        world.faults.extend(faults.map(|fault| (fault, rng.u64(40..700))));
+        let has_cut = faults.iter().any(|it| matches!(it, Fault::Link | Fault::Uplink));
+        for client in world.run().clients.values() {
+            let is_right = match client.status {
+                Some(0) => true,
+                // There is no restart if a node does not confirm the end of its ranks.
+                Some(3 | 125 | 137) if has_cut => true,
+                // A node was lost with the last output.
+                Some(125) => faults.contains(&Fault::Daemon) && !client.lines.is_empty(),
+                _ => false,
+            };
+            assert!(is_right, "{faults:?} {client:?}");
         }
     });
 }
