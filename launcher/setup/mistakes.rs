@@ -38,8 +38,8 @@ pub enum Error {
     Parameter(#[from] mca::Error),
     #[error(transparent)]
     Hosts(#[from] hosts::Error),
-    #[error("--nnodes asks for {wanted} hosts, but {origin} has only {found}")]
-    TooFewHosts { wanted: u32, found: usize, origin: Origin },
+    #[error("--nnodes asks for {wanted} hosts, but {origin} has only {found}{}", if *has_spares { " besides the spares" } else { "" })]
+    TooFewHosts { wanted: u32, found: usize, origin: Origin, has_spares: bool },
     #[error("--spare-nodes {spares} leaves no host for the job, since {origin} has only {found}")]
     OnlySpares { spares: u32, found: usize, origin: Origin },
     #[error("{0} asks for hosts that no other program uses, and there are only {1}")]

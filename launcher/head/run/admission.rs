@@ -238,6 +238,7 @@ impl Run {
             self.account.placed = Some(placed.clone());
             self.restarts.first_root =
                 self.restarts.first_root.or(placed.plan.daemon_with(rmaps::Rank(0)));
+            self.restarts.is_placed = true;
             self.try_started = self.clock().age(now);
             for view in self.policy.views.of_placement().filter(|_| self.restarts.count == 0) {
                 self.out.print(Printout::View(view, placed.clone()));
@@ -258,6 +259,7 @@ impl Run {
         }
         let deadline = elapsed + self.policy.launch_timeout;
         let mut job = Job::prepare(placed.plan.clone(), entry.spawner, deadline, &mut self.out);
+        job.input = std::mem::take(&mut self.input);
         // Before a later try, the answer also shows that the client has rewound the input.
         if !self.policy.has_output_files && self.restarts.count == 0 {
             job.files_opened();
