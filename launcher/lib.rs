@@ -1,8 +1,8 @@
 //! The launcher: from a command line to a finished job.
 //!
-//! `cli` reads the options, and [`setup`] turns them into a [`request`]. The [`head`] decides what
-//! happens to it, the `driver` makes that happen, and `ui` shows it. This library exists for prun's
-//! own binaries and tests, and has no stable interface.
+//! `cli` reads the options, and [`setup`] turns them into a [`request`]. The [`head`] decides how to
+//! run the request, the `driver` carries out those decisions, and `ui` shows the results. This library
+//! exists for prun's own binaries and tests, and has no stable interface.
 
 #![doc(hidden)]
 

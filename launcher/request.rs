@@ -1,4 +1,4 @@
-//! What the head is asked to do, checked and typed. Nothing after this looks at options or parameters.
+//! What the head is asked to do. Later stages read these checked types, and never options or parameters.
 //!
 //! A [`RunRequest`] is one prun command. Every job of it, also one that a rank or a tool spawns,
 //! is a [`JobRequest`].
@@ -123,7 +123,7 @@ pub struct Policy {
     pub views: Views,
     /// Set if the run is a farm. Its job is then the template of the tasks.
     pub farm: Option<Arc<FarmPolicy>>,
-    /// The run is a task of a farm, or an inner launch. Its client need not be on the head's machine.
+    /// The run is a task of a farm, or a prun inside a task. Its client need not be on the head's machine.
     pub is_in_farm: bool,
 }
 
@@ -132,7 +132,7 @@ pub struct RestartPolicy {
     pub max: u32,
     /// The exit statuses after which the job is not restarted.
     pub final_statuses: RangeSet,
-    /// The shortest wait between tries that fail at once.
+    /// The first wait before a restart, when tries keep failing soon after their start.
     pub first_delay: Duration,
     /// The job may go on with as few nodes as this. `None` if it needs them all.
     pub min_nodes: Option<u32>,
@@ -152,8 +152,9 @@ pub struct FarmPolicy {
     pub binds: bool,
     /// An inner launch may ask for GPUs even if tasks do not, so a farm always looks for them.
     pub gpus: Search,
-    /// How often a task runs again after its own failure, and after the loss of a node.
+    /// How often a task runs again after its own failure.
     pub retries: u32,
+    /// How often it runs again after the loss of a node.
     pub lost_retries: u32,
     pub max_failures: Option<u64>,
     pub shows_progress: bool,
@@ -168,7 +169,7 @@ pub struct Need {
     pub cpus: u32,
     pub gpus: u32,
     pub memory: Option<u64>,
-    /// If the whole farm has too few slots, it takes them all and is not refused.
+    /// If it needs more slots than the farm has, it runs on all of them and is not refused.
     pub may_oversubscribe: bool,
 }
 

@@ -276,7 +276,9 @@ impl Head {
                     run.handle_daemon_signal(daemon, signal, cluster, now)
                 });
             }
-            Up::Warned(signal) => self.with_each_run(|run, _| run.handle_warning(signal, now)),
+            Up::Warned(signal) => {
+                self.with_each_run(|run, _| run.handle_scheduler_signal(signal, now))
+            }
             Up::Closing => _ = self.cluster.set_link(daemon, Link::Closing),
         }
     }

@@ -52,7 +52,7 @@ pub enum Cause {
     /// Others wait for the rank, which has ended.
     Awaited,
     /// The rank's PMIx library asked for this protocol, which prun does not serve.
-    TurnedAway(String),
+    UnservedProtocol(String),
     Unreachable(Reason),
     Silent {
         waited: Duration,
@@ -128,7 +128,7 @@ impl Cause {
             // A scheduler that ends a job signals launcher, daemons and ranks, in no order.
             Self::Interrupted(signal) | Self::DaemonSignalled(signal) => signal.status(),
             Self::Aborted { code, .. } => (*code as u8).max(1),
-            Self::Unfinalized | Self::Awaited | Self::TurnedAway(_) => status::MISUSE_OF_MPI,
+            Self::Unfinalized | Self::Awaited | Self::UnservedProtocol(_) => status::MISUSE_OF_MPI,
             Self::Problem(
                 Problem::SessionFile(..)
                 | Problem::Input(_)

@@ -258,7 +258,12 @@ fn first_hosts(mut allocation: Allocation, options: &Options) -> Result<Allocati
             if wanted as usize > allocation.hosts.len() =>
         {
             let (found, origin) = (allocation.hosts.len(), allocation.origin);
-            return Err(Error::TooFewHosts { wanted, found, origin, has_spares: options.spare_nodes > 0 });
+            return Err(Error::TooFewHosts {
+                wanted,
+                found,
+                origin,
+                has_spares: options.spare_nodes > 0,
+            });
         }
         Some(
             NodeCount::Exactly(wanted)

@@ -110,7 +110,7 @@ fn reason(failure: &Failure) -> String {
 
 /// What a line of an existing log turns out to be.
 pub(super) enum Parsed {
-    /// A try, with its success if it succeeded.
+    /// The record of a try. It has a value only if the try succeeded.
     Try(Option<Success>),
     /// A blank line, or a record whose end was never written.
     Incomplete,
@@ -145,7 +145,7 @@ impl TryFrom<String> for Hex {
     }
 }
 
-/// All that is known about the lines of a later version.
+/// The only field that we can read from a later version of the format.
 #[derive(Deserialize)]
 struct Versioned {
     version: u64,

@@ -24,8 +24,8 @@ const PEEK: WaitPidFlag =
 /// Collects one child that has ended, if there is one.
 pub(crate) fn reap() -> Option<(Pid, Exit, Usage)> {
     let mut status = 0;
-    // SAFETY: all zeros are a valid `rusage`, and both are valid places to write. nix's wrapper
-    // would lose a child that a real-time signal killed.
+    // SAFETY: all zeros are a valid `rusage`, and `status` and `used` are valid places to write.
+    // nix's wrapper would lose a child that a real-time signal killed.
     let (pid, used) = unsafe {
         let mut used = std::mem::zeroed();
         (libc::wait4(-1, &raw mut status, libc::WNOHANG, &raw mut used), used)
@@ -97,8 +97,8 @@ pub(crate) fn in_groups(groups: &[Pid]) -> impl Iterator<Item = (Pid, Pid)> {
 }
 
 /// The ids of the processes in the process group of a rank.
-pub fn process_group(rank: u32) -> Vec<u32> {
-    in_groups(&[Pid::from_raw(rank as i32)]).map(|(pid, _)| pid.as_raw() as u32).collect()
+pub fn process_group(rank_pid: u32) -> Vec<u32> {
+    in_groups(&[Pid::from_raw(rank_pid as i32)]).map(|(pid, _)| pid.as_raw() as u32).collect()
 }
 
 /// Sends SIGKILL to the descendants, and tells whether there were any that we may kill.

@@ -35,7 +35,7 @@ pub enum Report {
     /// A rank asked for what is not served, and the user should know.
     Refused(String),
     /// The rank's wire format is not served, so it cannot go on. libpmix 4.2.2 would hang.
-    TurnedAway(Proc, String),
+    UnservedProtocol(Proc, String),
 }
 
 /// To a server.

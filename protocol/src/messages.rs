@@ -138,7 +138,7 @@ pub enum RunUp {
     Server(pmix::Report),
     Output(Output),
     /// A piece of input has been passed to the ranks. `wanted` is false once all readers have gone.
-    Fed {
+    InputDelivered {
         job: JobId,
         wanted: bool,
     },

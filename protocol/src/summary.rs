@@ -76,7 +76,7 @@ impl RunUp {
                 format!("job {job}, failed: {}", variant_name(problem))
             }
             Self::Prepared(job, Ok(_))
-            | Self::Fed { job, .. }
+            | Self::InputDelivered { job, .. }
             | Self::StepLost(job, _)
             | Self::Finished(job) => format!("job {job}"),
             Self::NotStarted(proc, problem) => format!("{}, {}", who(proc), variant_name(problem)),

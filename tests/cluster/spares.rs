@@ -150,7 +150,8 @@ fn with_a_range_of_nodes_the_job_goes_on_with_fewer() {
         after_fault("--nnodes 2:3 -H n[1-3]", 3, "kill -9 $(cat daemon.n2 daemon.n3)")
             .ended(125, &["no host can replace"]);
         sh("prun --nnodes 3:4 -H n1,n2 true").ended(2, &["asks for 3 hosts"]);
-        sh("prun --nnodes 3 --max-restarts 1 --spare-nodes 1 -H n[1-3] true").ended(2, &["only 2 besides the spares"]);
+        sh("prun --nnodes 3 --max-restarts 1 --spare-nodes 1 -H n[1-3] true")
+            .ended(2, &["only 2 besides the spares"]);
         sh("prun --nnodes 3:2 true").ended(2, &["MIN:MAX"]);
     });
 }

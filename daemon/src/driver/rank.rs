@@ -1,4 +1,4 @@
-//! Our ends of a rank that runs: its output, its input and its PMI socket.
+//! The daemon's side of a running rank's output pipes, input pipe and PMI socket.
 
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
@@ -36,8 +36,8 @@ impl Channels {
     }
 }
 
-/// Serves the rank's PMI socket until it ends. `end` brings the events that tell of that, and they
-/// are passed on after all that the rank has sent.
+/// Serves the PMI socket until the rank exits. `end` delivers the events of that exit, which are
+/// passed on after the rank's last messages.
 pub(super) async fn serve(
     proc: Proc,
     mut socket: UnixStream,
@@ -51,7 +51,8 @@ pub(super) async fn serve(
         () = clients.serve(client, &mut socket) => None,
     };
     if ended.is_some() {
-        // MPICH sends its abort and exits without waiting, and the abort is the better explanation.
+        // MPICH sends an abort message and exits at once. That message explains the failure better
+        // than the exit status, so it is read first.
         events.0.push(RunEvent::Received(client, unread(socket.as_fd())));
         clients.drop(client);
     }

@@ -20,6 +20,6 @@ pub async fn feed(
                 readers.push(reader);
             }
         }
-        events.report(RunUp::Fed { job: events.1, wanted: !readers.is_empty() });
+        events.report(RunUp::InputDelivered { job: events.1, wanted: !readers.is_empty() });
     }
 }

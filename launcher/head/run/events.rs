@@ -22,8 +22,8 @@ use crate::head::task::Stop;
 use crate::request::Asker;
 use crate::status;
 
-/// All nodes report one signal from the scheduler within this time.
-const WARNING_INTERVAL: Duration = Duration::from_secs(1);
+/// Each node reports a signal from the scheduler. Equal reports within this time count as one.
+const SCHEDULER_SIGNAL_INTERVAL: Duration = Duration::from_secs(1);
 
 impl Run {
     pub fn handle_client(&mut self, event: ClientEvent, cluster: &Cluster, now: Instant) {
@@ -40,7 +40,7 @@ impl Run {
                     _ => self.jobs.signal(signal, &mut self.out),
                 }
             }
-            ClientEvent::Warned(signal) => self.handle_warning(signal, now),
+            ClientEvent::Warned(signal) => self.handle_scheduler_signal(signal, now),
             ClientEvent::Opened(id, Ok(())) => {
                 _ = self.jobs.all.entry(id).and_modify(|job| job.files_opened())
             }
@@ -107,7 +107,7 @@ impl Run {
     pub fn handle_signal(&mut self, signal: Signal, now: Instant) {
         self.restarts.signalled(signal);
         if !signal.asks_to_end() && signal != Signal::CONT {
-            self.last_warning = Some((signal, now));
+            self.last_passed_on = Some((signal, now));
         }
         if !signal.asks_to_end() && signal != Signal::KILL {
             self.signal_tasks(signal, None, now);
@@ -118,13 +118,13 @@ impl Run {
 
     /// `sbatch --signal` and `scancel --signal` reach a job's steps, but not its batch script. The
     /// ranks on the launcher's node run below that script, so the signal is passed on to them.
-    pub fn handle_warning(&mut self, signal: Signal, now: Instant) {
+    pub fn handle_scheduler_signal(&mut self, signal: Signal, now: Instant) {
         self.restarts.signalled(signal);
         if self
-            .last_warning
-            .is_none_or(|(last, then)| last != signal || now - then > WARNING_INTERVAL)
+            .last_passed_on
+            .is_none_or(|(last, then)| last != signal || now - then > SCHEDULER_SIGNAL_INTERVAL)
         {
-            self.last_warning = Some((signal, now));
+            self.last_passed_on = Some((signal, now));
             self.jobs.all.values().for_each(|job| job.signal_on(LOCAL, signal, &mut self.out));
             self.signal_tasks(signal, Some(LOCAL), now);
         }
@@ -187,14 +187,14 @@ impl Run {
                 self.services.inspections.answered(serial, daemon, *state)
             }
             RunUp::Defaults(settings) => {
-                for setting in settings.into_iter().filter(|it| self.services.is_news(it)) {
+                for setting in settings.into_iter().filter(|it| self.services.is_first_time(it)) {
                     self.out.print(Printout::Default(setting, host.into()));
                 }
             }
             RunUp::Warning(warning) => self.services.warn_once(warning, host, &mut self.out),
             RunUp::Server(report) => self.handle_report((daemon, host), report, now),
             RunUp::Output(output) => self.out.print_output(daemon, output),
-            RunUp::Fed { job, wanted } => {
+            RunUp::InputDelivered { job, wanted } => {
                 let job = self.jobs.all.entry(job);
                 job.and_modify(|job| job.input.passed_on(daemon, wanted, &mut self.out));
             }
@@ -227,8 +227,8 @@ impl Run {
                 supervisor.check_all_connected(id, &mut cx);
             }
             Awaited(proc) => supervisor.fail_awaited_rank(proc, &mut cx),
-            TurnedAway(proc, what) => {
-                supervisor.rank_failed_fatally(proc, Cause::TurnedAway(what), &mut cx)
+            UnservedProtocol(proc, what) => {
+                supervisor.rank_failed_fatally(proc, Cause::UnservedProtocol(what), &mut cx)
             }
             Enter(fence, data) => match cx.jobs.enter_fence(from.0, fence, data, cx.out) {
                 Ok(true) => self.mark(Milestone::FirstFence, now),
@@ -249,7 +249,7 @@ impl Run {
         }
     }
 
-    /// The account covers only the job on the command line.
+    /// Usage is recorded only for the job on the command line.
     fn is_accounted(&self, job: JobId) -> bool {
         self.request.common.reports_usage
             && self.account.placed.as_ref().is_some_and(|it| it.plan.job == job)
@@ -269,7 +269,8 @@ impl Run {
         supervisor.rank_exited(proc, exit, stage, &mut cx);
     }
 
-    /// Whether the loss of a daemon matters to the run. A plain launch needs all until it has placed its job.
+    /// Whether the loss of a daemon matters to the run. Until its job is placed, a plain launch needs
+    /// every daemon that it may use.
     fn depends_on(&self, daemon: DaemonId, cluster: &Cluster) -> bool {
         let needs_all = matches!(self.out.audience, Audience::Cluster(_))
             && self.state != State::Hosting

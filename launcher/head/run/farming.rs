@@ -102,8 +102,8 @@ impl Run {
         };
         // Many tasks may cause the same warning.
         let is_repeated = match &printout {
-            Printout::Warning(warning, _) => !self.services.is_news(&warning.to_string()),
-            Printout::Default(setting, _) => !self.services.is_news(setting),
+            Printout::Warning(warning, _) => !self.services.is_first_time(&warning.to_string()),
+            Printout::Default(setting, _) => !self.services.is_first_time(setting),
             _ => false,
         };
         match is_repeated {

@@ -116,7 +116,7 @@ pub struct Run {
     /// A signal of `--signal` that was due before there were ranks.
     early_alarm: Option<Signal>,
     /// The last signal that was only passed on to the ranks, and when it came.
-    last_warning: Option<(Signal, Instant)>,
+    last_passed_on: Option<(Signal, Instant)>,
     /// When to begin the next try, or to stop waiting for the GPU search or the last output.
     deadline: Option<Duration>,
     out: Outbox,
@@ -152,7 +152,7 @@ impl Run {
             awaits_report: false,
             neighbors: None,
             early_alarm: None,
-            last_warning: None,
+            last_passed_on: None,
             deadline: None,
             out,
         }

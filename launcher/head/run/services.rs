@@ -55,12 +55,12 @@ impl Services {
     }
 
     /// True the first time that a text is given.
-    pub fn is_news(&mut self, text: &str) -> bool {
+    pub fn is_first_time(&mut self, text: &str) -> bool {
         self.printed.len() < MAX_NOTICES && self.printed.insert(text.into())
     }
 
     pub fn warn_once(&mut self, warning: Warning, host: &str, out: &mut Outbox) {
-        if self.is_news(&warning.to_string()) {
+        if self.is_first_time(&warning.to_string()) {
             out.print(Printout::Warning(warning, vec![host.into()]));
         }
     }

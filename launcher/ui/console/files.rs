@@ -1,6 +1,6 @@
 //! The files that ranks' output goes to, as with `-outfile-pattern`. They are on the launcher's machine.
 //!
-//! Any call here may block, so none is made on the event loop.
+//! All calls here but `schedule_emptying` may block, so they are not made on the event loop.
 
 use std::collections::{HashMap, HashSet};
 use std::ffi::OsString;

@@ -108,7 +108,7 @@ impl Message {
                 .hint("a rank that calls MPI_Init must call MPI_Finalize before it exits"),
             Cause::Awaited => Self::error(format!("{who} ended while other ranks wait for it"))
                 .hint("if one rank calls MPI_Init, all must"),
-            Cause::TurnedAway(what) => {
+            Cause::UnservedProtocol(what) => {
                 Self::error(format!("{who} asked for {what}, which prun does not serve"))
                     .hint("use PMIx 3 or later, and not a debug build")
             }

@@ -203,7 +203,7 @@ fn title(count: u64, cause: &Cause, usual: &str) -> String {
         Cause::Aborted { code, .. } => format!("aborted with code {code}"),
         Cause::Unfinalized => "had a rank that exited without finalizing".into(),
         Cause::Awaited => "had a rank that ended while others waited for it".into(),
-        Cause::TurnedAway(what) => format!("asked for {what}, which prun does not serve"),
+        Cause::UnservedProtocol(what) => format!("asked for {what}, which prun does not serve"),
         Cause::TimedOut { limit, .. } => format!("did not end within {} s", limit.as_secs_f64()),
         Cause::Hung(limit) => format!("showed no progress for {} s", limit.as_secs_f64()),
         Cause::KilledAfterGrace(_) => format!("{were} killed after the grace period"),

@@ -304,7 +304,7 @@ impl Server {
                     return Ok(Peer { client, proc, format, version: hello.version });
                 }
             };
-        self.outbox.report(Report::TurnedAway(proc, refused));
+        self.outbox.report(Report::UnservedProtocol(proc, refused));
         Err(Status::NotSupported)
     }
 

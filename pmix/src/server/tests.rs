@@ -72,7 +72,7 @@ fn only_a_rank_of_this_node_is_admitted() {
 
 #[test]
 fn an_unknown_format_is_refused_by_name() {
-    let refusal = Action::Report(Report::TurnedAway(FIRST, "the format v12".into()));
+    let refusal = Action::Report(Report::UnservedProtocol(FIRST, "the format v12".into()));
     assert_eq!(answer(&mut server(), CLIENT, &hello("job", 0, "v12"))[0], refusal);
 }
 

@@ -18,7 +18,8 @@ mod bindings {
 }
 
 pub const HELPER_ARGUMENT: &str = "--slurm-time";
-/// The sonames of Slurm 20.11 to 25.11. In 26.05 the call takes a structure in place of a job id.
+/// The sonames of Slurm 20.11 to 25.11. In 26.05, `slurm_get_rem_time` takes a structure in place of
+/// a job id.
 const CHECKED_ABIS: std::ops::RangeInclusive<i64> = 36..=44;
 
 impl Clock {
