@@ -39,7 +39,7 @@ static LOST_RETRIES: Param<u32> = Param::new(
 static END_MARGIN: Param<Duration> = Param::new(
     "farm_base_end_margin",
     "30",
-    "How many seconds before the end of a Slurm allocation a farm stops starting tasks",
+    "How many seconds before the end of its allocation a farm stops starting tasks",
 );
 
 /// What the client of a farm needs.

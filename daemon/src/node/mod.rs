@@ -162,11 +162,17 @@ mod tests {
             tell(to(3, RunDown::Close)),
             ["Open(RunId(3), Window(9))", "Run(RunId(3), Close)"]
         );
-        assert_eq!(tell(Event::Run(RunId(3), RunEvent::Closed)), ["Send(Run(RunId(3), Closed))"]);
+        assert_eq!(
+            tell(Event::Run(RunId(3), RunEvent::Closed)),
+            ["Send(Run(RunId(3), Closed))", "Forget(RunId(3))"]
+        );
         assert!(tell(to(3, RunDown::Credit(Stream::Stdout, 1))).is_empty());
         assert!(tell(Event::Run(RunId(3), RunEvent::Report(RunUp::Gpus(Vec::new())))).is_empty());
 
         assert_eq!(tell(Event::Head(Down::Shutdown)), ["Run(RunId(7), Close)"]);
-        assert_eq!(tell(Event::Run(RunId(7), RunEvent::Closed)), ["Send(Closing)", "Exit"]);
+        assert_eq!(
+            tell(Event::Run(RunId(7), RunEvent::Closed)),
+            ["Forget(RunId(7))", "Send(Closing)", "Exit"]
+        );
     }
 }
