@@ -166,13 +166,13 @@ fn serial_on_hosts() {
     }
     write("serial", "sleep 1\n".repeat(count));
     let line = format!("{PRUN} -H {} --tasks serial --task-log serial.log", hosts_with_slots(2));
-    let sleeps = run(&line).map(|_| {
-        let log = fs::read_to_string(format!("{SCRATCH}/serial.log")).unwrap();
-        let records = log.lines().map(|it| serde_json::from_str::<serde_json::Value>(it).unwrap());
-        let starts = records.map(|it| it["start"].as_str().unwrap().parse::<Timestamp>().unwrap());
-        starts.map(|it| Sleep { start: it.as_duration().as_secs_f64(), seconds: 1.0 }).collect()
-    });
-    print_busy(work, sleeps, count, 64, 97);
+    if run(&line).is_none() {
+        return println!("\n{work:<36} failed");
+    }
+    let starts = starts_in("serial.log");
+    assert_eq!(starts.len(), count, "{work}");
+    let sleeps = Vec::from_iter(starts.iter().map(|&start| Sleep { start, seconds: 1.0 }));
+    print_busy(work, &sleeps, latest(starts), 64, 97);
 }
 
 fn mixed_on_hosts() {
@@ -191,14 +191,35 @@ fn mixed_on_hosts() {
         processes += ranks.unwrap_or(1);
     }
     write("mixed", lines);
-    let sleeps = run(&format!("{PRUN} -H {} --tasks mixed", hosts_with_slots(4))).map(|output| {
-        let sleep = |line: &str| {
-            let (start, seconds) = line.split_once(' ').unwrap();
-            Sleep { start: start.parse().unwrap(), seconds: seconds.parse().unwrap() }
-        };
-        output.lines().map(sleep).collect()
-    });
-    print_busy(work, sleeps, processes, 128, 90);
+    let line = format!("{PRUN} -H {} --tasks mixed --task-log mixed.log", hosts_with_slots(4));
+    let Some(output) = run(&line) else { return println!("\n{work:<36} failed") };
+    let sleep = |line: &str| {
+        let (start, seconds) = line.split_once(' ').unwrap();
+        Sleep { start: start.parse().unwrap(), seconds: seconds.parse().unwrap() }
+    };
+    let sleeps = Vec::from_iter(output.lines().map(sleep));
+    assert_eq!(sleeps.len(), processes, "{work}");
+    print_busy(work, &sleeps, latest(starts_in("mixed.log")), 128, 90);
+    // When the last line has started, launches still wait, and no new line can fill their gaps.
+    print_busy(
+        "  until the last launch has started",
+        &sleeps,
+        latest(sleeps.iter().map(|it| it.start)),
+        128,
+        90,
+    );
+}
+
+/// When each try in a task log started, in seconds since 1970.
+fn starts_in(log: &str) -> Vec<f64> {
+    let log = fs::read_to_string(format!("{SCRATCH}/{log}")).unwrap();
+    let records = log.lines().map(|it| serde_json::from_str::<serde_json::Value>(it).unwrap());
+    let starts = records.map(|it| it["start"].as_str().unwrap().parse::<Timestamp>().unwrap());
+    starts.map(|it| it.as_duration().as_secs_f64()).collect()
+}
+
+fn latest(times: impl IntoIterator<Item = f64>) -> f64 {
+    times.into_iter().fold(f64::MIN, f64::max)
 }
 
 fn hosts_with_slots(slots: u32) -> String {
@@ -211,14 +232,10 @@ struct Sleep {
     seconds: f64,
 }
 
-/// Prints which part of the slots' time was spent in sleeps, from the first start to the last.
-/// After the last start the queue is empty.
-fn print_busy(work: &str, sleeps: Option<Vec<Sleep>>, expected: usize, slots: u32, goal: u32) {
-    let Some(sleeps) = sleeps else { return println!("\n{work:<36} failed") };
-    assert_eq!(sleeps.len(), expected, "{work}");
-    let starts = || sleeps.iter().map(|it| it.start);
-    let (first, last) = (starts().fold(f64::MAX, f64::min), starts().fold(f64::MIN, f64::max));
-    let slept: f64 = sleeps.iter().map(|it| it.seconds.min(last - it.start)).sum();
+/// Prints which part of the slots' time was spent in sleeps, from the first start until `last`.
+fn print_busy(work: &str, sleeps: &[Sleep], last: f64, slots: u32, goal: u32) {
+    let first = sleeps.iter().map(|it| it.start).fold(f64::MAX, f64::min);
+    let slept: f64 = sleeps.iter().map(|it| (last - it.start).clamp(0.0, it.seconds)).sum();
     let percent = 100.0 * slept / (f64::from(slots) * (last - first));
     let missed = if percent >= goal.into() { "" } else { ", missed" };
     println!("\n{work:<36} {percent:.1}% busy for {:.1} s, goal {goal}%{missed}", last - first);
