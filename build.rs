@@ -1,6 +1,7 @@
-//! Hashes the source of all crates into `PRUN_BUILD`, by which two pruns know that they fit together.
+//! Hashes the source of all crates into `PRUN_BUILD`, by which two pruns know that they fit together,
+//! and exports the symbols that debuggers look for.
 //!
-//! Only the files count. So debug, release and static builds of one source get the same hash, with
+//! For the hash, only the files count. So debug, release and static builds of one source get the same hash, with
 //! any features and any compiler.
 
 use std::error::Error;
@@ -24,5 +25,7 @@ fn main() -> Result<(), Box<dyn Error>> {
         }
     }
     println!("cargo::rustc-env=PRUN_BUILD={hash:016x}");
+    // Stripping keeps dynamic symbols.
+    println!("cargo::rustc-link-arg-bin=prun=-Wl,--export-dynamic-symbol=MPIR_*");
     Ok(())
 }

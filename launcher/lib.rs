@@ -7,6 +7,7 @@
 #![doc(hidden)]
 
 mod cli;
+mod debugger;
 mod driver;
 mod dvm;
 pub mod head;

@@ -15,7 +15,7 @@ use nix::errno::Errno;
 use nix::sys::socket::sockopt::PeerCredentials;
 use nix::sys::socket::{self, AddressFamily, SockFlag, SockType, UnixAddr, getsockopt};
 use nix::unistd::geteuid;
-use pfexec::Worker;
+use pfexec::{Session, Worker};
 use tokio::net::{UnixListener, UnixStream};
 
 /// The wait after `accept` has run out of descriptors.
@@ -43,8 +43,11 @@ pub struct Address {
 impl Address {
     /// The session's name has a random part, so nobody can take the address first.
     pub fn of(kind: Kind, worker: &Worker) -> Self {
-        let name = format!("{}{}/{}", kind.prefix(), worker.pid(), worker.session.name());
-        Self { pid: worker.pid(), name }
+        Self::of_guard(kind, worker.pid(), &worker.session)
+    }
+
+    pub fn of_guard(kind: Kind, pid: u32, session: &Session) -> Self {
+        Self { pid, name: format!("{}{pid}/{}", kind.prefix(), session.name()) }
     }
 
     /// An address that is not that of a job or a DVM.

@@ -7,6 +7,7 @@
 //! 5. `torchrun` turns that launcher's options into prun's.
 
 mod binding;
+mod debugging;
 mod detect;
 pub mod dialect;
 mod error;
@@ -132,6 +133,8 @@ fn interpret(
         ("--report-uri", options.uri_file.is_some()),
         ("--stdin", options.stdin.as_ref().is_some_and(|it| *it != Readers::None)),
     ])?;
+    options.farm.check(&options.debugging.given())?;
+    options.debugging.check(options.stdin.is_some())?;
     Ok(Parsed { options, settings, installed })
 }
 

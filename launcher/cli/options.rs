@@ -12,6 +12,7 @@ use pfexec::{MemoryPolicy, Signal};
 use protocol::Wrapper;
 use rmaps::{Domain, Pinning, RangeSet, Topology};
 
+use super::debugging::DebugOptions;
 use super::dialect::Choice;
 use super::error::Ignored;
 use super::farm::FarmOptions;
@@ -72,6 +73,7 @@ pub struct Options {
     /// The DVM to run on. `Some(None)` selects the only DVM that is running.
     pub dvm: Option<Option<String>>,
     pub farm: FarmOptions,
+    pub debugging: DebugOptions,
     pub torchrun: TorchrunOptions,
     pub style: Style,
     pub views: Views,

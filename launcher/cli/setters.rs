@@ -9,9 +9,9 @@ use std::path::Path;
 
 use mca::Value;
 use pfexec::Signal;
+use protocol::Hold;
 use rmaps::{RangeSet, Topology};
 
-use super::error::Ignored;
 use super::options::{Counts, Edit, NodeCount, Options};
 use super::parameter_names::FORWARD;
 use super::values::{ParseResult, count, fill, items, parsed, seconds, switch};
@@ -21,8 +21,6 @@ use crate::ui::console::{Pattern, Style};
 
 pub const PRELOAD_HINT: &str =
     "put the files on a shared file system, or copy them with sbcast or scp";
-
-pub const PROCESS_TABLE_HINT: &str = "prun-ctl ps shows each rank's host and process id";
 
 pub fn verbose(options: &mut Options) {
     (options.views.allocation, options.views.map, options.views.defaults) = (true, true, true);
@@ -272,9 +270,10 @@ pub fn runtime(options: &mut Options, list: &OsStr) -> ParseResult {
             ("spawn-timeout", _) => options.launch_timeout = Some(seconds(value)?),
             ("exec-agent", _) => wrappers::agent(options, value)?,
             ("fwd-environment", _) => forward_all(options, value)?,
-            ("output-proctable", _) => {
-                options.ignored.push(Ignored { what: word, hint: PROCESS_TABLE_HINT.into() })
-            }
+            ("output-proctable", _) => options.debugging.set_table_file(value),
+            ("stop-on-exec", Some(is_on)) => options.debugging.hold = is_on.then_some(Hold::Exec),
+            ("stop-in-init", Some(is_on)) => options.debugging.hold = is_on.then_some(Hold::Init),
+            ("stop-in-app", _) => options.debugging.hold_in_program(value),
             ("default-exec-agent" | "show-progress" | "report-state-on-timeout", _)
             | ("aggregate-help" | "notifyerrors", _) => {}
             _ => {

@@ -7,6 +7,7 @@ use std::io::{self, Seek, SeekFrom};
 use std::ops::ControlFlow::{self, Break, Continue};
 use std::os::fd::OwnedFd;
 use std::path::PathBuf;
+use std::rc::Rc;
 use std::sync::Arc;
 
 use nix::libc::{LOG_ERR, LOG_WARNING};
@@ -19,6 +20,7 @@ use tokio::task::spawn_local;
 use super::control::Requests;
 use super::farm_files::OpenFarm;
 use super::slot_record::SlotRecord;
+use super::terminals::Terminals;
 use crate::head::{ClientAction, ClientEvent, Printout};
 use crate::setup::Outputs;
 use crate::socket::{Address, Kind};
@@ -46,6 +48,7 @@ pub struct Client {
     uri_file: Option<PathBuf>,
     slot_record: Option<SlotRecord>,
     requests: Requests,
+    terminals: Option<Terminals>,
     /// How to ask the scheduler for the time that is left.
     clock: Option<prm::Clock>,
     children: Children,
@@ -79,7 +82,13 @@ impl Client {
                 (stdio::reader(stdin, deliver), Console::new(outputs.style, advice, on_written))
             }
         };
+        let terminals = outputs.terminals.map(|wanted| {
+            let send = send.clone();
+            let send = Rc::new(move |event| send(event));
+            Terminals::new(wanted, worker.pid(), worker.children.clone(), send)
+        });
         Self {
+            terminals,
             console,
             reader,
             input_start,
@@ -99,7 +108,7 @@ impl Client {
     /// Lets `prun-ctl` find the run.
     pub fn accept_requests(&self, worker: &Worker) {
         let send = self.send.clone();
-        let deliver = move |number, request| send(ClientEvent::Control(number, request));
+        let deliver = move |event| send(event);
         spawn_local(self.requests.clone().serve(Address::of(Kind::Job, worker), deliver));
     }
 
@@ -116,6 +125,10 @@ impl Client {
             }
             ClientAction::EmptyFiles => self.console.empty_files(),
             ClientAction::Forget(job) => _ = self.plans.remove(&job),
+            ClientAction::Output(output)
+                if output.proc.job == JobId::FIRST
+                    && self.terminals.iter().any(|it| it.show(output.proc.rank, &output.bytes)) => {
+            }
             ClientAction::Output(output) => match self.plans.get(&output.proc.job) {
                 Some(plan) => self.console.print(Printout::Output(output, plan.clone())),
                 None => send(ClientEvent::Printed(output.stream, Ok(()))),
@@ -166,14 +179,26 @@ impl Client {
                 }
             }
             ClientAction::Answer(number, overview) => self.requests.answer(number, overview),
+            ClientAction::Gdb(session, rank, event) => self.requests.pass_on(session, rank, event),
+            ClientAction::OpenTerminals(ranks) => {
+                self.terminals.iter_mut().for_each(|it| it.open(&ranks))
+            }
+            ClientAction::CloseTerminal => self.terminals.iter_mut().for_each(Terminals::close),
             ClientAction::Log(record) => self.log.write(record),
-            ClientAction::Report(account) => match self.report.take() {
-                Some(Report::Stdout) => send(ClientEvent::PrintReport(account)),
-                Some(report) => report.write(account, self.advice, move |result| {
-                    send(ClientEvent::Reported(as_text(result)))
-                }),
-                None => send(ClientEvent::Reported(Ok(()))),
-            },
+            ClientAction::Report(account) => {
+                let (report, advice) = (self.report.take(), self.advice);
+                let write = move || match report {
+                    Some(Report::Stdout) => send(ClientEvent::PrintReport(account)),
+                    Some(report) => report.write(account, advice, move |result| {
+                        send(ClientEvent::Reported(as_text(result)))
+                    }),
+                    None => send(ClientEvent::Reported(Ok(()))),
+                };
+                match &mut self.terminals {
+                    Some(terminals) => terminals.finish(write),
+                    None => write(),
+                }
+            }
             ClientAction::Exit(status) => {
                 self.log.finish();
                 return Break(status);

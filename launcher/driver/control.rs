@@ -1,46 +1,102 @@
-//! Serving `prun-ctl`. Each connection carries one request and one answer.
+//! Serving `prun-ctl`. A connection carries one request and one answer, or else a session with gdb.
 
 use std::cell::RefCell;
 use std::collections::HashMap;
 use std::io;
 use std::rc::Rc;
+use std::sync::Arc;
 
-use protocol::link;
+use protocol::{GdbCommand, GdbEvent, GdbOrder, SessionId, link};
+use rmaps::{RangeSet, Rank};
+use tokio::net::UnixStream;
+use tokio::sync::mpsc::{self, UnboundedSender};
 use tokio::sync::oneshot;
 use tokio::task::spawn_local;
 
-use crate::head::control::{Overview, Request};
+use crate::head::ClientEvent;
+use crate::head::control::{Opening, Overview};
 use crate::socket::{self, Address};
 
-/// The requests that the head has not answered yet, by their numbers.
+/// The connections that wait for the head, by their numbers.
 #[derive(Clone, Default)]
-pub struct Requests(Rc<RefCell<HashMap<u64, oneshot::Sender<Overview>>>>);
+pub struct Requests {
+    unanswered: Rc<RefCell<HashMap<u64, oneshot::Sender<Overview>>>>,
+    /// Each gdb has at most one piece of output in these queues.
+    sessions: Rc<RefCell<HashMap<SessionId, GdbEvents>>>,
+}
+
+type GdbEvents = UnboundedSender<(Rank, GdbEvent)>;
 
 impl Requests {
-    /// Calls `deliver` for each request, with a new number.
     pub async fn serve(
         self,
         address: Address,
-        deliver: impl Fn(u64, Request) + Clone + 'static,
+        send: impl Fn(ClientEvent) + Clone + 'static,
     ) -> io::Result<()> {
         let listener = address.listen()?;
         for number in 0.. {
-            let mut stream = socket::accept(&listener).await;
-            let (open, deliver) = (self.0.clone(), deliver.clone());
-            spawn_local(async move {
-                let request = link::receive_one(&mut stream).await.ok()??;
-                let (sender, answer) = oneshot::channel();
-                open.borrow_mut().insert(number, sender);
-                deliver(number, request);
-                link::send_one(&mut stream, &answer.await.ok()?).await.ok()
-            });
+            let stream = socket::accept(&listener).await;
+            spawn_local(self.clone().serve_one(stream, number, send.clone()));
         }
         Ok(())
     }
 
+    async fn serve_one(
+        self,
+        mut stream: UnixStream,
+        number: u64,
+        send: impl Fn(ClientEvent),
+    ) -> Option<()> {
+        match link::receive_one(&mut stream).await.ok()?? {
+            Opening::Request(request) => {
+                let (sender, answer) = oneshot::channel();
+                self.unanswered.borrow_mut().insert(number, sender);
+                send(ClientEvent::Control(number, request));
+                link::send_one(&mut stream, &answer.await.ok()?).await.ok()
+            }
+            Opening::Gdb(ranks, command) => {
+                self.serve_session(stream, SessionId(number), (ranks, command), send).await;
+                Some(())
+            }
+        }
+    }
+
+    async fn serve_session(
+        &self,
+        stream: UnixStream,
+        session: SessionId,
+        (ranks, command): (RangeSet, Arc<GdbCommand>),
+        send: impl Fn(ClientEvent),
+    ) {
+        let order = |ranks, order| send(ClientEvent::Gdb(session, ranks, order));
+        let ((reader, mut writer), (sender, mut events)) =
+            (stream.into_split(), mpsc::unbounded_channel());
+        self.sessions.borrow_mut().insert(session, sender);
+        order(ranks.clone(), GdbOrder::Start(command));
+        let forward_events = async {
+            while let Some(event) = events.recv().await
+                && link::send_one(&mut writer, &event).await.is_ok()
+            {
+                if let (Rank(rank), GdbEvent::Output(_)) = event {
+                    order((rank..rank + 1).into(), GdbOrder::Credit);
+                }
+            }
+        };
+        tokio::select! {
+            () = forward_events => {}
+            _ = link::receive(reader, |(ranks, typed)| order(ranks, GdbOrder::Input(typed))) => {}
+        }
+        self.sessions.borrow_mut().remove(&session);
+        order(ranks, GdbOrder::Stop);
+    }
+
     pub fn answer(&self, number: u64, overview: Overview) {
-        if let Some(sender) = self.0.borrow_mut().remove(&number) {
+        if let Some(sender) = self.unanswered.borrow_mut().remove(&number) {
             _ = sender.send(overview);
         }
+    }
+
+    pub fn pass_on(&self, session: SessionId, rank: Rank, event: GdbEvent) {
+        _ = self.sessions.borrow().get(&session).map(|events| events.send((rank, event)));
     }
 }

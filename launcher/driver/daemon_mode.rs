@@ -13,7 +13,7 @@ use crate::status;
 use crate::ui::message::Message;
 
 const GUARD: GuardOptions =
-    GuardOptions { wants_input: false, deadline: None, watches_links: true };
+    GuardOptions { wants_input: false, deadline: None, watches_links: true, task: None };
 
 /// Started by a remote shell.
 pub fn serve_on_stdio(arguments: &[OsString]) -> ! {

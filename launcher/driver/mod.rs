@@ -21,6 +21,7 @@ mod shape;
 mod slot_record;
 mod start;
 mod step_signals;
+mod terminals;
 mod worker;
 
 pub use self::start::launch;

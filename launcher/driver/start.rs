@@ -22,6 +22,7 @@ use super::links::Links;
 use super::progress::Progress;
 use super::worker;
 use super::{alarm, allocation, step_signals};
+use crate::debugger::process_table;
 use crate::dvm::Submission;
 use crate::head::{Account, ClientEvent, Event, Failure, Head, OWNER};
 use crate::request::Readers;
@@ -52,7 +53,8 @@ pub fn launch(mut launch: Launch) -> ! {
     let reads_tasks = farm.as_ref().is_some_and(|farm| farm.files.source.is_stdin());
     let (places, wants_input) =
         (launch.startup.places.clone(), launch.request.job.stdin != Readers::None || reads_tasks);
-    worker::run(&places, wants_input, async |worker, signals| {
+    let table = launch.table.take().map(process_table::task);
+    worker::run(&places, wants_input, table, async |worker, signals| {
         let _log = DebugLog::start();
         match launch.other_head.take() {
             Some(stream) => run_as_client(stream, launch, report, worker, signals).await,

@@ -4,7 +4,7 @@ use std::time::Duration;
 use std::{future, io};
 
 use nix::errno::Errno;
-use pfexec::{EndReason, GuardOptions, Places, Session, Signals, Worker, WorkerLost};
+use pfexec::{EndReason, GuardOptions, GuardTask, Places, Session, Signals, Worker, WorkerLost};
 use tokio::runtime;
 use tokio::task::LocalSet;
 
@@ -19,9 +19,10 @@ const WATCH_DELAY: Duration = Duration::from_millis(20);
 pub fn run(
     places: &Places,
     wants_input: bool,
+    task: Option<GuardTask>,
     work: impl AsyncFnOnce(&Worker, Signals) -> io::Result<u8>,
 ) -> ! {
-    run_with(places, GuardOptions { wants_input, ..GuardOptions::default() }, work)
+    run_with(places, GuardOptions { wants_input, task, ..GuardOptions::default() }, work)
 }
 
 /// Like [`run`], with all of the guard's options.
@@ -36,10 +37,11 @@ pub fn run_with(
             .exit(status::SYSTEM)
     });
     options.deadline = timer::stop();
+    let watches_links = options.watches_links;
     let worker = pfexec::split(session, options, report_lost_worker)
         .unwrap_or_else(|error| explain(&error).exit(status::SYSTEM));
 
-    if options.watches_links || !worker.session.is_local() {
+    if watches_links || !worker.session.is_local() {
         worker.watch_guard();
     }
     let watch_later = async {

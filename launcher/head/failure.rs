@@ -36,7 +36,9 @@ pub enum Cause {
         each: u64,
         room: u64,
     },
-    NoSuchReader {
+    /// `--stdin`, `--pty` or `--xterm` names a rank that the job does not have.
+    NoSuchRank {
+        option: String,
         rank: Rank,
         size: u32,
     },
@@ -106,7 +108,7 @@ impl Cause {
         match self {
             Self::Placement(..)
             | Self::TooLittleMemory { .. }
-            | Self::NoSuchReader { .. }
+            | Self::NoSuchRank { .. }
             | Self::BadTasks(_)
             | Self::NeverFits { .. }
             | Self::BadSpawn(_) => status::USAGE,
@@ -135,6 +137,7 @@ impl Cause {
                 | Problem::Resources(_)
                 | Problem::RankSetup(_)
                 | Problem::Endpoints(_)
+                | Problem::NoWindow(..)
                 | Problem::NoDvm(_),
             )
             | Self::Unreported(_)

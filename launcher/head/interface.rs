@@ -9,8 +9,11 @@ use pfexec::Signal;
 use pmix::{Channel, LogEntry, Spawn};
 use prm::hosts::Host;
 use prm::plm::LinkError;
-use protocol::{DaemonId, Down, Output, Plan, Problem, RunId, Stream, Up, Warning};
-use rmaps::{JobId, RangeSet};
+use protocol::{
+    DaemonId, Down, GdbEvent, GdbOrder, Output, Plan, Problem, RunId, SessionId, Stream, Typed, Up,
+    Warning,
+};
+use rmaps::{JobId, RangeSet, Rank};
 use serde::{Deserialize, Serialize};
 
 use super::account::Account;
@@ -104,6 +107,9 @@ pub enum ClientEvent {
     Spawn(Asker, Spawn, Result<Vec<Vec<Host>>, String>),
     /// A request of `prun-ctl`. [`ClientAction::Answer`] has the same number.
     Control(u64, Request),
+    Gdb(SessionId, RangeSet, GdbOrder),
+    /// Input for the terminal of a rank.
+    Typed(Rank, Typed),
     Tasks(TaskBatch),
     /// The allocation is about to end, so a farm must start no more tasks.
     AllocationEnds,
@@ -143,6 +149,11 @@ pub enum ClientAction {
     /// Write the address for PMIx tools where `--report-uri` says, and answer with [`ClientEvent::Announced`].
     AnnounceTools(String),
     Answer(u64, Overview),
+    Gdb(SessionId, Rank, GdbEvent),
+    /// These ranks are starting, each with a terminal of its own.
+    OpenTerminals(RangeSet),
+    /// One of those ranks has ended.
+    CloseTerminal,
     Log(Record),
     /// Answer with [`ClientEvent::Reported`] or [`ClientEvent::PrintReport`].
     Report(Arc<Account>),

@@ -65,6 +65,16 @@ pub fn make(
         positions = (0..slots.len()).collect();
     }
     let all_slots = slots.iter().fold(0, |sum: u32, node| sum.saturating_add(node.slots));
+    let mut common = request.common.clone();
+    if let Some((ranks, _)) = &mut common.debugging.terminals {
+        // A set without an end stands for all ranks.
+        if ranks.contains(u32::MAX - 1) {
+            *ranks = (0..layout.size()).into();
+        }
+        check_ranks("--pty or --xterm", ranks, layout.size())?;
+    }
+    // A rank with a terminal of its own reads from that, and never from prun's file.
+    let has_local_client = has_local_client && common.debugging.terminals.is_none();
     let mut plan = Plan {
         job,
         namespace: match restart_count {
@@ -83,7 +93,7 @@ pub fn make(
         hosts,
         origin: request.parent.clone(),
         apps: request.apps.clone(),
-        common: request.common.clone(),
+        common,
         is_spawned: spawner.is_some(),
         daemons_stay: in_dvm || max_restarts > 0,
         restart_count,
@@ -110,6 +120,11 @@ fn forget_address(plan: &mut Plan) {
     }
 }
 
+fn check_ranks(option: &str, ranks: &RangeSet, size: u32) -> Result<(), Cause> {
+    let Some(beyond) = ranks.ranges().find(|ranks| ranks.end > size) else { return Ok(()) };
+    Err(Cause::NoSuchRank { option: option.into(), rank: Rank(beyond.start.max(size)), size })
+}
+
 /// `has_client` tells whether a node is the machine of the run's client.
 fn stdin(
     readers: &Readers,
@@ -122,9 +137,7 @@ fn stdin(
         Readers::Some(ranks) => ranks.clone(),
         Readers::All => (0..size).into(),
     };
-    if let Some(beyond) = readers.ranges().find(|ranks| ranks.end > size) {
-        return Err(Cause::NoSuchReader { rank: Rank(beyond.start.max(size)), size });
-    }
+    check_ranks("--stdin", &readers, size)?;
     let is_local = |rank| layout.location(rank).is_some_and(|it| has_client(it.node));
     Ok(match Vec::from_iter(readers.iter().take(2).map(Rank))[..] {
         [only] if is_local(only) => Stdin::Direct(only),

@@ -57,6 +57,10 @@ impl From<&Error> for Message {
                 message.hint("name more hosts, or ask the scheduler for more")
             }
             Error::Placement(_) => message.hint("ask for fewer ranks"),
+            Error::NoDisplay => {
+                message.hint("log in with ssh -X, or use --pty RANK, which needs none")
+            }
+            Error::HoldInFarm => message.hint("debug one task by itself, as a plain launch"),
             Error::NoClock => message.hint("it works inside a Slurm allocation"),
             Error::Export(_) => {
                 message.hint("write -x NAME=VALUE, -x NAME, -x 'PREFIX*' or -genv NAME VALUE")

@@ -60,6 +60,10 @@ pub enum Error {
     Unlisted(String, String),
     #[error("--topology describes hosts that are not there, so no rank can start")]
     TopologyForReal,
+    #[error("--xterm needs a display, and DISPLAY is not set")]
+    NoDisplay,
+    #[error("the ranks of a task farm cannot be held for a debugger")]
+    HoldInFarm,
     #[error(transparent)]
     Dvm(#[from] dvm::Error),
     #[error(transparent)]

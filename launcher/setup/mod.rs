@@ -1,6 +1,7 @@
 //! Turning options, parameters and the scheduler's allocation into a [`Launch`].
 
 pub(crate) mod catalog;
+mod debugging;
 mod demands;
 mod explain;
 mod farm;
@@ -27,6 +28,7 @@ use prm::{Scheduler, plm};
 use protocol::{Common, FARM_VARIABLE};
 use rmaps::pgpu::Search;
 
+pub use self::debugging::{TableUse, TerminalUse};
 use self::demands::demands;
 use self::farm::Draft;
 pub use self::farm::FarmFiles;
@@ -61,6 +63,8 @@ pub struct Launch {
     pub farm: Option<FarmFiles>,
     /// This process is a DVM with this name.
     pub dvm_name: Option<String>,
+    /// `None` if the command keeps no table of its ranks.
+    pub table: Option<TableUse>,
 }
 
 /// How daemons are started, and linked to.
@@ -81,6 +85,7 @@ pub(crate) struct Outputs {
     pub pid_file: Option<PathBuf>,
     /// For the address at which PMIx tools reach the run.
     pub uri_file: Option<PathBuf>,
+    pub terminals: Option<TerminalUse>,
 }
 
 /// A signal for the ranks, `lead` before the allocation ends.
@@ -103,7 +108,7 @@ impl Launch {
         (parsed.options.keep_going, parsed.options.stdin) = (true, Some(Readers::None));
         let mut launch = Self::from_options(parsed, environment, None, began)?;
         (launch.cluster.is_dvm, launch.request.policy.timeout) = (true, None);
-        launch.dvm_name = Some(name.display().to_string());
+        (launch.dvm_name, launch.table) = (Some(name.display().to_string()), None);
         Ok(launch)
     }
 
@@ -141,6 +146,8 @@ impl Launch {
         timer::update(options.timeout);
         let keep_going = options.keep_going || !settings.get(&pfexec::END_ON_FAILURE)?.value;
         let farm = Draft::take(&mut options, &settings, &environment)?;
+        let is_in_farm = farm.is_some() || farm_address.is_some();
+        let debugging = debugging::resolve(&mut options, &environment, is_in_farm)?;
         // In all of these cases the daemons must outlive the loss of a node.
         if options.keep_going || farm.is_some() || restarts::may_lose_nodes(&options) {
             let name = pfexec::END_ON_FAILURE.declaration.name;
@@ -163,7 +170,7 @@ impl Launch {
         let mut placement = rmaps::Policy::select(&settings)?;
         options.binding.apply(&mut placement);
         // The slots of a DVM or a farm are a limit in every dialect, since many jobs share them.
-        let shares_daemons = options.dvm.is_some() || farm.is_some() || farm_address.is_some();
+        let shares_daemons = options.dvm.is_some() || is_in_farm;
         if !shares_daemons {
             options.dialect.adjust_placement(&mut placement);
         }
@@ -233,6 +240,7 @@ impl Launch {
             pmix: pmix::Config::select(&settings)?,
             pnet: pnet::Config::select(&settings)?,
             sensors: daemon::psensor::select(&settings, options.hang_timeout)?,
+            debugging: debugging.plan,
             reports_usage: options.views.usage
                 || options.views.statuses
                 || options.report.is_some()
@@ -314,7 +322,15 @@ impl Launch {
             startup,
             clock,
             alarm,
-            outputs: Outputs { style, log, report, pid_file, uri_file },
+            outputs: Outputs {
+                style,
+                log,
+                report,
+                pid_file,
+                uri_file,
+                terminals: debugging.terminals,
+            },
+            table: (!is_in_farm).then_some(debugging.table),
             notes,
             dialect,
             other_head,

@@ -17,7 +17,7 @@ use tokio::sync::oneshot;
 
 use crate::grace::Grace;
 use crate::inheritance::Inheritance;
-use crate::spawn::{Program, locate};
+use crate::spawn::{Program, SpawnOptions, locate};
 use crate::status::{Exit, Signal, Usage};
 use crate::{stdio, tree};
 
@@ -138,8 +138,17 @@ impl Children {
             stdin: pipe::Sender::from_owned_fd_unchecked(stdin)?,
             stdout: pipe::Receiver::from_owned_fd_unchecked(stdout)?,
             stderr: pipe::Receiver::from_owned_fd_unchecked(stderr)?,
-            child: self.start(&program, &descriptors, Role::Helper)?,
+            child: self.start_program_as_helper(&program, &descriptors, SpawnOptions::default())?,
         })
+    }
+
+    pub(crate) fn start_program_as_helper(
+        &self,
+        program: &Program,
+        descriptors: &[(BorrowedFd<'_>, RawFd)],
+        options: SpawnOptions<'_>,
+    ) -> io::Result<Child> {
+        self.start(program, descriptors, options, Role::Helper)
     }
 
     pub(crate) fn start_step_process(
@@ -147,17 +156,19 @@ impl Children {
         program: &Program,
         descriptors: &[(BorrowedFd<'_>, RawFd)],
     ) -> io::Result<Child> {
-        self.start(program, descriptors, Role::StepProcess)
+        self.start(program, descriptors, SpawnOptions::default(), Role::StepProcess)
     }
 
     fn start(
         &self,
         program: &Program,
         descriptors: &[(BorrowedFd<'_>, RawFd)],
+        options: SpawnOptions<'_>,
         role: Role,
     ) -> io::Result<Child> {
-        let pid =
-            program.spawn(&[], descriptors, None, &self.inheritance).map_err(io::Error::other)?;
+        let pid = program
+            .spawn(&[], descriptors, options, &self.inheritance)
+            .map_err(io::Error::other)?;
         Ok(self.adopt(pid, role))
     }
 

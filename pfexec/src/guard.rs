@@ -61,7 +61,7 @@ pub struct Worker {
 }
 
 /// What the guard does in addition to relaying signals.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Default)]
 pub struct GuardOptions {
     /// Relay standard input to the worker, if it is a terminal.
     pub wants_input: bool,
@@ -69,6 +69,14 @@ pub struct GuardOptions {
     pub deadline: Option<Instant>,
     /// When a link given to [`crate::watch_link`] closes, kill the worker if it does not respond.
     pub watches_links: bool,
+    pub task: Option<GuardTask>,
+}
+
+/// Work for a thread of the guard. The guard does not wait for it.
+pub struct GuardTask {
+    /// The thread starts only if the worker is still there after this time.
+    pub delay: Duration,
+    pub run: Box<dyn FnOnce(&Session) + Send>,
 }
 
 /// Why the worker has no exit status of its own.
@@ -119,8 +127,13 @@ pub fn split(
             _ = thread::Builder::new().spawn(|| relay_terminal(pipe));
         }
         let cleanup = AbandonedCleanup::start(&session);
+        let watchdog = Watchdog::new(child, options.deadline);
+        let task = options.task.map(|GuardTask { delay, run }| {
+            let session = session.clone();
+            (Instant::now() + delay, move || run(&session))
+        });
         let (outcome, got_ctrl_c) =
-            supervise(child, &SignalFd::new(&handled)?, links, options.deadline);
+            supervise((child, watchdog), &SignalFd::new(&handled)?, links, task);
         let status = match outcome {
             Ok(status) if session.is_removed() => status,
             outcome => {
@@ -176,16 +189,21 @@ fn leave_terminal() {
     }
 }
 
-/// Relays signals until the worker has ended. Returns its status, and whether Ctrl-C was typed.
+/// Relays signals until the worker has ended, and starts `task` at its time. Returns the worker's
+/// status, and whether Ctrl-C was typed.
 fn supervise(
-    worker: Pid,
+    (worker, mut watchdog): (Pid, Watchdog),
     signals: &SignalFd,
     links: Option<BorrowedFd<'_>>,
-    deadline: Option<Instant>,
+    mut task: Option<(Instant, impl FnOnce() + Send + 'static)>,
 ) -> (Result<u8, WorkerLost>, bool) {
-    let (mut watchdog, mut got_ctrl_c) = (Watchdog::new(worker, deadline), false);
+    let mut got_ctrl_c = false;
     loop {
-        let has_signal = wait(signals, links, watchdog.next_check());
+        if let Some((_, run)) = task.take_if(|(due, _)| *due <= Instant::now()) {
+            _ = thread::Builder::new().spawn(run);
+        }
+        let due = task.iter().map(|&(due, _)| due).chain(watchdog.next_check()).min();
+        let has_signal = wait(signals, links, due);
         if links.is_some_and(link_watch::take_closed) {
             watchdog.handle_closed_link();
         }

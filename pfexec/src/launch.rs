@@ -13,7 +13,7 @@ use tokio::sync::mpsc::UnboundedSender;
 
 use crate::affinity::CpuMask;
 use crate::inheritance::Inheritance;
-use crate::spawn::{Program, StartError};
+use crate::spawn::{Program, SpawnOptions, StartError};
 use crate::stdio::{self, TerminalSize};
 
 /// Everything that is needed to start the ranks of a step, which is one job's part on one node.
@@ -46,6 +46,11 @@ pub struct RankSpec {
     pub cpus: Vec<u32>,
     /// Standard input is a pipe from us. Otherwise it is `/dev/null`, or one of the given files.
     pub has_input_pipe: bool,
+    /// All three standard streams are a controlling terminal of this size. Its master side takes the
+    /// places of our ends of stdout and stdin.
+    pub terminal: Option<TerminalSize>,
+    /// The rank stops before its program's first instruction, until it gets SIGCONT.
+    pub is_held: bool,
     /// For each of these descriptor numbers, the rank gets the next file of [`Launch::files`].
     pub file_numbers: Vec<RawFd>,
 }
@@ -93,14 +98,19 @@ impl Launch {
     }
 
     fn start(&self, rank: &RankSpec, given: &[OwnedFd], inheritance: &Inheritance) -> StartResult {
+        // A system has only a few thousand pseudo-terminals. If none is left, a rank that would only
+        // write to one gets a pipe, and the job still runs.
+        let terminal = match rank.terminal {
+            Some(size) => Some(stdio::terminal_from_child(size)?),
+            None => self.terminal.and_then(|size| stdio::terminal_from_child(size).ok()),
+        };
+        let (output, stdout) = terminal.map_or_else(stdio::pipe_from_child, io::Result::Ok)?;
+        let takes_terminal = rank.terminal.is_some();
         let (input, stdin) = match rank.has_input_pipe {
+            _ if takes_terminal => (Some(output.try_clone()?), stdout.try_clone()?),
             true => stdio::pipe_to_child().map(|(ours, theirs)| (Some(ours), theirs))?,
             false => (None, File::open("/dev/null")?.into()),
         };
-        // A system has only a few thousand pseudo-terminals. If none is left, the rank gets a pipe and
-        // the job still runs.
-        let terminal = self.terminal.and_then(|size| stdio::terminal_from_child(size).ok());
-        let (output, stdout) = terminal.map_or_else(stdio::pipe_from_child, io::Result::Ok)?;
         let (errors, stderr) = stdio::pipe_from_child()?;
         let (socket, theirs) = self.socket_number.map(|_| UnixStream::pair()).transpose()?.unzip();
         socket.iter().try_for_each(|socket| socket.set_nonblocking(true))?;
@@ -108,14 +118,15 @@ impl Launch {
         let mut descriptors = vec![
             (stdin.as_fd(), 0),
             (stdout.as_fd(), 1),
-            (if self.merges_streams { &stdout } else { &stderr }.as_fd(), 2),
+            (if self.merges_streams || takes_terminal { &stdout } else { &stderr }.as_fd(), 2),
         ];
         descriptors.extend(theirs.as_ref().map(AsFd::as_fd).zip(self.socket_number));
         // These come last, so one of them can replace standard input.
         descriptors.extend(given.iter().map(AsFd::as_fd).zip(rank.file_numbers.iter().copied()));
         let mask = (!rank.cpus.is_empty()).then(|| CpuMask::of(&rank.cpus));
         let program = &self.programs[rank.program];
-        let pid = program.spawn(&rank.variables, &descriptors, mask.as_ref(), inheritance)?;
+        let options = SpawnOptions { cpus: mask.as_ref(), takes_terminal, is_held: rank.is_held };
+        let pid = program.spawn(&rank.variables, &descriptors, options, inheritance)?;
         Ok((pid, [output, errors].into_iter().chain(socket.map(Into::into)).chain(input).collect()))
     }
 }

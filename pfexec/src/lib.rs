@@ -14,11 +14,13 @@ mod affinity;
 mod children;
 mod grace;
 mod guard;
+mod hold;
 mod inheritance;
 mod launch;
 mod limits;
 mod link_watch;
 mod memory;
+pub mod mpir;
 mod session;
 mod single_thread;
 mod spawn;
@@ -29,13 +31,15 @@ mod step;
 mod step_pool;
 mod step_process;
 mod step_socket;
+mod terminal;
 mod threads;
 mod tree;
 mod watchdog;
 
 pub use children::{Child, Children, Helper};
 pub use guard::{
-    GuardLost, GuardOptions, Signals, Worker, WorkerLost, exit_now, print_unless_blocked, split,
+    GuardLost, GuardOptions, GuardTask, Signals, Worker, WorkerLost, exit_now,
+    print_unless_blocked, split,
 };
 pub use inheritance::{detach, open_files_and_limit};
 pub use launch::{Launch, RankSpec, StartFailure};
@@ -49,6 +53,7 @@ pub use status::{Exit, Signal, Usage};
 pub use step::{Step, StepCommand, StepReport};
 pub use step_pool::StepPool;
 pub use step_process::{STEP_ARGUMENT, serve_as_step_process};
+pub use terminal::{Interactive, Keys, RawInput, Window};
 pub use threads::{reserve_descriptors, run_blocking};
 pub use tree::process_group;
 pub use watchdog::EndReason;

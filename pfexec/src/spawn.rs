@@ -19,10 +19,11 @@ use nix::sched::{CloneFlags, clone};
 use nix::sys::prctl::set_pdeathsig;
 use nix::sys::signal::Signal::SIGKILL;
 use nix::sys::stat::{Mode, umask};
-use nix::unistd::{AccessFlags, Pid, access, chdir, setpgid};
+use nix::unistd::{AccessFlags, Pid, access, chdir, setpgid, setsid};
 use serde::{Deserialize, Serialize};
 
 use crate::affinity::CpuMask;
+use crate::hold;
 use crate::inheritance::Inheritance;
 use crate::limits::Limits;
 use crate::memory::MemoryPolicy;
@@ -52,6 +53,16 @@ impl From<Errno> for StartError {
     fn from(errno: Errno) -> Self {
         Self::Resources(errno.into())
     }
+}
+
+/// What differs between two starts of one program, besides variables and descriptors.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct SpawnOptions<'a> {
+    pub cpus: Option<&'a CpuMask>,
+    /// The process leads a session, whose controlling terminal is its standard input.
+    pub takes_terminal: bool,
+    /// The process stops before the program's first instruction, until it gets SIGCONT.
+    pub is_held: bool,
 }
 
 /// A program that is ready to be started many times.
@@ -131,7 +142,7 @@ impl Program {
         &self,
         more_environment: &[CString],
         descriptors: &[(BorrowedFd<'_>, RawFd)],
-        cpus: Option<&CpuMask>,
+        SpawnOptions { cpus, takes_terminal, is_held }: SpawnOptions<'_>,
         inheritance: &Inheritance,
     ) -> Result<Pid, StartError> {
         let (path, arguments) = (self.find()?, pointers(&self.arguments));
@@ -152,14 +163,21 @@ impl Program {
         };
         let descriptors = descriptors.iter().map(set_aside).collect::<nix::Result<Vec<_>>>()?;
         let become_program = || -> Result<Infallible, StartError> {
-            setpgid(Pid::from_raw(0), Pid::from_raw(0))?;
+            match takes_terminal {
+                true => _ = setsid()?,
+                false => setpgid(Pid::from_raw(0), Pid::from_raw(0))?,
+            }
             set_pdeathsig(SIGKILL)?;
-            // Under Yama, this lets the debugger that we start for a stack trace attach.
+            // Under Yama, this lets the debuggers that we start attach, and no others.
             // SAFETY: this request takes a number.
             unsafe { libc::prctl(libc::PR_SET_PTRACER, libc::c_ulong::from(self.tracer)) };
             for &(source, target, _) in &descriptors {
                 // SAFETY: the child has its own table of descriptors, so no owner is disturbed.
                 Errno::result(unsafe { libc::dup2(source, target) })?;
+            }
+            if takes_terminal {
+                // SAFETY: this request takes a number.
+                Errno::result(unsafe { libc::ioctl(0, libc::TIOCSCTTY, 0) })?;
             }
             inheritance.restore()?;
             chdir(self.directory.as_c_str()).map_err(StartError::Directory)?;
@@ -172,6 +190,9 @@ impl Program {
             }
             if let Some(memory) = &self.memory {
                 memory.apply().map_err(StartError::Memory)?;
+            }
+            if is_held {
+                hold::stop_after_exec()?;
             }
             // SAFETY: both lists end in null, and point to strings that `self` and the caller hold.
             unsafe { libc::execve(path.as_ptr(), arguments.as_ptr(), environment.as_ptr()) };
@@ -187,6 +208,9 @@ impl Program {
         // SAFETY: this thread sleeps until the child has executed or ended. The child makes only
         // system calls, on a stack of its own that is ample for them.
         let pid = unsafe { clone(child, &mut [0; CHILD_STACK], flags, Some(libc::SIGCHLD)) }?;
+        if is_held && failure.is_none() {
+            hold::wait_until_stopped(pid);
+        }
         failure.map_or(Ok(pid), Err)
     }
 }
@@ -230,7 +254,11 @@ mod tests {
     fn a_failure_names_its_cause() {
         let failure = |path: &str, directory: &str, cpus| {
             let program = Program::new(path.as_ref(), &["x"], env::vars_os(), directory.as_ref());
-            program.unwrap().spawn(&[], &[], cpus, &Inheritance::take_over().unwrap()).unwrap_err()
+            let options = SpawnOptions { cpus, ..SpawnOptions::default() };
+            program
+                .unwrap()
+                .spawn(&[], &[], options, &Inheritance::take_over().unwrap())
+                .unwrap_err()
         };
         let no_cpu = CpuMask::of(&[]);
         assert!(matches!(failure("/absent", "/", None), StartError::Exec(Errno::ENOENT)));

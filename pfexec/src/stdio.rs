@@ -22,14 +22,30 @@ pub struct TerminalSize {
 }
 
 impl TerminalSize {
+    pub const USUAL: Self = Self { rows: 24, columns: 80 };
+
     /// The size of the terminals that ranks write to, if they are to have any.
     pub fn for_ranks(settings: &mca::Settings) -> Result<Option<Self>, mca::Error> {
         let wanted = cfg!(feature = "pty") && settings.get(&PTY)?.value;
         Ok(Self::of(io::stdout()).filter(|_| wanted))
     }
 
+    /// The size of the terminal in which the user types, or else reads.
+    pub fn of_user() -> Option<Self> {
+        Self::of(io::stdin()).or_else(|| Self::of(io::stdout()))
+    }
+
+    /// Resizes a terminal. The kernel sends SIGWINCH to its foreground processes.
+    pub fn apply(self, terminal: impl AsFd) -> nix::Result<()> {
+        let size =
+            libc::winsize { ws_row: self.rows, ws_col: self.columns, ws_xpixel: 0, ws_ypixel: 0 };
+        let terminal = terminal.as_fd().as_raw_fd();
+        // SAFETY: this request reads one `winsize`.
+        Errno::result(unsafe { libc::ioctl(terminal, libc::TIOCSWINSZ, &raw const size) }).map(drop)
+    }
+
     /// `None` if `file` is not a terminal.
-    fn of(file: impl AsFd) -> Option<Self> {
+    pub fn of(file: impl AsFd) -> Option<Self> {
         let mut size = libc::winsize { ws_row: 0, ws_col: 0, ws_xpixel: 0, ws_ypixel: 0 };
         // SAFETY: this request writes one `winsize`.
         let result =
@@ -51,21 +67,24 @@ pub(crate) fn pipe_from_child() -> io::Result<Ends> {
     Ok((nonblocking(ours.into())?, theirs.into()))
 }
 
-/// A pseudo-terminal that passes bytes unchanged. Reading it ends with EIO, not end-of-file.
-pub(crate) fn terminal_from_child(size: TerminalSize) -> io::Result<Ends> {
+/// The master and the slave side of a new pseudo-terminal.
+pub(crate) fn terminal(size: TerminalSize) -> io::Result<(OwnedFd, OwnedFd)> {
     let flags = OFlag::O_RDWR | OFlag::O_NOCTTY | OFlag::O_CLOEXEC;
-    let ours = posix_openpt(flags | OFlag::O_NONBLOCK)?;
-    grantpt(&ours)?;
-    unlockpt(&ours)?;
-    let theirs = open(ptsname_r(&ours)?.as_str(), flags, Mode::empty())?;
+    let master = posix_openpt(flags | OFlag::O_NONBLOCK)?;
+    grantpt(&master)?;
+    unlockpt(&master)?;
+    let slave = open(ptsname_r(&master)?.as_str(), flags, Mode::empty())?;
+    size.apply(&slave)?;
+    Ok((master.into(), slave))
+}
+
+/// A pseudo-terminal that passes output unchanged. Reading it ends with EIO, not end-of-file.
+pub(crate) fn terminal_from_child(size: TerminalSize) -> io::Result<Ends> {
+    let (ours, theirs) = terminal(size)?;
     let mut modes = tcgetattr(&theirs)?;
     modes.output_flags.remove(OutputFlags::OPOST);
     tcsetattr(&theirs, SetArg::TCSANOW, &modes)?;
-    let size =
-        libc::winsize { ws_row: size.rows, ws_col: size.columns, ws_xpixel: 0, ws_ypixel: 0 };
-    // SAFETY: this request reads one `winsize`.
-    Errno::result(unsafe { libc::ioctl(theirs.as_raw_fd(), libc::TIOCSWINSZ, &raw const size) })?;
-    Ok((ours.into(), theirs))
+    Ok((ours, theirs))
 }
 
 /// Our own standard input and output as non-blocking pipes. This is only for a daemon, which does not
@@ -76,7 +95,7 @@ pub fn own_streams() -> io::Result<(Receiver, Sender)> {
     Ok((Receiver::from_owned_fd_unchecked(input)?, Sender::from_owned_fd_unchecked(output)?))
 }
 
-fn nonblocking(file: OwnedFd) -> io::Result<OwnedFd> {
+pub(crate) fn nonblocking(file: OwnedFd) -> io::Result<OwnedFd> {
     fcntl(&file, FcntlArg::F_SETFL(OFlag::O_NONBLOCK))?;
     Ok(file)
 }

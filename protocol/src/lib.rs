@@ -4,6 +4,7 @@
 //! run, and a DVM has many at once. A *step* is one job's part on one node.
 
 mod check_in;
+mod debugging;
 mod envelope;
 pub mod link;
 mod messages;
@@ -17,6 +18,9 @@ mod task;
 pub use rmaps::DaemonId;
 
 pub use self::check_in::{CheckIn, System};
+pub use self::debugging::{
+    DebugPlan, GdbCommand, GdbEvent, GdbOrder, GdbProblem, Hold, SessionId, Typed,
+};
 pub use self::envelope::{Ascending, Descending, News, Order};
 pub use self::messages::{
     Down, Output, Readiness, RendezvousPort, RunDown, RunId, RunUp, Stream, Up, Window, WireUp,

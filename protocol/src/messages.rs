@@ -11,10 +11,11 @@ use pfexec::{Exit, Signal, Usage};
 use pmix::Stage;
 use pnet::{Endpoints, Inventory};
 use rmaps::pgpu::{Gpu, Search};
-use rmaps::{DaemonId, JobId, Proc, RangeSet};
+use rmaps::{DaemonId, JobId, Proc, RangeSet, Rank};
 use serde::{Deserialize, Serialize};
 
 use crate::check_in::CheckIn;
+use crate::debugging::{GdbEvent, GdbOrder, SessionId, Typed};
 use crate::plan::Plan;
 use crate::problem::{Problem, Warning};
 use crate::sensors::Trip;
@@ -78,6 +79,17 @@ pub enum RunDown {
     StartTask(JobId, Box<TaskStart>),
     /// A frame for the prun inside a task that has this connection to the node.
     ToInnerLaunch(u32, Bytes),
+    /// Let the job's held ranks run.
+    Release(JobId),
+    /// Whether a debugger has the run's ranks, so that no sensor may count the time.
+    PauseSensors(bool),
+    Terminal(Proc, Typed),
+    Gdb {
+        job: JobId,
+        session: SessionId,
+        ranks: RangeSet,
+        order: GdbOrder,
+    },
     /// Finish all steps of the run, remove its files, and answer [`RunUp::Closed`].
     Close,
     /// Like `Close`, but the next message opens the run again, for its next try.
@@ -144,6 +156,9 @@ pub enum RunUp {
     },
     /// The URI by which a tool reaches the run's server, or why there is none.
     ToolAddress(Result<String, String>),
+    /// All of the step's ranks are held, or have ended.
+    Held(JobId),
+    Gdb(SessionId, Rank, GdbEvent),
     /// The step's parent process died, for this reason. Its ranks are killed and get no `Exited`.
     StepLost(JobId, String),
     /// The step's last message.

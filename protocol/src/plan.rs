@@ -8,6 +8,7 @@ use pfexec::stdio::TerminalSize;
 use rmaps::{Bindings, DaemonId, JobId, Layout, NodeId, NodeRanks, RangeSet, Rank};
 use serde::{Deserialize, Serialize};
 
+use crate::debugging::DebugPlan;
 use crate::sensors::SensorConfig;
 
 pub type Variables = Vec<(OsString, OsString)>;
@@ -61,6 +62,7 @@ pub struct Common {
     pub pmix: pmix::Config,
     pub pnet: pnet::Config,
     pub sensors: SensorConfig,
+    pub debugging: DebugPlan,
     /// The head wants to know what each rank has used, and which defaults were set.
     pub reports_usage: bool,
     pub reports_defaults: bool,

@@ -34,6 +34,8 @@ pub enum Problem {
     Endpoints(ReserveError),
     #[error("cannot open the DVM: {0}")]
     NoDvm(String),
+    #[error("there is no window for rank {0}: {1}")]
+    NoWindow(rmaps::Rank, String),
 }
 
 #[derive(

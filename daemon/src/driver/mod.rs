@@ -7,6 +7,7 @@ mod context;
 mod error_file;
 mod farm;
 mod files;
+mod gdb;
 mod inner_launches;
 mod inspect;
 mod isolated;
@@ -17,6 +18,7 @@ mod run;
 mod start;
 mod step;
 mod task;
+mod terminals;
 mod tools;
 
 use std::cell::RefCell;

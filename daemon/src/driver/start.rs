@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::{fs, io};
 
 use pfexec::{Launch, Program, RankSpec};
-use protocol::{CheckIn, Problem, RunUp, Stdin, WireUp};
+use protocol::{CheckIn, Hold, Problem, RunUp, Stdin, WireUp};
 use rmaps::Binding;
 
 use super::context::RunContext;
@@ -110,6 +110,8 @@ fn ranks(
             variables: variables.collect::<Result<_, _>>()?,
             cpus: check_in.topology.os_numbers(cpus).iter().collect(),
             has_input_pipe: plan.stdin.is_forwarded_to(location.rank),
+            terminal: plan.common.debugging.terminal_of(location.rank),
+            is_held: plan.common.debugging.hold == Some(Hold::Exec),
             file_numbers,
         });
     }

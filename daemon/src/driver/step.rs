@@ -3,14 +3,14 @@
 use std::collections::HashMap;
 use std::fs;
 use std::ops::Range;
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsFd, OwnedFd};
 use std::rc::Rc;
 use std::sync::Arc;
 
 use bytes::Bytes;
 use pfexec::{Exit, Signal, StepCommand, StepReport, Usage};
 use pmix::Report;
-use protocol::{Plan, Problem, RunUp, Stream, Trip, WireUp};
+use protocol::{Hold, Plan, Problem, RunUp, Stream, Trip, WireUp};
 use rmaps::{NodeId, Proc, RangeSet};
 use tokio::net::unix::pipe;
 use tokio::sync::mpsc::{self, UnboundedReceiver, UnboundedSender};
@@ -19,8 +19,10 @@ use tokio::task::spawn_local;
 use tokio::time::timeout;
 
 use super::context::RunContext;
+use super::gdb::{self, Gdbs};
 use super::prepare::{self, Prepared};
 use super::rank::{self, Channels};
+use super::terminals::Terminals;
 use super::{error_file, isolated, start};
 use crate::iof::input;
 use crate::iof::output::{Forwarder, OutputActivity};
@@ -38,6 +40,10 @@ pub(super) struct Step {
     commands: UnboundedSender<Command>,
     input: Option<UnboundedSender<Bytes>>,
     pub sensors: Sensors,
+    terminals: Terminals,
+    gdbs: Gdbs,
+    /// The ranks are stopped at exec, or will be.
+    is_held: bool,
     events: StepEvents,
 }
 
@@ -50,7 +56,19 @@ impl Step {
         let (commands, received) = mpsc::unbounded_channel();
         let (input, pieces) = mpsc::unbounded_channel();
         let sensors = Sensors::new(events.clone());
+        let hold = plan.common.debugging.hold.clone();
+        sensors.set_debugged(hold.is_some());
+        let (terminals, has_started) = (Terminals::default(), watch::Sender::new(false));
+        let gdbs = Gdbs::new(gdb::Context {
+            run: run.clone(),
+            plan: plan.clone(),
+            node,
+            sensors: sensors.clone(),
+            has_started: has_started.subscribe(),
+        });
         let task = Task {
+            terminals: terminals.clone(),
+            has_started,
             reads_error_files: plan.common.models.error_file_variable().is_some(),
             run,
             plan,
@@ -66,13 +84,19 @@ impl Step {
             oom_kills_before: None,
         };
         spawn_local(task.run(received));
-        Self { commands, input: Some(input), sensors, events }
+        let is_held = hold == Some(Hold::Exec);
+        Self { commands, input: Some(input), sensors, terminals, gdbs, is_held, events }
     }
 
     pub fn act(&mut self, action: StepAction) {
         match action {
             StepAction::Start(wire_up) => _ = self.commands.send(Command::Start(wire_up)),
+            // `fg` after Ctrl-Z must not release the ranks.
+            StepAction::Signal(Signal::TSTP | Signal::CONT) if self.is_held => {}
             StepAction::Signal(signal) => {
+                if signal.asks_to_end() || signal == Signal::KILL {
+                    self.gdbs.end_all();
+                }
                 if signal == Signal::CONT {
                     self.sensors.resume_all()
                 } else if signal == Signal::TSTP || signal.asks_to_end() {
@@ -95,6 +119,14 @@ impl Step {
             StepAction::Watch(proc, watch) => self.sensors.watch(proc, watch, true),
             StepAction::Unwatch(proc, id) => self.sensors.unwatch(proc, id),
             StepAction::Heartbeat(proc) => self.sensors.count_beat(proc),
+            StepAction::Release => {
+                if std::mem::take(&mut self.is_held) {
+                    _ = self.commands.send(Command::Signal(Signal::CONT));
+                }
+            }
+            StepAction::PauseSensors(are_paused) => self.sensors.set_debugged(are_paused),
+            StepAction::Terminal(rank, typed) => self.terminals.deliver(rank, typed),
+            StepAction::Gdb(session, ranks, order) => self.gdbs.obey(session, &ranks, &order),
             StepAction::Sweep => self.sensors.remove_all(),
         }
     }
@@ -107,6 +139,9 @@ struct Task {
     node: NodeId,
     events: StepEvents,
     sensors: Sensors,
+    terminals: Terminals,
+    /// Each rank has started, or has failed to.
+    has_started: watch::Sender<bool>,
     is_swept: watch::Sender<bool>,
     /// The ranks that read standard input, and its pieces. Those wait until all ranks have started.
     input: Option<(Vec<pipe::Sender>, UnboundedReceiver<Bytes>)>,
@@ -262,6 +297,11 @@ impl Task {
                 return self.events.push(StepEvent::NotStarted(proc, problem));
             }
         };
+        let has_terminal = self.plan.common.debugging.terminal_of(proc.rank).is_some();
+        if has_terminal && let Ok(master) = streams[0].as_fd().try_clone_to_owned() {
+            self.terminals.open(proc.rank, master);
+        }
+        let input = input.filter(|_| self.plan.stdin.is_forwarded_to(proc.rank));
         self.input.iter_mut().zip(input).for_each(|((readers, _), pipe)| readers.push(pipe));
         let (activity, sensors) = (Rc::new(OutputActivity::default()), &self.plan.common.sensors);
         self.sensors.add_rank(proc, pid, &program.directory, sensors, activity.clone());
@@ -271,6 +311,7 @@ impl Task {
                 proc,
                 pid,
                 stream,
+                keeps_lines_whole: !has_terminal,
                 credit: self.run.credit.clone(),
                 activity: activity.clone(),
                 events: self.events.clone(),
@@ -340,6 +381,10 @@ impl Task {
     fn count_starts(&mut self, count: usize) {
         self.unstarted -= count;
         let Some((readers, pieces)) = self.input.take_if(|_| self.unstarted == 0) else { return };
+        self.has_started.send_replace(true);
+        if self.plan.common.debugging.hold == Some(Hold::Exec) {
+            self.events.report(RunUp::Held(self.plan.job));
+        }
         if !readers.is_empty() {
             spawn_local(input::feed(readers, pieces, self.events.clone()));
         }

@@ -151,6 +151,7 @@ impl Task {
         self.events.push(StepEvent::Started);
         for (pipe, stream) in pipes.into_iter().zip([Stream::Stdout, Stream::Stderr]) {
             let forwarder = Forwarder {
+                keeps_lines_whole: true,
                 proc: Proc { job: self.events.1, rank: Rank(0) },
                 pid,
                 stream,

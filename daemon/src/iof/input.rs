@@ -1,5 +1,8 @@
 //! From the head to the ranks that read standard input.
 
+use std::io::IsTerminal;
+use std::os::fd::AsFd;
+
 use bytes::Bytes;
 use protocol::RunUp;
 use tokio::io::AsyncWriteExt;
@@ -7,6 +10,9 @@ use tokio::net::unix::pipe::Sender;
 use tokio::sync::mpsc::UnboundedReceiver;
 
 use crate::node::StepEvents;
+
+/// Ctrl-D twice, since the first may only end an unfinished line.
+const END_OF_INPUT: &[u8] = b"\x04\x04";
 
 /// Gives each piece to every reader that is left, at the pace of the slowest.
 pub async fn feed(
@@ -21,5 +27,8 @@ pub async fn feed(
             }
         }
         events.report(RunUp::InputDelivered { job: events.1, wanted: !readers.is_empty() });
+    }
+    for mut terminal in readers.into_iter().filter(|it| it.as_fd().is_terminal()) {
+        _ = terminal.write_all(END_OF_INPUT).await;
     }
 }

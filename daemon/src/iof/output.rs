@@ -49,6 +49,8 @@ pub struct Forwarder {
     pub proc: Proc,
     pub pid: u32,
     pub stream: Stream,
+    /// False for a terminal in which the user types, whose echo must show at once.
+    pub keeps_lines_whole: bool,
     pub credit: Rc<Credit>,
     pub activity: Rc<OutputActivity>,
     pub events: StepEvents,
@@ -67,7 +69,10 @@ impl Forwarder {
                 () = sleep(SILENCE), if lines.is_waiting() => false,
             };
             let bytes = match read(&pipe, readable, &mut lines) {
-                Ok(bytes) => {
+                Ok(mut bytes) => {
+                    if !self.keeps_lines_whole {
+                        bytes.extend(lines.flush());
+                    }
                     self.activity.reads.update(|it| it + 1);
                     bytes
                 }

@@ -7,11 +7,11 @@ use bytes::Bytes;
 use pfexec::{Exit, Leftover, Signal};
 use pmix::{Activity, Cleanup, Client, Fence, JobInfo, TopologyXml, Watch};
 use protocol::{
-    Down, FarmPlan, Plan, Problem, Readiness, RunId, RunUp, Stream, TaskEnd, TaskStart, Up, Window,
-    WireUp,
+    Down, FarmPlan, GdbOrder, Plan, Problem, Readiness, RunId, RunUp, SessionId, Stream, TaskEnd,
+    TaskStart, Typed, Up, Window, WireUp,
 };
 use rmaps::pgpu::Search;
-use rmaps::{JobId, NodeId, Proc, RangeSet};
+use rmaps::{JobId, NodeId, Proc, RangeSet, Rank};
 
 use crate::mailbox::Mailbox;
 
@@ -124,6 +124,11 @@ pub enum StepAction {
     Watch(Proc, Watch),
     Unwatch(Proc, Option<Bytes>),
     Heartbeat(Proc),
+    /// Resume the ranks, if they are held at exec.
+    Release,
+    PauseSensors(bool),
+    Terminal(Rank, Typed),
+    Gdb(SessionId, RangeSet, GdbOrder),
     /// Kill the ranks and all that they started, close their streams once empty, free the step, and
     /// answer with [`StepEvent::Swept`].
     Sweep,

@@ -120,6 +120,18 @@ impl Run {
                 let (ranks, fences) = self.server.activities();
                 self.act(RunAction::Inspect { serial, wants_stacks, ranks, fences });
             }
+            RunDown::Release(job) => self.act_on_step(job, StepAction::Release),
+            RunDown::PauseSensors(are_paused) => {
+                for job in Vec::from_iter(self.steps.keys().copied()) {
+                    self.act_on_step(job, StepAction::PauseSensors(are_paused));
+                }
+            }
+            RunDown::Terminal(proc, typed) => {
+                self.act_on_step(proc.job, StepAction::Terminal(proc.rank, typed))
+            }
+            RunDown::Gdb { job, session, ranks, order } => {
+                self.act_on_step(job, StepAction::Gdb(session, ranks, order))
+            }
             RunDown::Server(order) => self.server.handle_order(order),
             RunDown::FindGpus(search) => self.act(RunAction::FindGpus(search)),
             RunDown::Credit(stream, cost) => self.act(RunAction::Credit(stream, cost)),

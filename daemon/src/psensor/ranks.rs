@@ -8,6 +8,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use pmix::{Monitor, Watch};
+use procfs::process::Process;
 use protocol::{RunUp, SensorConfig};
 use rmaps::{Proc, RangeSet, Rank};
 use tokio::task::spawn_local;
@@ -48,13 +49,22 @@ struct State {
     /// What the head was last told about the whole step.
     is_quiet: bool,
     is_paused: bool,
+    /// The run is held, or prun's own gdb is attached to some rank of it.
+    is_debugged: bool,
+    /// Some other debugger has stopped a rank of the step, and the other ranks may wait for that one.
+    is_traced: bool,
     has_task: bool,
 }
 
 impl State {
     /// The ranks whose sensors count the time now.
     fn active(&mut self) -> impl Iterator<Item = (&Proc, &mut Watched)> {
-        self.ranks.iter_mut().filter(|(_, rank)| !self.is_paused && !rank.subject.is_stopped)
+        let counts = self.counts_time();
+        self.ranks.iter_mut().filter(move |(_, rank)| counts && !rank.subject.is_stopped)
+    }
+
+    fn counts_time(&self) -> bool {
+        !self.is_paused && !self.is_debugged && !self.is_traced
     }
 }
 
@@ -136,6 +146,10 @@ impl Sensors {
         }
     }
 
+    pub fn set_debugged(&self, is_debugged: bool) {
+        self.state.borrow_mut().is_debugged = is_debugged;
+    }
+
     pub fn pause_all(&self) {
         self.state.borrow_mut().is_paused = true;
     }
@@ -155,10 +169,13 @@ impl Sensors {
     async fn run(self) {
         while self.state.borrow().ranks.values().any(|rank| rank.sensors().next().is_some()) {
             let (next, measurements) = (Instant::now() + PERIOD, self.measurements());
-            if !measurements.is_empty() {
-                let measure = || measurements.into_iter().for_each(|measure| measure());
-                _ = timeout_at(next, pfexec::run_blocking(measure)).await;
-            }
+            let pids = Vec::from_iter(self.state.borrow().ranks.values().map(|it| it.subject.pid));
+            let measure = || {
+                measurements.into_iter().for_each(|measure| measure());
+                pids.into_iter().any(is_stopped_by_tracer)
+            };
+            let is_traced = timeout_at(next, pfexec::run_blocking(measure)).await;
+            self.state.borrow_mut().is_traced = is_traced.unwrap_or(false);
             self.check();
             self.check_progress();
             sleep_until(next).await;
@@ -182,7 +199,9 @@ impl Sensors {
             let expired = progress.iter_mut().filter_map(|it| it.check(subject)).count();
             *is_quiet = expired > 0 && expired == progress.len();
         }
-        let is_quiet = state.ranks.values().all(|rank| rank.is_quiet && !rank.subject.is_stopped);
+        let is_quiet = !state.is_debugged
+            && !state.is_traced
+            && state.ranks.values().all(|rank| rank.is_quiet && !rank.subject.is_stopped);
         if !state.ranks.is_empty() && std::mem::replace(&mut state.is_quiet, is_quiet) != is_quiet {
             self.events.report(RunUp::Quiet { job: self.events.1, is_quiet });
         }
@@ -199,6 +218,10 @@ impl Sensors {
             });
         }
     }
+}
+
+fn is_stopped_by_tracer(pid: u32) -> bool {
+    Process::new(pid as i32).and_then(|it| it.stat()).is_ok_and(|stat| stat.state == 't')
 }
 
 fn sensor_for(monitor: &Monitor, rank: Rank, directory: &Path) -> Box<dyn Sensor> {

@@ -4,6 +4,7 @@
 //! that only some launchers accept, and the options whose meaning differs between launchers.
 
 mod common;
+mod debugging;
 mod hydra;
 mod intel;
 mod open_mpi;
@@ -96,6 +97,12 @@ const ADDED_LATER: &[&str] = &[
     "hang-timeout",
     "signal-ranks-only",
     "memory-per-rank",
+    "pty",
+    "xterm",
+    "stop-on-exec",
+    "stop-in-init",
+    "stop-in-app",
+    "output-proctable",
     "tasks",
     "array",
     "each",
@@ -120,9 +127,16 @@ pub const PARAMETERS_FOR_DVMS: &[&str] =
     &["prm", "ras", "plm", "oob", "pif", "pdl", "pfexec", "orte", "prte", "routed", "rml", "plog"];
 
 pub fn sections() -> impl Iterator<Item = &'static Section> {
-    [common::SECTIONS, open_mpi::SECTIONS, hydra::SECTIONS, intel::SECTIONS, torchrun::SECTIONS]
-        .into_iter()
-        .flatten()
+    [
+        common::SECTIONS,
+        debugging::SECTIONS,
+        open_mpi::SECTIONS,
+        hydra::SECTIONS,
+        intel::SECTIONS,
+        torchrun::SECTIONS,
+    ]
+    .into_iter()
+    .flatten()
 }
 
 /// Each row, with the launchers that have it. The common rows come first.

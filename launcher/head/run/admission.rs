@@ -64,7 +64,10 @@ impl Run {
             }
             match spawner {
                 Some(spawner) => self.out.answer(spawner, Answer::Spawned(namespace)),
-                None => self.ranks_started(now),
+                None => {
+                    self.debugging.job_started(job);
+                    self.ranks_started(now)
+                }
             }
         }
     }

@@ -75,9 +75,20 @@ impl Run {
             }
             ClientEvent::Control(number, Request::Signal(signal)) => {
                 self.handle_signal(if signal == Signal::STOP { Signal::TSTP } else { signal }, now);
-                let overview = self.overview(Vec::new(), now);
-                self.out.tell_client(ClientAction::Answer(number, overview));
+                self.answer(number, now);
             }
+            ClientEvent::Control(number, Request::AwaitStart { .. }) if self.is_farm() => {
+                self.answer(number, now)
+            }
+            ClientEvent::Control(number, Request::AwaitStart { restarts }) => {
+                self.debugging.await_start(number, restarts)
+            }
+            ClientEvent::Control(number, Request::Release) => {
+                self.answer(number, now);
+                self.release();
+            }
+            ClientEvent::Gdb(session, ranks, order) => self.order_gdb(session, &ranks, &order),
+            ClientEvent::Typed(rank, typed) => self.type_into(rank, typed),
             ClientEvent::Tasks(batch) => _ = self.farm(now).map(|farm| farm.add_tasks(batch)),
             ClientEvent::AllocationEnds => {
                 self.allocation_ends = true;
@@ -202,6 +213,8 @@ impl Run {
             RunUp::ToolAddress(Err(reason)) => {
                 self.fail(Cause::Problem(Problem::OutputFile(reason)), now)
             }
+            RunUp::Held(_) => self.debugging.node_held(daemon),
+            RunUp::Gdb(session, rank, event) => self.handle_gdb(session, rank, event),
             RunUp::StepLost(job, reason) => {
                 self.lose_steps(daemon, |id| id == job, &LinkError::other(reason), host, now)
             }
@@ -394,6 +407,12 @@ impl Run {
         }
     }
 
+    /// Answers a request of `prun-ctl` that needs nothing from the nodes.
+    pub(super) fn answer(&mut self, number: u64, now: Instant) {
+        let overview = self.overview(Vec::new(), now);
+        self.out.tell_client(ClientAction::Answer(number, overview));
+    }
+
     fn overview(&mut self, hosts: Vec<HostState>, now: Instant) -> Overview {
         let command = |apps: &[App]| {
             let programs = apps.iter().map(|app| app.command.join(OsStr::new(" ")));
@@ -404,6 +423,11 @@ impl Run {
             namespace: plan.namespace.clone(),
             size: plan.layout.size(),
             command: command(&plan.apps),
+            programs: Vec::from_iter(plan.apps.iter().zip(plan.layout.apps()).map(
+                |(app, ranks)| {
+                    (ranks.len() as u32, app.command[0].clone(), app.directory.path().into())
+                },
+            )),
         });
         let state = match (self.supervisor.state(), &self.policy.dvm) {
             _ if self.clock().is_paused() => "stopped".into(),
@@ -412,11 +436,22 @@ impl Run {
             }
             _ if matches!(self.state, State::Resetting | State::Pausing) => "restarting".into(),
             (supervisor::State::Waiting, _) if self.farm.is_none() => "starting".into(),
+            (supervisor::State::Running, _) if self.debugging.is_holding() => "held".into(),
             (supervisor::State::Waiting | supervisor::State::Running, _) => "running".into(),
             (supervisor::State::Ending, _) => "ending".into(),
         };
         let (command, age) = (command(&self.request.apps), self.clock().age(now));
         let jobs = jobs.collect();
-        Overview { command, state, age, jobs, hosts, farm: self.farm(now).map(|farm| farm.view()) }
+        Overview {
+            command,
+            state,
+            age,
+            restarts: self.restarts.count,
+            try_age: age.saturating_sub(self.try_started),
+            is_held: self.debugging.is_holding(),
+            jobs,
+            hosts,
+            farm: self.farm(now).map(|farm| farm.view()),
+        }
     }
 }

@@ -199,6 +199,9 @@ impl Job {
         self.wire_up = matches!(out.audience, Audience::Some(_)).then(|| wire_up.clone());
         out.tell_client(ClientAction::EmptyFiles);
         out.send_all(RunDown::Start(self.plan.job, wire_up));
+        if let Some((ranks, _)) = &self.plan.common.debugging.terminals {
+            out.tell_client(ClientAction::OpenTerminals(ranks.clone()));
+        }
         self.input.start(&self.plan, out);
         self.enter(Phase::Running, None);
     }
@@ -270,6 +273,9 @@ impl Job {
             _ => _ = self.living.remove(&node),
         }
         self.never_connected = self.never_connected.or((stage == Stage::Started).then_some(rank));
+        if self.plan.common.debugging.terminal_of(rank).is_some() {
+            out.tell_client(ClientAction::CloseTerminal);
+        }
         out.request(Effect::RankEnded(self.plan.job, self.plan.daemons[node.index()]));
     }
 

@@ -8,6 +8,7 @@
 //! takes jobs from the queue to their start, and `restarting` leads from a failed try to the next.
 
 mod admission;
+mod debugging;
 mod events;
 mod farming;
 mod fences;
@@ -35,6 +36,7 @@ use std::time::{Duration, Instant};
 use pfexec::Signal;
 use protocol::{DaemonId, Problem, RunDown};
 
+use self::debugging::Debugging;
 pub use self::hosts::Hosts;
 use self::input::Input;
 use self::inspection::Purpose;
@@ -102,6 +104,7 @@ pub struct Run {
     /// When the present try got its slots, counted from the start of prun.
     try_started: Duration,
     services: Services,
+    debugging: Debugging,
     account: Account,
     farm: Option<Box<Farm>>,
     /// The allocation is about to end.
@@ -144,6 +147,7 @@ impl Run {
             limits: TimeLimits::new(&policy),
             policy,
             services: Services::default(),
+            debugging: Debugging::default(),
             account: Account::default(),
             farm: None,
             allocation_ends: false,
@@ -278,6 +282,7 @@ impl Run {
         supervisor.advance(&mut cx);
         if self.state < State::Resetting {
             self.admit_jobs(cluster, now);
+            self.advance_debugging(now);
             self.advance_farm(now);
             self.finish_jobs(cluster, now);
         }
@@ -382,6 +387,7 @@ impl Run {
 
     /// Stops waiting for anything from a daemon.
     fn forget_daemon(&mut self, daemon: DaemonId) {
+        self.forget_gdbs_on(daemon);
         self.hosts.stop_searching(daemon);
         self.services.inspections.forget_daemon(daemon);
         self.closing.remove(&daemon);

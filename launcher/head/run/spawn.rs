@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use pmix::{Origin, Program, Spawn};
-use protocol::{App, Common, Directory};
+use protocol::{App, Common, DebugPlan, Directory};
 use rmaps::{Claim, Demand, JobId, Proc};
 
 use super::jobs::Jobs;
@@ -38,7 +38,7 @@ pub fn request(
         hosts,
         ..Demand::default()
     };
-    let mut common = base.common.clone();
+    let mut common = Common { debugging: DebugPlan::default(), ..base.common.clone() };
     Ok(JobRequest {
         apps: spawn.programs.iter().map(|it| build_app(it, parent_app, &mut common)).collect(),
         demands: Demands {

@@ -3,9 +3,8 @@
 use std::io;
 use std::time::Duration;
 
-use protocol::link;
-
 use super::Outcome;
+use crate::debugger::connection;
 use crate::head::control::{Overview, Request, inspection_timeout};
 use crate::socket::{Address, Kind};
 use crate::status;
@@ -24,12 +23,13 @@ impl Job {
         self.0.pid
     }
 
-    fn ask(&self, request: &Request) -> io::Result<Overview> {
-        let mut stream = self.0.connect()?;
+    fn ask(&self, request: Request) -> io::Result<Overview> {
         let wants_stacks = matches!(request, Request::Inspect { wants_stacks: true });
-        stream.set_read_timeout(Some(inspection_timeout(wants_stacks) + EXTRA_ANSWER_TIME))?;
-        link::send_blocking(&mut stream, request)?;
-        link::receive_blocking(&mut stream)
+        connection::ask(
+            &self.0,
+            request,
+            Some(inspection_timeout(wants_stacks) + EXTRA_ANSWER_TIME),
+        )
     }
 }
 
@@ -50,7 +50,7 @@ pub fn find(pid: Option<u32>) -> Outcome<Vec<Job>> {
 
 /// Asks each job for its state, and gives that with its process id. Warns if a job does not answer.
 pub fn inspect_all(jobs: Vec<Job>) -> Vec<(u32, Overview)> {
-    let inspect = |job: Job| match job.ask(&Request::Inspect { wants_stacks: false }) {
+    let inspect = |job: Job| match job.ask(Request::Inspect { wants_stacks: false }) {
         Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
             Message::warning(format!("job {} does not answer", job.pid())).print();
             None
@@ -61,7 +61,7 @@ pub fn inspect_all(jobs: Vec<Job>) -> Vec<(u32, Overview)> {
 }
 
 /// Asks the job with this process id, or else the user's only job.
-pub fn ask_one(pid: Option<u32>, request: &Request) -> Outcome<Overview> {
+pub fn ask_one(pid: Option<u32>, request: Request) -> Outcome<Overview> {
     match &find(pid)?[..] {
         [] => Err((Message::error(NO_JOBS), status::USAGE)),
         [only] => only.ask(request).map_err(|error| {

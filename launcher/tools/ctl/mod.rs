@@ -62,6 +62,11 @@ enum Command {
         /// The process id of its prun, if several run
         job: Option<u32>,
     },
+    /// Let the ranks run that --stop-on-exec, --stop-in-init or --stop-in-app holds
+    Release {
+        /// The process id of its prun, if several run
+        job: Option<u32>,
+    },
     /// Manage DVMs: daemons that stay up for prun --dvm
     #[command(subcommand)]
     Dvm(DvmCommand),
@@ -106,13 +111,17 @@ pub fn main() {
         }),
         Command::Top { job } => top::watch(job),
         Command::Signal { signal, job } => {
-            ask_one(job, &Request::Signal(signal)).map(|_| String::new())
+            ask_one(job, Request::Signal(signal)).map(|_| String::new())
         }
         Command::Stacks { job } => {
-            ask_one(job, &Request::Inspect { wants_stacks: true }).map(|it| {
+            ask_one(job, Request::Inspect { wants_stacks: true }).map(|it| {
                 hang::stacks(&it.hosts).iter().map(|line| format!("{}\n", Escaped(line))).collect()
             })
         }
+        Command::Release { job } => ask_one(job, Request::Release).and_then(|before| {
+            let error = || Message::error(format!("the job is {}, and not held", before.state));
+            before.is_held.then(String::new).ok_or_else(|| (error(), status::USAGE))
+        }),
         Command::Dvm(DvmCommand::Start { name, options }) => dvm::start(name, options),
         Command::Dvm(DvmCommand::Stop { name }) => dvm::stop(name.as_deref()),
         Command::Dvm(DvmCommand::List) => Ok(dvm::list()),

@@ -79,8 +79,8 @@ impl Message {
                 })
             }
             Cause::Placement(error, nodes) => placement(error, nodes),
-            Cause::NoSuchReader { rank, size } => {
-                Self::error(format!("--stdin {rank} is not a rank of this job"))
+            Cause::NoSuchRank { option, rank, size } => {
+                Self::error(format!("{option} {rank} is not a rank of this job"))
                     .hint(format!("its ranks are 0 to {}", size - 1))
             }
             Cause::BadSpawn(reason) => Self::error(format!("cannot spawn a job: {reason}")),
@@ -284,6 +284,7 @@ fn problem_hint(problem: &Problem) -> String {
             "pnet_tcp_include, pnet_tcp_exclude and pnet_tcp_ports choose where ranks listen".into()
         }
         Problem::NoDvm(_) | Problem::RankSetup(_) => String::new(),
+        Problem::NoWindow(..) => "--xterm needs xterm and a display here; --pty needs neither".into(),
         Problem::Input(_) => "if no rank reads it, add --stdin none".into(),
         Problem::SessionFile(..) => "set TMPDIR to a directory that has room".into(),
         Problem::OutputFile(_) => "the files are written where prun was started".into(),
