@@ -22,7 +22,7 @@ fn ranks_are_held_at_exec_until_they_are_released() {
         // Ctrl-Z and fg do not release them.
         ok("prun-ctl signal STOP; prun-ctl signal CONT; sleep 2.5");
         assert_eq!(ok(format!("{STATES}; find -name 'ran.*'")).stdout, "TT");
-        assert_eq!(json("prun-ctl ps --json")[0]["state"], "held");
+        assert_eq!(json("prun-ctl ps --json")["jobs"][0]["state"], "held");
         ok("prun-ctl release");
         assert_eq!(job.wait().ended(0, &[]).sorted().len(), 2);
         ok("rm ran.0 ran.1");

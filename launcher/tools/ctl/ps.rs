@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use super::farm;
 use super::table::table;
-use crate::head::control::{HostState, Overview};
+use crate::head::control::{HostState, JobView, Overview};
 use crate::ui::message::{Escaped, clock_time, folded, shorten};
 use crate::ui::report::UsageRecord;
 
@@ -84,12 +84,13 @@ pub fn row(
 fn to_json((pid, job): &(u32, Overview)) -> Value {
     let rank = |(host, it): (&str, &RankState)| json!({ "job": it.proc.job, "rank": it.proc.rank, "host": host, "pid": it.pid, "state": it.activity, "usage": UsageRecord::from(&it.usage) });
     let node = |it: &HostState| json!({ "host": it.host, "machine": it.state.as_ref().map(|it| &it.machine) });
+    let namespace = |it: &JobView| json!({ "id": it.id, "namespace": it.namespace, "size": it.size, "command": it.command });
     let mut fields = json!({
         "pid": pid,
         "command": job.command,
         "state": job.state,
         "seconds": job.age.as_secs_f64(),
-        "namespaces": job.jobs,
+        "namespaces": Vec::from_iter(job.jobs.iter().map(namespace)),
         "nodes": Vec::from_iter(job.hosts.iter().map(node)),
         "ranks": Vec::from_iter(ranks(job).into_iter().map(rank)),
     });
