@@ -7,10 +7,11 @@ use std::time::{Duration, SystemTime};
 use pfexec::{Exit, Signal};
 use prm::Origin;
 use prm::plm::{Kind, LinkError};
-use protocol::{Problem, Stream, Trip};
+use protocol::{Crash, Problem, Stream, Trip};
 use rmaps::{JobId, Proc, Rank, Topology};
 use serde::{Deserialize, Serialize};
 
+use super::crashes::{self, CrashGroup};
 use super::host_state::{HostState, known_stack, usual_stack};
 use crate::request::Need;
 use crate::status;
@@ -200,6 +201,7 @@ pub struct Failure {
     /// At a time-out, what each rank was doing.
     pub states: Vec<HostState>,
     pub exception: Option<Box<Exception>>,
+    pub crashes: Vec<CrashGroup>,
 }
 
 /// A Python exception that a rank has written to torch's error file.
@@ -235,6 +237,7 @@ impl Failure {
             memory_kills: BTreeSet::new(),
             states: Vec::new(),
             exception: None,
+            crashes: Vec::new(),
         }
     }
 
@@ -319,11 +322,20 @@ impl Outcome {
     }
 
     pub fn note_memory_kill(&mut self, proc: Proc, host: &str) {
-        let has_rank =
-            |it: &&mut Failure| it.job == Some(proc.job) && it.ranks.contains(&proc.rank);
-        if let Some(failure) = self.failures.iter_mut().rfind(has_rank) {
+        if let Some(failure) = self.last_failure_of(proc) {
             failure.memory_kills.insert(host.into());
         }
+    }
+
+    pub fn note_crash(&mut self, proc: Proc, host: &str, crash: Crash) {
+        if let Some(failure) = self.last_failure_of(proc) {
+            crashes::add(&mut failure.crashes, proc.rank, host, crash);
+        }
+    }
+
+    fn last_failure_of(&mut self, proc: Proc) -> Option<&mut Failure> {
+        let mut failures = self.failures.iter_mut();
+        failures.rfind(|it| it.job == Some(proc.job) && it.ranks.contains(&proc.rank))
     }
 
     pub fn knows(&self, cause: &Cause) -> bool {

@@ -14,6 +14,7 @@ mod account;
 mod clock;
 mod cluster;
 pub mod control;
+mod crashes;
 mod engine;
 mod failure;
 mod farm;

@@ -245,6 +245,7 @@ impl Launch {
                 || options.views.statuses
                 || options.report.is_some()
                 || farm_address.is_some(),
+            traces_crashes: options.wants_stacks,
             reports_defaults: options.views.defaults,
             wrappers: options.wrappers,
             numbers_names: options.numbers_names,

@@ -4,6 +4,7 @@
 //! run, and a DVM has many at once. A *step* is one job's part on one node.
 
 mod check_in;
+mod crash;
 mod debugging;
 mod envelope;
 pub mod link;
@@ -18,6 +19,7 @@ mod task;
 pub use rmaps::DaemonId;
 
 pub use self::check_in::{CheckIn, System};
+pub use self::crash::{Crash, CrashStacks, crash_signal};
 pub use self::debugging::{
     DebugPlan, GdbCommand, GdbEvent, GdbOrder, GdbProblem, Hold, SessionId, Typed,
 };

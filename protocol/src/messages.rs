@@ -15,6 +15,7 @@ use rmaps::{DaemonId, JobId, Proc, RangeSet, Rank};
 use serde::{Deserialize, Serialize};
 
 use crate::check_in::CheckIn;
+use crate::crash::Crash;
 use crate::debugging::{GdbEvent, GdbOrder, SessionId, Typed};
 use crate::plan::Plan;
 use crate::problem::{Problem, Warning};
@@ -142,6 +143,8 @@ pub enum RunUp {
     /// It follows the `Exited` of a rank that has failed. While the rank ran, the kernel killed some
     /// other process for lack of memory, perhaps the rank's child.
     MemoryKillNear(Proc),
+    /// It follows the `Exited` of a rank that a signal has ended.
+    Crashed(Proc, Box<Crash>),
     Inspected(u64, Box<NodeState>),
     /// The default settings that were given to the ranks' libraries, as `NAME=VALUE`.
     Defaults(Vec<String>),

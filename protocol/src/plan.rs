@@ -66,6 +66,8 @@ pub struct Common {
     /// The head wants to know what each rank has used, and which defaults were set.
     pub reports_usage: bool,
     pub reports_defaults: bool,
+    /// The stack of a rank that crashes is taken before it dies.
+    pub traces_crashes: bool,
 }
 
 /// A command that is put before the program, such as a profiler.

@@ -62,6 +62,8 @@ pub enum Warning {
     FarmNodeLost(String),
     #[error("lost the daemon, so the job has one spare node less")]
     SpareLost,
+    #[error("--stack-traces cannot show where a rank crashes: {0}")]
+    NoCrashStacks(String),
 }
 
 impl Warning {

@@ -11,6 +11,7 @@ mod callers;
 mod cleanup;
 mod command_lines;
 mod control;
+mod crashes;
 mod debug_log;
 mod dialects;
 mod dvm;

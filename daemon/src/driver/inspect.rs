@@ -5,19 +5,18 @@ use std::time::Duration;
 
 use pfexec::{Children, Usage, run_blocking};
 use pmix::{Activity, Fence};
-use protocol::{NodeState, RankState, Stack};
+use protocol::{NodeState, RankState};
 use rmaps::Proc;
-use tokio::sync::Semaphore;
 use tokio::task::JoinSet;
-use tokio::time::{Instant, timeout};
+use tokio::time::timeout;
 
-use crate::pstat::{self, Processes, python, stacks};
+use crate::pstat::stacks::Subject;
+use crate::pstat::tracer::Tracer;
+use crate::pstat::{self, Processes};
 
 /// Reading a process's files in `/proc` can block while that process waits for a stalled file system.
 /// After this time the answer goes without the figures.
 const SAMPLE_TIMEOUT: Duration = Duration::from_secs(2);
-/// How many ranks are traced at the same time. A debugger can take much memory.
-const MAX_TRACES: usize = 8;
 
 /// Each rank comes with its pid.
 pub(super) async fn inspect(
@@ -35,32 +34,18 @@ pub(super) async fn inspect(
     });
     let (machine, figures) = timeout(SAMPLE_TIMEOUT, sample).await.unwrap_or_default();
     let mut state = NodeState { machine, ranks: Vec::new(), fences };
-    let (deadline, turns) =
-        (Instant::now() + stacks::TRACE_TIMEOUT, Rc::new(Semaphore::new(MAX_TRACES)));
+    let tracer = wants_stacks.then(|| Rc::new(Tracer::new(children)));
     let mut traces = JoinSet::new();
     for (index, (proc, pid, activity)) in ranks.into_iter().enumerate() {
         let (usage, worker) = figures.get(index).copied().unwrap_or((Usage::default(), pid));
         state.ranks.push(RankState { proc, pid, activity, usage, stack: None, python_stack: None });
-        if wants_stacks {
-            let (children, turns) = (children.clone(), turns.clone());
-            traces.spawn_local(async move {
-                let _turn = turns.acquire().await;
-                (index, trace(worker, &children, deadline).await)
-            });
+        if let Some(tracer) = tracer.clone() {
+            let subject = Subject { pid: worker, crashed_thread: None };
+            traces.spawn_local(async move { (index, tracer.trace(subject).await) });
         }
     }
     for (index, (native, python)) in traces.join_all().await {
         (state.ranks[index].stack, state.ranks[index].python_stack) = (Some(native), python);
     }
     state
-}
-
-/// The native stack of a process, and its Python stack if it has one.
-async fn trace(pid: u32, children: &Children, deadline: Instant) -> (Stack, Option<Stack>) {
-    let python = python::trace(pid, children, deadline).await;
-    let mut native = stacks::trace(pid, children, deadline).await;
-    if let (Ok(frames), Some(python)) = (&mut native, &python) {
-        python::cut_at_interpreter(frames, python.is_err());
-    }
-    (native, python)
 }

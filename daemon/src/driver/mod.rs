@@ -4,6 +4,7 @@
 
 mod clients;
 mod context;
+mod crash;
 mod error_file;
 mod farm;
 mod files;

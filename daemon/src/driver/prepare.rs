@@ -18,6 +18,7 @@ use protocol::{App, CheckIn, Directory, OsError, Plan, Problem, Readiness, Warni
 use rmaps::{Binding, NodeId, Object, Proc, Rank, RankLocation};
 
 use super::context::{NodeContext, RunContext};
+use super::crash::CrashFiles;
 use crate::environment;
 
 /// Two pipes, a PMI socket and a PMIx connection.
@@ -38,6 +39,8 @@ pub(super) struct Prepared {
     pub is_bound: bool,
     /// By local rank, under instant-on.
     pub listeners: Vec<TcpListener>,
+    /// Under `--stack-traces`, until the step has started.
+    pub crash_files: Option<Result<CrashFiles, String>>,
 }
 
 impl Prepared {
@@ -203,8 +206,19 @@ impl Inputs {
         let ranks = by_program
             .flat_map(|(index, it)| it.locations.iter().map(move |&location| (index, location)))
             .collect();
-        let prepared =
-            Prepared { plan, node, programs, ranks, facts, is_crowded, is_bound, listeners };
+        let crash_files =
+            plan.common.traces_crashes.then(|| CrashFiles::create(&info.session, warnings));
+        let prepared = Prepared {
+            plan,
+            node,
+            programs,
+            ranks,
+            facts,
+            is_crowded,
+            is_bound,
+            listeners,
+            crash_files,
+        };
         Ok((prepared, info, readiness))
     }
 }

@@ -160,6 +160,9 @@ fn programs(
             directory: directory.as_os_str(),
         };
         applied.extend(environment::add_shared(variables, common, &context, &job.facts, &defaults));
+        if let Some(Ok(files)) = &job.crash_files {
+            files.add_variables(variables);
+        }
         // Each rank gets its own of these.
         let of_gpu = bindings
             .iter()

@@ -19,6 +19,7 @@ use tokio::task::spawn_local;
 use tokio::time::timeout;
 
 use super::context::RunContext;
+use super::crash::Crashes;
 use super::gdb::{self, Gdbs};
 use super::prepare::{self, Prepared};
 use super::rank::{self, Channels};
@@ -82,6 +83,7 @@ impl Step {
             unended: 0,
             ends: HashMap::new(),
             oom_kills_before: None,
+            crashes: Crashes::default(),
         };
         spawn_local(task.run(received));
         let is_held = hold == Some(Hold::Exec);
@@ -156,6 +158,7 @@ struct Task {
     oom_kills_before: Option<u64>,
     /// The ranks may write error files, and no read of one has timed out.
     reads_error_files: bool,
+    crashes: Crashes,
 }
 
 impl Task {
@@ -218,7 +221,7 @@ impl Task {
         node.ranks.update(|it| it + self.unended);
         let launch = start::launch(&self.run, prepared, wire_up, self.events.clone());
         let mut early = Vec::new();
-        let (prepared, launch) = tokio::select! {
+        let (mut prepared, launch) = tokio::select! {
             done = launch => done,
             is_killed = collect(commands, &mut early) => {
                 let locations = self.plan.layout.locations_on(self.node).filter(|_| is_killed);
@@ -228,6 +231,9 @@ impl Task {
                 return;
             }
         };
+        if let Some(files) = prepared.crash_files.take() {
+            self.crashes = Crashes::listen(files, self.plan.layout.size(), &node.children);
+        }
         let started = launch.and_then(|launch| {
             let parent = match self.needs_step_process() {
                 true => node.step_pool.take().map_err(|it| Problem::Resources(it.to_string()))?,
@@ -356,6 +362,7 @@ impl Task {
     fn end(&mut self, rank: usize, exit: Exit, usage: Usage, prepared: &Prepared) {
         let proc = prepared.proc(rank);
         self.count_ends(1);
+        let crash = self.crashes.explain(proc.rank, self.sensors.pid(proc), exit);
         self.sensors.remove_rank(proc);
         let mut events = Vec::new();
         if self.plan.common.reports_usage {
@@ -368,6 +375,7 @@ impl Task {
             events.push(StepEvent::Report(RunUp::Tripped { proc, trip, is_fatal: true }));
         }
         events.push(StepEvent::Exited(proc, exit));
+        events.extend(crash.map(|it| StepEvent::Report(RunUp::Crashed(proc, Box::new(it)))));
         let is_error = exit != Exit::Code(0) && !was_killed;
         if is_error && self.run.node.oom_kills.has_unexplained(self.oom_kills_before) {
             events.push(StepEvent::Report(RunUp::MemoryKillNear(proc)));

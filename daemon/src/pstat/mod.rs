@@ -2,15 +2,17 @@
 
 pub(crate) mod oom;
 mod processes;
-pub(crate) mod python;
+mod python;
+mod refusal;
 pub(crate) mod stacks;
+pub(crate) mod tracer;
 
 use std::path::Path;
 
 use procfs::Current;
 use protocol::{Disk, Machine};
 
-pub(crate) use self::processes::Processes;
+pub(crate) use self::processes::{Processes, is_wrapper, thread_id};
 
 pub static FRAMEWORK: mca::Framework<()> = mca::Framework::new(
     "pstat",

@@ -9,6 +9,22 @@ use procfs::process::{Process, Stat};
 /// Programs that only wait for the one that they started.
 const WRAPPERS: [&str; 9] = ["sh", "bash", "dash", "zsh", "ksh", "csh", "tcsh", "time", "timeout"];
 
+fn has_wrapper_name(stat: &Stat) -> bool {
+    WRAPPERS.contains(&stat.comm.as_str()) || stat.comm.ends_with(".sh")
+}
+
+pub fn is_wrapper(pid: u32) -> bool {
+    Process::new(pid as i32).and_then(|it| it.stat()).is_ok_and(|it| has_wrapper_name(&it))
+}
+
+/// Our id for a thread that knows itself as `own_id`. The two differ if it is in a container.
+pub fn thread_id(pid: u32, own_id: u32) -> u32 {
+    let threads = Process::new(pid as i32).and_then(|it| it.tasks()).into_iter().flatten();
+    let mut statuses = threads.filter_map(|it| it.ok()?.status().ok());
+    let found = statuses.find(|it| it.nspid.iter().flatten().last() == Some(&(own_id as i32)));
+    found.map_or(own_id, |it| it.pid as u32)
+}
+
 pub struct Processes {
     stats: HashMap<i32, Stat>,
     children: HashMap<i32, Vec<i32>>,
@@ -81,8 +97,9 @@ impl Processes {
 
     /// The process that does a rank's work, below any scripts around it.
     pub fn worker(&self, pid: u32) -> u32 {
-        let is_wrapper =
-            |stat: &Stat| WRAPPERS.contains(&stat.comm.as_str()) || stat.comm.ends_with(".sh");
-        self.family(pid).into_iter().find(|it| !is_wrapper(it)).map_or(pid, |it| it.pid as u32)
+        self.family(pid)
+            .into_iter()
+            .find(|it| !has_wrapper_name(it))
+            .map_or(pid, |it| it.pid as u32)
     }
 }

@@ -9,19 +9,22 @@ use procfs::process::Process;
 use protocol::Stack;
 use tokio::time::{Instant, timeout_at};
 
-use super::stacks::MAX_FRAMES;
+use super::stacks::{MAX_FRAMES, Subject};
 
 /// `None` if the process is not a Python interpreter.
-pub async fn trace(pid: u32, children: &Children, deadline: Instant) -> Option<Stack> {
+pub async fn trace(subject: Subject, children: &Children, deadline: Instant) -> Option<Stack> {
+    let pid = subject.pid;
     let found = timeout_at(deadline, run_blocking(move || find_py_spy(pid))).await.ok()??;
     let Some(py_spy) = found else { return Some(Err("py-spy is not installed".into())) };
+    let arguments = ["dump", "--pid", &pid.to_string()].map(OsString::from);
+    let mut command = Vec::from_iter([py_spy.into()].into_iter().chain(arguments));
     // With that option it does not stop the process, so it also reads one that is stuck in the kernel.
-    let arguments = ["dump", "--nonblocking", "--pid", &pid.to_string()].map(OsString::from);
-    let command = Vec::from_iter([py_spy.into()].into_iter().chain(arguments));
+    // But then it may not know the ids of threads.
+    command.extend((subject.thread() == pid).then(|| "--nonblocking".into()));
     Some(match timeout_at(deadline, children.ask(&command, |_| true)).await {
         Ok(answer) => answer
             .ok()
-            .and_then(|text| main_thread(&text, pid))
+            .and_then(|text| thread_frames(&text, subject.thread()))
             .ok_or_else(|| "py-spy cannot read it".into()),
         Err(_) => Err("py-spy did not finish in time".into()),
     })
@@ -51,13 +54,13 @@ fn find_py_spy(pid: u32) -> Option<Option<PathBuf>> {
 }
 
 /// py-spy prints `Thread 7 (idle): "MainThread"`, and below that lines such as `    step (a.py:12)`.
-/// It does not always know a thread's id or name.
-fn main_thread(text: &str, pid: u32) -> Option<Vec<String>> {
+/// It does not always know a thread's id or name. The main thread stands in for one that it does not
+/// list, such as a thread of OpenMP.
+fn thread_frames(text: &str, id: u32) -> Option<Vec<String>> {
     let threads = || text.split("\nThread ").skip(1);
-    let is_main = |thread: &&str| {
-        thread.starts_with(&format!("{pid} ")) || thread.contains(": \"MainThread\"\n")
-    };
-    let lines = threads().find(is_main).or(threads().next())?.lines().skip(1);
+    let wanted = threads().find(|it| it.starts_with(&format!("{id} ")));
+    let main = threads().find(|it| it.contains(": \"MainThread\"\n"));
+    let lines = wanted.or(main).or(threads().next())?.lines().skip(1);
     let describe = |line: &str| {
         let (name, place) = line.trim().strip_suffix(')')?.split_once(" (")?;
         Some(format!("{name} at {place}"))

@@ -1,45 +1,81 @@
 //! A process's stack, through a debugger that the node has.
 
+use std::env;
 use std::ffi::OsString;
 use std::io::ErrorKind;
-use std::time::Duration;
+use std::path::Path;
 
-use pfexec::Children;
+use pfexec::{Children, run_blocking};
 use protocol::Stack;
 use tokio::time::{Instant, timeout_at};
 
-/// The process id follows. The first is much the faster.
+use super::refusal;
+
+/// The thread's id follows. The first is much the faster.
 const DEBUGGERS: [&[&str]; 2] = [
     &["eu-stack", "-1", "-s", "-p"],
     &["gdb", "-nx", "-batch", "-ex", "set print frame-arguments none", "-ex", "bt 64", "-p"],
 ];
-/// The time for the stacks of all of a run's ranks on the node.
-pub const TRACE_TIMEOUT: Duration = Duration::from_secs(20);
+const NO_DEBUGGER: &str = "neither eu-stack nor gdb is installed; install elfutils or gdb";
 pub(super) const MAX_FRAMES: usize = 64;
+/// The names of the handlers in `crash_handler.c` start with this.
+const HANDLER_PREFIX: &str = "prun_handle_";
 
-pub async fn trace(pid: u32, children: &Children, deadline: Instant) -> Stack {
-    let mut reason = "neither eu-stack nor gdb is installed".to_owned();
+/// A process whose stack is wanted.
+#[derive(Clone, Copy)]
+pub struct Subject {
+    pub pid: u32,
+    /// The thread that waits in the crash handler. Without one, the main thread is traced.
+    pub crashed_thread: Option<u32>,
+}
+
+impl Subject {
+    pub(super) fn thread(self) -> u32 {
+        self.crashed_thread.unwrap_or(self.pid)
+    }
+}
+
+/// Why no stack can be taken on this node, if that is known without trying. It may block.
+pub fn known_obstacle() -> Option<String> {
+    let search = env::var_os("PATH");
+    let exists =
+        |name: &str| pfexec::locate(name.as_ref(), search.as_deref(), Path::new(".")).is_ok();
+    match DEBUGGERS.iter().any(|debugger| exists(debugger[0])) {
+        true => refusal::by_yama(),
+        false => Some(NO_DEBUGGER.into()),
+    }
+}
+
+pub async fn trace(subject: Subject, children: &Children, deadline: Instant) -> Stack {
+    let (thread, has_crashed) = (subject.thread(), subject.crashed_thread.is_some());
+    let mut failure = None;
     for debugger in DEBUGGERS {
         if Instant::now() >= deadline {
             return Err("there was no time left for it".into());
         }
-        let command =
-            Vec::from_iter(debugger.iter().map(OsString::from).chain([pid.to_string().into()]));
+        let mut command =
+            Vec::from_iter(debugger.iter().map(OsString::from).chain([thread.to_string().into()]));
+        // Without this, a crash in an inlined function would show that function's line under its
+        // caller's name. gdb needs no option for that.
+        command.extend((has_crashed && debugger[0] == "eu-stack").then(|| "-i".into()));
         // With that variable they would fetch symbols from a server.
         let asked = timeout_at(deadline, children.ask(&command, |name| name != "DEBUGINFOD_URLS"));
         let answer = asked.await.map_err(|_| format!("{} did not finish in time", debugger[0]))?;
-        match answer.map(|text| functions(&text)) {
+        let cut = if has_crashed { from_crash } else { from_mpi_call };
+        match answer.map(|text| cut(functions(&text))) {
             Ok(functions) if !functions.is_empty() => return Ok(functions),
-            Ok(_) => reason = format!("{} cannot attach", debugger[0]),
-            Err(error) if error.kind() != ErrorKind::NotFound => reason = error.to_string(),
+            Ok(_) => failure = Some(format!("{} cannot attach", debugger[0])),
+            Err(error) if error.kind() != ErrorKind::NotFound => failure = Some(error.to_string()),
             Err(_) => {}
         }
     }
-    Err(reason)
+    let failure = failure.ok_or(NO_DEBUGGER)?;
+    let refusal = timeout_at(deadline, run_blocking(move || refusal::of_thread(thread))).await;
+    Err(refusal.ok().flatten().unwrap_or(failure))
 }
 
 /// The functions in `#0  0x7f12 name` and `#1  0x7f34 in name (...) at`, each with the `file:line`
-/// that may follow. Addresses differ between equal stacks, and so does where a rank spins inside MPI.
+/// that may follow. Addresses are left out, since they differ between equal stacks.
 fn functions(text: &str) -> Vec<String> {
     let describe = |frame: &str| {
         let words = || frame.split_whitespace().skip(1);
@@ -49,12 +85,30 @@ fn functions(text: &str) -> Vec<String> {
         });
         function_name(frame) + &place.unwrap_or_default()
     };
-    let mut frames =
-        Vec::from_iter(format!("\n{text}").split("\n#").skip(1).take(MAX_FRAMES).map(describe));
+    format!("\n{text}").split("\n#").skip(1).take(MAX_FRAMES).map(describe).collect()
+}
+
+/// Leaves out the inside of an MPI call, since it is chance where a rank spins there.
+fn from_mpi_call(mut frames: Vec<String>) -> Vec<String> {
     let is_mpi =
         |frame: &String| frame.to_ascii_uppercase().trim_start_matches('P').starts_with("MPI_");
     frames.dedup_by(|outer, inner| outer == "??" && inner == "??");
     frames.split_off(frames.iter().rposition(is_mpi).unwrap_or(0))
+}
+
+/// Leaves out the handlers, and the C library's frames outside `main`.
+///
+/// The frame after a handler is the kernel's return address. A program's handler that raises the
+/// signal again is inside one of ours, so the cut is made at the outermost.
+fn from_crash(mut frames: Vec<String>) -> Vec<String> {
+    if let Some(handler) = frames.iter().rposition(|it| it.starts_with(HANDLER_PREFIX)) {
+        frames.drain(..frames.len().min(handler + 2));
+    }
+    if let Some(main) = frames.iter().position(|it| it.split(' ').next() == Some("main")) {
+        frames.truncate(main + 1);
+    }
+    frames.dedup_by(|outer, inner| outer == "??" && inner == "??");
+    frames
 }
 
 /// The name in a frame. A C++ name loses its return type, its template arguments and its parameters.
@@ -70,7 +124,10 @@ fn function_name(frame: &str) -> String {
     let line = String::from_iter(line.chars().filter(is_outside_brackets));
     let words = line.split_whitespace().skip(1).take_while(|word| !["at", "from"].contains(word));
     let names = words.filter(|word| !word.starts_with("0x") && !["in", "const"].contains(word));
-    names.last().unwrap_or("??").to_owned()
+    let name = names.last().unwrap_or("??");
+    // gfortran names a contained procedure `name.1`.
+    let numbered = name.split_once('.').filter(|(_, number)| number.parse::<u32>().is_ok());
+    numbered.map_or(name, |(name, _)| name).to_owned()
 }
 
 #[cfg(test)]
@@ -87,7 +144,7 @@ mod tests {
 #4  0x00007f05 main
     /src/a.c:12:3";
         assert_eq!(
-            functions(of_eu_stack),
+            from_mpi_call(functions(of_eu_stack)),
             ["std::condition_variable::wait", "run", "??", "main at a.c:12"]
         );
         let of_gdb = "#0  0x00007f01 in poll () from /lib/libc.so.6

@@ -161,7 +161,7 @@ pub static SECTIONS: &[Section] = &[
             Checked(|o, v| seconds(v).map(|it| o.timeout = Some(it)))),
         rare(&["run-timeout"], "SECONDS", "End the job, or each try of a task, after it has run this long, not counting a wait for slots",
             Checked(|o, v| seconds(v).map(|it| o.run_timeout = Some(it)))),
-        rare(&["stack-traces", "get-stack-traces"], "", "At the time-out, show each rank's stack", Flag(|o| o.wants_stacks = true)),
+        rare(&["stack-traces", "get-stack-traces"], "", "Show the stack of a rank that crashes, and of each rank at the time-out", Flag(|o| o.wants_stacks = true)),
         rare(&["report-state-on-timeout"], "", "Accepted: a time-out always tells who was waiting", Nothing),
         rare(&["launch-timeout"], "SECONDS", "How long hosts have to answer [default: 60]",
             Checked(|o, v| seconds(v).map(|it| o.launch_timeout = Some(it)))),

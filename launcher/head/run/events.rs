@@ -194,6 +194,10 @@ impl Run {
                 self.limits.hang.set_quiet((job, daemon), is_quiet, self.clock().elapsed(now))
             }
             RunUp::MemoryKillNear(proc) => self.supervisor.outcome.note_memory_kill(proc, host),
+            RunUp::Crashed(proc, crash) => {
+                let host = self.jobs.host_with(proc).unwrap_or(host);
+                self.supervisor.outcome.note_crash(proc, host, *crash)
+            }
             RunUp::Inspected(serial, state) => {
                 self.services.inspections.answered(serial, daemon, *state)
             }

@@ -10,7 +10,7 @@ use protocol::{Problem, Stream, Trip};
 use rmaps::JobId;
 
 use super::placement::placement;
-use super::{Message, folded, hang, shorten, who};
+use super::{Message, crash, folded, hang, shorten, who};
 use crate::head::{Cause, Exception, Failure, MAX_WAITING};
 use crate::request::Need;
 
@@ -50,6 +50,9 @@ impl Advice {
 impl Message {
     pub fn failure(failure: &Failure, advice: Advice) -> Self {
         let mut message = Self::of_cause(failure, advice);
+        if let Cause::Ended(exit) = failure.cause {
+            message = crash::explain(message, failure, exit);
+        }
         if let Some(Exception { proc, host, text, .. }) = failure.exception.as_deref() {
             let label = match failure.ranks.len() == 1 && failure.ranks.contains(&proc.rank) {
                 true => "exception".into(),

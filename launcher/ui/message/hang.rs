@@ -122,7 +122,7 @@ fn frames<'a>(group: &Group<'a>) -> Vec<&'a str> {
     native.filter(is_shared).take(NATIVE_FRAMES).chain(python.iter().map(String::as_str)).collect()
 }
 
-fn abridged(mut frames: Vec<&str>) -> Vec<&str> {
+pub(super) fn abridged(mut frames: Vec<&str>) -> Vec<&str> {
     if frames.len() > INNER_FRAMES + OUTER_FRAMES + 1 {
         frames.splice(INNER_FRAMES..frames.len() - OUTER_FRAMES, ["..."]);
     }

@@ -1,5 +1,6 @@
 //! The text of errors and warnings. Each says what failed, where and why, and then what to try.
 
+mod crash;
 mod failure;
 pub mod hang;
 mod placement;
