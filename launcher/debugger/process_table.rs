@@ -62,6 +62,7 @@ fn keep(job: &Address, wanted: &TableUse) -> io::Result<()> {
         }
         table = Some(Table::publish(entries));
         match &wanted.hold {
+            Some(_) if !started.is_held => {}
             Some(hold) if wanted.waits_for_release => announce(view.size, hold),
             Some(_) => _ = ask(job, Request::Release, None)?,
             None => {}

@@ -7,6 +7,7 @@
 mod bfrops;
 mod fence;
 mod gds;
+mod hold;
 mod messages;
 mod pcompress;
 mod pmi;
@@ -24,6 +25,7 @@ use serde::{Deserialize, Serialize};
 use self::bfrops::Format;
 pub use self::fence::{Fence, FenceData, Purpose};
 pub use self::gds::{App, JobInfo, Locality, Origin};
+pub use self::hold::{Hold, MissedHold};
 pub use self::messages::*;
 pub use self::pmi::DESCRIPTOR as PMI_DESCRIPTOR;
 pub use self::selections::correct_selections;

@@ -1,5 +1,6 @@
 //! What passes between a node's server and the head.
 
+use std::collections::BTreeSet;
 use std::ffi::OsString;
 use std::sync::Arc;
 
@@ -7,7 +8,7 @@ use bytes::Bytes;
 use rmaps::{DaemonId, JobId, Proc, RangeSet, Rank};
 use serde::{Deserialize, Serialize};
 
-use crate::{Fence, FenceData, Status};
+use crate::{Fence, FenceData, Hold, MissedHold, Status};
 
 /// From a server.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -36,6 +37,13 @@ pub enum Report {
     Refused(String),
     /// The rank's wire format is not served, so it cannot go on. libpmix 4.2.2 would hang.
     UnservedProtocol(Proc, String),
+    MissedHold(JobId, MissedHold),
+    /// A tool wants these jobs to run.
+    ReleaseHeld(Vec<JobId>),
+    /// All jobs whose output tools want now. It comes from the head's own node.
+    Pulled(BTreeSet<JobId>),
+    /// A tool has begun to miss output.
+    SlowTool,
 }
 
 /// To a server.
@@ -48,6 +56,12 @@ pub enum Order {
     Ended(Proc, Fate),
     /// All of the job's ranks have ended, or none will start.
     Forget(JobId),
+    /// All of the job's ranks are held.
+    ReadyForDebugger(JobId),
+    /// A copy of a rank's output, for tools.
+    Output(Proc, Channel, Bytes),
+    /// No more [`Self::Output`] of the job follows.
+    OutputComplete(JobId),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -149,6 +163,7 @@ pub struct Spawn {
     pub programs: Vec<Program>,
     pub map_by: Option<String>,
     pub bind_to: Option<String>,
+    pub hold: Option<Hold>,
     /// What PMI children find in their store from the start.
     pub preput: Vec<(Bytes, Bytes)>,
 }
@@ -205,6 +220,11 @@ pub enum Query {
     TimeRemaining,
     /// The ranks that run, in this namespace or in all.
     Processes(Option<String>),
+    /// The same for one host, which is the asker's unless it is named.
+    LocalProcesses {
+        namespace: Option<String>,
+        host: Option<String>,
+    },
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -242,4 +262,6 @@ pub struct Process {
     pub host: String,
     pub program: String,
     pub pid: u32,
+    /// It has initialized PMIx or PMI, and has not finalized.
+    pub is_connected: bool,
 }

@@ -21,6 +21,7 @@ pub(crate) struct Tag(u32);
 impl Tag {
     pub const EVENT: Self = Self(0);
     pub const HEARTBEAT: Self = Self(1);
+    pub const OUTPUT: Self = Self(2);
 
     /// Lower tags mark messages that expect no reply.
     pub fn is_request(self) -> bool {

@@ -30,8 +30,10 @@ pub(crate) mod command {
     pub const LOG: u8 = 16;
     pub const JOB_CONTROL: u8 = 18;
     pub const MONITOR: u8 = 19;
+    pub const PULL: u8 = 22;
     pub const GROUP: u8 = 24;
     pub const UNGROUP: u8 = 28;
+    pub const END_PULL: u8 = 29;
     pub const REFRESH: u8 = 33;
     pub const RESOLVE_PEERS: u8 = 37;
     pub const RESOLVE_NODES: u8 = 38;
@@ -92,6 +94,13 @@ pub(crate) enum Request {
         alert: i32,
         options: Infos,
     },
+    Pull {
+        procs: Vec<WireProc>,
+        /// One bit for each stream.
+        channels: u16,
+        id: i64,
+    },
+    EndPull(i64),
     NotServed,
 }
 
@@ -169,6 +178,12 @@ impl Request {
                     options: body.infos()?,
                 }
             }
+            command::PULL => {
+                let (procs, _directives) = (body.procs()?, body.infos()?);
+                let channels = body.number(code::UINT16)? as u16;
+                Self::Pull { procs, channels, id: body.number(code::SIZE)? }
+            }
+            command::END_PULL => Self::EndPull(body.infos().and_then(|_| body.number(code::SIZE))?),
             _ => Self::NotServed,
         })
     }

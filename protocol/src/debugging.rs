@@ -1,11 +1,11 @@
 //! What debugging adds to the plan and the messages: held ranks, ranks in terminals, and gdb on a rank's node.
 
 use std::ffi::OsString;
-use std::fmt;
 use std::sync::Arc;
 
 use bytes::Bytes;
 use pfexec::stdio::TerminalSize;
+pub use pmix::Hold;
 use rmaps::{RangeSet, Rank};
 use serde::{Deserialize, Serialize};
 
@@ -20,28 +20,6 @@ pub struct DebugPlan {
 impl DebugPlan {
     pub fn terminal_of(&self, rank: Rank) -> Option<TerminalSize> {
         self.terminals.as_ref().filter(|(ranks, _)| ranks.contains(rank.0)).map(|&(_, size)| size)
-    }
-}
-
-/// Where all ranks wait until they are released.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Hold {
-    /// Before the program's first instruction.
-    Exec,
-    /// In `PMIx_Init`.
-    Init,
-    /// Where the program or its library chooses, or only at the point with this name.
-    App(Option<String>),
-}
-
-impl fmt::Display for Hold {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Exec => write!(formatter, "at exec"),
-            Self::Init => write!(formatter, "in PMIx_Init"),
-            Self::App(None) => write!(formatter, "in the program"),
-            Self::App(Some(point)) => write!(formatter, "at {point}"),
-        }
     }
 }
 

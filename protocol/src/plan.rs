@@ -168,6 +168,7 @@ impl Plan {
             is_tuned: self.common.models.is_tuned,
             is_crowded: false,
             sensors: self.common.sensors.selected.clone(),
+            hold: self.common.debugging.hold.clone(),
         }
     }
 }

@@ -46,7 +46,7 @@ pub enum Warning {
     Directory(String),
     #[error("PMIx is not on offer, so Open MPI cannot start: {0}")]
     NoPmix(String),
-    #[error("a rank asked for {0}, which prun does not serve")]
+    #[error("a rank or a tool asked for {0}, which prun does not serve")]
     Unserved(String),
     #[error("cannot log in yet, and will try for up to {} s: {reason}", limit.as_secs_f64())]
     Retrying { limit: std::time::Duration, reason: String },
@@ -64,6 +64,10 @@ pub enum Warning {
     SpareLost,
     #[error("--stack-traces cannot show where a rank crashes: {0}")]
     NoCrashStacks(String),
+    #[error("{0}")]
+    MissedHold(pmix::MissedHold),
+    #[error("a PMIx tool reads too slowly, so it misses some of the output that it has pulled")]
+    SlowTool,
 }
 
 impl Warning {
@@ -74,6 +78,7 @@ impl Warning {
                 "a wrapper such as env -i or apptainer --cleanenv removed them; \
                  it must pass on PMIX_*, PMI_*, OMPI_* and MPIR_*"
             }
+            Self::MissedHold(missed) => missed.hint(),
             Self::CpusMissing => {
                 "use the kernel's numbers of CPUs that taskset or the scheduler allows"
             }

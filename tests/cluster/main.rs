@@ -36,6 +36,7 @@ mod parameters;
 mod peer_options;
 mod placement;
 mod pmix;
+mod pmix_debuggers;
 mod rank_terminals;
 mod released;
 mod restarts;

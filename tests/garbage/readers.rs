@@ -27,7 +27,12 @@ pub fn read(input: &[u8]) {
         )
     };
     let pmi = Client::Pmi(Proc { job: JobId::FIRST, rank: Rank(0) });
+    let tool = || {
+        let body = b"native\0\0\0\0\0\x03\0\0\0\0\0\0\0\x005.0.8\0v41\0\x01hash\0";
+        frame([0, 0, body.len() as u32, 0].map(u32::to_ne_bytes), body)
+    };
     let (client, said) = match choice % 7 {
+        1 if *choice >= 128 => (Client::Pmix(0), [tool(), requests()].concat()),
         0 => (Client::Pmix(0), frame([0, 0, bytes.len() as u32, 0].map(u32::to_ne_bytes), bytes)),
         1 => (Client::Pmix(0), [hello("v41"), requests()].concat()),
         2 => (Client::Pmix(0), [hello("v3"), requests()].concat()),
@@ -93,14 +98,14 @@ fn job() -> JobInfo {
         node_ranks: Default::default(),
         universe: 2,
         hosts: ["a".into(), "b".into()].into(),
-        daemons: [DaemonId(1), DaemonId(2)].into(),
+        daemons: [DaemonId(0), DaemonId(2)].into(),
         apps: vec![pmix::App {
             command: vec!["app".into()],
             directory: "/".into(),
             process_set: None,
         }],
         origin: None,
-        here: (DaemonId(1), Some(NodeId(0))),
+        here: (DaemonId(0), Some(NodeId(0))),
         session: "/session".into(),
         localities: Vec::new(),
         own_hostname: None,
@@ -108,5 +113,6 @@ fn job() -> JobInfo {
         is_tuned: true,
         is_crowded: false,
         sensors: ["heartbeat", "file", "memory"].map(String::from).into(),
+        hold: Some(pmix::Hold::App(None)),
     }
 }

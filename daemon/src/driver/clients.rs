@@ -1,4 +1,4 @@
-//! The sockets through which ranks reach their run's server.
+//! The sockets through which ranks and tools reach their run's server.
 //!
 //! A client is read one small piece at a time, and only when the server asks for the next. So the
 //! replies that can wait for a client are bounded by the server's limit on its open requests.
@@ -15,6 +15,7 @@ use pmix::{Client, psec};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpSocket};
 use tokio::sync::mpsc::{self, UnboundedSender};
+use tokio::sync::watch;
 use tokio::task::{AbortHandle, spawn_local};
 
 use crate::node::{RunEvent, RunEvents};
@@ -24,7 +25,7 @@ const BACKLOG: u32 = 65_535;
 /// The wait after `accept` has run out of descriptors or memory.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(50);
 const READ_SIZE: usize = 1024;
-/// A client misses events while this many bytes wait for it. Waiting would hold up their sender.
+/// A client misses events and pulled output while this many bytes wait for it. Waiting would hold up their sender.
 const MAX_UNWRITTEN: usize = 16 << 20;
 
 enum Step {
@@ -35,6 +36,7 @@ enum Step {
 struct Connection {
     steps: UnboundedSender<Step>,
     unwritten: Rc<Cell<usize>>,
+    has_overflowed: Cell<bool>,
 }
 
 #[derive(Clone)]
@@ -42,12 +44,20 @@ pub struct Clients {
     connections: Rc<RefCell<HashMap<Client, Connection>>>,
     address: Rc<Cell<Option<SocketAddrV4>>>,
     listener: Rc<Cell<Option<AbortHandle>>>,
+    /// Each connection holds a receiver until its last byte is written.
+    writers: watch::Sender<()>,
     events: RunEvents,
 }
 
 impl Clients {
     pub fn new(events: RunEvents) -> Self {
-        Self { connections: Rc::default(), address: Rc::default(), listener: Rc::default(), events }
+        Self {
+            connections: Rc::default(),
+            address: Rc::default(),
+            listener: Rc::default(),
+            writers: watch::Sender::new(()),
+            events,
+        }
     }
 
     /// The address for PMIx clients. The first call starts to listen.
@@ -74,6 +84,11 @@ impl Clients {
         self.connections.borrow_mut().clear();
     }
 
+    /// After [`Self::close`], waits until all that was to be sent is written.
+    pub async fn flushed(&self) {
+        self.writers.closed().await;
+    }
+
     async fn accept(self, listener: TcpListener, address: SocketAddrV4) {
         for client in (0..).map(Client::Pmix) {
             let Ok((stream, SocketAddr::V4(peer))) = listener.accept().await else {
@@ -92,7 +107,12 @@ impl Clients {
     /// Moves bytes both ways, until either side closes.
     pub async fn serve(&self, client: Client, mut stream: impl AsyncRead + AsyncWrite + Unpin) {
         let ((sender, mut steps), unwritten) = (mpsc::unbounded_channel(), Rc::new(Cell::new(0)));
-        let connection = Connection { steps: sender, unwritten: unwritten.clone() };
+        let connection = Connection {
+            steps: sender,
+            unwritten: unwritten.clone(),
+            has_overflowed: Cell::new(false),
+        };
+        let _writer = self.writers.subscribe();
         self.connections.borrow_mut().insert(client, connection);
         let (mut input, mut may_read) = (BytesMut::new(), true);
         loop {
@@ -128,8 +148,13 @@ impl Clients {
     }
 
     pub fn notify(&self, client: Client, event: Bytes) {
-        match self.connections.borrow().get(&client).map(|it| it.unwritten.get()) {
-            Some(MAX_UNWRITTEN..) => log::debug!("{client:?} does not read, and misses an event"),
+        match self.connections.borrow().get(&client) {
+            Some(connection) if connection.unwritten.get() >= MAX_UNWRITTEN => {
+                if !connection.has_overflowed.replace(true) {
+                    log::debug!("{client:?} does not read, and misses events");
+                    self.events.push(RunEvent::Overflowed(client));
+                }
+            }
             _ => self.reply(client, event),
         }
     }

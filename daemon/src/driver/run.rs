@@ -20,7 +20,8 @@ use super::step::Step;
 use super::{inspect, task, tools};
 use crate::node::{RunAction, RunEvent, StepAction, StepEvents};
 
-/// How long the end of a run waits for the removal of its files. The removal goes on after that.
+/// How long the end of a run waits for the removal of its files, and for a tool to read the last
+/// output. The removal goes on after that.
 const REMOVAL_TIMEOUT: Duration = Duration::from_secs(2);
 
 pub(super) struct Run {
@@ -130,8 +131,9 @@ fn close(run: &RunContext) {
     }
     let (events, (done, removal)) = (run.events.clone(), oneshot::channel());
     run.files.then(move || _ = done.send(()));
+    let clients = run.clients.clone();
     spawn_local(async move {
-        _ = timeout(REMOVAL_TIMEOUT, removal).await;
+        _ = timeout(REMOVAL_TIMEOUT, async { tokio::join!(removal, clients.flushed()) }).await;
         events.push(RunEvent::Closed);
     });
 }

@@ -34,6 +34,8 @@ pub enum RunEvent {
     Connected(Client),
     Received(Client, Bytes),
     Disconnected(Client),
+    /// The client has missed a [`RunAction::Notify`] for the first time.
+    Overflowed(Client),
     /// A message for the head. It keeps its place among the other events.
     Report(RunUp),
     /// The answer to [`RunAction::Close`].
@@ -98,7 +100,7 @@ pub enum RunAction {
         fences: Vec<Fence>,
     },
     Reply(Client, Bytes),
-    /// Send an event, unless too much waits for the client already.
+    /// Send an event or pulled output, unless too much waits for the client already.
     Notify(Client, Bytes),
     /// Read the client's next piece of input, after the replies so far.
     Read(Client),
@@ -139,6 +141,7 @@ impl Action {
         use pmix::Action as Server;
         let action = match action {
             Server::Report(report) => return Self::Send(Up::Run(run, RunUp::Server(report))),
+            Server::Held(job) => return Self::Send(Up::Run(run, RunUp::Held(job))),
             Server::Reply(client, bytes) => RunAction::Reply(client, bytes),
             Server::Event(client, bytes) => RunAction::Notify(client, bytes),
             Server::Read(client) => RunAction::Read(client),

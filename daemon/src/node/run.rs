@@ -94,6 +94,7 @@ impl Run {
             RunDown::Start(job, wire_up) => {
                 self.server.set_endpoints(job, wire_up.endpoints.clone());
                 if self.steps.get(&job).is_some_and(|step| step.phase == StepPhase::Active) {
+                    self.server.handle_start(job, now);
                     self.act_on_step(job, StepAction::Start(wire_up));
                 }
             }
@@ -120,7 +121,10 @@ impl Run {
                 let (ranks, fences) = self.server.activities();
                 self.act(RunAction::Inspect { serial, wants_stacks, ranks, fences });
             }
-            RunDown::Release(job) => self.act_on_step(job, StepAction::Release),
+            RunDown::Release(job) => {
+                self.server.handle_release(job);
+                self.act_on_step(job, StepAction::Release);
+            }
             RunDown::PauseSensors(are_paused) => {
                 for job in Vec::from_iter(self.steps.keys().copied()) {
                     self.act_on_step(job, StepAction::PauseSensors(are_paused));
@@ -157,6 +161,7 @@ impl Run {
             }
             RunEvent::Received(client, bytes) => self.server.handle_bytes(client, &bytes, now),
             RunEvent::Disconnected(client) => self.server.handle_disconnect(client),
+            RunEvent::Overflowed(client) => self.server.handle_overflow(client),
             RunEvent::Report(message) => {
                 if let RunUp::Inspected(serial, _) = &message {
                     self.inspections.remove(serial);

@@ -16,7 +16,7 @@ pub static SECTIONS: &[Section] = &[Section { title: "Debugging", dialects: Dial
         Checked(|o, v| o.debugging.set_xterm(v))),
     rare(&["stop-on-exec"], "", "Hold all ranks before their first instruction, until prun-ctl release",
         Flag(|o| o.debugging.hold = Some(Hold::Exec))),
-    rare(&["stop-in-init"], "", "Hold them in PMIx_Init", Flag(|o| o.debugging.hold = Some(Hold::Init))),
+    rare(&["stop-in-init"], "", "Hold them in MPI_Init, PMIx_Init or PMI_Init", Flag(|o| o.debugging.hold = Some(Hold::Init))),
     rare(&["stop-in-app"], "[=POINT]", "Hold them where the program or its MPI library asks for a debugger",
         Optional(|_| false, |o, v| { o.debugging.hold_in_program(v); Ok(()) })),
     rare(&["output-proctable"], "[=FILE]", "Write each rank's host, program and process id, to + for stderr [default: - for stdout]",

@@ -62,12 +62,10 @@ impl Run {
             if self.supervisor.clock.is_paused() {
                 job.signal(Signal::TSTP, &mut self.out);
             }
+            self.debugging.job_started(job);
             match spawner {
                 Some(spawner) => self.out.answer(spawner, Answer::Spawned(namespace)),
-                None => {
-                    self.debugging.job_started(job);
-                    self.ranks_started(now)
-                }
+                None => self.ranks_started(now),
             }
         }
     }

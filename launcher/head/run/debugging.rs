@@ -1,11 +1,12 @@
 //! What a run does for debuggers: it holds and releases ranks, and routes the input and output of gdb.
 //!
-//! All of it is about the job on the command line.
+//! gdb and terminals are only for the job on the command line. A job that a tool spawns can be held too.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Instant;
 
-use protocol::{DaemonId, GdbEvent, GdbOrder, GdbProblem, RunDown, SessionId, Typed};
+use pmix::{MissedHold, Order};
+use protocol::{DaemonId, GdbEvent, GdbOrder, GdbProblem, RunDown, SessionId, Typed, Warning};
 use rmaps::{JobId, Proc, RangeSet, Rank};
 
 use super::Run;
@@ -13,10 +14,20 @@ use super::job::{Job, Phase};
 use super::jobs::Jobs;
 use crate::head::interface::ClientAction;
 
+#[derive(Debug)]
+struct Holding {
+    /// The daemons whose ranks have not all stopped.
+    unheld: BTreeSet<DaemonId>,
+    /// PMIx tools have been told that the job is ready for them.
+    is_announced: bool,
+}
+
 #[derive(Debug, Default)]
 pub struct Debugging {
-    /// While the job is held: the daemons whose ranks have not all reached that point.
-    unheld: Option<BTreeSet<DaemonId>>,
+    /// The running jobs that have not been released.
+    holds: BTreeMap<JobId, Holding>,
+    /// The jobs that a tool has released before their start.
+    early_releases: BTreeSet<JobId>,
     /// The requests that wait for the job to start, each with the first try that it accepts.
     awaiting_start: Vec<(u64, u32)>,
     /// For each session, the ranks whose gdb has not ended.
@@ -27,18 +38,23 @@ pub struct Debugging {
 
 impl Debugging {
     pub fn is_holding(&self) -> bool {
-        self.unheld.is_some()
+        !self.holds.is_empty()
     }
 
     pub fn job_started(&mut self, job: &Job) {
-        let is_held = job.plan.common.debugging.hold.is_some();
-        (self.unheld, self.are_sensors_paused) =
-            (is_held.then(|| job.daemons().collect()), is_held);
+        let (id, is_held) = (job.plan.job, job.plan.common.debugging.hold.is_some());
+        if id == JobId::FIRST {
+            self.are_sensors_paused = is_held;
+        }
+        if is_held {
+            let holding = Holding { unheld: job.daemons().collect(), is_announced: false };
+            self.holds.insert(id, holding);
+        }
     }
 
-    /// The daemon's ranks are held, or it has none left to wait for.
-    pub fn node_held(&mut self, daemon: DaemonId) {
-        self.unheld.iter_mut().for_each(|unheld| _ = unheld.remove(&daemon));
+    /// The daemon's ranks of the job are held, or it has none left to wait for.
+    pub fn node_held(&mut self, job: JobId, daemon: DaemonId) {
+        self.holds.entry(job).and_modify(|it| _ = it.unheld.remove(&daemon));
     }
 
     pub fn await_start(&mut self, request: u64, restarts: u32) {
@@ -51,26 +67,57 @@ fn running_job(jobs: &Jobs) -> Option<&Job> {
 }
 
 impl Run {
-    /// Answers those that wait for the job, and pauses or resumes the sensors.
+    /// Answers those that wait for the job, tells tools of held jobs, and pauses or resumes the sensors.
     pub(super) fn advance_debugging(&mut self, now: Instant) {
+        let is_preparing =
+            |id: &JobId| self.jobs.all.get(id).map(Job::phase) == Some(Phase::Preparing);
+        let due = self.debugging.early_releases.extract_if(.., |id| !is_preparing(id));
+        for id in Vec::from_iter(due) {
+            // The nodes start a held job with its sensors paused.
+            self.debugging.are_sensors_paused |= self.debugging.holds.contains_key(&id);
+            self.release(id);
+        }
+
         let debugging = &mut self.debugging;
-        let is_running = running_job(&self.jobs).is_some();
+        let runs = |job: &Job| job.phase() == Phase::Running && job.has_ranks();
+        debugging.holds.retain(|id, _| self.jobs.all.get(id).is_some_and(runs));
+        for (&id, holding) in &mut debugging.holds {
+            if holding.unheld.is_empty() && !std::mem::replace(&mut holding.is_announced, true) {
+                self.out.order_all(Order::ReadyForDebugger(id));
+            }
+        }
         let is_debugged = debugging.is_holding() || !debugging.sessions.is_empty();
-        if is_running && debugging.are_sensors_paused != is_debugged {
+        if debugging.are_sensors_paused != is_debugged && self.jobs.all.values().any(runs) {
             debugging.are_sensors_paused = is_debugged;
             self.out.send_all(RunDown::PauseSensors(is_debugged));
         }
-        let is_ready = is_running && debugging.unheld.as_ref().is_none_or(BTreeSet::is_empty);
+        let is_ready = running_job(&self.jobs).is_some()
+            && debugging.holds.get(&JobId::FIRST).is_none_or(|it| it.unheld.is_empty());
         let is_due = |&mut (_, restarts): &mut _| is_ready && restarts <= self.restarts.count;
         for (request, _) in Vec::from_iter(debugging.awaiting_start.extract_if(.., is_due)) {
             self.answer(request, now);
         }
     }
 
-    pub(super) fn release(&mut self) {
-        if self.debugging.unheld.take().is_some() && running_job(&self.jobs).is_some() {
-            self.out.send_all(RunDown::Release(JobId::FIRST));
+    pub(super) fn release_all(&mut self) {
+        Vec::from_iter(self.debugging.holds.keys().copied())
+            .into_iter()
+            .for_each(|id| self.release(id));
+    }
+
+    pub(super) fn release(&mut self, id: JobId) {
+        if self.debugging.holds.remove(&id).is_some() {
+            self.out.send_all(RunDown::Release(id));
+        } else if self.jobs.all.get(&id).is_some_and(|job| job.phase() == Phase::Preparing) {
+            self.debugging.early_releases.insert(id);
         }
+    }
+
+    pub(super) fn miss_hold(&mut self, id: JobId, missed: MissedHold, host: &str) {
+        if missed == MissedHold::SpeaksPmi {
+            self.release(id);
+        }
+        self.services.warn_once(Warning::MissedHold(missed), host, &mut self.out);
     }
 
     pub(super) fn type_into(&mut self, rank: Rank, typed: Typed) {
@@ -118,7 +165,7 @@ impl Run {
 
     /// The daemon is lost, or has closed the run.
     pub(super) fn forget_gdbs_on(&mut self, daemon: DaemonId) {
-        self.debugging.node_held(daemon);
+        self.debugging.holds.values_mut().for_each(|it| _ = it.unheld.remove(&daemon));
         let job = self.jobs.all.get(&JobId::FIRST);
         let open = self.debugging.sessions.iter();
         let gone = open

@@ -85,7 +85,7 @@ impl Run {
             }
             ClientEvent::Control(number, Request::Release) => {
                 self.answer(number, now);
-                self.release();
+                self.release_all();
             }
             ClientEvent::Gdb(session, ranks, order) => self.order_gdb(session, &ranks, &order),
             ClientEvent::Typed(rank, typed) => self.type_into(rank, typed),
@@ -208,7 +208,10 @@ impl Run {
             }
             RunUp::Warning(warning) => self.services.warn_once(warning, host, &mut self.out),
             RunUp::Server(report) => self.handle_report((daemon, host), report, now),
-            RunUp::Output(output) => self.out.print_output(daemon, output),
+            RunUp::Output(output) => {
+                self.services.pulls.copy(&output, &mut self.out);
+                self.out.print_output(daemon, output);
+            }
             RunUp::InputDelivered { job, wanted } => {
                 let job = self.jobs.all.entry(job);
                 job.and_modify(|job| job.input.passed_on(daemon, wanted, &mut self.out));
@@ -217,7 +220,7 @@ impl Run {
             RunUp::ToolAddress(Err(reason)) => {
                 self.fail(Cause::Problem(Problem::OutputFile(reason)), now)
             }
-            RunUp::Held(_) => self.debugging.node_held(daemon),
+            RunUp::Held(job) => self.debugging.node_held(job, daemon),
             RunUp::Gdb(session, rank, event) => self.handle_gdb(session, rank, event),
             RunUp::StepLost(job, reason) => {
                 self.lose_steps(daemon, |id| id == job, &LinkError::other(reason), host, now)
@@ -259,6 +262,10 @@ impl Run {
             Refused(what) => {
                 self.services.warn_once(protocol::Warning::Unserved(what), from.1, &mut self.out)
             }
+            MissedHold(job, missed) => self.miss_hold(job, missed, from.1),
+            ReleaseHeld(jobs) => jobs.into_iter().for_each(|job| self.release(job)),
+            Pulled(jobs) => self.services.pulls.jobs = jobs,
+            SlowTool => self.services.warn_once(protocol::Warning::SlowTool, from.1, &mut self.out),
             Ask(id, proc, question) => {
                 let (services, mut cx) = self.serve(now);
                 services.handle_question(Asker { daemon: from.0, id, proc }, question, &mut cx);

@@ -22,6 +22,7 @@ mod limits;
 mod log;
 mod names;
 mod outbox;
+mod pulls;
 mod queries;
 mod restarting;
 mod restarts;
@@ -283,6 +284,7 @@ impl Run {
         if self.state < State::Resetting {
             self.admit_jobs(cluster, now);
             self.advance_debugging(now);
+            self.services.pulls.advance(&self.jobs, &mut self.out);
             self.advance_farm(now);
             self.finish_jobs(cluster, now);
         }
@@ -398,7 +400,13 @@ impl Run {
     fn finish_jobs(&mut self, cluster: &Cluster, now: Instant) {
         let has_begun = self.supervisor.state() != supervisor::State::Waiting;
         let has_tasks = self.farm.as_ref().is_some_and(|farm| !farm.is_done());
-        if has_begun && !has_tasks && !self.jobs.all.values().any(|job| job.has_ranks()) {
+        let is_pulled =
+            self.services.pulls.awaits_drain(&self.jobs) && !self.supervisor.is_cancelled();
+        if has_begun
+            && !has_tasks
+            && !is_pulled
+            && !self.jobs.all.values().any(|job| job.has_ranks())
+        {
             if !self.reset(cluster, now) {
                 self.close(cluster, now);
             }

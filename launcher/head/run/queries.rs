@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use pmix::{Answer, Fact, Process, Query};
+use pmix::{Activity, Answer, Fact, Process, Query};
 use protocol::{Plan, RankState};
 use rmaps::RangeSet;
 
@@ -29,7 +29,9 @@ impl Inquiry {
     }
 
     pub fn needs_nodes(&self) -> bool {
-        self.queries.iter().any(|query| matches!(query, Query::Processes(_)))
+        self.queries
+            .iter()
+            .any(|query| matches!(query, Query::Processes(_) | Query::LocalProcesses { .. }))
     }
 
     pub fn needs_scheduler(&self) -> bool {
@@ -65,7 +67,12 @@ impl Inquiry {
                     None => hosts.iter().map(|listed| listed.host.name.clone()).collect(),
                 }),
                 Query::Processes(namespace) => {
-                    Fact::Processes(non_empty(self.processes(jobs, namespace.as_deref()))?)
+                    Fact::Processes(non_empty(self.processes(jobs, namespace.as_deref(), None))?)
+                }
+                Query::LocalProcesses { namespace, host } => {
+                    let own = || jobs.all.values().find_map(|job| job.host_of(self.asker.daemon));
+                    let host = Some(host.as_deref().or_else(own)?);
+                    Fact::Processes(non_empty(self.processes(jobs, namespace.as_deref(), host))?)
                 }
                 Query::TimeRemaining => {
                     Fact::Seconds(self.time_left?.as_secs().try_into().unwrap_or(u32::MAX))
@@ -75,16 +82,24 @@ impl Inquiry {
         Answer::Facts(self.queries.iter().filter_map(|it| Some((it.clone(), fact(it)?))).collect())
     }
 
-    fn processes(&self, jobs: &Jobs, namespace: Option<&str>) -> Vec<Process> {
-        let process = |(host, &RankState { proc, pid, .. }): (&str, &RankState)| {
+    fn processes(
+        &self,
+        jobs: &Jobs,
+        namespace: Option<&str>,
+        only_host: Option<&str>,
+    ) -> Vec<Process> {
+        let process = |(host, &RankState { proc, pid, activity, .. }): (&str, &RankState)| {
             let plan = &jobs.all.get(&proc.job)?.plan;
             let app = &plan.apps[plan.layout.location(proc.rank)?.app.index()];
-            namespace.is_none_or(|it| it == plan.namespace).then(|| Process {
+            let is_here =
+                only_host.is_none_or(|it| it == host || Some(it) == plan.host_with(proc.rank));
+            (is_here && namespace.is_none_or(|it| it == plan.namespace)).then(|| Process {
                 namespace: plan.namespace.clone(),
                 rank: proc.rank,
                 host: host.into(),
                 program: app.command[0].display().to_string(),
                 pid,
+                is_connected: !matches!(activity, Activity::Unconnected | Activity::Finalized),
             })
         };
         let mut rows =

@@ -13,6 +13,7 @@ use super::jobs::Jobs;
 use super::log::Log;
 use super::names::{Entry, Names};
 use super::outbox::Outbox;
+use super::pulls::Pulls;
 use super::queries::Inquiry;
 use crate::head::interface::{ClientAction, Printout};
 use crate::request::{Asker, Policy};
@@ -34,6 +35,7 @@ pub struct Services {
     pub names: Names,
     pub log: Log,
     pub inspections: Inspections,
+    pub pulls: Pulls,
     /// Some rank wants an event whenever another ends.
     pub announces_exits: bool,
     /// Queries that wait for the scheduler's answer.
@@ -52,6 +54,7 @@ impl Services {
         self.log.flush(out);
         (self.names, self.announces_exits) = (Names::default(), false);
         self.awaiting_scheduler.clear();
+        self.pulls.jobs.clear();
     }
 
     /// True the first time that a text is given.

@@ -38,7 +38,8 @@ pub fn request(
         hosts,
         ..Demand::default()
     };
-    let mut common = Common { debugging: DebugPlan::default(), ..base.common.clone() };
+    let debugging = DebugPlan { hold: spawn.hold.clone(), ..DebugPlan::default() };
+    let mut common = Common { debugging, ..base.common.clone() };
     Ok(JobRequest {
         apps: spawn.programs.iter().map(|it| build_app(it, parent_app, &mut common)).collect(),
         demands: Demands {

@@ -74,6 +74,7 @@ pub fn row(
         Activity::Waiting => "waiting for data",
         Activity::Unconnected => "not connected",
         Activity::Running => "running",
+        Activity::Held => "held",
         Activity::Finalized => "finalized",
     };
     let [memory, read, written] =

@@ -74,6 +74,7 @@ fn add_activities(mut message: Message, hosts: &[HostState]) -> Message {
             (Activity::Waiting, _) => "waiting for data",
             (Activity::Unconnected, _) => "never connected through PMIx or PMI",
             (Activity::Running, _) => "running",
+            (Activity::Held, _) => "held for a debugger",
             (Activity::Finalized, _) => "finalized",
         })
     };

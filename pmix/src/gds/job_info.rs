@@ -11,7 +11,8 @@ use rmaps::{DaemonId, JobId, Layout, NodeId, NodeRanks, Rank, RankLocation};
 use serde::{Deserialize, Serialize};
 
 use crate::bfrops::{Data, Format, Info, Packer, Value, code, info};
-use crate::{Config, pmi};
+use crate::hold::POINT_KEY;
+use crate::{Config, Hold, pmi};
 
 /// A job as one node's server needs to know it, whether or not it has ranks there.
 #[derive(Debug)]
@@ -43,6 +44,7 @@ pub struct JobInfo {
     pub is_crowded: bool,
     /// The names of the sensors that ranks may ask for.
     pub sensors: Vec<String>,
+    pub hold: Option<Hold>,
 }
 
 #[derive(Debug)]
@@ -161,6 +163,10 @@ impl JobInfo {
         keys.extend(
             pmi::process_mapping(&self.layout).map(|it| info("pmix.anlmap", Value::text(it))),
         );
+        if let Some(Hold::App(point)) = &self.hold {
+            keys.push(info("pmix.dbg.notify", Value::number(code::BOOL, true)));
+            keys.extend(point.as_ref().map(|name| info(POINT_KEY, Value::text(name))));
+        }
         if let Some(Origin { parent: (namespace, rank), .. }) = &self.origin {
             keys.push(info("pmix.spawned", Value::number(code::BOOL, true)));
             keys.push(info("pmix.parent", Value::proc(namespace, rank.0)));

@@ -2,14 +2,16 @@
 
 use std::collections::{BTreeSet, HashMap, HashSet, VecDeque};
 
+use bytes::Bytes;
 use rmaps::{JobId, Proc, Rank};
 
 use super::job::Job;
 use super::outbox::{Call, Caller, Outbox, Peer};
 use super::{Action, Client, Server};
 use crate::bfrops::{Data, Format, Info, Infos, Packer, Unpacker, Value, code, info};
+use crate::hold::POINT_KEY;
 use crate::request::{EVERY_RANK, command};
-use crate::{Event, Fate, Report, Status, ptl};
+use crate::{Event, Fate, Hold, Report, Status, ptl};
 
 pub(super) mod range {
     pub const HOST: u8 = 1;
@@ -18,6 +20,10 @@ pub(super) mod range {
     pub const PROCESS: u8 = 7;
 }
 
+/// A debugger lets held ranks go on.
+pub(super) const RELEASE: i32 = -3;
+/// Ranks wait for a debugger.
+pub(super) const READY: i32 = -58;
 const PROC_ABORTED: i32 = -7;
 const JOB_ENDED: i32 = -145;
 const LEFT_UNFINALIZED: i32 = -200;
@@ -75,17 +81,35 @@ impl Notice {
             && self.sender != Some(peer.proc)
             && self.told.insert(peer.client)
         {
-            let message = Packer::new(peer.format)
-                .number(code::BYTE, command::NOTIFY)
-                .number(code::STATUS, code)
-                .item(code::PROC, &self.source.1)
-                .infos(&self.infos)
-                .finish();
-            outbox
-                .actions
-                .push_back(Action::Event(peer.client, ptl::reply(ptl::Tag::EVENT, &message)));
+            let frame = frame(peer.format, code, &self.source.1, &self.infos);
+            outbox.actions.push_back(Action::Event(peer.client, frame));
         }
     }
+}
+
+fn frame(format: Format, code: i32, source: &Data, infos: &[Info]) -> Bytes {
+    let message = Packer::new(format)
+        .number(code::BYTE, command::NOTIFY)
+        .number(code::STATUS, code)
+        .item(code::PROC, source)
+        .infos(infos)
+        .finish();
+    ptl::reply(ptl::Tag::EVENT, &message)
+}
+
+/// The attributes of an event that is about a whole job, and is not for default handlers.
+fn about_job(namespace: &str) -> Vec<Info> {
+    vec![
+        info("pmix.evproc", Value::proc(namespace, EVERY_RANK)),
+        info("pmix.nspace", Value::text(namespace)),
+        info("pmix.evnondef", Value::number(code::BOOL, true)),
+    ]
+}
+
+/// Sends one client an event about a job. Unlike other events, it is never left out.
+pub(super) fn tell(peer: Peer, code: i32, namespace: &str, outbox: &mut Outbox) {
+    let source = Data::proc(namespace, EVERY_RANK);
+    outbox.send(peer.client, frame(peer.format, code, &source, &about_job(namespace)));
 }
 
 impl Events {
@@ -136,6 +160,21 @@ impl Events {
         // Open MPI's default handler aborts the job, but the user wants the job to go on.
         let is_for_all = fate != Fate::Finished && !job.store.is_open_mpis;
         self.deliver(Notice { is_for_all, ..Notice::new(job, rank.0, codes, infos) }, outbox);
+    }
+
+    /// Tells tools that all ranks of the job are held.
+    pub fn ready(&mut self, job: &Job, outbox: &mut Outbox) {
+        let mut infos = about_job(&job.info.namespace);
+        if let Some(Hold::App(Some(point))) = &job.info.hold {
+            infos.push(info(POINT_KEY, Value::text(point)));
+        }
+        let notice = Notice::new(job, EVERY_RANK, vec![READY], infos);
+        self.deliver(Notice { audience: Some(JobId::TOOLS), ..notice }, outbox);
+    }
+
+    /// A tool that registers from now on is not told that the job is held.
+    pub fn withdraw_ready(&mut self, job: JobId) {
+        self.kept.retain(|notice| notice.source.0 != job || notice.codes != [READY]);
     }
 
     pub fn job_ended(&mut self, job: &Job, outbox: &mut Outbox) {

@@ -13,6 +13,7 @@ use crate::{
 
 const SET_MEMBERS: &str = "pmix.qry.pmems";
 const PROCESSES: &str = "pmix.qry.ptable";
+const LOCAL_PROCESSES: &str = "pmix.qry.lptable";
 const QUERIES: [(&str, Query); 6] = [
     ("pmix.qry.ns", Query::Namespaces),
     ("pmix.qry.psetnum", Query::SetCount),
@@ -156,6 +157,10 @@ pub(super) fn queries(queries: &[Data]) -> Result<Question, Status> {
         known.extend(query.part(0).parts().iter().map(Data::bytes).filter_map(|key| match key {
             _ if key == SET_MEMBERS => qualifiers.string("pmix.pset.nm").map(Query::SetMembers),
             _ if key == PROCESSES => Some(Query::Processes(qualifiers.string("pmix.nspace"))),
+            _ if key == LOCAL_PROCESSES => Some(Query::LocalProcesses {
+                namespace: qualifiers.string("pmix.nspace"),
+                host: qualifiers.string("pmix.hname"),
+            }),
             _ => QUERIES.into_iter().find(|(name, _)| key == name).map(|(_, query)| query),
         }));
     }
@@ -163,7 +168,11 @@ pub(super) fn queries(queries: &[Data]) -> Result<Question, Status> {
 }
 
 fn result((query, fact): (Query, Fact)) -> Info {
-    let qualified = if matches!(query, Query::Processes(_)) { PROCESSES } else { SET_MEMBERS };
+    let qualified = match query {
+        Query::Processes(_) => PROCESSES,
+        Query::LocalProcesses { .. } => LOCAL_PROCESSES,
+        _ => SET_MEMBERS,
+    };
     let key =
         QUERIES.into_iter().find(|(_, known)| *known == query).map_or(qualified, |(key, _)| key);
     let value = match fact {
@@ -174,7 +183,9 @@ fn result((query, fact): (Query, Fact)) -> Info {
             code::PROC_INFO,
             rows.into_iter().map(|it| {
                 const RUNNING: i64 = 5;
-                let numbers = [it.pid.into(), RUNNING].map(Data::Number);
+                const CONNECTED: i64 = 6;
+                let state = if it.is_connected { CONNECTED } else { RUNNING };
+                let numbers = [it.pid.into(), state].map(Data::Number);
                 let names = [
                     Data::proc(&it.namespace, it.rank.0),
                     Data::text(it.host),

@@ -8,6 +8,7 @@ use std::time::Instant;
 use bytes::Bytes;
 use rmaps::{DaemonId, Proc, Rank};
 
+use super::holding::Holding;
 use super::outbox::{Asker, Call, PmiCall};
 use super::{Client, Stage};
 use crate::bfrops::Format;
@@ -38,6 +39,8 @@ pub(super) struct Job {
     pub held: Option<(Vec<Call>, Instant)>,
     /// The clients that have been sent the data of all their neighbours.
     pub sent_neighbours: HashSet<Client>,
+    /// While the ranks are to wait for a debugger.
+    pub holding: Option<Holding>,
 }
 
 #[derive(Debug, Default)]
@@ -56,6 +59,7 @@ impl Job {
         let values = info.origin.iter().flat_map(|origin| origin.preput.iter().cloned()).collect();
         Self {
             stages: info.local_seats().map(|location| (location.rank, Stage::Started)).collect(),
+            holding: info.here.1.and_then(|_| Holding::new(info.hold.clone())),
             info,
             packed_infos: HashMap::new(),
             ended: BTreeSet::new(),

@@ -4,11 +4,14 @@ mod collective;
 mod control;
 mod data;
 mod events;
+mod holding;
+mod holds;
 mod host_requests;
 mod job;
 mod outbox;
 mod pmi;
 mod pmix;
+mod pulls;
 mod resolve;
 mod spawn;
 #[cfg(test)]
@@ -31,6 +34,7 @@ use self::events::Events;
 use self::host_requests::HostRequests;
 use self::job::Job;
 use self::outbox::{Call, Outbox, PMIX_REQUEST_COST, Peer};
+use self::pulls::Pulls;
 pub use self::tools::rendezvous;
 use self::topology::Topology;
 pub use self::topology::TopologyXml;
@@ -70,6 +74,8 @@ pub enum Action {
     /// Stop the rank's sensor with this id, or all that it asked for.
     Unwatch(Proc, Option<Bytes>),
     Heartbeat(Proc),
+    /// Each of the job's ranks on this node is held in init or in the program, or has ended.
+    Held(JobId),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -97,6 +103,8 @@ pub enum Activity {
     Unconnected,
     Running,
     Finalized,
+    /// It waits for a debugger, in init or in the program.
+    Held,
 }
 
 #[derive(Debug, Default)]
@@ -115,6 +123,7 @@ pub struct Server {
     groups: HashMap<Bytes, Arc<[(JobId, RangeSet)]>>,
     host_requests: HostRequests,
     events: Events,
+    pulls: Pulls,
     topology: Topology,
     /// The callers of abort. While they wait, they cannot make other ranks fail.
     aborting: Vec<Call>,
@@ -144,7 +153,11 @@ impl Server {
                 .filter(|(rank, _)| !job.ended.contains(rank))
                 .map(|(&rank, &stage)| (job.proc(rank), stage))
         });
+        let is_held = |proc: Proc| {
+            self.jobs[&proc.job].holding.as_ref().is_some_and(|it| it.holds(proc.rank))
+        };
         let activity = |proc, stage| match stage {
+            _ if is_held(proc) => Activity::Held,
             _ if entrants.contains(&proc) => Activity::InFence,
             _ if askers.contains(&proc) => Activity::Waiting,
             Stage::Started => Activity::Unconnected,
@@ -161,11 +174,15 @@ impl Server {
     /// When to call [`Self::handle_timeout`].
     pub fn poll_timeout(&self) -> Option<Instant> {
         let held = self.jobs.values().filter_map(|job| job.held.as_ref()).map(|(_, until)| until);
-        self.outbox.deadlines.values().chain(held).min().copied()
+        let late = self.jobs.values().filter_map(|job| job.holding.as_ref()?.late_at.as_ref());
+        self.outbox.deadlines.values().chain(held).chain(late).min().copied()
     }
 
     pub fn handle_timeout(&mut self, now: Instant) {
-        self.jobs.values_mut().for_each(|job| job.release_commits(now, &mut self.outbox));
+        for job in self.jobs.values_mut() {
+            job.release_commits(now, &mut self.outbox);
+            job.check_late(now, &mut self.outbox);
+        }
         for (call, _) in
             Vec::from_iter(self.outbox.deadlines.extract_if(|_, deadline| *deadline <= now))
         {
@@ -203,6 +220,7 @@ impl Server {
         self.tools.remove(&client);
         self.outbox.forget(client);
         self.events.forget(client);
+        self.pulls.remove(client, None, &mut self.outbox);
     }
 
     /// Whether the client has said which rank it is.
@@ -214,6 +232,7 @@ impl Server {
     pub fn handle_exit(&mut self, proc: Proc) -> Stage {
         let Some(job) = self.jobs.get_mut(&proc.job) else { return Stage::Started };
         job.ended.insert(proc.rank);
+        job.check_hold_of_ended(proc.rank, &mut self.outbox);
         job.answer_askers(proc.rank, &mut self.outbox);
         if self.fences.waits_for(proc) {
             self.outbox.report(Report::Awaited(proc));
@@ -221,8 +240,9 @@ impl Server {
         job.stages.get(&proc.rank).copied().unwrap_or(Stage::Started)
     }
 
-    /// Ranks have been asked to end, so those that aborted may go on to exit.
+    /// Ranks have been asked to end, so those that aborted may go on to exit. Held ranks stay held.
     pub fn handle_ending(&mut self) {
+        self.jobs.values_mut().flat_map(|job| &mut job.holding).for_each(|it| it.settle());
         self.aborting.drain(..).for_each(|call| self.outbox.status(call, Status::Success));
     }
 
@@ -240,6 +260,7 @@ impl Server {
                 self.events.ended(job, proc.rank, fate, &mut self.outbox);
                 if let Fate::Failed(_) = fate {
                     job.lost.insert(proc.rank);
+                    job.check_held(&mut self.outbox);
                     job.answer_askers(proc.rank, &mut self.outbox);
                     self.fail_fences(|fence| fence.includes(proc));
                 }
@@ -252,6 +273,15 @@ impl Server {
                 self.host_requests.forget(id);
                 self.fail_fences(|fence| fence.spans(id));
             }
+            Order::ReadyForDebugger(id) => self
+                .jobs
+                .get(&id)
+                .into_iter()
+                .for_each(|it| self.events.ready(it, &mut self.outbox)),
+            Order::Output(proc, channel, bytes) => {
+                self.pulls.deliver(proc, channel, &bytes, &mut self.outbox)
+            }
+            Order::OutputComplete(id) => self.pulls.complete(id, &mut self.outbox),
         }
     }
 

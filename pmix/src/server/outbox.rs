@@ -158,6 +158,13 @@ impl Outbox {
         self.refund(Client::Pmi(call.proc), PMI_REQUEST_COST);
     }
 
+    pub fn answer_init(&mut self, call: PmiCall, version: pmi::Version) {
+        // With subversion 2, MPICH 5 would send barriers over groups.
+        let (version, subversion) =
+            if version == pmi::Version::Two { (b"2", b"0") } else { (b"1", b"1") };
+        self.pmi_reply(call, true, &[("pmi_version", version), ("pmi_subversion", subversion)]);
+    }
+
     pub fn conclude(&mut self, caller: Caller, status: Status) {
         match (caller, status) {
             (Caller::Pmix(call), _) => self.status(call, status),

@@ -6,6 +6,7 @@ use bytes::{Bytes, BytesMut};
 use rmaps::Proc;
 
 use super::collective::Entrant;
+use super::holding::Stop;
 use super::job::Job;
 use super::outbox::{Caller, Outbox, PMI_REQUEST_COST, PmiCall, found};
 use super::{Action, Cleanup, Client, Server, Stage, host_requests, spawn, topology};
@@ -174,10 +175,8 @@ impl Job {
                 } else {
                     Version::One
                 };
-                // With subversion 2, MPICH 5 would send barriers over groups.
-                let (version, subversion) =
-                    if session.version == Version::Two { ("2", "0") } else { ("1", "1") };
-                vec![("pmi_version", version.into()), ("pmi_subversion", subversion.into())]
+                self.arrive(proc.rank, Stop::PmiInit(call, session.version), outbox);
+                return Ok(());
             }
             Command::FullInit => {
                 let parent =

@@ -3,9 +3,11 @@
 use std::time::Instant;
 
 use bytes::Bytes;
+use rmaps::JobId;
 
+use super::holding::Stop;
 use super::outbox::{Call, Caller};
-use super::{Server, Stage, control, host_requests, spawn};
+use super::{Server, Stage, control, events, host_requests, spawn};
 use crate::request::Request;
 use crate::{Question, Report, Status};
 
@@ -40,6 +42,7 @@ impl Server {
     fn dispatch(&mut self, call: Call, request: Request, now: Instant) -> Result<Reply, Status> {
         use Reply::*;
         let (peer, proc) = (call.peer, call.peer.proc);
+        let is_tool = proc.job == JobId::TOOLS;
         // A tool has no job.
         let job = self.jobs.get_mut(&proc.job).ok_or(Status::NotSupported);
         Ok(match request {
@@ -50,8 +53,7 @@ impl Server {
                         let job = job?;
                         let directory = job.info.directory_of(proc.rank);
                         self.outbox.actions.push_back(super::Action::MakeDirectory(directory));
-                        let packed = job.packed_info(peer.format);
-                        self.outbox.reply(call, |reply| reply.raw(&packed));
+                        job.arrive(proc.rank, Stop::PmixInit(call), &mut self.outbox);
                     }
                 }
                 Elsewhere
@@ -76,7 +78,7 @@ impl Server {
             Request::Unpublish(keys) => FromHead(Question::Unpublish(keys)),
             Request::Query(queries) => FromHead(host_requests::queries(&queries)?),
             Request::Log(data, options) => FromHead(control::log(&data, &options)?),
-            Request::Spawn(options, apps) => match spawn::from_pmix(&options, &apps) {
+            Request::Spawn(options, apps) => match spawn::from_pmix(options, &apps, is_tool) {
                 Ok(question) => FromHead(question.ok_or(Status::BadParameter)?),
                 Err(unserved) => {
                     self.outbox.refuse(unserved);
@@ -96,8 +98,14 @@ impl Server {
             Request::ResolvePeers { host, namespace } => {
                 self.resolve_peers(call, &host, &namespace).map(|()| Elsewhere)?
             }
+            Request::Notify { code: events::RELEASE, infos, .. } if is_tool => {
+                self.ask_for_release(&infos).map(|()| Now(Status::Success))?
+            }
             Request::Notify { code, range, infos } => {
                 self.notify(call, code, range, &infos);
+                if code == events::READY {
+                    self.stop_at_point(peer, &infos);
+                }
                 Elsewhere
             }
             Request::Register(codes) => {
@@ -117,6 +125,13 @@ impl Server {
             },
             Request::Monitor { what, alert, options } => {
                 self.monitor(proc, &what, alert, &options).map(|()| Now(Status::Success))?
+            }
+            Request::Pull { procs, channels, id } => {
+                self.pull(call, &procs, channels, id).map(|()| Elsewhere)?
+            }
+            Request::EndPull(id) => {
+                self.pulls.remove(peer.client, Some(id), &mut self.outbox);
+                Now(Status::Success)
             }
             Request::NotServed => Now(Status::NotSupported),
         })

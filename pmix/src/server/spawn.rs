@@ -5,13 +5,15 @@ use std::os::unix::ffi::OsStrExt;
 
 use bytes::Bytes;
 
-use crate::bfrops::{Data, Info, Infos};
+use crate::bfrops::{Data, Info, Infos, code};
+use crate::hold::POINT_KEY;
 use crate::pmi::Message;
-use crate::{Edit, Program, Question, Spawn, preg};
+use crate::request::EVERY_RANK;
+use crate::{Edit, Hold, Program, Question, Spawn, preg};
 
 /// A spawn with one of these attributes is refused, since ignoring it would start the wrong job.
-const UNSERVED: [&str; 5] =
-    ["pmix.dbg", "pmix.debugger", "pmix.addhost", "pmix.preload", "pmix.alloc"];
+const UNSERVED: [&str; 6] =
+    ["pmix.dbg", "pmix.debugger", "pmix.cospawn", "pmix.addhost", "pmix.preload", "pmix.alloc"];
 
 fn word(bytes: Bytes) -> OsString {
     OsStr::from_bytes(&bytes).to_owned()
@@ -24,8 +26,37 @@ fn question(spawn: Spawn) -> Option<Question> {
         .then_some(Question::Spawn(spawn))
 }
 
+/// Takes the first directive to hold all ranks out of `options`. One for only some ranks stays there.
+fn take_hold(options: &mut Infos) -> Option<Hold> {
+    let (mut hold, point) = (None, options.string(POINT_KEY));
+    options.0.retain(|Info { key, value, .. }| {
+        let named = value.to_text().map(|name| String::from_utf8_lossy(&name).into_owned());
+        let place = match &key[..] {
+            b"pmix.dbg.exec" => Hold::Exec,
+            b"pmix.dbg.init" => Hold::Init,
+            b"pmix.dbg.notify" => Hold::App(named.or(point.clone())),
+            _ => return true,
+        };
+        match (value.code, value.data.number()) {
+            (code::BOOL, 0) => {}
+            (code::RANK, rank) if rank != i64::from(EVERY_RANK) => return true,
+            (code::UNDEFINED | code::BOOL | code::STRING | code::RANK, _) if hold.is_none() => {
+                hold = Some(place)
+            }
+            _ => return true,
+        }
+        false
+    });
+    hold
+}
+
 /// The error names what is not served. `None` is a request that makes no sense.
-pub(super) fn from_pmix(options: &Infos, apps: &[Data]) -> Result<Option<Question>, String> {
+pub(super) fn from_pmix(
+    mut options: Infos,
+    apps: &[Data],
+    is_tool: bool,
+) -> Result<Option<Question>, String> {
+    let hold = if is_tool { take_hold(&mut options) } else { None };
     let mut programs = Vec::new();
     for app in apps {
         let [path, arguments, environment, directory, ranks, own] = app.parts() else {
@@ -70,6 +101,7 @@ pub(super) fn from_pmix(options: &Infos, apps: &[Data]) -> Result<Option<Questio
             .string("pmix.mapby")
             .or(options.string("pmix.ppr").map(|it| format!("ppr:{it}"))),
         bind_to: options.string("pmix.bindto"),
+        hold,
         preput: Vec::new(),
     }))
 }

@@ -31,6 +31,7 @@ fn server() -> Server {
         is_tuned: true,
         is_crowded: true,
         sensors: Vec::new(),
+        hold: None,
         here: (DaemonId(1), Some(NodeId(0))),
         session: "/session".into(),
     };

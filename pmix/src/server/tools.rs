@@ -1,14 +1,15 @@
 //! Tools: programs on libpmix that are not ranks. They connect to query or control jobs.
 
+use std::collections::BTreeMap;
 use std::net::SocketAddrV4;
 
 use bytes::Bytes;
-use rmaps::{DaemonId, JobId, Proc, Rank};
+use rmaps::{DaemonId, JobId, Proc, RangeSet, Rank};
 
 use super::job::{PMIX_VERSION, SERVERS, uri};
 use super::outbox::Peer;
 use super::{Client, Server};
-use crate::bfrops::Format;
+use crate::bfrops::{Format, WireProc};
 use crate::{Status, ptl};
 
 /// The namespace of tools that have none of their own.
@@ -29,6 +30,20 @@ pub fn rendezvous(
 }
 
 impl Server {
+    /// The ranks that a tool has named, by job.
+    pub(super) fn resolve_all(
+        &self,
+        procs: &[WireProc],
+    ) -> Result<BTreeMap<JobId, RangeSet>, Status> {
+        let mut ranges = BTreeMap::<_, Vec<_>>::new();
+        for (namespace, rank) in procs {
+            for (job, ranks) in self.resolve(namespace, *rank)? {
+                ranges.entry(job).or_default().extend(ranks.ranges());
+            }
+        }
+        Ok(ranges.into_iter().map(|(job, ranges)| (job, RangeSet::from_iter(ranges))).collect())
+    }
+
     pub(super) fn admit_tool(
         &mut self,
         client: Client,
