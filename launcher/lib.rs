@@ -22,7 +22,7 @@ mod ui;
 use std::env;
 use std::io::{self, Write};
 
-use crate::driver::daemon_mode;
+use crate::driver::{container_mode, daemon_mode};
 use crate::setup::timer;
 use crate::ui::message::Message;
 
@@ -39,6 +39,9 @@ pub fn main() -> ! {
         }
         Some((mode, rest)) if mode == prm::plm::starter::CALL_ARGUMENT => {
             daemon_mode::call_back(rest)
+        }
+        Some((mode, rest)) if mode == prm::plm::container::ARGUMENT => {
+            container_mode::serve_on_stdio(rest)
         }
         Some((mode, [options])) if mode == prm::plm::LISTEN_ARGUMENT => {
             daemon_mode::listen(options)

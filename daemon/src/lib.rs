@@ -4,6 +4,7 @@
 //! launcher. Elsewhere they are a daemon at the end of a link in the [`tree`].
 
 mod check_in;
+pub mod container;
 pub mod debug_log;
 pub mod driver;
 mod environment;

@@ -12,8 +12,9 @@ use procfs::ProcError;
 use procfs::process::Process;
 use tokio::time::{sleep, timeout};
 
-/// The programs that start a job's script under PBS, Grid Engine, LSF and Slurm.
-const SCRIPT_STARTERS: [&str; 5] = ["pbs_mom", "sge_shepherd", "sbatchd", "slurmstepd", "salloc"];
+/// The programs that start a job's script under PBS, Grid Engine, LSF, Slurm and Flux.
+const SCRIPT_STARTERS: [&str; 7] =
+    ["pbs_mom", "sge_shepherd", "sbatchd", "slurmstepd", "salloc", "flux-broker-0", "flux-shell"];
 
 /// How often the script's process is looked at.
 const SCRIPT_INTERVAL: Duration = Duration::from_millis(500);

@@ -3,23 +3,21 @@
 use std::ffi::OsString;
 
 use daemon::tree::{ListenOptions, Relay, Ticket, Uplink};
-use pfexec::{GuardOptions, Places};
+use pfexec::Places;
 use prm::plm::shell::Channel;
-use prm::plm::{greeting, starter};
+use prm::plm::{container, greeting, starter};
 use tokio::io::{AsyncWriteExt, BufReader};
 
-use super::worker;
+use super::container_mode;
+use super::worker::{self, DAEMON_GUARD};
 use crate::status;
 use crate::ui::message::Message;
-
-const GUARD: GuardOptions =
-    GuardOptions { wants_input: false, deadline: None, watches_links: true, task: None };
 
 /// Started by a remote shell.
 pub fn serve_on_stdio(arguments: &[OsString]) -> ! {
     // Started through /proc, it would be listed as `exe`.
     _ = nix::sys::prctl::set_name(c"prun");
-    worker::run_with(&Places::from_words(arguments), GUARD, async |worker, signals| {
+    worker::run_with(&Places::from_words(arguments), DAEMON_GUARD, async |worker, signals| {
         let (reader, mut writer) = pfexec::stdio::own_streams()?;
         pfexec::watch_link(&reader);
         writer.write_all(greeting().as_bytes()).await?;
@@ -36,18 +34,26 @@ pub fn serve_on_stdio(arguments: &[OsString]) -> ! {
 pub fn listen(options: &OsString) -> ! {
     let ListenOptions { policy, places } = ListenOptions::from_word(&options.to_string_lossy())
         .unwrap_or_else(|error| Message::error(error).exit(status::SYSTEM));
-    worker::run_with(&places, GUARD, async |worker, signals| {
+    worker::run_with(&places, DAEMON_GUARD, async |worker, signals| {
         Relay::serve(worker, signals, Uplink::Listen(policy)).await.map(|()| 0)
     })
 }
 
 /// Started by a scheduler.
 pub fn call_back(arguments: &[OsString]) -> ! {
+    if container::is_inside() {
+        _ = nix::sys::prctl::set_name(c"prun");
+        // The prun outside waits for this before it sends the ticket.
+        print!("{}", greeting());
+    }
     let collected =
         starter::collect(arguments).and_then(|(name, text)| Ok((name, Ticket::from_text(&text)?)));
-    let (name, ticket) =
+    let (name, mut ticket) =
         collected.unwrap_or_else(|error| Message::error(error).exit(status::SYSTEM));
-    worker::run_with(&ticket.places.clone(), GUARD, async |worker, signals| {
+    if let Some(container) = ticket.container.take() {
+        container_mode::call_back(&container, &name, &ticket)
+    }
+    worker::run_with(&ticket.places.clone(), DAEMON_GUARD, async |worker, signals| {
         Relay::serve(worker, signals, Uplink::Call(name, ticket.into())).await.map(|()| 0)
     })
 }

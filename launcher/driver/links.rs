@@ -125,8 +125,9 @@ impl Links {
             CallbackAddress::open(&self.interfaces, policy, move |call| calls(Notice::Call(call)));
         let (relays, policy, places) =
             (names.len() > launcher.fanout, policy.clone(), places.clone());
-        let ticket =
-            callback.and_then(|callback| Ticket { callback, relays, policy, places }.to_text());
+        let container = launcher.container.clone();
+        let ticket = callback
+            .and_then(|callback| Ticket { callback, relays, policy, places, container }.to_text());
         let fail = move |host: &str, error| failures(Notice::Failed(host.into(), error));
         let on_failure = Rc::new({
             let fail = fail.clone();
@@ -151,6 +152,10 @@ impl Links {
             Notice::Below(child, message) => {
                 let news = self.branches.hear(child, message);
                 news.into_iter().filter_map(|(daemon, news)| self.hear(daemon, news)).collect()
+            }
+            Notice::Located(daemon, true) if self.startup.launcher.container.is_some() => {
+                self.start_container_here(daemon);
+                Vec::new()
             }
             Notice::Located(daemon, true) => {
                 Vec::from_iter(self.starting.remove(&daemon).map(|_| Event::IsLocal(daemon)))
@@ -198,6 +203,17 @@ impl Links {
                 Some(Event::Closed(daemon, error))
             }
         }
+    }
+
+    fn start_container_here(&mut self, daemon: DaemonId) {
+        let container = self.startup.launcher.container.clone();
+        let Some(container) = container.filter(|_| self.starting.contains_key(&daemon)) else {
+            return;
+        };
+        let (places, processes) =
+            (self.startup.places.clone(), (self.children.clone(), self.session.clone()));
+        self.shape.take_over(daemon);
+        self.branches.add_link(daemon, daemon::container::start_here(container, places, processes));
     }
 
     fn start_queued(&mut self) {

@@ -6,6 +6,7 @@
 mod alarm;
 mod allocation;
 mod client;
+pub mod container_mode;
 mod control;
 pub mod daemon_mode;
 mod debug_log;

@@ -15,6 +15,9 @@ use crate::ui::message::Message;
 /// A local job that ends sooner than this does not pay for [`Worker::watch_guard`].
 const WATCH_DELAY: Duration = Duration::from_millis(20);
 
+pub const DAEMON_GUARD: GuardOptions =
+    GuardOptions { wants_input: false, deadline: None, watches_links: true, task: None };
+
 /// Runs the launcher's `work` in a worker, then cleans up and exits with the status that it gave.
 pub fn run(
     places: &Places,

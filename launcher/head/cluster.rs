@@ -41,6 +41,8 @@ struct Member {
 pub struct Node {
     pub daemon: DaemonId,
     pub key: NodeKey,
+    /// The launcher runs on this node, which may have a daemon of its own all the same.
+    pub is_launchers: bool,
     pub listed: ListedHost,
     pub topology: Arc<Topology>,
 }
@@ -170,6 +172,9 @@ impl Cluster {
                 None => nodes.all.push(Node {
                     daemon,
                     key: self.members[daemon.index()].key,
+                    is_launchers: daemon == LOCAL
+                        || (self.config.own_daemon
+                            && self.members[daemon.index()].key == self.members[LOCAL.index()].key),
                     listed: listed.clone(),
                     topology: self.topology(daemon).expect("the host has checked in").clone(),
                 }),

@@ -13,7 +13,7 @@ use rmaps::{
     Topology,
 };
 
-use super::cluster::{LOCAL, Node, Nodes};
+use super::cluster::{Node, Nodes};
 use super::failure::{Cause, NodeSlots};
 use super::neighbors::{self, Holding, NodeKey, SharedPlacement};
 use super::pool::{Grant, Pool, Share, Vacancy};
@@ -62,6 +62,7 @@ pub fn check_stated_slots(
     let node = |(id, listed): (u32, &ListedHost)| Node {
         daemon: DaemonId(id),
         key: NodeKey::default(),
+        is_launchers: false,
         listed: listed.clone(),
         topology: topology.clone(),
     };
@@ -137,7 +138,7 @@ impl<'a> Attempt<'a> {
                 slots: if is_dvm || vacancy.is_lost { slots.min(usable) } else { slots },
                 max_slots: if vacancy.is_lost { Some(0) } else { listed.host.max_slots },
                 is_elastic: listed.is_elastic,
-                is_launchers: node.daemon == LOCAL,
+                is_launchers: node.is_launchers,
                 occupants: vacancy.own_ranks.max(vacancy.own_slots),
                 taken: match &vacancy.allotted_cpus {
                     Some(own) if !own.is_empty() => {

@@ -51,7 +51,7 @@ pub fn make(
     let Placement { layout, bindings, hosts: mut positions, lacking_cpus } = placement;
     // `localhost` would mislead the ranks on other nodes.
     let name = |&node: &usize| match &nodes.all[node] {
-        node if node.daemon == LOCAL => cluster.name(LOCAL).to_owned(),
+        node if node.is_launchers => cluster.name(LOCAL).to_owned(),
         node => node.listed.host.name.clone(),
     };
     let hosts = positions.iter().map(name).collect();

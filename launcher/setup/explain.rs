@@ -61,6 +61,7 @@ impl From<&Error> for Message {
                 message.hint("log in with ssh -X, or use --pty RANK, which needs none")
             }
             Error::HoldInFarm => message.hint("debug one task by itself, as a plain launch"),
+            Error::ContainerForDvm => message.hint("give it to prun-ctl dvm start"),
             Error::NoClock => message.hint("it works inside a Slurm allocation"),
             Error::Export(_) => {
                 message.hint("write -x NAME=VALUE, -x NAME, -x 'PREFIX*' or -genv NAME VALUE")

@@ -64,6 +64,8 @@ pub enum Error {
     NoDisplay,
     #[error("the ranks of a task farm cannot be held for a debugger")]
     HoldInFarm,
+    #[error("the DVM's daemons run already, so --container cannot apply to them")]
+    ContainerForDvm,
     #[error(transparent)]
     Dvm(#[from] dvm::Error),
     #[error(transparent)]

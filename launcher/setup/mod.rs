@@ -1,6 +1,7 @@
 //! Turning options, parameters and the scheduler's allocation into a [`Launch`].
 
 pub(crate) mod catalog;
+mod container;
 mod debugging;
 mod demands;
 mod explain;
@@ -123,7 +124,8 @@ impl Launch {
             let mut own = environment.clone();
             prm::forget_share(&mut own);
             let parsed = cli::parse(called_as, arguments.clone(), &own)?;
-            if inner_launch::is_possible(&parsed.options) {
+            if inner_launch::is_possible(&parsed.options) && !container::is_option(&parsed.settings)
+            {
                 return Self::from_options(parsed, own, Some(address), began);
             }
             prm::forget_count_for_all_hosts(&mut environment);
@@ -152,6 +154,10 @@ impl Launch {
         if options.keep_going || farm.is_some() || restarts::may_lose_nodes(&options) {
             let name = pfexec::END_ON_FAILURE.declaration.name;
             settings.add_option(mca::Entry::from_option("--keep-going", name, "false")?);
+        }
+        let container = container::select(&mut settings, &environment)?;
+        if options.dvm.is_some() && container::is_option(&settings) {
+            return Err(Error::ContainerForDvm);
         }
         if options.topology.is_some() && !options.views.dry_run {
             return Err(Error::TopologyForReal);
@@ -195,7 +201,7 @@ impl Launch {
             policy: &placement,
         };
         let (hosts, mut demands) = demands(&options, &sources, &mut notes)?;
-        let launcher = plm::Launcher::select(&settings, scheduler.as_ref())?;
+        let launcher = plm::Launcher::select(&settings, scheduler.as_ref(), container)?;
 
         let apps = programs::apps(&options, &settings, &routes, &environment, &mut notes)?;
         for (demand, app) in demands.apps.iter_mut().zip(&apps) {

@@ -28,7 +28,7 @@ pub(crate) const MARK: &str = ".host";
 /// a socket's path can have at most 107 bytes.
 const MAX_BASE_LENGTH: usize = 64;
 
-pub(crate) static PREFERRED: Param<List> =
+pub static PREFERRED: Param<List> =
     Param::new("pfexec_base_tmpdir", "", "Places for the session directory, tried before TMPDIR")
         .also(&["orte_tmpdir_base", "prte_tmpdir_base"]);
 

@@ -5,11 +5,12 @@ use std::collections::BTreeSet;
 use crate::file::Keys;
 
 /// Each key, with the features that are left out if the key is set to "no".
-const SWITCHES: [(&str, &[&str]); 7] = [
+const SWITCHES: [(&str, &[&str]); 8] = [
     ("with_slurm", &["prm-slurm", "plm-slurm"]),
     ("with_tm", &["prm-pbs", "plm-tm"]),
     ("with_lsf", &["prm-lsf", "plm-lsf"]),
     ("with_sge", &["prm-gridengine", "plm-gridengine"]),
+    ("with_flux", &["prm-flux", "plm-flux"]),
     ("enable_dlopen", &["pdl-dlopen"]),
     ("enable_pty_support", &["pty"]),
     ("enable_orte_static_ports", &["static-ports"]),
@@ -86,12 +87,15 @@ mod tests {
     #[test]
     fn each_example_leaves_out_what_it_says() {
         for (example, absent) in [
-            ("infiniband", "plm-gridengine plm-lsf prm-gridengine prm-lsf"),
-            ("omnipath", "plm-gridengine plm-lsf plm-tm prm-gridengine prm-lsf prm-pbs"),
+            ("infiniband", "plm-flux plm-gridengine plm-lsf prm-flux prm-gridengine prm-lsf"),
+            (
+                "omnipath",
+                "plm-flux plm-gridengine plm-lsf plm-tm prm-flux prm-gridengine prm-lsf prm-pbs",
+            ),
             ("ethernet", ""),
             (
                 "cray-like",
-                "pdl-dlopen plm-gridengine plm-lsf plm-rsh plm-ssh plm-tm prm-gridengine prm-lsf prm-pbs pty static-ports",
+                "pdl-dlopen plm-flux plm-gridengine plm-lsf plm-rsh plm-ssh plm-tm prm-flux prm-gridengine prm-lsf prm-pbs pty static-ports",
             ),
         ] {
             let missing = &crate::default_features().unwrap() - &choices(example).features;

@@ -9,13 +9,16 @@ use std::path::PathBuf;
 use mca::pinstalldirs::Directories;
 use mca::{Component, Environment, Framework, Param, Settings, Source, pdl};
 
-use crate::managers::{gridengine, lsf, pbs, plugin, slurm};
+use crate::managers::{flux, gridengine, lsf, pbs, plugin, slurm};
 use crate::scheduler::{Context, Detect, Error, Scheduler};
 
 pub(crate) static FRAMEWORK: Framework<Detect> = Framework::new(
     "prm",
     "Where the hosts come from",
     &[
+        // Flux often runs inside another scheduler's job, whose variables are then still set.
+        #[cfg(feature = "prm-flux")]
+        &flux::COMPONENT,
         #[cfg(feature = "prm-slurm")]
         &slurm::COMPONENT,
         #[cfg(feature = "prm-pbs")]

@@ -5,6 +5,7 @@
 // A build without some components leaves some shared code unused.
 #![cfg_attr(not(feature = "full"), allow(dead_code, unused_imports))]
 
+mod baseline;
 mod clock;
 mod detect;
 pub mod hosts;

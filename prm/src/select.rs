@@ -7,7 +7,8 @@ use std::time::Duration;
 
 use mca::{Component, Framework, Param, Settings};
 
-use crate::managers::{gridengine, lsf, pbs, slurm};
+use crate::managers::{flux, gridengine, lsf, pbs, slurm};
+use crate::plm::container::{self, Container};
 use crate::plm::shell::Shells;
 #[cfg(feature = "plm-ssh")]
 use crate::plm::ssh;
@@ -18,6 +19,8 @@ pub(crate) static FRAMEWORK: Framework<Method> = Framework::new(
     "plm",
     "How daemons are started",
     &[
+        #[cfg(feature = "plm-flux")]
+        &flux::STARTER,
         #[cfg(feature = "plm-slurm")]
         &slurm::STARTER,
         #[cfg(feature = "plm-tm")]
@@ -42,6 +45,7 @@ pub(crate) static FRAMEWORK: Framework<Method> = Framework::new(
     &throttle::DELAY.declaration,
     &NO_QRSH.declaration,
     &OWN_DAEMON.declaration,
+    &container::COMMAND.declaration,
     &LINK_TIMEOUT.declaration,
 ]);
 
@@ -86,7 +90,11 @@ static LINK_TIMEOUT: Param<Duration> = Param::new(
 );
 
 impl Launcher {
-    pub fn select(settings: &Settings, scheduler: Option<&Scheduler>) -> Result<Self, mca::Error> {
+    pub fn select(
+        settings: &Settings,
+        scheduler: Option<&Scheduler>,
+        container: Option<Container>,
+    ) -> Result<Self, mca::Error> {
         let no_qrsh = settings.get(&NO_QRSH)?.value;
         let offered = scheduler
             .and_then(|it| it.starter.as_ref())
@@ -106,10 +114,10 @@ impl Launcher {
             }
         }
         // If the job continues after a node is lost, no relays are used. A lost relay would cut off
-        // the nodes below it.
+        // the nodes below it. A relay in a container may not have ssh or the user's keys.
         let has_relays = settings.get(&pfexec::END_ON_FAILURE)?.value
             && settings.get(&ROUTING)?.value != "direct"
-            && (starter.is_some() || !settings.get(&NO_TREE)?.value);
+            && (starter.is_some() || !(settings.get(&NO_TREE)?.value || container.is_some()));
         Ok(Self {
             fanout: if has_relays { settings.get(&FANOUT)?.value.get() } else { usize::MAX },
             link_timeout: settings.get(&LINK_TIMEOUT)?.value,
@@ -117,8 +125,9 @@ impl Launcher {
             own_daemon: settings.get(&OWN_DAEMON)?.value && starter.is_some(),
             way: match starter {
                 Some((_, starter)) => Way::Starter(starter.clone()),
-                None => Way::Shells(Rc::new(Shells::new(shells, settings)?)),
+                None => Way::Shells(Rc::new(Shells::new(shells, settings, container.clone())?)),
             },
+            container,
         })
     }
 }

@@ -79,7 +79,7 @@ impl Branches {
         self.add_link(child, async { channel.await.map_err(LinkError::other) });
     }
 
-    fn add_link(
+    pub fn add_link(
         &mut self,
         child: DaemonId,
         channel: impl Future<Output = Result<Channel, LinkError>> + 'static,

@@ -173,7 +173,7 @@ impl Relay {
             Order::Adopt(child, details) => {
                 let (host, settings) = *details;
                 if self.shells.is_none() {
-                    match Launcher::select(&settings, None).map(|it| it.way) {
+                    match Launcher::select(&settings, None, None).map(|it| it.way) {
                         Ok(Way::Shells(shells)) => self.shells = Some(shells),
                         Ok(Way::Starter(_)) => {}
                         Err(error) => log::debug!("daemon {child}: cannot log in: {error}"),

@@ -4,6 +4,7 @@ use std::io;
 
 use pfexec::Places;
 use pnet::LinkPolicy;
+use prm::plm::container::Container;
 use serde::{Deserialize, Serialize};
 
 use super::callback::CallbackAddress;
@@ -18,6 +19,7 @@ pub struct Ticket {
     pub relays: bool,
     pub policy: LinkPolicy,
     pub places: Places,
+    pub container: Option<Container>,
 }
 
 impl Ticket {

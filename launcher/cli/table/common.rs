@@ -151,6 +151,8 @@ pub static SECTIONS: &[Section] = &[
         rare(&["prefix"], "DIR", "Put DIR/bin and DIR/lib first on the ranks' search paths",
             Text(|o, v| o.prefix = Some(v.into()))),
         rare(&["noprefix"], "", "Undo --prefix", Flag(|o| o.prefix = None)),
+        rare(&["container"], "COMMAND", "Run each node's ranks inside one container, as in 'apptainer exec app.sif'",
+            Parameter("plm_base_container", "{}")),
         rare(&["personality"], "MODEL", "Serve a model that waits to be asked for: torch, jax or oshmem",
             Parameter(PERSONALITY, "{}")),
         rare(&["launcher", "bootstrap"], "NAME", "Hydra's: ssh, rsh, fork, slurm, pbs, lsf or sge",

@@ -114,13 +114,14 @@ const ADDED_LATER: &[&str] = &[
     "max-restarts",
     "no-restart-on",
     "spare-nodes",
+    "container",
 ];
 
 /// The options that `prun-ctl dvm start` accepts.
 #[rustfmt::skip]
 pub const FOR_DVMS: &[&str] = &[
     "H", "hosts", "hostfile", "machinefile", "f", "default-hostfile", "use-hwthread-cpus", "mca", "prtemca", "tune",
-    "launcher", "launcher-exec", "launch-timeout", "quiet", "allow-run-as-root", "help", "help-all", "version",
+    "launcher", "launcher-exec", "container", "launch-timeout", "quiet", "allow-run-as-root", "help", "help-all", "version",
 ];
 /// The prefixes of the parameter names that `prun-ctl dvm start` accepts.
 pub const PARAMETERS_FOR_DVMS: &[&str] =

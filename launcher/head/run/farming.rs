@@ -40,13 +40,12 @@ impl Run {
         let Some(policy) = self.policy.farm.clone() else { return };
         let placement = &self.request.placement;
         let usable = self.nodes(cluster).all.into_iter().filter(|node| {
-            let is_excluded = node.daemon == LOCAL && placement.excludes_this_machine();
+            let is_excluded = node.is_launchers && placement.excludes_this_machine();
             node.slots(placement) > 0 && !is_excluded
         });
         let nodes = usable.map(|node| {
             // `localhost` would mislead the tasks on other nodes.
-            let name =
-                if node.daemon == LOCAL { cluster.name(LOCAL) } else { &node.listed.host.name };
+            let name = if node.is_launchers { cluster.name(LOCAL) } else { &node.listed.host.name };
             Node::new(
                 node.daemon,
                 name,

@@ -249,6 +249,13 @@ fn launch_hint(kind: Kind, host: &str) -> Option<String> {
         Kind::OldCLibrary => {
             "its C library is older than the one that prun was built with; build prun there, or statically"
         }
+        Kind::NoCLibrary => "use a static build of prun, which needs no library",
+        Kind::NoPlaceForCopy => {
+            "install prun there at the launcher's path, or make one of these usable"
+        }
+        Kind::Container => {
+            "prun runs `COMMAND /bin/sh` on each host; check that `echo hostname | COMMAND /bin/sh` works there"
+        }
         Kind::OtherBuild => {
             "install the same prun on every host; if it was just replaced, start the job again"
         }

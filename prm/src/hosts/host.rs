@@ -47,7 +47,7 @@ impl Host {
     }
 }
 
-pub(super) fn this_host() -> String {
+pub(crate) fn this_host() -> String {
     nix::unistd::gethostname()
         .map_or_else(|_| "localhost".into(), |name| name.to_string_lossy().into_owned())
 }

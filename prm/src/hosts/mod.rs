@@ -15,6 +15,7 @@ pub use entry::{of_names, parse_list};
 pub(crate) use error::MAX_HOSTS;
 pub use error::{Error, Mistake};
 pub use file::{Hostfile, read_hostfile};
+pub(crate) use host::this_host;
 pub use host::{Host, Slots};
 pub use origin::Origin;
 pub use ranges::fold;

@@ -5,6 +5,9 @@
 //! Otherwise `install.sh` runs a cached copy, or asks for one. Each script is one `{ }` block or
 //! one line, and is sent only when the shell waits for input. So the shell never reads the data
 //! that follows a script.
+//!
+//! With a [`Container`], the prun that starts this way is not the daemon. It is sent the container,
+//! starts the daemon inside it, and then greets a second time.
 
 use std::cell::OnceCell;
 use std::os::unix::ffi::OsStrExt;
@@ -18,7 +21,8 @@ use tokio::io::{AsyncBufRead, AsyncBufReadExt, AsyncReadExt, AsyncWrite, AsyncWr
 use tokio::time::sleep;
 
 use super::channel::{Channel, StderrTail};
-use super::{Kind, LinkError, build};
+use super::container::{self, Container};
+use super::{Kind, LinkError, build, loader};
 
 /// Makes `prun` a daemon whose link is its standard input and output. Its [`Places`] follow.
 pub const DAEMON_ARGUMENT: &str = "--daemon";
@@ -49,9 +53,15 @@ const MAX_LINE: u64 = 64 << 10;
 
 /// prun's own binary, and the scripts that run it on a host. Each is prepared when the first host
 /// needs it.
+#[derive(Default)]
 pub(super) struct Binary {
     /// The daemon's arguments, quoted for the shell.
     arguments: String,
+    /// Shell commands that run first.
+    preamble: Vec<u8>,
+    /// The path under which the shell may have inherited the binary as an open file.
+    inherited: Option<&'static str>,
+    container: Option<Container>,
     probe: OnceCell<Vec<u8>>,
     copy: tokio::sync::OnceCell<Copy>,
 }
@@ -62,16 +72,32 @@ struct Copy {
 }
 
 impl Binary {
-    pub fn new(places: &Places) -> Self {
-        let words = [DAEMON_ARGUMENT].into_iter().chain(places.words());
+    /// For a remote shell.
+    pub fn new(places: &Places, container: Option<Container>) -> Self {
+        let mode = if container.is_some() { container::ARGUMENT } else { DAEMON_ARGUMENT };
+        Self { container, ..Self::with_arguments([mode].into_iter().chain(places.words())) }
+    }
+
+    /// For a container's shell, which may have the binary open as `path`.
+    pub fn inherited(arguments: &[&str], preamble: Vec<u8>, path: &'static str) -> Self {
+        Self { preamble, inherited: Some(path), ..Self::with_arguments(arguments.iter().copied()) }
+    }
+
+    fn with_arguments<'a>(words: impl Iterator<Item = &'a str>) -> Self {
         // Only a NUL byte cannot be quoted, and a parameter's value has none.
-        let arguments = shlex::try_join(words).unwrap_or_default();
-        Self { arguments, probe: OnceCell::new(), copy: Default::default() }
+        Self { arguments: shlex::try_join(words).unwrap_or_default(), ..Self::default() }
+    }
+
+    pub fn has_container(&self) -> bool {
+        self.container.is_some()
     }
 
     /// Turns a shell that is ready into the daemon.
     pub async fn start_daemon(&self, mut channel: Channel) -> Result<Channel, LinkError> {
-        let mut message = self.probe.get_or_init(|| probe(&self.arguments)).as_slice();
+        let mut message = self.probe.get_or_init(|| self.probe()).as_slice();
+        let frame = self.container.as_ref().map(Container::to_frame).transpose();
+        let frame = frame.map_err(LinkError::other)?;
+        let mut unsent_frame = frame.as_deref();
         let copy = || {
             self.copy
                 .get_or_try_init(async || Copy::read(&self.arguments).map_err(own_binary_error))
@@ -85,11 +111,27 @@ impl Binary {
             message = match read_while(sending, &mut channel.reader, recognize).await {
                 Ok(line) if line == ABSENT => copy().await?.script.as_bytes(),
                 Ok(line) if line == SEND => &copy().await?.bytes,
-                Ok(line) if line == greeting() => return Ok(channel),
+                Ok(line) if line == greeting() => match unsent_frame.take() {
+                    Some(frame) => frame,
+                    None => return Ok(channel),
+                },
                 Ok(_) => return Err(LinkError::other_build()),
                 Err(stdout) => return Err(start_error(&Ended::wait(channel, stdout).await.output)),
             };
         }
+    }
+
+    /// The script that runs our binary if the host has it, and else says that it is absent.
+    fn probe(&self) -> Vec<u8> {
+        let Self { arguments, preamble, inherited, .. } = self;
+        let check = loader::check(OWN_BINARY).unwrap_or_default();
+        let run_inherited = inherited
+            .map(|path| format!("[ -f {path} ] && [ -x {path} ] && exec {path} {arguments}; "))
+            .unwrap_or_default();
+        let run_same = run_if_same_file(arguments).unwrap_or_default();
+        let (check, run_inherited) = (check.as_bytes(), run_inherited.as_bytes());
+        [b"{ ", check, preamble, run_inherited, &run_same, b" echo ", ABSENT.as_bytes(), b"}\n"]
+            .concat()
     }
 }
 
@@ -200,11 +242,6 @@ async fn read_while<T>(
         never = async { sending.await; future::pending().await } => never,
         answer = reading => answer,
     }
-}
-
-fn probe(arguments: &str) -> Vec<u8> {
-    let run = run_if_same_file(arguments).unwrap_or_default();
-    [b"{ ", run.as_slice(), b" echo ", ABSENT.as_bytes(), b"}\n"].concat()
 }
 
 /// A script that runs our binary if the host has the same file. Hashing on every host would double

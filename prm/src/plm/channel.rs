@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use pfexec::Exit;
-use tokio::io::{AsyncBufRead, AsyncWrite};
+use pfexec::{Exit, Helper};
+use tokio::io::{AsyncBufRead, AsyncReadExt, AsyncWrite, BufReader};
 use tokio::task::JoinHandle;
 use tokio::time::timeout;
 
@@ -15,6 +15,24 @@ pub struct Channel {
     pub writer: Box<dyn AsyncWrite + Send + Unpin>,
     /// `None` for a daemon that connected over TCP. Its standard error goes to the scheduler.
     pub stderr_tail: Option<StderrTail>,
+}
+
+impl From<Helper> for Channel {
+    /// For a local program, such as ssh, that leads to the process.
+    fn from(Helper { mut child, stdin, stdout, mut stderr }: Helper) -> Self {
+        let stderr_tail = StderrTail(tokio::task::spawn_local(async move {
+            let (mut tail, mut piece) = (Vec::new(), [0; 512]);
+            while let Ok(length @ 1..) = stderr.read(&mut piece).await {
+                StderrTail::append(&mut tail, &piece[..length]);
+            }
+            (tail, Some(child.exit().await.0))
+        }));
+        Self {
+            reader: Box::new(BufReader::new(stdout)),
+            writer: Box::new(stdin),
+            stderr_tail: Some(stderr_tail),
+        }
+    }
 }
 
 /// The last bytes on the standard error of a remote process, or of the local program (such as ssh)
@@ -39,7 +57,12 @@ impl StderrTail {
     }
 
     pub async fn read(stderr: Option<Self>) -> String {
-        Self::last_lines_of(&Self::wait(stderr, Self::TIMEOUT).await.0)
+        Self::read_with_exit(stderr).await.0
+    }
+
+    pub async fn read_with_exit(stderr: Option<Self>) -> (String, Option<Exit>) {
+        let (tail, exit) = Self::wait(stderr, Self::TIMEOUT).await;
+        (Self::last_lines_of(&tail), exit)
     }
 
     pub(super) fn last_lines_of(tail: &[u8]) -> String {

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use mca::{Param, Settings, Source};
 
+use super::container::Container;
 use super::shell::Shells;
 use super::starter::Starter;
 
@@ -23,6 +24,8 @@ pub struct Launcher {
     pub link_timeout: Duration,
     /// The launcher's own node is treated like any other.
     pub own_daemon: bool,
+    /// Every daemon runs inside it, so the launcher's own node needs a daemon too.
+    pub container: Option<Container>,
 }
 
 pub enum Way {
@@ -41,6 +44,7 @@ impl Launcher {
         cpus: Option<u32>,
     ) -> Result<bool, mca::Error> {
         Ok(match &self.way {
+            _ if self.container.is_some() => true,
             Way::Starter(starter)
                 if matches!(settings.get(&OWN_DAEMON)?.source, Source::Default) =>
             {

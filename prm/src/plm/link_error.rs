@@ -7,6 +7,11 @@ use serde::{Deserialize, Serialize};
 
 /// A daemon that another build started prints this text when it ends. Its launcher looks for it.
 const OTHER_BUILD: &str = "another build";
+/// More phrases that prun prints on one host, and looks for on another.
+pub(super) const NO_LOADER: &str = "there is no glibc";
+pub(super) const OTHER_CPU: &str = "prun is built for";
+pub(super) const CONTAINER_FAILED: &str = "the container's command failed";
+pub(super) const IN_CONTAINER: &str = "in the container";
 /// How many of another program's last lines are shown to the user.
 const SHOWN_LINES: usize = 2;
 
@@ -46,7 +51,13 @@ pub enum Kind {
     /// The remote shell has no standard input, or has a terminal. Then prun cannot copy itself.
     AgentHasNoPipe,
     OldCLibrary,
+    /// The host has no glibc, or lacks another library that prun is linked with.
+    NoCLibrary,
     WrongCpu,
+    /// The host has no directory from which a copy of prun can run.
+    NoPlaceForCopy,
+    /// The command of `--container` did not give a shell.
+    Container,
     /// The host's prun was built from other source.
     OtherBuild,
     /// The daemon could only be reached through a relay daemon, which was lost.
@@ -78,15 +89,26 @@ const LOGIN_PHRASES: [(&[&str], Kind); 9] = [
     (&["is not a TTY"], Kind::AgentHasNoPipe),
 ];
 
-/// Phrases of the dynamic loader, of shells, of srun and of prun. The first row that matches counts.
-const START_PHRASES: [(&[&str], Kind); 5] = [
+/// Phrases of the dynamic loader, of shells, of schedulers and of prun. The first row that matches counts.
+const START_PHRASES: [(&[&str], Kind); 8] = [
     // The second phrase comes from builds that have no hash of their source.
     (&[OTHER_BUILD, "another version of prun"], Kind::OtherBuild),
+    (&[CONTAINER_FAILED], Kind::Container),
     (&["version `GLIBC_"], Kind::OldCLibrary),
-    (&["Exec format error", "cannot execute binary file", "Syntax error"], Kind::WrongCpu),
+    // The last two phrases come from musl's loader, where it stands in for glibc's.
+    (
+        &[NO_LOADER, "while loading shared libraries", "Error relocating", "Error loading shared"],
+        Kind::NoCLibrary,
+    ),
+    (&["executable copy of prun"], Kind::NoPlaceForCopy),
+    (
+        &[OTHER_CPU, "Exec format error", "cannot execute binary file", "Syntax error"],
+        Kind::WrongCpu,
+    ),
     // That node does not have prun at the launcher's path.
     (&["execute", "execve"], Kind::Other),
-    (&["srun: "], Kind::Explained),
+    // Flux has no service on a node where the job's tasks have ended.
+    (&["srun: ", "No service matching", IN_CONTAINER], Kind::Explained),
 ];
 
 impl LinkError {

@@ -7,8 +7,10 @@
 pub(crate) mod bootstrap;
 pub mod build;
 mod channel;
+pub mod container;
 mod launcher;
 mod link_error;
+mod loader;
 mod method;
 pub(crate) mod rsh;
 pub mod shell;

@@ -8,9 +8,8 @@ use std::{env, fs};
 
 use nix::errno::Errno;
 use pfexec::{Children, Helper, StartError};
-use tokio::io::{AsyncReadExt, BufReader};
 
-use super::channel::{Channel, StderrTail};
+use super::channel::Channel;
 use super::shell::{RemoteShell, Request};
 use super::{Kind, LinkError, Method, Pending};
 use crate::hosts::Host;
@@ -114,19 +113,7 @@ impl RemoteShell for Agent {
     fn run<'a>(&'a self, request: Request<'a>) -> Pending<'a, Result<Channel, LinkError>> {
         Box::pin(async move {
             let command = self.command(request.host, request.command);
-            let Helper { mut child, stdin, stdout, mut stderr } = start(command, request.children)?;
-            let stderr_tail = StderrTail(tokio::task::spawn_local(async move {
-                let (mut tail, mut piece) = (Vec::new(), [0; 512]);
-                while let Ok(length @ 1..) = stderr.read(&mut piece).await {
-                    StderrTail::append(&mut tail, &piece[..length]);
-                }
-                (tail, Some(child.exit().await.0))
-            }));
-            Ok(Channel {
-                reader: Box::new(BufReader::new(stdout)),
-                writer: Box::new(stdin),
-                stderr_tail: Some(stderr_tail),
-            })
+            start(command, request.children).map(Channel::from)
         })
     }
 }

@@ -14,9 +14,10 @@ use tokio::time::{sleep, timeout};
 
 use super::bootstrap::{self, Binary, Ended, own_binary_error};
 pub use super::channel::{Channel, StderrTail};
+use super::container::Container;
 use super::throttle::Throttle;
 use super::{Kind, LinkError, Pending};
-use crate::hosts::Host;
+use crate::hosts::{Host, this_host};
 
 /// The command for the remote host. It works with every login shell, and also if no shell
 /// interprets it.
@@ -80,8 +81,9 @@ impl Shells {
     pub(crate) fn new(
         shells: Vec<Box<dyn RemoteShell>>,
         settings: &Settings,
+        container: Option<Container>,
     ) -> Result<Self, mca::Error> {
-        let binary = Binary::new(&Places::select(settings)?);
+        let binary = Binary::new(&Places::select(settings)?, container);
         Ok(Self { shells, binary, throttle: Throttle::select(settings)? })
     }
 
@@ -118,6 +120,9 @@ impl Shells {
 
     /// Whether logging in to `host` would only lead to this machine, which has the addresses `own`.
     pub async fn leads_here(&self, host: &Host, own: &[IpAddr]) -> bool {
+        if host.port.is_none() && (host.name == "localhost" || host.name == this_host()) {
+            return true;
+        }
         // Another port of this machine may lead into a container or a virtual machine.
         if host.port.is_some() || self.shells.iter().any(|shell| shell.redirects(host)) {
             return false;
@@ -170,6 +175,10 @@ impl Shells {
             && matches!(error.kind, Kind::Other | Kind::AgentIgnoredCommand);
         if !had_no_input && !ended.has_terminal {
             return Err(error);
+        }
+        if self.binary.has_container() {
+            let text = "--container needs a remote shell that passes on standard input and opens no terminal";
+            return Err(LinkError::new(Kind::Explained, text));
         }
         let command = bootstrap::listen_command(listen_options).map_err(own_binary_error)?;
         let channel = shell.run(Request { command: &command, ..request }).await?;

@@ -1,15 +1,14 @@
 //! The variables that `srun` gets from the launcher, and those that ranks get from its step.
 
-use std::collections::HashSet;
 use std::env;
 use std::ffi::{OsStr, OsString};
-use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 
 use mca::Environment;
 
+use crate::baseline;
 use crate::hosts::expand_names;
 
-/// Holds a hash of the name and of the value of each variable that `srun` was started with.
+/// Holds the [`baseline`] of `srun`.
 const BASELINE: &str = "PRUN_SRUN_VARIABLES";
 
 /// `srun` reads these variables as options. `sbatch` or an enclosing step set them for other
@@ -31,7 +30,7 @@ const WITHHELD: &[&str] = &[
 ];
 /// In the daemons' step, these describe that step and its one task on each node, not the ranks.
 /// Prologs often derive `OMP_NUM_THREADS` from the task's CPUs.
-const DAEMON_STEP_ONLY: &[&str] = &["SLURM_*", "SLURMD_*", "SRUN_*", "OMP_NUM_THREADS", BASELINE];
+const DAEMON_STEP_ONLY: &[&str] = &["SLURM_*", "SLURMD_*", "SRUN_*", "OMP_NUM_THREADS"];
 
 fn matches(patterns: &[&str], name: &OsStr) -> bool {
     patterns.iter().any(|pattern| mca::name_matches(pattern, name.as_encoded_bytes()))
@@ -53,16 +52,8 @@ pub(super) fn for_srun(is_heterogeneous: bool) -> Environment {
     let mut variables = Environment::from_iter(env::vars_os());
     variables
         .retain(|name, _| !is_withheld(name) && (is_heterogeneous || !describes_components(name)));
-    let hashes = variables.iter().flat_map(|(name, value)| [hash(name), hash(value)]);
-    let baseline = hex::encode(Vec::from_iter(hashes.flatten()));
-    variables.insert(BASELINE.into(), baseline.into());
+    variables.insert(BASELINE.into(), baseline::of(&variables).into());
     variables
-}
-
-type Hash = [u8; 4];
-
-fn hash(text: &OsStr) -> Hash {
-    (BuildHasherDefault::<DefaultHasher>::default().hash_one(text) as u32).to_le_bytes()
 }
 
 /// Applies to `ranks` the changes that Slurm made to the environment of the daemon's step. Task
@@ -74,18 +65,8 @@ pub fn apply_step_changes(
     daemon: &Environment,
     is_wanted: impl Fn(&OsStr) -> bool,
 ) {
-    let baseline = daemon.get(OsStr::new(BASELINE));
-    let Some(Ok(bytes)) = baseline.map(|text| hex::decode(text.as_encoded_bytes())) else { return };
-    let pairs: HashSet<&[u8]> = bytes.chunks_exact(2 * size_of::<Hash>()).collect();
-    let names: HashSet<&[u8]> = pairs.iter().map(|pair| &pair[..size_of::<Hash>()]).collect();
-    let was_unset = |name: &OsStr| !daemon.contains_key(name) && names.contains(&hash(name)[..]);
-    ranks.retain(|name, _| matches(DAEMON_STEP_ONLY, name) || !was_unset(name));
-    for (name, value) in daemon {
-        let is_unchanged = pairs.contains([hash(name), hash(value)].as_flattened());
-        if !is_unchanged && !matches(DAEMON_STEP_ONLY, name) && is_wanted(name) {
-            ranks.insert(name.clone(), value.clone());
-        }
-    }
+    let is_wanted = |name: &OsStr| !matches(DAEMON_STEP_ONLY, name) && is_wanted(name);
+    baseline::apply_changes(BASELINE, ranks, daemon, is_wanted);
 }
 
 /// Removes the variables that describe the daemon as a task of prun's own step, because its ranks
