@@ -50,6 +50,11 @@ pub fn main() -> ! {
         Some((mode, _)) if mode == rmaps::hwloc::ARGUMENT => {
             std::process::exit(rmaps::hwloc::print_xml().is_err().into())
         }
+        Some((option, [job])) if option == "-gdba" || option == "--gdba" => {
+            if let Some(job) = job.to_str().and_then(|it| it.parse().ok()) {
+                tools::ctl::debug_all_ranks(job)
+            }
+        }
         _ => {}
     }
     if let Some(status) = prm::serve_as_helper(&arguments) {
@@ -66,7 +71,7 @@ pub fn main() -> ! {
         }
     };
     match launch {
-        Ok(launch) => driver::launch(launch),
+        Ok(launch) => driver::launch(debugger::launch::split_off_prompt(launch)),
         Err(setup::Error::Usage(cli::Error::Answer(text))) => {
             std::process::exit(io::stdout().write_all(text.as_bytes()).is_err().into())
         }

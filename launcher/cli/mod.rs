@@ -134,7 +134,7 @@ fn interpret(
         ("--stdin", options.stdin.as_ref().is_some_and(|it| *it != Readers::None)),
     ])?;
     options.farm.check(&options.debugging.given())?;
-    options.debugging.check(options.stdin.is_some())?;
+    options.debugging.check(options.stdin.as_ref(), options.max_restarts > 0)?;
     Ok(Parsed { options, settings, installed })
 }
 

@@ -84,7 +84,7 @@ impl Requests {
         };
         tokio::select! {
             () = forward_events => {}
-            _ = link::receive(reader, |(ranks, typed)| order(ranks, GdbOrder::Input(typed))) => {}
+            _ = link::receive(reader, |(ranks, next)| order(ranks, next)) => {}
         }
         self.sessions.borrow_mut().remove(&session);
         order(ranks, GdbOrder::Stop);

@@ -18,7 +18,7 @@ use super::task::FarmView;
 pub enum Opening {
     Request(Request),
     /// Start gdb for each of these ranks of the job on the command line, which must be running. From
-    /// then on the tool sends `(RangeSet, Typed)`, and gets `(Rank, GdbEvent)`. Each gdb ends with
+    /// then on the tool sends `(RangeSet, GdbOrder)`, and gets `(Rank, GdbEvent)`. Each gdb ends with
     /// the connection.
     Gdb(RangeSet, Arc<GdbCommand>),
 }

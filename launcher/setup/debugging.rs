@@ -1,6 +1,6 @@
 //! What the options for debugging ask of the nodes, the client and the guard.
 
-use std::ffi::OsStr;
+use std::ffi::{OsStr, OsString};
 use std::path::PathBuf;
 
 use mca::Environment;
@@ -35,6 +35,8 @@ pub struct Debugging {
     pub plan: DebugPlan,
     pub terminals: Option<TerminalUse>,
     pub table: TableUse,
+    /// The command that `--gdb` runs for each rank.
+    pub debugger: Option<Vec<OsString>>,
 }
 
 /// It makes the rank of `--pty` the reader of standard input.
@@ -45,7 +47,11 @@ pub fn resolve(
 ) -> Result<Debugging, Error> {
     let wanted = std::mem::take(&mut options.debugging);
     let needs_table = wanted.table_file.is_some() || pfexec::mpir::is_being_debugged();
-    let hold = wanted.hold.clone().or(needs_table.then_some(Hold::Exec));
+    let debugger = wanted.gdb.map(|it| it.words());
+    let hold = wanted.hold.clone().or((needs_table || debugger.is_some()).then_some(Hold::Exec));
+    if debugger.is_some() {
+        options.stdin = Some(Readers::None);
+    }
     // A prun inside a task has no socket of its own, so nothing could release its ranks.
     if is_in_farm && hold.is_some() {
         return Err(Error::HoldInFarm);
@@ -75,6 +81,12 @@ pub fn resolve(
     Ok(Debugging {
         plan: DebugPlan { hold: hold.clone(), terminals: in_plan },
         terminals,
-        table: TableUse { hold, waits_for_release: wanted.hold.is_some(), file: wanted.table_file },
+        table: TableUse {
+            // The prompt ends its own hold.
+            hold: hold.filter(|_| debugger.is_none()),
+            waits_for_release: wanted.hold.is_some(),
+            file: wanted.table_file,
+        },
+        debugger,
     })
 }

@@ -66,6 +66,8 @@ pub struct Launch {
     pub dvm_name: Option<String>,
     /// `None` if the command keeps no table of its ranks.
     pub table: Option<TableUse>,
+    /// The command that `--gdb` runs for each rank.
+    pub debugger: Option<Vec<OsString>>,
 }
 
 /// How daemons are started, and linked to.
@@ -338,6 +340,7 @@ impl Launch {
                 terminals: debugging.terminals,
             },
             table: (!is_in_farm).then_some(debugging.table),
+            debugger: debugging.debugger,
             notes,
             dialect,
             other_head,

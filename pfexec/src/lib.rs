@@ -11,6 +11,7 @@
 
 mod abandoned;
 mod affinity;
+mod background;
 mod children;
 mod grace;
 mod guard;
@@ -37,6 +38,7 @@ mod threads;
 mod tree;
 mod watchdog;
 
+pub use background::fork_into_background;
 pub use children::{Child, Children, Helper};
 pub use guard::{
     GuardLost, GuardOptions, GuardTask, Signals, Worker, WorkerLost, exit_now,

@@ -51,6 +51,8 @@ pub struct GdbCommand {
 pub enum GdbOrder {
     Start(Arc<GdbCommand>),
     Input(Typed),
+    /// gdb gets SIGINT, so it stops the rank or cancels its command.
+    Interrupt,
     /// The last [`GdbEvent::Output`] has been passed on, so the next may follow.
     Credit,
     /// gdb is asked to end, which makes it detach. It is killed if it does not.
@@ -59,8 +61,9 @@ pub enum GdbOrder {
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum GdbEvent {
-    /// gdb runs. `pid` is the rank's process, or the one below its wrapper script.
-    Started { pid: u32 },
+    /// gdb runs. `pid` is the rank's process, or the one below its wrapper script, unless that has not
+    /// started yet and `pid` still `is_shell`.
+    Started { pid: u32, is_shell: bool },
     /// A piece of gdb's output and errors. It need not end with a line.
     Output(Bytes),
     /// The last event.
@@ -98,7 +101,8 @@ impl GdbProblem {
             }
             Self::Refused(_) => {
                 "the program must be readable and not set-uid, and must not turn off PR_SET_DUMPABLE; \
-                 in a container, add the capability SYS_PTRACE"
+                 in a container, add the capability SYS_PTRACE; \
+                 where kernel.yama.ptrace_scope is 1, a wrapper script must start the program with exec"
             }
             Self::Traced => "leave that debugger first",
             _ => "",

@@ -22,6 +22,7 @@ mod faults;
 mod floods;
 mod flux;
 mod frameworks;
+mod gdb;
 mod gridengine;
 mod hangs;
 mod holds;

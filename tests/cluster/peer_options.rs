@@ -290,14 +290,8 @@ fn what_is_not_served_is_refused_by_name() {
     cluster(|| {
         for options in [
             "--xterm 0",
-            "--debug",
-            "--debugger gdb",
             "--tv",
-            "--gdb",
-            "-gdb-ia",
             "-idb",
-            "-gdb-args a",
-            "-gdba 1",
             "-tva 1",
             "--stop-on-exec",
             "--stop-in-init",

@@ -34,6 +34,8 @@ const READ_SIZE: usize = 16 << 10;
 const DETACH_TIMEOUT: Duration = Duration::from_secs(60);
 /// The same when the ranks are about to end anyway.
 const ENDING_TIMEOUT: Duration = Duration::from_secs(1);
+/// Ranks that are to end must get their signal before gdb lets go of them, or they would run on.
+const SIGNAL_DELAY: Duration = Duration::from_millis(100);
 
 /// What all gdbs of a step share.
 pub(super) struct Context {
@@ -43,12 +45,27 @@ pub(super) struct Context {
     /// It knows the ranks' process ids.
     pub sensors: Sensors,
     pub has_started: watch::Receiver<bool>,
+    pub running: RunningGdbs,
+}
+
+/// Tells whether a gdb of the step still runs. Each one holds a receiver.
+#[derive(Clone, Default)]
+pub(super) struct RunningGdbs(watch::Sender<()>);
+
+impl RunningGdbs {
+    /// A rank's exit reaches us before gdb's last words about it. Without a gdb this returns at once.
+    pub async fn drain(&self) {
+        if !self.0.is_closed() {
+            _ = timeout(ENDING_TIMEOUT, self.0.closed()).await;
+        }
+    }
 }
 
 /// Dropping it makes gdb end.
 struct Handle {
     input: Sender<Typed>,
     credit: Rc<Notify>,
+    interrupt: Rc<Notify>,
 }
 
 pub(super) struct Gdbs {
@@ -75,13 +92,19 @@ impl Gdbs {
                         session,
                         rank,
                         credit: Rc::default(),
+                        interrupt: Rc::default(),
                         is_ending: self.is_ending.subscribe(),
                     };
-                    let handle = Handle { input: sender, credit: gdb.credit.clone() };
+                    let handle = Handle {
+                        input: sender,
+                        credit: gdb.credit.clone(),
+                        interrupt: gdb.interrupt.clone(),
+                    };
                     self.running.insert((session, rank), handle);
                     spawn_local(gdb.run(command.clone(), Rc::clone(&processes), input));
                 }
                 (GdbOrder::Input(typed), Some(gdb)) => _ = gdb.input.try_send(typed.clone()),
+                (GdbOrder::Interrupt, Some(gdb)) => gdb.interrupt.notify_one(),
                 (GdbOrder::Credit, Some(gdb)) => gdb.credit.notify_one(),
                 (GdbOrder::Stop, _) => _ = self.running.remove(&(session, rank)),
                 _ => {}
@@ -102,6 +125,7 @@ struct Gdb {
     session: SessionId,
     rank: Rank,
     credit: Rc<Notify>,
+    interrupt: Rc<Notify>,
     is_ending: watch::Receiver<bool>,
 }
 
@@ -113,10 +137,12 @@ impl Gdb {
         processes: Rc<OnceCell<Processes>>,
         input: Receiver<Typed>,
     ) {
+        let _counts_as_running = self.context.running.0.subscribe();
         let result = match self.start(command, &processes).await {
             Ok(gdb) => {
                 self.serve(gdb, input).await;
-                Ok(())
+                let is_ending = *self.is_ending.borrow() || self.is_ending.has_changed().is_err();
+                if is_ending { Err(GdbProblem::RankEnded) } else { Ok(()) }
             }
             Err(problem) => Err(problem),
         };
@@ -140,15 +166,17 @@ impl Gdb {
         let mut variables = run.host_environment();
         variables.extend(plan.common.environment.iter().cloned());
         let size = command.terminal.as_ref().map(|&(size, _)| size);
-        let program = run_blocking(move || program(&command, pid, variables)).await?;
-        let gdb = run.node.children.start_interactive(&program, size).map_err(not_started)?;
-        self.report(GdbEvent::Started { pid });
+        let (program, is_shell) =
+            run_blocking(move || (program(&command, pid, variables), is_shell(pid))).await;
+        let gdb = run.node.children.start_interactive(&program?, size).map_err(not_started)?;
+        self.report(GdbEvent::Started { pid, is_shell });
         Ok(gdb)
     }
 
     async fn serve(&self, gdb: Interactive, mut typed: Receiver<Typed>) {
         let Interactive { mut child, mut input, mut output } = gdb;
         let mut is_ending = self.is_ending.clone();
+        let (children, pid) = (&self.context.run.node.children, child.pid());
         let forward_output = async {
             let mut piece = BytesMut::with_capacity(READ_SIZE);
             while let Ok(1..) = output.read_buf(&mut piece).await {
@@ -165,13 +193,22 @@ impl Gdb {
                 }
             }
         };
+        let forward_interrupts = async {
+            loop {
+                self.interrupt.notified().await;
+                children.signal_group(pid, Signal::INT);
+            }
+        };
         tokio::select! {
+            () = forward_interrupts => {}
             () = forward_output => {}
             () = forward_input => {}
             _ = is_ending.wait_for(|&it| it) => {}
         }
 
-        let (children, pid) = (&self.context.run.node.children, child.pid());
+        if *is_ending.borrow() {
+            tokio::time::sleep(SIGNAL_DELAY).await;
+        }
         children.signal_group(pid, Signal::TERM);
         // gdb must not block on its last words.
         spawn_local(async move { tokio::io::copy(&mut output, &mut tokio::io::sink()).await });
@@ -208,6 +245,12 @@ fn program(
     let mut words = command.words.clone();
     words.extend(command.attaches.then(|| format!("--pid={pid}").into()));
     Program::new(&path, &words, variables, &directory).map_err(not_started)
+}
+
+fn is_shell(pid: u32) -> bool {
+    let shells = ["sh", "bash", "dash", "zsh", "ksh", "csh", "tcsh"];
+    fs::read_link(format!("/proc/{pid}/exe"))
+        .is_ok_and(|path| shells.iter().any(|it| path.ends_with(it)))
 }
 
 fn check_ptrace(pid: u32) -> Result<(), GdbProblem> {

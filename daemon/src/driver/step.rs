@@ -60,16 +60,19 @@ impl Step {
         let hold = plan.common.debugging.hold.clone();
         sensors.set_debugged(hold.is_some());
         let (terminals, has_started) = (Terminals::default(), watch::Sender::new(false));
+        let running_gdbs = gdb::RunningGdbs::default();
         let gdbs = Gdbs::new(gdb::Context {
             run: run.clone(),
             plan: plan.clone(),
             node,
             sensors: sensors.clone(),
             has_started: has_started.subscribe(),
+            running: running_gdbs.clone(),
         });
         let task = Task {
             terminals: terminals.clone(),
             has_started,
+            running_gdbs,
             reads_error_files: plan.common.models.error_file_variable().is_some(),
             run,
             plan,
@@ -144,6 +147,7 @@ struct Task {
     terminals: Terminals,
     /// Each rank has started, or has failed to.
     has_started: watch::Sender<bool>,
+    running_gdbs: gdb::RunningGdbs,
     is_swept: watch::Sender<bool>,
     /// The ranks that read standard input, and its pieces. Those wait until all ranks have started.
     input: Option<(Vec<pipe::Sender>, UnboundedReceiver<Bytes>)>,
@@ -174,6 +178,7 @@ impl Task {
             let directory = prepare::job_directory(self.run.session(), &self.plan);
             self.run.files.push(move || _ = fs::remove_dir_all(directory));
         }
+        self.running_gdbs.drain().await;
         self.is_swept.send_replace(true);
         self.events.push(StepEvent::Swept);
     }

@@ -219,7 +219,7 @@ pub static SECTIONS: &[Section] = &[
         rare(&["keep-order"], "", "Show the tasks' output in their order, and not as they end", Flag(|o| o.farm.keeps_order = true)),
     ]),
     section("Not served", &[
-        rare(&["gdb", "tv"], "", "start the debugger as the program, as in prun -n 2 xterm -e gdb ./app", Refused),
+        rare(&["tv"], "", "use --gdb, or start a debugger that knows MPIR with prun as its program", Refused),
         rare(&["ntasks", "ntasks-per-node", "cpus-per-task", "nodelist", "w", "nodes"], "",
             "that is srun's; prun has -n, -N, --cpus-per-rank, -H and --nnodes", Refused),
     ]),

@@ -48,12 +48,13 @@ pub static SECTIONS: &[Section] = &[Section { title: "From Intel MPI", dialects:
     rare(&["pmi-connect"], "MODE", "Accepted: it is about Intel's own daemons", Nothing),
     rare(&["trace-pt2pt", "trace-collectives"], "", "set VT_CONFIG to pt2pt.conf or collectives.conf of Intel MPI", Ignored),
     rare(&["use-app-topology"], "FILE", "ranks are not reordered; a machinefile can give each its host", Ignored),
-    rare(&["gdb-ia", "idb"], "", DEBUGGER_HINT, Refused),
-    rare(&["gdb-args"], "OPTIONS", DEBUGGER_HINT, Refused),
-    rare(&["gdba", "tva"], "PID", "prun-ctl ps shows each rank's host and process id, to which a debugger can attach", Refused),
+    rare(&["gdb-ia"], "", "As --gdb, with Intel's gdb-ia", Checked(|o, _| o.debugging.set_debugger("gdb-ia".as_ref()))),
+    rare(&["gdb-args"], "OPTIONS", "As --gdb, and give gdb these options", Checked(|o, v| o.debugging.add_gdb_options(v))),
+    // `main` has served the lines in which it is right.
+    rare(&["gdba"], "PID", "As prun-ctl debug PID", Checked(|_, _| Err("alone on the line, with the process id of a prun".into()))),
+    rare(&["idb"], "", "--gdb runs each rank under gdb", Refused),
+    rare(&["tva"], "PID", "use prun-ctl debug, or attach a debugger that knows MPIR to prun's process", Refused),
 ]}];
-
-const DEBUGGER_HINT: &str = "-gtool 'xterm -e gdb --args:0' starts rank 0 under gdb";
 
 fn is_library(word: &str) -> bool {
     word.ends_with(".so")

@@ -6,8 +6,6 @@ use crate::cli::dialect::Dialects;
 use crate::cli::values::{self, count, seconds};
 use crate::cli::{Edit, NodeCount, setters};
 
-const DEBUGGER_HINT: &str = "start the debugger as the program, as in prun -n 2 xterm -e gdb ./app";
-
 #[rustfmt::skip]
 pub static SECTIONS: &[Section] = &[Section { title: "From Open MPI", dialects: Dialects::OPEN_MPI, rows: &[
     rare(&["set-env"], "NAME=VALUE", "As -x", Text(|o, v| o.program.exports.push(v))),
@@ -61,8 +59,8 @@ pub static SECTIONS: &[Section] = &[Section { title: "From Open MPI", dialects: 
     rare(&["cartofile", "cf", "arch", "file"], "VALUE", "Accepted: Open MPI does not use them either", Nothing),
     rare(&["report-child-jobs-separately"], "", "the failure of a spawned job sets the exit status too", Ignored),
     rare(&["report-events"], "URI", "PMIx tools can connect to prun, and --report FILE has the job's record", Ignored),
-    rare(&["debug"], "", DEBUGGER_HINT, Refused),
-    rare(&["debugger"], "COMMAND", DEBUGGER_HINT, Refused),
+    rare(&["debug"], "", "As --gdb", Flag(|o| o.debugging.use_gdb())),
+    rare(&["debugger"], "COMMAND", "As --gdb, with this gdb, such as cuda-gdb", Checked(|o, v| o.debugging.set_debugger(v))),
     rare(&["preload-binary"], "", setters::PRELOAD_HINT, Refused),
     rare(&["preload-files"], "FILES", setters::PRELOAD_HINT, Refused),
     rare(&["ompi-server"], "URI", "names are shared within one run, so start the programs together, joined by :", Refused),

@@ -16,7 +16,7 @@ const EXTRA_ANSWER_TIME: Duration = Duration::from_secs(3);
 pub const NO_JOBS: &str = "you have no job running that was started from this machine";
 
 /// A running prun command.
-pub struct Job(Address);
+pub struct Job(pub Address);
 
 impl Job {
     fn pid(&self) -> u32 {
@@ -30,6 +30,12 @@ impl Job {
             request,
             Some(inspection_timeout(wants_stacks) + EXTRA_ANSWER_TIME),
         )
+    }
+
+    pub fn ask_or_explain(&self, request: Request) -> Outcome<Overview> {
+        self.ask(request).map_err(|error| {
+            (Message::error(format!("job {} does not answer: {error}", self.pid())), status::SYSTEM)
+        })
     }
 }
 
@@ -62,11 +68,14 @@ pub fn inspect_all(jobs: Vec<Job>) -> Vec<(u32, Overview)> {
 
 /// Asks the job with this process id, or else the user's only job.
 pub fn ask_one(pid: Option<u32>, request: Request) -> Outcome<Overview> {
+    only(pid)?.ask_or_explain(request)
+}
+
+/// The job with this process id, or else the user's only job.
+pub fn only(pid: Option<u32>) -> Outcome<Job> {
     match &find(pid)?[..] {
         [] => Err((Message::error(NO_JOBS), status::USAGE)),
-        [only] => only.ask(request).map_err(|error| {
-            (Message::error(format!("job {} does not answer: {error}", only.pid())), status::SYSTEM)
-        }),
+        [only] => Ok(Job(only.0.clone())),
         several => {
             let pids = Vec::from_iter(several.iter().map(|it| it.pid().to_string())).join(", ");
             let message = Message::error(format!("several jobs are running: {pids}"));

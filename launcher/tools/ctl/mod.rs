@@ -1,5 +1,6 @@
-//! `prun-ctl`: inspecting and signalling running jobs, and starting and stopping DVMs.
+//! `prun-ctl`: inspecting, debugging and signalling running jobs, and starting and stopping DVMs.
 
+mod debug;
 mod dvm;
 mod farm;
 mod jobs;
@@ -12,8 +13,10 @@ use std::io::{self, IsTerminal, Write};
 
 use clap::{Parser, Subcommand};
 use pfexec::Signal;
+use rmaps::RangeSet;
 
 use self::jobs::ask_one;
+use crate::debugger::{attach, prompt};
 use crate::head::control::Request;
 use crate::status;
 use crate::ui::message::{Escaped, Message, hang};
@@ -22,6 +25,7 @@ const EXAMPLES: &str = "\
 Examples:
   prun-ctl ps                    your jobs on this machine, and their ranks
   prun-ctl stacks                where the ranks of a hung job are
+  prun-ctl debug                 one gdb prompt for all ranks of a job
   prun-ctl signal TERM 4711      end the job of the prun with that process id
   prun-ctl dvm start -H n1,n2    keep daemons there for prun --dvm";
 
@@ -62,6 +66,21 @@ enum Command {
         /// The process id of its prun, if several run
         job: Option<u32>,
     },
+    /// Stop a job's ranks under gdb, behind one prompt; the job goes on when you leave
+    Debug {
+        /// Only these ranks, as in 0,4-7
+        #[arg(long, value_parser = debug::ranks)]
+        ranks: Option<RangeSet>,
+        #[command(flatten)]
+        choice: debug::Choice,
+    },
+    /// Attach plain gdb to one rank, on that rank's node and in this terminal
+    Attach {
+        #[arg(value_parser = clap::value_parser!(u32).range(..i64::from(u32::MAX)))]
+        rank: u32,
+        #[command(flatten)]
+        choice: debug::Choice,
+    },
     /// Let the ranks run that --stop-on-exec, --stop-in-init or --stop-in-app holds
     Release {
         /// The process id of its prun, if several run
@@ -101,6 +120,12 @@ fn signal(name: &str) -> Result<Signal, &'static str> {
 /// The text to print, or else an error message and the exit status.
 type Outcome<T = String> = Result<T, (Message, u8)>;
 
+/// Intel MPI's `mpirun -gdba PID`.
+pub fn debug_all_ranks(job: u32) -> ! {
+    let choice = debug::Choice { job: Some(job), debugger: "gdb".into() };
+    debug::run(choice, None, prompt::debug_running_job)
+}
+
 pub fn main() {
     let outcome = match Options::parse().command {
         Command::Ps { job, json } => jobs::find(job).map(|all| {
@@ -117,6 +142,10 @@ pub fn main() {
             ask_one(job, Request::Inspect { wants_stacks: true }).map(|it| {
                 hang::stacks(&it.hosts).iter().map(|line| format!("{}\n", Escaped(line))).collect()
             })
+        }
+        Command::Debug { ranks, choice } => debug::run(choice, ranks, prompt::debug_running_job),
+        Command::Attach { rank, choice } => {
+            debug::run(choice, Some((rank..rank + 1).into()), attach::run)
         }
         Command::Release { job } => ask_one(job, Request::Release).and_then(|before| {
             let error = || Message::error(format!("the job is {}, and not held", before.state));

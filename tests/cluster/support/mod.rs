@@ -20,7 +20,7 @@ pub const WORK: &str = "/run/testbed/work";
 pub const PLACES: [&str; 2] = ["-H head:2", "-H n1,n2"];
 
 /// No wait should come near this. It only turns a hang into a failure.
-const TEST_TIMEOUT: Duration = Duration::from_secs(240);
+const TEST_TIMEOUT: Duration = Duration::from_secs(50);
 const INSIDE: &str = "IN_TEST_CLUSTER";
 
 /// Runs the calling test on `head`, in a cluster with the hosts `n1` to `n3`.
