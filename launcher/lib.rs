@@ -11,6 +11,7 @@ mod debugger;
 mod driver;
 mod dvm;
 pub mod head;
+mod kept_copies;
 pub mod request;
 pub mod setup;
 mod socket;
@@ -45,6 +46,12 @@ pub fn main() -> ! {
         }
         Some((mode, [options])) if mode == prm::plm::LISTEN_ARGUMENT => {
             daemon_mode::listen(options)
+        }
+        Some((mode, [name, places @ ..])) if mode == kept_copies::ARGUMENT => {
+            let served = kept_copies::serve(name, places);
+            std::process::exit(
+                served.map_err(|error| Message::error(error).print()).is_err().into(),
+            )
         }
         Some((mode, _)) if mode == pfexec::STEP_ARGUMENT => pfexec::serve_as_step_process(),
         Some((mode, _)) if mode == rmaps::hwloc::ARGUMENT => {

@@ -125,6 +125,26 @@ pub struct Policy {
     pub farm: Option<Arc<FarmPolicy>>,
     /// The run is a task of a farm, or a prun inside a task. Its client need not be on the head's machine.
     pub is_in_farm: bool,
+    /// Set if the run sends files to its nodes.
+    pub shipping: Option<ShipPolicy>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ShipPolicy {
+    pub relocation: Arc<ship::Relocation>,
+    pub storage: ship::Storage,
+    /// What ranks write in their copies is brought back.
+    pub collects: bool,
+}
+
+impl From<&ship::Shipment> for ShipPolicy {
+    fn from(ship::Shipment { relocation, storage, destination, .. }: &ship::Shipment) -> Self {
+        Self {
+            relocation: relocation.clone(),
+            storage: storage.clone(),
+            collects: destination.is_some(),
+        }
+    }
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]

@@ -9,6 +9,7 @@ mod growth;
 mod memory;
 mod mpi;
 mod placement;
+mod shipping;
 mod tasks;
 mod timing;
 mod torchrun;
@@ -27,9 +28,13 @@ fn all(arguments: &str) -> Vec<Contender> {
 }
 
 fn main() {
-    // The Slurm benchmarks run first, in their own cluster. They save their results in this file,
+    // The Slurm benchmarks run first, in clusters of their own. They save their results in files,
     // and the main run reads them.
-    let handed_over = format!("{ROOT}/target/slurm-verdicts.json");
+    let [handed_over, of_shipping] =
+        ["slurm", "shipping"].map(|it| format!("{ROOT}/target/{it}-verdicts.json"));
+    if env::var("SLURM_JOB_NAME").is_ok_and(|name| name == "shipping") {
+        return fs::write(of_shipping, serde_json::to_vec(&shipping::report()).unwrap()).unwrap();
+    }
     if env::var_os("SLURM_JOB_ID").is_some() {
         let mut contenders = all("-n 32 /bin/true");
         contenders.push(Contender::new("srun", "srun /bin/true"));
@@ -55,12 +60,12 @@ fn main() {
             &all(&format!("HOSTS {} -n 32 /bin/true", hosts(32))),
             &hydra(0.35),
         ),
-        fs::read(&handed_over).map_or(Vec::new(), |text| serde_json::from_slice(&text).unwrap()),
+        take_verdicts(&handed_over),
         race("4 x seq 2000000", 21, &all("-n 4 seq 2000000"), &hydra(1.1)),
         mpi::races(),
     ]
     .concat();
-    _ = fs::remove_file(handed_over);
+    verdicts.extend(take_verdicts(&of_shipping));
     verdicts.extend(warm::report());
     verdicts.extend(tasks::report());
     verdicts.extend(torchrun::report());
@@ -68,6 +73,12 @@ fn main() {
     growth::report();
     mpi::after_start();
     summarize(&verdicts);
+}
+
+fn take_verdicts(path: &str) -> Vec<Verdict> {
+    let verdicts = fs::read(path).map_or(Vec::new(), |text| serde_json::from_slice(&text).unwrap());
+    _ = fs::remove_file(path);
+    verdicts
 }
 
 fn summarize(verdicts: &[Verdict]) {

@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::common::{Launcher, PRUN, baseline, command, is_wanted};
 
-/// A run that takes longer has hung.
+/// The usual [`Rules::limit`].
 const LIMIT: Duration = Duration::from_secs(12);
 /// A contender that has hung or failed this often is left out of the remaining rounds.
 const MAX_MISHAPS: usize = 2;
@@ -45,6 +45,14 @@ pub struct Verdict {
     pub goal: f64,
 }
 
+pub struct Rules {
+    pub rounds: usize,
+    /// A run that takes longer has hung.
+    pub limit: Duration,
+    /// It is called before each run, and is not timed.
+    pub before_each: fn(),
+}
+
 #[derive(Default)]
 struct Tally {
     times: Vec<Duration>,
@@ -54,12 +62,12 @@ struct Tally {
 }
 
 impl Tally {
-    fn run(&mut self, contender: &Contender) {
+    fn run(&mut self, contender: &Contender, limit: Duration) {
         // The watchdog thread starts before the timing does.
         let (watch, watched) = mpsc::channel();
         let watchdog = thread::spawn(move || {
             let pid = watched.recv().ok()?;
-            (watched.recv_timeout(LIMIT) == Err(RecvTimeoutError::Timeout))
+            (watched.recv_timeout(limit) == Err(RecvTimeoutError::Timeout))
                 .then(|| kill(pid, SIGKILL))
         });
         let mut command = command(&contender.words);
@@ -110,6 +118,16 @@ pub fn race(
     contenders: &[Contender],
     goals: &[(&str, f64)],
 ) -> Vec<Verdict> {
+    race_with(work, &Rules { rounds, limit: LIMIT, before_each: || () }, contenders, goals)
+}
+
+/// Like [`race`], for work that is slow or needs preparation.
+pub fn race_with(
+    work: &str,
+    rules: &Rules,
+    contenders: &[Contender],
+    goals: &[(&str, f64)],
+) -> Vec<Verdict> {
     if !is_wanted(work) {
         return Vec::new();
     }
@@ -122,12 +140,13 @@ pub fn race(
     let mut tallies: Vec<Tally> = contenders.iter().map(|_| Tally::default()).collect();
     let mut order: Vec<usize> = (0..contenders.len()).collect();
     let mut rng = fastrand::Rng::with_seed(0);
-    for _ in 0..rounds {
+    for _ in 0..rules.rounds {
         // Shuffled, so that no contender always runs after the same one and its leftover processes.
         rng.shuffle(&mut order);
         for &index in &order {
             if tallies[index].hangs + tallies[index].failures < MAX_MISHAPS {
-                tallies[index].run(&contenders[index]);
+                (rules.before_each)();
+                tallies[index].run(&contenders[index], rules.limit);
             }
         }
     }

@@ -17,6 +17,7 @@ use super::dialect::Choice;
 use super::error::Ignored;
 use super::farm::FarmOptions;
 use super::parameter_names::FORWARD;
+use super::shipping::ShipOptions;
 use super::torchrun_options::TorchrunOptions;
 use crate::request::{Readers, Views};
 use crate::ui::console::Style;
@@ -73,6 +74,7 @@ pub struct Options {
     /// The DVM to run on. `Some(None)` selects the only DVM that is running.
     pub dvm: Option<Option<String>>,
     pub farm: FarmOptions,
+    pub shipping: ShipOptions,
     pub debugging: DebugOptions,
     pub torchrun: TorchrunOptions,
     pub style: Style,

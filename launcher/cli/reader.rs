@@ -10,7 +10,7 @@ use super::error::Error;
 use super::line::{Appfile, GivenOption, Line, Part};
 use super::options::{Options, Program};
 use super::table::{self, Effect};
-use super::{setters, values};
+use super::values;
 
 impl Options {
     /// Applies the files of default options that Hydra and Intel MPI read before the command line.
@@ -139,9 +139,10 @@ impl Options {
             Effect::Flag(set) => set(self),
             Effect::Text(set) => set(self, value),
             Effect::Checked(set) | Effect::Optional(_, set) => {
-                set(self, &value).map_err(|expected| match (given.name, value.is_empty()) {
-                    ("s", true) => Error::Refused { option, instead: setters::PRELOAD_HINT },
-                    _ => Error::BadValue { option, value: value.display().to_string(), expected },
+                set(self, &value).map_err(|expected| Error::BadValue {
+                    option,
+                    value: value.display().to_string(),
+                    expected,
                 })?
             }
             Effect::AnyParameter => self.parameters.extend(given.parameter().transpose()?),

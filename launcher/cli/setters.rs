@@ -19,9 +19,6 @@ use super::wrappers;
 use crate::request::Readers;
 use crate::ui::console::{Pattern, Style};
 
-pub const PRELOAD_HINT: &str =
-    "put the files on a shared file system, or copy them with sbcast or scp";
-
 pub fn verbose(options: &mut Options) {
     (options.views.allocation, options.views.map, options.views.defaults) = (true, true, true);
 }
@@ -68,6 +65,12 @@ pub fn parse_readers(text: &str) -> Option<Readers> {
 
 pub fn readers(options: &mut Options, value: &OsStr) -> ParseResult {
     parsed(value, parse_readers, "ranks, all or none").map(|it| options.stdin = Some(it))
+}
+
+/// `-s` with ranks is Intel MPI's option, and without them Open MPI's.
+pub fn readers_or_preload(options: &mut Options, value: &OsStr) -> ParseResult {
+    options.shipping.sends_programs |= value.is_empty();
+    if value.is_empty() { Ok(()) } else { readers(options, value) }
 }
 
 pub fn output_ranks(options: &mut Options, value: &OsStr) -> ParseResult {

@@ -19,6 +19,7 @@ use tokio::task::spawn_local;
 
 use super::control::Requests;
 use super::farm_files::OpenFarm;
+use super::shipping::Shipper;
 use super::slot_record::SlotRecord;
 use super::terminals::Terminals;
 use crate::head::{ClientAction, ClientEvent, Printout};
@@ -48,6 +49,7 @@ pub struct Client {
     uri_file: Option<PathBuf>,
     slot_record: Option<SlotRecord>,
     requests: Requests,
+    shipper: Option<Shipper>,
     terminals: Option<Terminals>,
     /// How to ask the scheduler for the time that is left.
     clock: Option<prm::Clock>,
@@ -69,6 +71,11 @@ impl Client {
         };
         let input_start = rereads_input.then(|| position(&stdin)).flatten();
         let on_written = move |stream, result| send_receipt(ClientEvent::Printed(stream, result));
+        let shipper = outputs.shipment.map(|shipment| {
+            let send = send.clone();
+            let reply = Arc::new(move |reply| send(ClientEvent::Ship(reply)));
+            Shipper::new(shipment, outputs.style.is_quiet, reply)
+        });
         let (reader, console) = match farm {
             Some(farm) => {
                 let deliver = move |batch| send_input(ClientEvent::Tasks(batch));
@@ -100,6 +107,7 @@ impl Client {
             uri_file: outputs.uri_file,
             slot_record: None,
             requests: Requests::default(),
+            shipper,
             clock,
             children: worker.children.clone(),
         }
@@ -184,6 +192,7 @@ impl Client {
                 self.terminals.iter_mut().for_each(|it| it.open(&ranks))
             }
             ClientAction::CloseTerminal => self.terminals.iter_mut().for_each(Terminals::close),
+            ClientAction::Ship(request) => _ = self.shipper.as_mut().map(|it| it.act(request)),
             ClientAction::Log(record) => self.log.write(record),
             ClientAction::Report(account) => {
                 let (report, advice) = (self.report.take(), self.advice);

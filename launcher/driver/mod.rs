@@ -19,6 +19,7 @@ mod inner_launches;
 mod links;
 mod progress;
 mod shape;
+mod shipping;
 mod slot_record;
 mod start;
 mod step_signals;

@@ -114,6 +114,7 @@ impl Cause {
             | Self::NeverFits { .. }
             | Self::BadSpawn(_) => status::USAGE,
             Self::Tasks(status) => *status,
+            Self::Problem(Problem::Shipping(error)) if error.is_usage() => status::USAGE,
             Self::Problem(
                 Problem::Directory(..) | Problem::OpenFiles { .. } | Problem::OutputFile(_),
             ) => status::USAGE,
@@ -139,6 +140,7 @@ impl Cause {
                 | Problem::RankSetup(_)
                 | Problem::Endpoints(_)
                 | Problem::NoWindow(..)
+                | Problem::Shipping(_)
                 | Problem::NoDvm(_),
             )
             | Self::Unreported(_)

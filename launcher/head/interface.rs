@@ -9,6 +9,7 @@ use pfexec::Signal;
 use pmix::{Channel, LogEntry, Spawn};
 use prm::hosts::Host;
 use prm::plm::LinkError;
+use protocol::shipping::{ShipReply, ShipRequest};
 use protocol::{
     DaemonId, Down, GdbEvent, GdbOrder, Output, Plan, Problem, RunId, SessionId, Stream, Typed, Up,
     Warning,
@@ -111,6 +112,7 @@ pub enum ClientEvent {
     /// Input for the terminal of a rank.
     Typed(Rank, Typed),
     Tasks(TaskBatch),
+    Ship(ShipReply),
     /// The allocation is about to end, so a farm must start no more tasks.
     AllocationEnds,
     Reported(Result<(), String>),
@@ -155,6 +157,7 @@ pub enum ClientAction {
     /// One of those ranks has ended.
     CloseTerminal,
     Log(Record),
+    Ship(ShipRequest),
     /// Answer with [`ClientEvent::Reported`] or [`ClientEvent::PrintReport`].
     Report(Arc<Account>),
     Exit(u8),

@@ -15,6 +15,7 @@ pub fn frameworks() -> Vec<mca::Listing> {
         daemon::psensor::FRAMEWORK.listing(),
         daemon::pstat::FRAMEWORK.listing(),
         crate::ui::plog::FRAMEWORK.listing(),
+        ship::FRAMEWORK.listing(),
         rmaps::FRAMEWORK.listing(),
         rmaps::pgpu::FRAMEWORK.listing(),
     ];

@@ -19,6 +19,10 @@ impl From<&Error> for Message {
             }
             Error::Dvm(error) => message.hint(dvm_hint(error)),
             Error::Tasks(error) => message.hint(error.hint()),
+            Error::Shipping(error) => message.hint(error.hint()),
+            Error::Preload(_) => {
+                message.hint("--preload-binary sends a program that is on this machine")
+            }
             Error::NoFarm(_) => message
                 .hint("use the farm's own prun; with PRUN_FARM unset, prun starts its own daemons"),
             Error::Refused(cause) => Self::failure(&Failure::of(*cause.clone()), Advice::Farm),

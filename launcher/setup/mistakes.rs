@@ -70,6 +70,11 @@ pub enum Error {
     Dvm(#[from] dvm::Error),
     #[error(transparent)]
     Tasks(#[from] tasks::Error),
+    #[error(transparent)]
+    Shipping(#[from] ship::Error),
+    /// The program of `--preload-binary` cannot be run on this machine.
+    #[error(transparent)]
+    Preload(protocol::Problem),
     #[error("cannot reach the farm that runs this task: {0}")]
     NoFarm(std::io::Error),
     /// The farm will not give the job its slots.
@@ -82,6 +87,7 @@ impl Error {
         match self {
             Self::Scheduler(_) | Self::Dvm(dvm::Error::Lost(_)) | Self::NoFarm(_) => status::SYSTEM,
             Self::Refused(cause) => cause.status(),
+            Self::Preload(problem) => Cause::Problem(problem.clone()).status(),
             _ => status::USAGE,
         }
     }

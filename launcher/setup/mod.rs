@@ -13,6 +13,7 @@ mod parameters;
 mod programs;
 mod restarts;
 mod sharing;
+mod shipping;
 pub(crate) mod timer;
 
 use std::ffi::{OsStr, OsString};
@@ -88,6 +89,7 @@ pub(crate) struct Outputs {
     pub pid_file: Option<PathBuf>,
     /// For the address at which PMIx tools reach the run.
     pub uri_file: Option<PathBuf>,
+    pub shipment: Option<ship::Shipment>,
     pub terminals: Option<TerminalUse>,
 }
 
@@ -205,7 +207,8 @@ impl Launch {
         let (hosts, mut demands) = demands(&options, &sources, &mut notes)?;
         let launcher = plm::Launcher::select(&settings, scheduler.as_ref(), container)?;
 
-        let apps = programs::apps(&options, &settings, &routes, &environment, &mut notes)?;
+        let mut apps = programs::apps(&options, &settings, &routes, &environment, &mut notes)?;
+        let shipment = shipping::select(&options.shipping, &settings, &environment, &mut apps)?;
         for (demand, app) in demands.apps.iter_mut().zip(&apps) {
             let per_task = scheduler.as_ref().and_then(|it| it.cpus_per_task);
             demand.threads = programs::threads(app, &environment).max(per_task).unwrap_or(1);
@@ -255,6 +258,7 @@ impl Launch {
                 || farm_address.is_some(),
             traces_crashes: options.wants_stacks,
             reports_defaults: options.views.defaults,
+            relocation: shipment.as_ref().map(|it| it.relocation.clone()),
             wrappers: options.wrappers,
             numbers_names: options.numbers_names,
             memory: options.binding.memory,
@@ -308,6 +312,7 @@ impl Launch {
             views: options.views,
             farm: farm_policy.map(Into::into),
             is_in_farm: farm_address.is_some(),
+            shipping: shipment.as_ref().map(Into::into),
         };
         let clock = scheduler.and_then(|it| it.clock);
         let alarm = options
@@ -332,6 +337,7 @@ impl Launch {
             clock,
             alarm,
             outputs: Outputs {
+                shipment,
                 style,
                 log,
                 report,

@@ -59,7 +59,11 @@ pub(super) fn apps(
 }
 
 /// The value that the program's ranks will see for the variable `name`. `None` if it is unset or empty.
-fn value<'a>(app: &'a App, environment: &'a Environment, name: &OsStr) -> Option<&'a OsString> {
+pub(super) fn value<'a>(
+    app: &'a App,
+    environment: &'a Environment,
+    name: &OsStr,
+) -> Option<&'a OsString> {
     let exported = app.variables.iter().rfind(|(it, _)| it == name).map(|(_, value)| value);
     exported.or(environment.get(name)).filter(|value| !value.is_empty())
 }

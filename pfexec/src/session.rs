@@ -6,10 +6,10 @@
 use std::collections::HashMap;
 use std::env;
 use std::ffi::{OsStr, OsString};
-use std::fs::{self, OpenOptions, Permissions};
+use std::fs::{self, OpenOptions};
 use std::io::Write;
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::{MetadataExt, PermissionsExt};
+use std::os::unix::fs::MetadataExt;
 use std::path::{self, Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
@@ -18,6 +18,7 @@ use nix::errno::Errno;
 use nix::unistd::{geteuid, mkdtemp};
 use serde::{Deserialize, Serialize};
 
+use crate::shipped::{ShippedCopy, remove_tree};
 use crate::stall::{self, FileTask};
 
 const PREFIX: &str = "prun.";
@@ -95,6 +96,8 @@ pub enum Leftover {
     Directory = b'd',
     /// A directory with all that is below it.
     Tree = b't',
+    /// A copy of shipped files. It stays if ranks have written in it.
+    ShippedCopy = b's',
 }
 
 impl Session {
@@ -258,29 +261,15 @@ fn remove_registered((kind, path): &Registered) {
         Ok(found) if found.uid() != geteuid().as_raw() => {}
         Ok(found) if !found.is_dir() => _ = fs::remove_file(path),
         Ok(_) if *kind == Leftover::Tree as u8 => remove_tree(path),
+        Ok(_) if *kind == Leftover::ShippedCopy as u8 => {
+            ShippedCopy(path.clone()).remove_unless_written();
+        }
         Ok(_) if *kind == Leftover::Directory as u8 => {
             entries(path).for_each(|entry| _ = fs::remove_file(entry.path()));
             _ = fs::remove_dir(path);
         }
         _ => {}
     }
-}
-
-/// Removes a directory tree, and makes its directories writable if necessary. Only root can empty a
-/// read-only directory, and unpacked archives often have some.
-fn remove_tree(top: &Path) {
-    if fs::remove_dir_all(top).is_ok() {
-        return;
-    }
-    let mut paths = vec![top.to_owned()];
-    while let Some(path) = paths.pop() {
-        let Ok(found) = fs::symlink_metadata(&path) else { continue };
-        if found.is_dir() && found.uid() == geteuid().as_raw() {
-            _ = fs::set_permissions(&path, Permissions::from_mode(0o700));
-            paths.extend(entries(&path).map(|entry| entry.path()));
-        }
-    }
-    _ = fs::remove_dir_all(top);
 }
 
 pub(crate) fn entries(directory: &Path) -> impl Iterator<Item = fs::DirEntry> + use<> {

@@ -12,6 +12,7 @@ mod messages;
 mod plan;
 mod problem;
 mod sensors;
+pub mod shipping;
 mod state;
 mod summary;
 mod task;

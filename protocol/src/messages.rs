@@ -20,6 +20,7 @@ use crate::debugging::{GdbEvent, GdbOrder, SessionId, Typed};
 use crate::plan::Plan;
 use crate::problem::{Problem, Warning};
 use crate::sensors::Trip;
+use crate::shipping::{ShipDown, ShipUp};
 use crate::state::NodeState;
 use crate::task::{FarmPlan, TaskEnd, TaskStart};
 
@@ -80,6 +81,7 @@ pub enum RunDown {
     StartTask(JobId, Box<TaskStart>),
     /// A frame for the prun inside a task that has this connection to the node.
     ToInnerLaunch(u32, Bytes),
+    Ship(ShipDown),
     /// Let the job's held ranks run.
     Release(JobId),
     /// Whether a debugger has the run's ranks, so that no sensor may count the time.
@@ -169,6 +171,7 @@ pub enum RunUp {
     TaskEnded(JobId, TaskEnd),
     /// A frame from the prun inside a task that has this connection, or the end of the connection.
     FromInnerLaunch(u32, Option<Bytes>),
+    Ship(ShipUp),
     /// The run's last message.
     Closed,
 }

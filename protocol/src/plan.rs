@@ -62,6 +62,8 @@ pub struct Common {
     pub pmix: pmix::Config,
     pub pnet: pnet::Config,
     pub sensors: SensorConfig,
+    /// Set if the ranks use a copy of shipped files.
+    pub relocation: Option<Arc<ship::Relocation>>,
     pub debugging: DebugPlan,
     /// The head wants to know what each rank has used, and which defaults were set.
     pub reports_usage: bool,

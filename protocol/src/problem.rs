@@ -34,6 +34,8 @@ pub enum Problem {
     Endpoints(ReserveError),
     #[error("cannot open the DVM: {0}")]
     NoDvm(String),
+    #[error(transparent)]
+    Shipping(ship::Error),
     #[error("there is no window for rank {0}: {1}")]
     NoWindow(rmaps::Rank, String),
 }
@@ -68,6 +70,8 @@ pub enum Warning {
     MissedHold(pmix::MissedHold),
     #[error("a PMIx tool reads too slowly, so it misses some of the output that it has pulled")]
     SlowTool,
+    #[error(transparent)]
+    Shipping(ship::Notice),
 }
 
 impl Warning {
@@ -85,6 +89,7 @@ impl Warning {
             Self::SlotsHeld => {
                 "to make jobs wait for free slots, run prun-ctl dvm start, then give prun --dvm"
             }
+            Self::Shipping(notice) => notice.hint(),
             _ => "",
         }
     }

@@ -48,6 +48,7 @@ impl RunDown {
             Self::Input(job, Some(piece)) => format!("job {job}, {} bytes", piece.len()),
             Self::Signal(job, signal) => format!("job {job}, {signal}"),
             Self::SignalSome(job, ranks, signal) => format!("job {job} ranks {ranks}, {signal}"),
+            Self::Ship(message) => variant_name(message),
             Self::Server(order) => variant_name(order),
             Self::Credit(stream, cost) => format!("{}, {cost} bytes", stream.name()),
             _ => return variant_name(self),
@@ -89,6 +90,7 @@ impl RunUp {
             Self::Server(pmix::Report::Ask(_, proc, question)) => {
                 format!("{} by {}", variant_name(question), who(proc))
             }
+            Self::Ship(report) => variant_name(report),
             Self::Server(report) => variant_name(report),
             Self::Output(it) => {
                 format!("{}, {}, {} bytes", who(&it.proc), it.stream.name(), it.bytes.len())

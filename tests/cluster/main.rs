@@ -47,6 +47,7 @@ mod restarts;
 mod schedulers;
 mod sensors;
 mod sharing;
+mod shipping;
 mod signals;
 mod slurm;
 mod slurm_sites;

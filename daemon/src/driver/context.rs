@@ -12,6 +12,7 @@ use protocol::{CheckIn, Window};
 
 use super::clients::Clients;
 use super::files::FileQueue;
+use super::shipping::Copies;
 use crate::iof::output::Credit;
 use crate::node::RunEvents;
 use crate::pstat::oom::OomKills;
@@ -29,6 +30,7 @@ pub(super) struct NodeContext {
     pub children: Children,
     pub step_pool: StepPool,
     pub oom_kills: OomKills,
+    pub copies: Copies,
     /// The ranks of all runs that were told to start, and have not ended.
     pub ranks: Cell<usize>,
     /// The descriptors that steps will open when they start.
@@ -44,6 +46,7 @@ impl NodeContext {
             children: worker.children.clone(),
             step_pool: StepPool::new(worker.children.clone(), prm::plm::OWN_BINARY.as_ref()),
             oom_kills: OomKills::default(),
+            copies: Copies::new(worker.session.clone()),
             ranks: Cell::new(0),
             promised_files: Cell::new(0),
             session: worker.session.clone(),

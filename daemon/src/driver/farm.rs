@@ -1,5 +1,6 @@
 //! What the tasks of a farm share on this node: their directory, their environment and their shell.
 
+use std::borrow::Cow;
 use std::cell::RefCell;
 use std::collections::HashMap;
 use std::ffi::{OsStr, OsString};
@@ -16,6 +17,7 @@ use tokio::sync::OnceCell;
 use super::context::RunContext;
 use super::inner_launches::InnerLaunches;
 use super::prepare;
+use super::shipping::Shipped;
 use crate::{environment, shell};
 
 /// The most environments that are kept. Tasks on one node all have the same one.
@@ -42,6 +44,7 @@ pub(super) struct Farm {
     /// The kernel's count of kills for lack of memory, when the farm started.
     pub oom_kills_before: Option<u64>,
     plan: Arc<FarmPlan>,
+    shipped: Shipped,
     /// No task starts here unless all slots can have their open files.
     open_files: Result<(), Problem>,
     /// Where tasks start, unless `--wdir` has a placeholder.
@@ -74,6 +77,7 @@ impl Farm {
             open_files: prepare::check_open_files(u64::from(tasks) * FILES_PER_TASK, who),
             inner_launches: InnerLaunches::new(&run),
             oom_kills_before: crate::pstat::oom::count(),
+            shipped: run.node.copies.find(&plan.common),
             run,
             plan,
             directory: OnceCell::new(),
@@ -85,7 +89,11 @@ impl Farm {
         self.open_files.clone()?;
         let FarmPlan { template, app, shell, .. } = &*self.plan;
         let shared = self.environment(start.hosts).await?;
-        let App { command, search, directory, variables, .. } = template.apply(0, app, &start.task);
+        let mut own_app = template.apply(0, app, &start.task);
+        if let Cow::Owned(in_copy) = self.shipped.app(&own_app) {
+            own_app = in_copy;
+        }
+        let App { command, search, directory, variables, .. } = own_app;
         let directory = match directory {
             Directory::Required(path) => path.into(),
             _ => self.directory.get_or_init(|| self.find_directory()).await.clone()?,
@@ -139,7 +147,9 @@ impl Farm {
         let (plan, session, share) = (self.plan.clone(), self.run.session().clone(), hosts.clone());
         let of_host = self.run.environment_for_ranks();
         let built = run_blocking(move || build_environment(&plan, &of_host, &share, &session));
-        let built = Rc::new(built.await?);
+        let mut built = built.await?;
+        self.shipped.change_variables(&mut built);
+        let built = Rc::new(built);
         let mut environments = self.environments.borrow_mut();
         if environments.len() >= MAX_ENVIRONMENTS {
             environments.clear();

@@ -16,6 +16,7 @@ mod prepare;
 mod rank;
 mod rendezvous;
 mod run;
+mod shipping;
 mod start;
 mod step;
 mod task;
@@ -90,7 +91,10 @@ impl Driver {
                             self.runs.remove(&id);
                         }
                     }
-                    Action::Forget(id) => _ = self.launchers.0.borrow_mut().remove(&id),
+                    Action::Forget(id) => {
+                        self.launchers.0.borrow_mut().remove(&id);
+                        self.context.copies.forget(id);
+                    }
                     Action::Exit => return,
                 }
             }

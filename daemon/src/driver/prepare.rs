@@ -19,6 +19,7 @@ use rmaps::{Binding, NodeId, Object, Proc, Rank, RankLocation};
 
 use super::context::{NodeContext, RunContext};
 use super::crash::CrashFiles;
+use super::shipping::Shipped;
 use crate::environment;
 
 /// Two pipes, a PMI socket and a PMIx connection.
@@ -96,6 +97,7 @@ pub(super) fn begin(
         address: run.clients.listen(),
         host_environment: run.environment_for_ranks(),
         other_ranks: run.node.ranks.get(),
+        shipped: run.node.copies.find(&plan.common),
     };
     let outcome =
         has_room.map(|()| pfexec::run_blocking(move || inputs.prepare(plan, node, locations)));
@@ -119,6 +121,7 @@ struct Inputs {
     host_environment: Environment,
     /// How many ranks the node runs already.
     other_ranks: usize,
+    shipped: Shipped,
 }
 
 impl Inputs {
@@ -134,7 +137,7 @@ impl Inputs {
             locations.chunk_by(|a, b| a.app == b.app).map(|locations| locations[0].app.index())
         {
             info.apps[first].directory =
-                directory(&plan.apps[first].directory, &self.session, warnings)?;
+                directory(&self.shipped.app(&plan.apps[first]).directory, &self.session, warnings)?;
         }
         let locality = |Binding { cpus, .. }: &Binding| {
             (!cpus.is_empty()).then(|| Locality {
@@ -156,11 +159,12 @@ impl Inputs {
         let mut programs = Vec::new();
         for (locations, wrapper) in groups(&plan, &locations) {
             let (app, directory) = (
-                &plan.apps[locations[0].app.index()],
+                &*self.shipped.app(&plan.apps[locations[0].app.index()]),
                 info.apps[locations[0].app.index()].directory.clone(),
             );
             let mut variables = environment::inherited(&plan.common, app, &self.host_environment);
             pmix::correct_selections(&mut variables);
+            self.shipped.change_variables(&mut variables);
             variables.insert("PWD".into(), directory.clone().into());
             if locations[0].rank == Rank(0) && plan.common.models.needs_rendezvous() {
                 *rendezvous = super::rendezvous::find_port(&plan, &self.check_in);

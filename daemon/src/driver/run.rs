@@ -76,6 +76,9 @@ impl Run {
                     self.farm_tasks.remove(&job);
                 }
             }
+            RunAction::Ship(daemon, message) => {
+                run.node.copies.handle(daemon, message, &run.events)
+            }
             RunAction::Credit(stream, cost) => run.credit.add(stream, cost),
             RunAction::FindGpus(search) => self.spawn(async move {
                 let environment = run.host_environment();

@@ -86,6 +86,8 @@ pub enum RunAction {
     /// Make a step of one process, and answer with [`StepEvent::TaskEnded`].
     StartTask(JobId, Box<TaskStart>),
     ToInnerLaunch(u32, Bytes),
+    /// The id is the node's own.
+    Ship(protocol::DaemonId, protocol::shipping::ShipDown),
     Step(JobId, StepAction),
     Credit(Stream, u32),
     /// Answer with [`RunUp::Gpus`].

@@ -137,6 +137,7 @@ impl Run {
                 self.act_on_step(job, StepAction::Gdb(session, ranks, order))
             }
             RunDown::Server(order) => self.server.handle_order(order),
+            RunDown::Ship(message) => self.act(RunAction::Ship(self.daemon, message)),
             RunDown::FindGpus(search) => self.act(RunAction::FindGpus(search)),
             RunDown::Credit(stream, cost) => self.act(RunAction::Credit(stream, cost)),
             RunDown::AdmitTools => self.act(RunAction::AdmitTools),

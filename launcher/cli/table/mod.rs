@@ -115,6 +115,10 @@ const ADDED_LATER: &[&str] = &[
     "no-restart-on",
     "spare-nodes",
     "container",
+    "preload-binary",
+    "preload-files",
+    "ship",
+    "collect",
 ];
 
 /// The options that `prun-ctl dvm start` accepts.

@@ -61,8 +61,6 @@ pub static SECTIONS: &[Section] = &[Section { title: "From Open MPI", dialects: 
     rare(&["report-events"], "URI", "PMIx tools can connect to prun, and --report FILE has the job's record", Ignored),
     rare(&["debug"], "", "As --gdb", Flag(|o| o.debugging.use_gdb())),
     rare(&["debugger"], "COMMAND", "As --gdb, with this gdb, such as cuda-gdb", Checked(|o, v| o.debugging.set_debugger(v))),
-    rare(&["preload-binary"], "", setters::PRELOAD_HINT, Refused),
-    rare(&["preload-files"], "FILES", setters::PRELOAD_HINT, Refused),
     rare(&["ompi-server"], "URI", "names are shared within one run, so start the programs together, joined by :", Refused),
     rare(&["hnp", "dvm-uri"], "URI", "start daemons with prun-ctl dvm start, and then use --dvm", Refused),
     rare(&["add-host", "add-hostfile"], "HOSTS", "give all hosts to -H or --hostfile, or to prun-ctl dvm start", Refused),

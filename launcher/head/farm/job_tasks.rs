@@ -39,6 +39,7 @@ impl Farm {
             run_timeout: None,
             has_output_files: false,
             farm: None,
+            shipping: None,
             is_in_farm: true,
             views: Views { map, bindings, json, defaults, ..Views::default() },
             ..self.request.policy.clone()

@@ -35,6 +35,7 @@ impl Run {
         if self.state == State::Searching
             && self.hosts.searching().is_empty()
             && !self.awaits_announcement
+            && !self.stage(cluster)
         {
             (self.state, self.deadline) = (State::ReadingSlots, None);
             self.mark(Milestone::HostsUp, now);

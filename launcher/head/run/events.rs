@@ -90,6 +90,7 @@ impl Run {
             ClientEvent::Gdb(session, ranks, order) => self.order_gdb(session, &ranks, &order),
             ClientEvent::Typed(rank, typed) => self.type_into(rank, typed),
             ClientEvent::Tasks(batch) => _ = self.farm(now).map(|farm| farm.add_tasks(batch)),
+            ClientEvent::Ship(reply) => self.handle_ship_reply(reply, cluster, now),
             ClientEvent::AllocationEnds => {
                 self.allocation_ends = true;
                 self.farm(now).into_iter().for_each(|farm| farm.stop(Stop::AllocationEnds));
@@ -228,6 +229,7 @@ impl Run {
             RunUp::Finished(job) => {
                 _ = self.jobs.all.entry(job).and_modify(|job| job.node_finished(daemon))
             }
+            RunUp::Ship(report) => self.handle_ship_report(daemon, report, cluster),
             RunUp::Closed => self.forget_daemon(daemon),
             RunUp::TaskEnded(..) | RunUp::FromInnerLaunch(..) => {}
         }
@@ -343,6 +345,7 @@ impl Run {
         }
         self.await_lost_node(daemon, error.is_none_or(|it| it.kind == Kind::Silent), now);
         self.lose_farm_daemon((daemon, cluster.name(daemon)), error, now);
+        self.lose_copy(daemon, cluster);
         self.forget_daemon(daemon);
     }
 

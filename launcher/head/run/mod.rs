@@ -6,6 +6,7 @@
 //!
 //! This file has those steps. `events` hands each message to the part that it is for, `admission`
 //! takes jobs from the queue to their start, and `restarting` leads from a failed try to the next.
+//! `shipping` adds two steps to a run that sends files to its nodes.
 
 mod admission;
 mod debugging;
@@ -27,8 +28,10 @@ mod queries;
 mod restarting;
 mod restarts;
 mod services;
+mod shipping;
 mod spawn;
 mod supervisor;
+mod transfer;
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -47,6 +50,7 @@ use self::limits::TimeLimits;
 pub use self::outbox::{Audience, Effect, Outbox};
 use self::restarts::Restarts;
 use self::services::Services;
+use self::shipping::Shipping;
 use self::supervisor::Supervisor;
 use super::account::{Account, Milestone};
 use super::clock::Clock;
@@ -60,6 +64,8 @@ use crate::request::{JobRequest, Policy};
 
 /// After a signal or a time-out, how long to wait for a reader or a node that makes no progress.
 const STALL_TIMEOUT: Duration = Duration::from_secs(1);
+/// The same while results are collected. A node is silent while it looks through a large copy.
+const COLLECTING_STALL_TIMEOUT: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 enum State {
@@ -71,12 +77,16 @@ enum State {
     Pausing,
     /// The nodes look for GPUs, if the job needs any.
     Searching,
+    /// The nodes get their copies of the shipped files.
+    Staging,
     /// The client reads the record of the slots that the user's other launches hold.
     ReadingSlots,
     /// Its jobs wait in the queue or have their slots.
     Active,
     /// A try has failed. The nodes send its last output, and clean up for the next one.
     Resetting,
+    /// No rank is left. The nodes check their copies of the shipped files, and send the results.
+    Collecting,
     /// No rank is left. The nodes send the last output and clean up.
     Closing,
     /// The client writes the last output. That can still fail the run.
@@ -105,6 +115,7 @@ pub struct Run {
     /// When the present try got its slots, counted from the start of prun.
     try_started: Duration,
     services: Services,
+    shipping: Shipping,
     debugging: Debugging,
     account: Account,
     farm: Option<Box<Farm>>,
@@ -148,6 +159,7 @@ impl Run {
             limits: TimeLimits::new(&policy),
             policy,
             services: Services::default(),
+            shipping: Shipping::default(),
             debugging: Debugging::default(),
             account: Account::default(),
             farm: None,
@@ -282,6 +294,7 @@ impl Run {
         let (supervisor, mut cx) = self.supervise(now);
         supervisor.advance(&mut cx);
         if self.state < State::Resetting {
+            self.advance_staging(now);
             self.admit_jobs(cluster, now);
             self.advance_debugging(now);
             self.services.pulls.advance(&self.jobs, &mut self.out);
@@ -290,6 +303,9 @@ impl Run {
         }
         if self.state == State::Resetting {
             self.finish_reset(cluster, now);
+        }
+        if self.state == State::Collecting {
+            self.advance_collecting(cluster);
         }
         if self.state == State::Closing && self.has_closed(cluster) {
             for id in std::mem::take(&mut self.jobs.all).into_keys() {
@@ -313,9 +329,13 @@ impl Run {
         }
         // Output is worth any wait, unless the user has asked for the end. Then it must keep
         // moving, and after a second Ctrl-C even that does not extend the wait.
-        if (self.state >= State::Closing || self.farm.is_some()) && self.supervisor.is_cancelled() {
+        if (self.state >= State::Collecting || self.farm.is_some())
+            && self.supervisor.is_cancelled()
+        {
             let kept = self.deadline.filter(|_| self.supervisor.must_exit_at_once);
-            self.deadline = kept.or(Some(self.clock().elapsed(now) + STALL_TIMEOUT));
+            let is_collecting = self.state == State::Collecting && self.out.has_printed_all();
+            let timeout = if is_collecting { COLLECTING_STALL_TIMEOUT } else { STALL_TIMEOUT };
+            self.deadline = kept.or(Some(self.clock().elapsed(now) + timeout));
         }
     }
 
@@ -370,6 +390,7 @@ impl Run {
                 }
                 State::Pausing => self.begin(cluster, now),
                 _ if self.out.discard_stalled() => {}
+                State::Collecting => self.end_collecting(cluster),
                 State::Closing => self.give_up_closing(cluster),
                 _ => self.awaits_report = false,
             }
@@ -381,6 +402,7 @@ impl Run {
             if cluster.config.is_dvm {
                 self.restarts.prohibit(NoRestart::Cancelled);
             }
+            self.lose_copy(daemon, cluster);
             self.forget_daemon(daemon);
             self.out.give_up(daemon);
             self.end(now);
@@ -436,6 +458,12 @@ impl Run {
         supervisor.act_on_aborts(&mut cx);
         supervisor.end(Signal::TERM, &mut cx);
         self.limits.ranks_ended();
+        if !self.begin_collecting() {
+            self.close_on_nodes(cluster);
+        }
+    }
+
+    fn close_on_nodes(&mut self, cluster: &Cluster) {
         self.jobs.all.values_mut().for_each(|job| job.await_drain());
         (self.state, self.deadline) = (State::Closing, None);
         match &self.out.audience {

@@ -1,5 +1,6 @@
 //! `prun-ctl`: inspecting, debugging and signalling running jobs, and starting and stopping DVMs.
 
+mod copies;
 mod debug;
 mod dvm;
 mod farm;
@@ -89,6 +90,9 @@ enum Command {
     /// Manage DVMs: daemons that stay up for prun --dvm
     #[command(subcommand)]
     Dvm(DvmCommand),
+    /// Manage the copies of shipped files that hosts have kept
+    #[command(subcommand)]
+    Copies(copies::CopiesCommand),
 }
 
 #[derive(Subcommand)]
@@ -151,6 +155,7 @@ pub fn main() {
             let error = || Message::error(format!("the job is {}, and not held", before.state));
             before.is_held.then(String::new).ok_or_else(|| (error(), status::USAGE))
         }),
+        Command::Copies(command) => copies::run(command),
         Command::Dvm(DvmCommand::Start { name, options }) => dvm::start(name, options),
         Command::Dvm(DvmCommand::Stop { name }) => dvm::stop(name.as_deref()),
         Command::Dvm(DvmCommand::List) => Ok(dvm::list()),

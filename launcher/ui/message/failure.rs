@@ -295,6 +295,7 @@ fn problem_hint(problem: &Problem) -> String {
         }
         Problem::NoDvm(_) | Problem::RankSetup(_) => String::new(),
         Problem::NoWindow(..) => "--xterm needs xterm and a display here; --pty needs neither".into(),
+        Problem::Shipping(error) => error.hint().into(),
         Problem::Input(_) => "if no rank reads it, add --stdin none".into(),
         Problem::SessionFile(..) => "set TMPDIR to a directory that has room".into(),
         Problem::OutputFile(_) => "the files are written where prun was started".into(),
