@@ -11,6 +11,7 @@ mod debugger;
 mod driver;
 mod dvm;
 pub mod head;
+mod join;
 mod kept_copies;
 pub mod request;
 pub mod setup;

@@ -27,6 +27,8 @@ pub struct ClusterConfig {
     pub launch_timeout: Duration,
     /// Somebody watches in a terminal, and has given no `--launch-timeout`.
     pub is_interactive: bool,
+    /// Set if the hosts join by themselves: the fewest with which the job runs. The first is this machine.
+    pub min_joined: Option<u32>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -7,10 +7,14 @@ use pnet::pif::Interface;
 use protocol::{CheckIn, System};
 use rmaps::Topology;
 
+pub fn host_name() -> String {
+    nix::unistd::gethostname().unwrap_or_default().to_string_lossy().into_owned()
+}
+
 /// This node's first message.
 pub fn check_in(interfaces: Vec<Interface>) -> CheckIn {
     let system = System {
-        hostname: nix::unistd::gethostname().unwrap_or_default().to_string_lossy().into_owned(),
+        hostname: host_name(),
         boot: fs::read_to_string("/proc/sys/kernel/random/boot_id").ok(),
         network_namespace: fs::metadata("/proc/self/ns/net").ok().map(|found| found.ino()),
     };

@@ -16,4 +16,4 @@ pub mod pstat;
 mod shell;
 pub mod tree;
 
-pub use self::check_in::check_in;
+pub use self::check_in::{check_in, host_name};

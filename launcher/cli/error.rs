@@ -41,9 +41,6 @@ pub enum Error {
     ProgramBesideLines(String),
     #[error("{0} is torchrun's option, and nothing else says that this line is for torchrun")]
     NeedsTorchrun(String),
-    /// Holds the evidence.
-    #[error("{0} means one command on each node, but prun starts all nodes from one command")]
-    CommandOnEachNode(String),
     #[error("{0} and {1} contradict each other")]
     Contradiction(&'static str, &'static str),
     #[error("an appfile names all the programs, so no other program or appfile can be given")]

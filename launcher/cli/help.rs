@@ -42,11 +42,12 @@ pub fn page(page: HelpPage) -> String {
 pub fn for_torchrun() -> String {
     let options = option_lines(|dialects, row| {
         let is_shown = dialects == Dialects::TORCHRUN
-            || ["H", "hostfile", "nnodes", "max-restarts", "help-all"].contains(&row.names[0]);
+            || super::table::COMMON_WITH_TORCHRUN.contains(&row.names[0])
+            || ["H", "hostfile", "help-all"].contains(&row.names[0]);
         is_shown.then(|| option_label(row, usize::MAX))
     });
     format!(
-        "prun starts PyTorch programs as torchrun does, on all nodes from one command.\n\n\
+        "prun starts PyTorch programs as torchrun does, from one command or from one on each node.\n\n\
         Usage: torchrun [OPTIONS] SCRIPT [ARGS]...\n{options}"
     )
 }

@@ -47,7 +47,7 @@ impl Options {
         environment: &Environment,
     ) -> Result<(), Error> {
         let rows = table::rows().filter(|(dialects, row)| {
-            *dialects == Dialects::TORCHRUN || ["nnodes", "max-restarts"].contains(&row.names[0])
+            *dialects == Dialects::TORCHRUN || table::COMMON_WITH_TORCHRUN.contains(&row.names[0])
         });
         for (name, row) in rows.flat_map(|(_, row)| row.names.iter().map(move |&name| (name, row)))
         {

@@ -1,14 +1,13 @@
 //! Turning a command line in torchrun's dialect into prun's own options.
 //!
-//! torchrun runs once on each node, and its copies meet at a rendezvous. prun runs once and starts all
-//! nodes. So a line that is clearly one of several copies is refused: each copy would start a whole job.
+//! torchrun runs once on each node. prun can do that too, or run once and start all nodes. `joining`
+//! decides which of the two a line means.
 
+use std::env;
 use std::ffi::{OsStr, OsString};
-use std::io::IsTerminal;
 use std::net::IpAddr;
 use std::path::Path;
 use std::time::Duration;
-use std::{env, io};
 
 use mca::{Entry, Environment, Setting, Source};
 
@@ -16,7 +15,10 @@ use super::error::{Error, Ignored};
 use super::line::Line;
 use super::options::{NodeCount, Options};
 use super::parameter_names::{BIND_TO, MAP_BY, PERSONALITY};
-use super::values::seconds;
+use super::platform::{srun_tasks, variable};
+use super::torchrun_options::unbracketed;
+use super::values::{fill, seconds};
+use crate::join::Point;
 use crate::ui::console::Pattern;
 
 /// torchrun's defaults.
@@ -24,16 +26,11 @@ const GRACE: Duration = Duration::from_secs(30);
 const PREFIX: &str = "[${role_name}${local_rank}]:";
 
 const MASTER_ADDR: &str = "MASTER_ADDR";
-/// The number of the step in which `salloc` may run the user's shell.
-const SALLOC_STEP: &str = "4294967290";
-
-/// The variables in which prun, Open MPI and Hydra tell a rank the size of its job.
-const SIZE_VARIABLES: [&str; 3] = ["PRUN_SIZE", "OMPI_COMM_WORLD_SIZE", "PMI_SIZE"];
+const MASTER_PORT: &str = "MASTER_PORT";
 
 pub fn resolve(options: &mut Options, line: &Line, environment: &Environment) -> Result<(), Error> {
     options.source = Source::Option("torchrun's dialect".into());
-    let is_for_one_node = choose_nodes(options, environment)?;
-    choose_address(options, is_for_one_node, environment);
+    options.torchrun.is_for_one_node = choose_nodes(options, environment)?;
     place_ranks(options);
     add_python(options, environment)?;
     direct_output(options, environment);
@@ -44,6 +41,9 @@ pub fn resolve(options: &mut Options, line: &Line, environment: &Environment) ->
     options
         .exports
         .extend(options.torchrun.role.as_ref().map(|it| format!("ROLE_NAME={it}").into()));
+    options
+        .exports
+        .extend(options.torchrun.id.as_ref().map(|it| fill("TORCHELASTIC_RUN_ID={}", it)));
     let of_variable = variable(environment, "TORCH_ELASTIC_SHUTDOWN_TIMEOUT");
     let of_variable = of_variable.and_then(|value| seconds(value.as_ref()).ok());
     options.grace.get_or_insert(of_variable.unwrap_or(GRACE));
@@ -61,16 +61,10 @@ fn choose_nodes(options: &mut Options, environment: &Environment) -> Result<bool
     if torchrun.is_standalone && wants_several {
         return Err(Error::Contradiction("--standalone", "--nnodes"));
     }
-    if let Some(rank) = torchrun.node_rank.filter(|&rank| rank > 0 || wants_several) {
-        return Err(Error::CommandOnEachNode(format!("--node-rank {rank}")));
-    }
-    let endpoint_host =
-        torchrun.endpoint.as_deref().map(|it| it.rsplit_once(':').map_or(it, |(host, _)| host));
-    let meeting_host = endpoint_host.or(torchrun.master_address.as_deref());
     let meets_locally =
-        meeting_host.or(variable(environment, MASTER_ADDR)).is_some_and(is_loopback);
-    let srun_tasks = srun_tasks(environment);
-    let suggests_one_node = meets_locally || torchrun.node_rank.is_some() || srun_tasks == Some(1);
+        torchrun.meeting_host().or(variable(environment, MASTER_ADDR)).is_some_and(is_loopback);
+    let suggests_one_node =
+        meets_locally || torchrun.node_rank.is_some() || srun_tasks(environment) == Some(1);
     let is_for_one_node = torchrun.is_standalone
         || most_nodes == Some(1)
         || (!wants_several && !names_hosts && suggests_one_node);
@@ -90,36 +84,45 @@ fn choose_nodes(options: &mut Options, environment: &Environment) -> Result<bool
             .hosts
             .extend(variable(environment, "SLURMD_NODENAME").filter(|_| stays).map(Into::into));
         options.nodes.get_or_insert(NodeCount::AtMost(1));
-    } else if srun_tasks > Some(1) {
-        return Err(Error::CommandOnEachNode("srun with several tasks".into()));
-    } else if wants_several && meeting_host.is_some() {
-        let option = if torchrun.endpoint.is_some() { "--rdzv-endpoint" } else { "--master-addr" };
-        let is_several = |name| variable(environment, name).is_some_and(|count| count != "1");
-        if SIZE_VARIABLES.into_iter().any(is_several) {
-            return Err(Error::CommandOnEachNode(format!("{option} under another launcher")));
-        }
-        let can_run_alone =
-            meets_locally && matches!(options.nodes, Some(NodeCount::Between { min: 1, .. }));
-        torchrun.meets_other_nodes = (!can_run_alone).then_some(option);
     }
     Ok(is_for_one_node)
 }
 
-/// If srun started this command, the number of its tasks. A command that the user types in the shell of
-/// `srun --pty` or `salloc` has that shell's variables, but it runs only once.
-fn srun_tasks(environment: &Environment) -> Option<u32> {
-    let tasks = variable(environment, "SLURM_STEP_NUM_TASKS")?.parse().ok()?;
-    let is_typed =
-        variable(environment, "SLURM_STEP_ID") == Some(SALLOC_STEP) || io::stdin().is_terminal();
-    (!is_typed).then_some(tasks)
-}
-
-/// Passes on the user's address of rank 0, unless the ranks could not meet there.
-fn choose_address(options: &mut Options, is_for_one_node: bool, environment: &Environment) {
+/// Passes on the user's address and port of rank 0, unless the ranks could not meet there. There is a
+/// `point` if nodes join.
+pub(super) fn choose_address(
+    options: &mut Options,
+    point: Option<&Point>,
+    environment: &Environment,
+) {
+    // If node 0 listens on the port, torch's store needs another.
+    let is_free =
+        |port: u16| !matches!(point, Some(Point::Address { port: taken, .. }) if port == *taken);
+    if variable(environment, MASTER_PORT)
+        .and_then(|it| it.parse().ok())
+        .is_some_and(|it| !is_free(it))
+    {
+        options.removed.push(MASTER_PORT.into());
+    }
+    if !options.dialect.is_torchrun() {
+        return;
+    }
+    let port = options.torchrun.master_port.filter(|&port| port > 0 && is_free(port));
+    options.exports.splice(..0, port.map(|port| format!("{MASTER_PORT}={port}").into()));
+    if let Some(point) = point {
+        // An address from elsewhere may not be that of node 0. prun then finds the right one.
+        let host = options.torchrun.master_address.as_deref().map(unbracketed);
+        let is_node_0 = |it: &&str| matches!(point, Point::Address { host, .. } if host == it);
+        options
+            .exports
+            .splice(..0, host.filter(is_node_0).map(|it| format!("{MASTER_ADDR}={it}").into()));
+        return options.removed.push(MASTER_ADDR.into());
+    }
     if options.torchrun.endpoint.as_ref().is_some_and(|it| !it.ends_with(":0")) {
-        let hint = "prun needs no rendezvous; --master-port chooses the port of rank 0";
+        let hint = "this command starts all nodes; --master-port chooses the port of rank 0";
         warn(options, "--rdzv-endpoint", hint);
     }
+    let is_for_one_node = options.torchrun.is_for_one_node;
     // torchrun never reads the variable, so a script may export a value that does not fit this job.
     let is_unusable = match is_for_one_node {
         true => srun_tasks(environment).is_some(),
@@ -226,15 +229,6 @@ fn warn(options: &mut Options, option: &str, hint: &str) {
     options.ignored.push(Ignored { what: option.into(), hint: hint.into() });
 }
 
-fn variable<'a>(environment: &'a Environment, name: &str) -> Option<&'a str> {
-    environment.get(OsStr::new(name))?.to_str().filter(|value| !value.is_empty())
-}
-
-/// torchrun takes an IPv6 address in brackets.
-fn unbracketed(host: &str) -> &str {
-    host.trim_matches(['[', ']'])
-}
-
-fn is_loopback(host: &str) -> bool {
+pub(super) fn is_loopback(host: &str) -> bool {
     host == "localhost" || unbracketed(host).parse::<IpAddr>().is_ok_and(|it| it.is_loopback())
 }

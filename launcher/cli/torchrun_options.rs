@@ -1,8 +1,8 @@
-//! The options of torchrun that depend on each other. `torchrun` applies them after all have been read.
+//! The options of torchrun that depend on each other. `torchrun` and `joining` apply them after all
+//! have been read.
 
 use std::ffi::OsString;
-
-use super::error::Error;
+use std::path::PathBuf;
 
 #[derive(Debug, Default)]
 pub struct TorchrunOptions {
@@ -12,8 +12,11 @@ pub struct TorchrunOptions {
     pub(super) node_rank: Option<u32>,
     pub(super) master_address: Option<String>,
     pub(super) endpoint: Option<String>,
-    /// The option with which the command expects to be joined by those on other nodes.
-    pub(super) meets_other_nodes: Option<&'static str>,
+    pub(super) master_port: Option<u16>,
+    pub(super) id: Option<OsString>,
+    pub(super) secret_file: Option<PathBuf>,
+    /// The line was written for one node.
+    pub(super) is_for_one_node: bool,
 
     pub(super) is_module: bool,
     pub(super) has_no_python: bool,
@@ -29,10 +32,23 @@ pub struct TorchrunOptions {
 }
 
 impl TorchrunOptions {
-    /// For a command that has neither a list of hosts nor an allocation.
-    pub fn check_without_hosts(&self) -> Result<(), Error> {
-        self.meets_other_nodes.map_or(Ok(()), |option| {
-            Err(Error::CommandOnEachNode(format!("{option} with no hosts to start on")))
+    /// The host of `--rdzv-endpoint`, or else `--master-addr`.
+    pub(super) fn meeting_host(&self) -> Option<&str> {
+        let host = self.endpoint_parts().map(|(host, _)| host).or(self.master_address.as_deref());
+        host.map(unbracketed)
+    }
+
+    /// The host and the port of `--rdzv-endpoint`. An IPv6 address needs brackets to have a port.
+    pub(super) fn endpoint_parts(&self) -> Option<(&str, Option<&str>)> {
+        let endpoint = self.endpoint.as_deref()?;
+        Some(match endpoint.rsplit_once(':') {
+            Some((host, port)) if host.ends_with(']') || !host.contains(':') => (host, Some(port)),
+            _ => (endpoint, None),
         })
     }
+}
+
+/// torchrun takes an IPv6 address in brackets.
+pub(super) fn unbracketed(host: &str) -> &str {
+    host.trim_matches(['[', ']'])
 }

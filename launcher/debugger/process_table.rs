@@ -38,8 +38,11 @@ pub fn task(wanted: TableUse) -> GuardTask {
 
 /// Keeps the table up to date over all tries, until the job ends.
 fn keep(job: &Address, wanted: &TableUse) -> io::Result<()> {
+    // A node that joins and is not node 0 never listens, so the wait grows.
+    let mut delay = RETRY_DELAY;
     while job.connect().is_err() {
-        thread::sleep(RETRY_DELAY);
+        thread::sleep(delay);
+        delay = Duration::from_secs(1).min(delay * 2);
     }
     let (mut restarts, mut table) = (0, None);
     loop {

@@ -1,7 +1,7 @@
 //! The head's end of the tree: it starts daemons, gives each a parent, and carries the head's
 //! messages. The head's own node is reached through a queue.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::{HashMap, HashSet, VecDeque};
 use std::io;
 use std::net::IpAddr;
 use std::rc::Rc;
@@ -14,13 +14,15 @@ use daemon::tree::{Branches, Ticket};
 use pfexec::{Children, Session, Worker};
 use pnet::pif::Interface;
 use prm::hosts::Host;
+use prm::plm::shell::Shells;
 use prm::plm::starter::{self, Starter};
 use prm::plm::{Kind, LinkError, Way};
-use protocol::{Ascending, DaemonId, Down, News, Order, Problem, Up};
+use protocol::{Ascending, DaemonId, Down, News, Order, Problem, RunUp, Up, Warning};
 use tokio::task::spawn_local;
 
 use super::shape::Shape;
 use crate::head::{ClientEvent, Event, LOCAL, OWNER};
+use crate::join;
 use crate::setup::DaemonStartup;
 
 /// The three pipes of a remote shell program, and one for a name lookup or an agent.
@@ -48,9 +50,11 @@ pub struct Links {
     starting: HashMap<DaemonId, Host>,
     /// Those of them that wait for a parent with room.
     queue: VecDeque<DaemonId>,
-    /// Those that a scheduler starts, by name, until they call.
+    /// Those that a scheduler starts or that join, by name, until they call.
     expected: HashMap<String, DaemonId>,
     callbacks: HashMap<DaemonId, CallbackAddress>,
+    /// Set if the nodes join by themselves.
+    joining: Option<Rc<join::Listener>>,
     interfaces: Vec<Interface>,
     children: Children,
     session: Session,
@@ -84,12 +88,34 @@ impl Links {
             queue: VecDeque::new(),
             expected: HashMap::new(),
             callbacks: HashMap::new(),
+            joining: None,
             interfaces,
             children: worker.children.clone(),
             session: worker.session.clone(),
             tell,
         };
         (links, launchers)
+    }
+
+    /// From now on no daemon is started. Nodes come to `port`, and call back from there.
+    pub fn let_nodes_join(
+        &mut self,
+        port: join::Port,
+        nodes: usize,
+    ) -> io::Result<Rc<join::Listener>> {
+        let tell = self.tell.clone();
+        let listener =
+            join::Listener::start(port, nodes - 1 > self.startup.launcher.fanout, move |news| {
+                tell(match news {
+                    join::News::Call(call) => Notice::Call(call),
+                    join::News::Gone(name) => Notice::Failed(name, LinkError::default()),
+                    join::News::TurnedAway(text) => {
+                        let warning = RunUp::Warning(Warning::TurnedAway(text));
+                        Notice::Head(Event::Node(LOCAL, Up::Run(OWNER, warning)))
+                    }
+                })
+            })?;
+        Ok(self.joining.insert(listener).clone())
     }
 
     pub fn connect(&mut self, hosts: Vec<(DaemonId, Host)>) {
@@ -101,8 +127,13 @@ impl Links {
                 Problem::OpenFiles { who: format!("links to {links} hosts"), needed, limit };
             return (self.tell)(Notice::Head(Event::Client(OWNER, ClientEvent::Failed(problem))));
         }
-        match &self.startup.launcher.way {
-            Way::Shells(shells) => {
+        match (&self.joining, &self.startup.launcher.way) {
+            (Some(listener), _) => {
+                let daemons = HashSet::<_>::from_iter(hosts.iter().map(|&(daemon, _)| daemon));
+                self.expected.retain(|_, daemon| !daemons.contains(daemon));
+                self.expected.extend(daemons.into_iter().map(|it| (listener.invite(it), it)));
+            }
+            (None, Way::Shells(shells)) => {
                 let own: Rc<[IpAddr]> = self.interfaces.iter().map(|it| it.address).collect();
                 for (daemon, host) in hosts.iter().cloned() {
                     let (shells, own) = (shells.clone(), own.clone());
@@ -111,7 +142,7 @@ impl Links {
                     });
                 }
             }
-            Way::Starter(starter) => self.ask_scheduler(starter.clone(), &hosts),
+            (None, Way::Starter(starter)) => self.ask_scheduler(starter.clone(), &hosts),
         }
         self.starting.extend(hosts);
     }
@@ -188,7 +219,7 @@ impl Links {
             News::Node(message) => {
                 let is_new =
                     matches!(message, Up::CheckIn(_)) && self.starting.remove(&daemon).is_some();
-                if is_new && matches!(self.startup.launcher.way, Way::Shells(_)) {
+                if is_new && self.shells().is_some() {
                     self.shape.offer(daemon);
                 }
                 Some(Event::Node(daemon, message))
@@ -216,17 +247,23 @@ impl Links {
         self.branches.add_link(daemon, daemon::container::start_here(container, places, processes));
     }
 
+    /// `None` unless daemons are started through remote shells.
+    fn shells(&self) -> Option<Rc<Shells>> {
+        match (&self.joining, &self.startup.launcher.way) {
+            (None, Way::Shells(shells)) => Some(shells.clone()),
+            _ => None,
+        }
+    }
+
     fn start_queued(&mut self) {
         while let Some(&daemon) = self.queue.front() {
-            if let (Some(host), Way::Shells(shells)) =
-                (self.starting.get(&daemon).cloned(), &self.startup.launcher.way)
-            {
+            if let Some((host, shells)) = self.starting.get(&daemon).cloned().zip(self.shells()) {
                 match self.shape.place(daemon) {
                     None => return,
                     Some(LOCAL) => self.branches.log_in(
                         daemon,
                         host,
-                        (shells.clone(), &self.startup.settings),
+                        (shells, &self.startup.settings),
                         self.children.clone(),
                     ),
                     Some(relay) => {
@@ -249,16 +286,14 @@ impl Links {
     /// Logs in to a host that was left to a relay, and tells whether it was one.
     fn take_over(&mut self, daemon: DaemonId) -> bool {
         let host = self.starting.get(&daemon).filter(|_| self.shape.is_relayed(daemon));
-        let (Some(host), Way::Shells(shells)) = (host, &self.startup.launcher.way) else {
-            return false;
-        };
+        let Some((host, shells)) = host.zip(self.shells()) else { return false };
         if let Some(relay) = self.shape.take_over(daemon) {
             self.branches.send(relay, Order::Drop(daemon));
         }
         self.branches.log_in(
             daemon,
             host.clone(),
-            (shells.clone(), &self.startup.settings),
+            (shells, &self.startup.settings),
             self.children.clone(),
         );
         true
@@ -291,6 +326,7 @@ impl Links {
 
     pub fn disconnect(&mut self, daemon: DaemonId) {
         self.starting.remove(&daemon);
+        self.joining.iter().for_each(|listener| listener.withdraw(daemon));
         match self.shape.remove(daemon) {
             _ if daemon == LOCAL => self.local.push(node::Event::HeadLost),
             Some(LOCAL) => {

@@ -7,7 +7,7 @@ use std::{env, io, process};
 
 use daemon::driver::Launcher;
 use daemon::mailbox::Mailbox;
-use pfexec::{Signal, Signals, Worker};
+use pfexec::{GuardOptions, Signal, Signals, Worker};
 use tokio::sync::{mpsc, oneshot};
 use tokio::task::spawn_local;
 
@@ -25,6 +25,7 @@ use super::{alarm, allocation, step_signals};
 use crate::debugger::process_table;
 use crate::dvm::Submission;
 use crate::head::{Account, ClientEvent, Event, Failure, Head, OWNER};
+use crate::join::{Index, Meeting, Node, Port, Role};
 use crate::request::Readers;
 use crate::setup::Launch;
 use crate::socket::{Address, Kind};
@@ -34,6 +35,59 @@ use crate::ui::message::{Advice, Message};
 use crate::ui::report::Report;
 
 pub fn launch(mut launch: Launch) -> ! {
+    if let Some(meeting) = launch.meeting.take() {
+        launch_on_each_node(launch, meeting)
+    }
+    let (report, farm) = prepare(&mut launch);
+    let reads_tasks = farm.as_ref().is_some_and(|farm| farm.files.source.is_stdin());
+    let (places, wants_input) =
+        (launch.startup.places.clone(), launch.request.job.stdin != Readers::None || reads_tasks);
+    let table = launch.table.take().map(process_table::task);
+    worker::run(&places, wants_input, table, async |worker, signals| {
+        let _log = DebugLog::start();
+        match launch.other_head.take() {
+            Some(stream) => run_as_client(stream, launch, report, worker, signals).await,
+            None => run_head(launch, (report, farm), None, worker, signals).await,
+        }
+    })
+}
+
+/// The command is one of several copies. Only the one that turns out to be node 0 runs a head.
+fn launch_on_each_node(mut launch: Launch, meeting: Meeting) -> ! {
+    let may_be_head = !matches!(meeting.index, Index::Fixed(1..));
+    let options = GuardOptions {
+        wants_input: may_be_head && launch.request.job.stdin != Readers::None,
+        watches_links: meeting.index != Index::Fixed(0),
+        deadline: None,
+        task: launch.table.take().filter(|_| may_be_head).map(process_table::task),
+    };
+    // A job that outlives its nodes has no relays, since a lost one would cut off others.
+    if launch.request.policy.restarts.max > 0 {
+        launch.startup.launcher.fanout = usize::MAX;
+    }
+    worker::run_with(&launch.startup.places.clone(), options, async |worker, mut signals| {
+        let node = Node {
+            meeting,
+            request: &launch.request,
+            policy: &launch.startup.policy,
+            places: &launch.startup.places,
+            link_timeout: launch.startup.launcher.link_timeout,
+            is_quiet: launch.outputs.style.is_quiet,
+            worker,
+        };
+        let port = match node.join(&mut signals).await {
+            Role::Head(port) => port,
+            Role::Done(status) => return Ok(status),
+        };
+        // No other task runs yet. If a file blocks, the guard still acts on signals and the time-out.
+        worker.watch_guard();
+        let (files, _log) = (prepare(&mut launch), DebugLog::start());
+        run_head(launch, files, Some(*port), worker, signals).await
+    })
+}
+
+/// Prints the notes about the command line, and opens the files that must exist before the job starts.
+fn prepare(launch: &mut Launch) -> (Option<Report>, Option<OpenFarm>) {
     launch.notes.iter().for_each(|note| Message::from(note).print());
     if let Some(dialect) = &launch.dialect {
         Message::note(format!("dialect: {dialect}")).print();
@@ -50,23 +104,14 @@ pub fn launch(mut launch: Launch) -> ! {
     let report = report.unwrap_or_else(|error| {
         Message::error(format!("cannot write the report {error}")).exit(status::USAGE)
     });
-    let reads_tasks = farm.as_ref().is_some_and(|farm| farm.files.source.is_stdin());
-    let (places, wants_input) =
-        (launch.startup.places.clone(), launch.request.job.stdin != Readers::None || reads_tasks);
-    let table = launch.table.take().map(process_table::task);
-    worker::run(&places, wants_input, table, async |worker, signals| {
-        let _log = DebugLog::start();
-        match launch.other_head.take() {
-            Some(stream) => run_as_client(stream, launch, report, worker, signals).await,
-            None => run_head(launch, (report, farm), worker, signals).await,
-        }
-    })
+    (report, farm)
 }
 
-/// A plain launch, a farm, or the process of a DVM.
+/// A plain launch, a farm, or the process of a DVM. There is a `port` if the other nodes join.
 async fn run_head(
     launch: Launch,
     (report, farm): (Option<Report>, Option<OpenFarm>),
+    port: Option<Port>,
     worker: &Worker,
     signals: Signals,
 ) -> io::Result<u8> {
@@ -81,7 +126,8 @@ async fn run_head(
             alarm::start_for_farm(clock, farm.files.end_margin, &worker.children, &send).await;
         }
         // Listing interfaces can take a fifth of a local launch's time, and only tells hosts apart.
-        let is_local = cluster.hosts.iter().all(|listed| listed.origin == prm::Origin::ThisMachine);
+        let is_local = port.is_none()
+            && cluster.hosts.iter().all(|listed| listed.origin == prm::Origin::ThisMachine);
         if !is_local {
             worker.watch_guard();
         }
@@ -90,7 +136,7 @@ async fn run_head(
         let owner = Client::new(
             (outputs, report, farm),
             (stdin(worker)?, request.policy.restarts.rereads_input),
-            (Advice::new(way), clock),
+            (if port.is_some() { Advice::Join } else { Advice::new(way) }, clock),
             worker,
             send.clone(),
         );
@@ -98,9 +144,11 @@ async fn run_head(
             owner.accept_requests(worker);
             step_signals::listen(way, &worker.children, send.clone());
         }
-        let (links, launchers) = Links::new(worker, interfaces, startup, move |notice| {
+        let (mut links, launchers) = Links::new(worker, interfaces, startup, move |notice| {
             of_links.push(Work::Link(notice))
         });
+        let joining =
+            port.map(|port| links.let_nodes_join(port, cluster.hosts.len())).transpose()?;
         let environment = env::vars_os().collect();
         launchers.add(OWNER, Launcher { stdin: stdin(worker)?, environment, pid: worker.pid() });
         let dvm = dvm_name.map(|name| {
@@ -117,7 +165,7 @@ async fn run_head(
             Server::new(name, id, Address::of(Kind::Dvm, worker), launchers)
         });
         let head = Head::new(worker.session.name(), cluster, request, began);
-        Ok(HeadLoop {
+        let head_loop = HeadLoop {
             head,
             links,
             owner,
@@ -125,9 +173,12 @@ async fn run_head(
             inner_launches: InnerLaunches::default(),
             progress: Progress::default(),
             work,
+        };
+        let status = head_loop.run(inbox).await;
+        if let Some(listener) = joining {
+            listener.finish(status).await;
         }
-        .run(inbox)
-        .await)
+        Ok(status)
     };
     with_signals(run, signals, &send).await
 }

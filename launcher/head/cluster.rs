@@ -34,6 +34,10 @@ struct Member {
     key: NodeKey,
     memory: u64,
     interfaces: Vec<Interface>,
+    /// The name that a node told when it joined.
+    joined_as: Option<String>,
+    /// The daemon was asked to end, and will not take part in another try.
+    is_leaving: bool,
 }
 
 /// One machine, with the slots of all the names under which it was listed.
@@ -75,6 +79,8 @@ pub struct Cluster {
     /// Nodes with equal hardware share one topology, to save memory.
     topologies: HashSet<Arc<Topology>>,
     local_name: String,
+    /// The node that last joined with each host name.
+    joined_names: HashMap<String, DaemonId>,
 }
 
 impl Cluster {
@@ -87,6 +93,7 @@ impl Cluster {
             identities: HashMap::new(),
             topologies: HashSet::new(),
             local_name: String::new(),
+            joined_names: HashMap::new(),
         };
         cluster.set_link(LOCAL, Link::Up);
         cluster
@@ -105,7 +112,7 @@ impl Cluster {
 
     /// Tells whether the daemon is the first on its node.
     pub fn check_in(&mut self, daemon: DaemonId, check_in: CheckIn) -> bool {
-        let first = match daemon == LOCAL && self.config.own_daemon {
+        let mut first = match daemon == LOCAL && self.config.own_daemon {
             true => daemon,
             false => *self.identities.entry(check_in.identity()).or_insert(daemon),
         };
@@ -113,7 +120,14 @@ impl Cluster {
             self.local_name.clone_from(&check_in.system.hostname);
         }
         let key = NodeKey::of(&check_in, &self.local_name);
-        let CheckIn { topology, interfaces, memory, .. } = check_in;
+        let CheckIn { system, topology, mut interfaces, memory } = check_in;
+        let joined_as = self.is_joined().then(|| self.unique_name(daemon, system.hostname));
+        // Two commands on one machine are two nodes. Their equal addresses must not look like those of
+        // two machines, which could not reach each other.
+        if self.is_joined() && first != daemon {
+            first = daemon;
+            interfaces.clear();
+        }
         let topology = self.config.assumed.clone().unwrap_or(topology);
         let topology = self.topologies.get(&topology).cloned().unwrap_or(topology);
         self.topologies.insert(topology.clone());
@@ -125,8 +139,62 @@ impl Cluster {
             key,
             memory,
             interfaces,
+            joined_as,
+            is_leaving: false,
         };
         first == daemon
+    }
+
+    /// Whether the nodes join by themselves.
+    pub fn is_joined(&self) -> bool {
+        self.config.min_joined.is_some()
+    }
+
+    /// Ranks tell nodes apart by name, and containers on different machines may have the same one.
+    fn unique_name(&mut self, daemon: DaemonId, hostname: String) -> String {
+        match self.joined_names.get(&hostname) {
+            Some(&other)
+                if other != daemon && self.is_present(other) && self.name(other) == hostname =>
+            {
+                format!("{hostname}-node{}", daemon.0 - 1)
+            }
+            _ => {
+                self.joined_names.insert(hostname.clone(), daemon);
+                hostname
+            }
+        }
+    }
+
+    /// Returns the places of nodes that join which have no daemon, and marks them as awaited.
+    pub fn reopen(&mut self) -> Vec<(DaemonId, Host)> {
+        // The first host never has a link of its own, since it is this machine.
+        if self.count(Link::None) == 1 {
+            return Vec::new();
+        }
+        let empty = Vec::from_iter(self.listed().skip(1).filter(|&it| !self.is_linked(it)));
+        empty.iter().for_each(|&daemon| _ = self.set_link(daemon, Link::Joining));
+        empty.into_iter().map(|it| (it, Host::named(self.name(it).into()))).collect()
+    }
+
+    /// Lets a node that has not joined stand in the lists. It gets no ranks until it checks in.
+    pub fn assume_absent(&mut self, daemon: DaemonId) {
+        let topology = self.topology(LOCAL).cloned();
+        let member = &mut self.members[daemon.index()];
+        (member.server, member.topology) = (Some(daemon), topology);
+    }
+
+    pub fn mark_leaving(&mut self, daemon: DaemonId) {
+        self.members[daemon.index()].is_leaving = true;
+    }
+
+    /// Whether a daemon can take part in the next try.
+    pub fn is_present(&self, daemon: DaemonId) -> bool {
+        self.link(daemon) == Link::Up && !self.members[daemon.index()].is_leaving
+    }
+
+    /// How many of the listed hosts can.
+    pub fn count_present(&self) -> usize {
+        self.listed().filter_map(|it| self.server(it)).filter(|&it| self.is_present(it)).count()
     }
 
     /// Returns the hosts that need a daemon, as far as their names tell.
@@ -179,6 +247,9 @@ impl Cluster {
                     topology: self.topology(daemon).expect("the host has checked in").clone(),
                 }),
             }
+            if let Some(name) = &self.members[daemon.index()].joined_as {
+                nodes.all[position].listed.host.name.clone_from(name);
+            }
             nodes.of_host.push(position);
         }
         nodes
@@ -201,10 +272,11 @@ impl Cluster {
         &self.members[daemon.index()].interfaces
     }
 
-    /// The name under which the daemon was started, or this machine's own name.
+    /// The name under which the daemon was started, or the machine's own name.
     pub fn name(&self, daemon: DaemonId) -> &str {
         let listed = daemon.index().checked_sub(1).map(|index| &self.config.hosts[index].host);
-        listed.map_or(&self.local_name, |host| &host.name)
+        let joined_as = self.members[daemon.index()].joined_as.as_ref();
+        joined_as.or(listed.map(|host| &host.name)).unwrap_or(&self.local_name)
     }
 
     /// Whether `name` is a name or an address of the daemon's node, as seen from the node of `asker`.

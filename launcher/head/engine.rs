@@ -267,6 +267,14 @@ impl Head {
             Up::Run(id, message) => {
                 self.with_run(id, |run, cluster| run.handle_node(daemon, message, cluster, now))
             }
+            Up::Signalled(_) if self.gathers_nodes() => self.disconnect(vec![daemon], now),
+            Up::Signalled(signal)
+                if self.cluster.is_joined() && self.runs[&OWNER].run.may_restart() =>
+            {
+                self.cluster.mark_leaving(daemon);
+                self.leaving.insert(daemon);
+                self.with_run(OWNER, |run, cluster| run.node_leaves(daemon, signal, cluster, now));
+            }
             Up::Signalled(signal) => {
                 if self.pool.is_shared && !matches!(self.phase, Phase::Starting(_)) {
                     self.remove_from_pool(daemon);
@@ -288,6 +296,14 @@ impl Head {
         if !self.cluster.check_in(daemon, check_in) {
             // Its node has a daemon already, under another name.
             self.actions.push_back(Action::Send(daemon, Down::Shutdown));
+        }
+        if self.cluster.is_joined() && matches!(self.phase, Phase::Serving) {
+            let owner = &self.runs[&OWNER].run;
+            for node in owner.nodes(&self.cluster).all.iter().filter(|it| it.daemon == daemon) {
+                let slots = node.slots(&owner.request().placement);
+                self.pool.add_node(daemon, slots, self.cluster.memory(daemon));
+            }
+            return self.with_run(OWNER, |run, _| run.node_returned());
         }
         let elapsed = self.elapsed(now);
         if let (LOCAL, Phase::Starting(startup), Some(RunEntry { run, .. }), Some(topology)) =
@@ -321,6 +337,9 @@ impl Head {
     /// There is no `error` if the head has closed the link itself.
     fn handle_closed(&mut self, daemon: DaemonId, error: Option<&LinkError>, now: Instant) {
         let (link, elapsed) = (self.cluster.set_link(daemon, Link::None), self.elapsed(now));
+        if self.gathers_nodes() && daemon != LOCAL {
+            return;
+        }
         if let (Link::Joining, Phase::Starting(startup), Some(error)) =
             (link, &mut self.phase, error)
         {
@@ -335,6 +354,22 @@ impl Head {
         self.with_each_run(|run, cluster| run.lose_daemon(daemon, error, cluster, now));
         if self.is_open_dvm() && !self.cluster.listed().any(|host| self.cluster.is_up(host)) {
             self.stop_dvm(now);
+        }
+    }
+
+    /// Nodes join, and the job has not begun. A node that leaves now may still come back in time.
+    fn gathers_nodes(&self) -> bool {
+        self.cluster.is_joined() && matches!(self.phase, Phase::Starting(_))
+    }
+
+    /// Nodes can join before the first try and between two tries. At other times they have to wait.
+    fn advance_joining(&mut self, now: Instant) {
+        if self.gathers_nodes() || self.runs[&OWNER].run.is_pausing() {
+            let empty = self.cluster.reopen();
+            self.actions.extend(empty.iter().map(|&(daemon, _)| Action::Disconnect(daemon)));
+            self.actions.extend((!empty.is_empty()).then_some(Action::Connect(empty)));
+        } else if self.cluster.count(Link::Joining) > 0 {
+            self.disconnect(self.cluster.joining().collect(), now);
         }
     }
 
@@ -437,6 +472,9 @@ impl Head {
         for daemon in self.leaving.extract_if(.., is_idle) {
             self.actions.push_back(Action::Send(daemon, Down::Shutdown));
         }
+        if self.cluster.is_joined() && self.cluster.server(LOCAL).is_some() {
+            self.advance_joining(now);
+        }
         match &mut self.phase {
             Phase::Starting(_) => self.advance_startup(now),
             Phase::Stopping { deadline } if *deadline <= now || self.runs.len() == 1 => {
@@ -468,6 +506,16 @@ impl Head {
             return;
         }
         self.changed.insert(OWNER);
+        let min_joined = self.cluster.config.min_joined.map(|it| it as usize);
+        if min_joined.is_some_and(|min| self.cluster.count_present() >= min) && !owner.has_failed()
+        {
+            for daemon in Vec::from_iter(self.cluster.joining()) {
+                self.actions.push_back(Action::Disconnect(daemon));
+                self.cluster.set_link(daemon, Link::None);
+                self.cluster.assume_absent(daemon);
+            }
+            owner.use_present_nodes(owner.missing_nodes(&self.cluster), &self.cluster);
+        }
         // After another host's failure the deadline is short, so it proves nothing about the others.
         if !owner.has_failed() {
             for daemon in self.cluster.joining() {
@@ -482,6 +530,9 @@ impl Head {
         for node in owner.nodes(&self.cluster).all {
             let slots = node.slots(&owner.request().placement);
             self.pool.add_node(node.daemon, slots, self.cluster.memory(node.daemon));
+            if min_joined.is_some() && !self.cluster.is_present(node.daemon) {
+                self.pool.remove_node(node.daemon);
+            }
         }
         if self.pool.is_shared && !owner.is_farm() {
             owner.host_dvm();

@@ -17,6 +17,8 @@ pub struct Restart {
     pub number: u32,
     pub max: u32,
     pub changes: Vec<HostChange>,
+    /// The nodes that have to join again.
+    pub awaited: Vec<String>,
     pub delay: Duration,
     /// The delay lasts until a lost node has ended its ranks.
     pub waits_for_lost_node: bool,

@@ -70,10 +70,7 @@ pub(super) fn demands(
                         let names = list.iter().map(|it| it.host.as_str());
                         hosts::of_names(names, Origin::File(path.clone()))?
                     }
-                    (None, None) => {
-                        options.torchrun.check_without_hosts()?;
-                        this_machine(options)
-                    }
+                    (None, None) => this_machine(options),
                 };
             if apps.is_empty() && options.spare_nodes > 0 {
                 spares = Some(take_spares(&mut allocation, options.spare_nodes)?);

@@ -18,6 +18,7 @@ impl From<&Error> for Message {
                 message.hint("write a line for each rank from 0 on, as in \"rank 0=n1 slot=0-3\"")
             }
             Error::Dvm(error) => message.hint(dvm_hint(error)),
+            Error::Joining(error) => error.message(),
             Error::Tasks(error) => message.hint(error.hint()),
             Error::Shipping(error) => message.hint(error.hint()),
             Error::Preload(_) => {
@@ -119,9 +120,6 @@ fn usage_hint(error: &cli::Error) -> String {
         cli::Error::NothingToResume => "add --task-log FILE".into(),
         cli::Error::ProgramBesideLines(_) => "to run a program for each line of a file, use --each FILE".into(),
         cli::Error::NeedsTorchrun(_) => "add --nproc-per-node N, or --standalone".into(),
-        cli::Error::CommandOnEachNode(_) => {
-            "run it once, without srun or --node-rank, in an allocation or with -H HOSTS; --standalone stays on one node".into()
-        }
         cli::Error::Contradiction(..) => "leave one of them out".into(),
         cli::Error::JobWide(_) => {
             "give it once; to place or bind programs differently, use a rankfile".into()

@@ -5,7 +5,7 @@ use prm::{Origin, hosts};
 use crate::cli;
 use crate::dvm;
 use crate::head::Cause;
-use crate::{status, tasks};
+use crate::{join, status, tasks};
 
 /// A warning about a setting that will not have the effect that the user may expect.
 #[derive(Debug, thiserror::Error)]
@@ -75,6 +75,7 @@ pub enum Error {
     /// The program of `--preload-binary` cannot be run on this machine.
     #[error(transparent)]
     Preload(protocol::Problem),
+    Joining(#[from] join::Error),
     #[error("cannot reach the farm that runs this task: {0}")]
     NoFarm(std::io::Error),
     /// The farm will not give the job its slots.
@@ -88,6 +89,7 @@ impl Error {
             Self::Scheduler(_) | Self::Dvm(dvm::Error::Lost(_)) | Self::NoFarm(_) => status::SYSTEM,
             Self::Refused(cause) => cause.status(),
             Self::Preload(problem) => Cause::Problem(problem.clone()).status(),
+            Self::Joining(error) => error.status(),
             _ => status::USAGE,
         }
     }

@@ -39,6 +39,7 @@ pub use self::mistakes::{Error, Note};
 pub(crate) use self::parameters::Parameters;
 use crate::cli;
 use crate::dvm::Dvm;
+use crate::join::{Meeting, Secret};
 use crate::request::{Allocation, ClusterConfig, JobRequest, Policy, Readers, RunRequest};
 use crate::ui::console::Style;
 use crate::ui::plog;
@@ -63,6 +64,8 @@ pub struct Launch {
     /// The connection to the DVM or the farm on which the job runs.
     pub(crate) other_head: Option<UnixStream>,
     pub farm: Option<FarmFiles>,
+    /// Set if the command is one of several copies that join.
+    pub(crate) meeting: Option<Meeting>,
     /// This process is a DVM with this name.
     pub dvm_name: Option<String>,
     /// `None` if the command keeps no table of its ranks.
@@ -145,10 +148,12 @@ impl Launch {
     /// There is a `farm_address` if this is an inner launch.
     fn from_options(
         cli::Parsed { mut options, mut settings, installed }: cli::Parsed,
-        environment: Environment,
+        mut environment: Environment,
         farm_address: Option<&OsString>,
         began: Instant,
     ) -> Result<Self, Error> {
+        // No rank may get it, not even with `-x`.
+        let secret = environment.remove(OsStr::new(Secret::VARIABLE));
         timer::update(options.timeout);
         let keep_going = options.keep_going || !settings.get(&pfexec::END_ON_FAILURE)?.value;
         let farm = Draft::take(&mut options, &settings, &environment)?;
@@ -168,7 +173,6 @@ impl Launch {
         }
         let Parameters { settings, installed, routes } = Parameters::new(settings, installed)?;
         let mut notes: Vec<_> = routes.doubts.iter().cloned().map(Note::Parameter).collect();
-        notes.extend(options.ignored.drain(..).map(Note::Unserved));
         // An inner launch gets its hosts from the farm, and needs a scheduler only to tell the time.
         let needs_scheduler = farm_address.is_none() || options.signal.is_some();
         let detect = || {
@@ -178,6 +182,20 @@ impl Launch {
         };
         let scheduler = needs_scheduler.then(detect).transpose()?.flatten();
         let mut placement = rmaps::Policy::select(&settings)?;
+        let default_hostfile = prm::default_hostfile(&settings)?;
+        let surroundings = cli::Surroundings {
+            has_hosts: scheduler.is_some()
+                || default_hostfile.is_some()
+                || options.default_hosts.is_some()
+                || placement.file.is_some(),
+            has_daemons: options.dvm.is_some() || farm_address.is_some(),
+            is_farm: farm.is_some(),
+        };
+        let meeting = options.find_meeting(surroundings, secret, &environment)?;
+        let joined = meeting.as_ref().map(Meeting::allocation);
+        // With assumed hardware, no other node takes part.
+        let meeting = meeting.filter(|_| options.topology.is_none());
+        notes.extend(options.ignored.drain(..).map(Note::Unserved));
         options.binding.apply(&mut placement);
         // The slots of a DVM or a farm are a limit in every dialect, since many jobs share them.
         let shares_daemons = options.dvm.is_some() || is_in_farm;
@@ -199,13 +217,17 @@ impl Launch {
         }
         .unzip();
         let sources = Sources {
-            granted: of_other_head.as_ref().or(scheduler.as_ref().map(|it| &it.allocation)),
-            default_hostfile: prm::default_hostfile(&settings)?,
+            granted: joined
+                .as_ref()
+                .or(of_other_head.as_ref())
+                .or(scheduler.as_ref().map(|it| &it.allocation)),
+            default_hostfile,
             default_hosts: options.default_hosts.as_deref(),
             policy: &placement,
         };
         let (hosts, mut demands) = demands(&options, &sources, &mut notes)?;
-        let launcher = plm::Launcher::select(&settings, scheduler.as_ref(), container)?;
+        let starter = scheduler.as_ref().filter(|_| joined.is_none());
+        let launcher = plm::Launcher::select(&settings, starter, container)?;
 
         let mut apps = programs::apps(&options, &settings, &routes, &environment, &mut notes)?;
         let shipment = shipping::select(&options.shipping, &settings, &environment, &mut apps)?;
@@ -235,7 +257,8 @@ impl Launch {
         pnet::pif::FRAMEWORK.best(&settings)?;
         daemon::pstat::FRAMEWORK.best(&settings)?;
         let log = plog::Log::select(&settings)?;
-        let sharing = (placement.avoids_busy_slots && !shares_daemons && !options.views.dry_run)
+        let is_plain = !shares_daemons && meeting.is_none();
+        let sharing = (placement.avoids_busy_slots && is_plain && !options.views.dry_run)
             .then(|| sharing::detect(scheduler.as_ref(), &environment));
         let restarts = restarts::policy(&options, &settings, launcher.link_timeout)?;
         notes.extend((options.spare_nodes > 0 && restarts.max == 0).then_some(Note::IdleSpares));
@@ -289,6 +312,7 @@ impl Launch {
             assumed: options.topology,
             launch_timeout: options.launch_timeout.unwrap_or(DEFAULT_LAUNCH_TIMEOUT),
             is_interactive: options.launch_timeout.is_none() && io::stderr().is_terminal(),
+            min_joined: meeting.as_ref().map(|it| it.min_nodes),
         };
         let policy = Policy {
             timeout: timeout.filter(|it| !it.is_zero()),
@@ -351,6 +375,7 @@ impl Launch {
             dialect,
             other_head,
             farm: farm.map(|it| it.files),
+            meeting,
             dvm_name: None,
         })
     }

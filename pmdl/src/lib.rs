@@ -165,6 +165,12 @@ pub trait Model: Sync {
         None
     }
 
+    /// The variables that say where the library keeps its shared memory, if it names the files there
+    /// after the host and the local rank alone.
+    fn shared_memory_variables(&self) -> &'static [&'static str] {
+        &[]
+    }
+
     /// The variables that no rank gets, even with `-x`.
     fn forbids(&self) -> &'static [&'static str] {
         &[]

@@ -13,7 +13,7 @@ use crate::sensors::SensorConfig;
 
 pub type Variables = Vec<(OsString, OsString)>;
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Plan {
     pub job: JobId,
     /// The job's name in PMIx and PMI. Libraries derive names of shared memory from it.

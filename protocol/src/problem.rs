@@ -72,6 +72,10 @@ pub enum Warning {
     SlowTool,
     #[error(transparent)]
     Shipping(ship::Notice),
+    #[error("turned away {0}")]
+    TurnedAway(String),
+    #[error("some nodes have not joined in time, so the job runs without them")]
+    NodesMissing,
 }
 
 impl Warning {

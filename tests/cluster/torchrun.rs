@@ -253,7 +253,7 @@ fn in_an_allocation_one_command_takes_all_nodes_unless_it_is_for_one() {
             "./torchrun --nproc-per-node 2 {WHERE} | sort
             for line in --standalone '--nnodes 1' '--master-addr localhost' '--node-rank 0'; do ./torchrun $line {WHERE}; done
             srun ./torchrun --standalone {WHERE} | sort
-            srun ./torchrun true 2>&1 | grep -c 'srun with several tasks means one command on each node'"
+            ./torchrun --nnodes 2 --rdzv-endpoint n1:29400 printenv WORLD_SIZE 2>/dev/null | uniq"
         );
         let all = "n1 0/4 0 0/2\nn1 1/4 1 0/2\nn2 2/4 0 1/2\nn2 3/4 1 1/2\n";
         let alone = "n1 0/1 0 0/1\n".repeat(5);
@@ -349,15 +349,11 @@ fn the_tasks_of_a_farm_each_get_a_node_of_its_hosts() {
 }
 
 #[test]
-fn one_command_on_each_node_is_refused() {
+fn a_line_for_each_node_cannot_name_hosts() {
     cluster(|| {
         link();
         for line in [
             "./torchrun --nnodes 2 --node-rank 0 -H n1,n2",
-            "./torchrun --node_rank=1",
-            "./torchrun --nnodes 2 --rdzv-backend c10d --rdzv-endpoint n1:29400",
-            "./torchrun --nnodes 1:2 --rdzv-endpoint n1",
-            "PET_NNODES=2 PET_MASTER_ADDR=n1 ./torchrun",
             "prun -n 2 ./torchrun -H n1,n2 --nnodes 2 --rdzv-endpoint n1",
         ] {
             sh(format!("{line} true")).ended(2, &["one command on each node", "hint: run it once"]);

@@ -8,7 +8,8 @@ use std::{env, fs};
 
 use mca::Environment;
 use pfexec::{Children, Session, StepPool, Worker};
-use protocol::{CheckIn, Window};
+use protocol::{CheckIn, Plan, Window};
+use rmaps::NodeId;
 
 use super::clients::Clients;
 use super::files::FileQueue;
@@ -25,6 +26,8 @@ pub struct Launcher {
     pub pid: u32,
 }
 
+type AdaptPlan = Box<dyn Fn(Arc<Plan>, NodeId) -> Arc<Plan>>;
+
 pub(super) struct NodeContext {
     pub check_in: Arc<CheckIn>,
     pub children: Children,
@@ -35,7 +38,9 @@ pub(super) struct NodeContext {
     pub ranks: Cell<usize>,
     /// The descriptors that steps will open when they start.
     pub promised_files: Cell<u64>,
-    session: Session,
+    /// Set on a node that has joined, whose own command changes each plan.
+    pub adapt_plan: OnceCell<AdaptPlan>,
+    pub session: Session,
     pid: u32,
 }
 
@@ -49,8 +54,17 @@ impl NodeContext {
             copies: Copies::new(worker.session.clone()),
             ranks: Cell::new(0),
             promised_files: Cell::new(0),
+            adapt_plan: OnceCell::new(),
             session: worker.session.clone(),
             pid: worker.pid(),
+        }
+    }
+
+    /// The plan as it holds for this node's ranks.
+    pub fn own_plan(&self, plan: Arc<Plan>, node: NodeId) -> Arc<Plan> {
+        match self.adapt_plan.get() {
+            Some(adapt) => adapt(plan, node),
+            None => plan,
         }
     }
 }
@@ -111,7 +125,7 @@ impl RunContext {
     /// [`Self::host_environment`], without what the scheduler set for the daemon as its own task.
     pub fn environment_for_ranks(&self) -> Environment {
         let mut environment = self.host_environment();
-        if self.launcher.is_none() {
+        if self.launcher.is_none() && self.node.adapt_plan.get().is_none() {
             prm::forget_task(&mut environment);
         }
         environment

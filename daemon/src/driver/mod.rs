@@ -12,6 +12,7 @@ mod gdb;
 mod inner_launches;
 mod inspect;
 mod isolated;
+mod own_command;
 mod prepare;
 mod rank;
 mod rendezvous;
@@ -33,6 +34,7 @@ use protocol::{CheckIn, RunId, Up};
 
 pub use self::context::Launcher;
 use self::context::{NodeContext, RunContext};
+pub use self::own_command::OwnCommand;
 use self::run::Run;
 use crate::mailbox::Inbox;
 use crate::node::{Action, Event, Events, Node, RunAction, RunEvents};

@@ -82,6 +82,7 @@ pub(super) fn begin(
     plan: Arc<Plan>,
     node: NodeId,
 ) -> (PromisedFiles, impl Future<Output = Outcome> + use<>) {
+    let plan = run.node.own_plan(plan, node);
     let locations: Vec<RankLocation> = plan.layout.locations_on(node).collect();
     let readers =
         locations.iter().filter(|location| plan.stdin.is_forwarded_to(location.rank)).count();

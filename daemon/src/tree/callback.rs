@@ -11,7 +11,6 @@ use pnet::LinkPolicy;
 use pnet::pif::Interface;
 use prm::plm::shell::Channel;
 use protocol::{DaemonId, link};
-use ring::rand::{SecureRandom, SystemRandom};
 use serde::{Deserialize, Serialize};
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
 use tokio::task::{JoinHandle, JoinSet, spawn_local};
@@ -21,7 +20,7 @@ use super::noise::{self, Key, Side};
 
 const BACKLOG: u32 = 65_535;
 /// How long a connection may take to show that it has the key, on either side.
-const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(20);
+pub const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(20);
 /// The most connections that are still in their handshake. The oldest is dropped beyond that, so
 /// that silent ones cannot use up our descriptors.
 const MAX_HANDSHAKES: usize = 512;
@@ -60,6 +59,13 @@ pub struct Call {
 }
 
 impl Call {
+    /// The listener's side of a new connection.
+    pub async fn receive(stream: TcpStream, key: &Key) -> io::Result<Self> {
+        let mut channel = noise::secure(stream, key, Side::Listener).await?;
+        let caller = link::receive_one(&mut channel.reader).await?;
+        Ok(Self { caller: caller.ok_or(io::ErrorKind::UnexpectedEof)?, channel })
+    }
+
     pub async fn answer(mut self, answer: Answer) -> Result<Channel, String> {
         link::send_one(&mut self.channel.writer, &answer)
             .await
@@ -76,28 +82,29 @@ impl CallbackAddress {
         policy: &LinkPolicy,
         on_call: impl Fn(Call) + 'static,
     ) -> io::Result<Self> {
-        let mut key = Key::default();
-        SystemRandom::new()
-            .fill(&mut key)
-            .map_err(|_| io::Error::other("the system gives no random bytes"))?;
+        let key = noise::random_key()?;
         let addresses = policy.addresses(interfaces).map_err(io::Error::other)?;
-        let on = |port| {
-            listen((Ipv6Addr::UNSPECIFIED, port).into())
-                .or_else(|_| listen((Ipv4Addr::UNSPECIFIED, port).into()))
-        };
-        let mut listener = Err(io::ErrorKind::AddrInUse.into());
-        for port in policy.ports() {
-            listener = listener.or_else(|_| on(port));
-        }
-        let listener = listener.map_err(|error| match error.kind() {
-            io::ErrorKind::AddrInUse => {
-                io::Error::other("no port that pif_base_ports allows is free")
-            }
-            _ => io::Error::other(format!("cannot listen for daemons: {error}")),
-        })?;
+        let (listener, on_call) = (listen_as(policy)?, Rc::new(on_call));
         let port = listener.local_addr()?.port();
-        spawn_local(accept(listener, key, Rc::new(on_call)));
+        spawn_local(accept(listener, move |stream, peer| {
+            let on_call = on_call.clone();
+            async move {
+                let call = timeout(HANDSHAKE_TIMEOUT, Call::receive(stream, &key)).await;
+                match call.unwrap_or_else(|late| Err(late.into())) {
+                    Ok(call) => {
+                        log::debug!("a daemon calls from {peer}");
+                        on_call(call)
+                    }
+                    Err(error) => log::debug!("a call from {peer} has failed: {error}"),
+                }
+            }
+        }));
         Ok(Self { addresses, port, key })
+    }
+
+    /// For a listener whose address the caller knows already.
+    pub fn at(address: SocketAddr, key: Key) -> Self {
+        Self { addresses: vec![address.ip()], port: address.port(), key }
     }
 
     pub async fn call(&self, caller: &Caller) -> io::Result<(Answer, Channel)> {
@@ -159,7 +166,25 @@ fn was_dropped(error: &io::Error) -> bool {
     matches!(error.kind(), io::ErrorKind::UnexpectedEof | io::ErrorKind::ConnectionReset)
 }
 
-fn listen(address: SocketAddr) -> io::Result<TcpListener> {
+/// Listens on all addresses, on the first free port that `policy` allows.
+pub fn listen_as(policy: &LinkPolicy) -> io::Result<TcpListener> {
+    let mut listener = Err(io::ErrorKind::AddrInUse.into());
+    for port in policy.ports() {
+        listener = listener.or_else(|_| listen(port));
+    }
+    listener.map_err(|error| match error.kind() {
+        io::ErrorKind::AddrInUse => io::Error::other("no port that pif_base_ports allows is free"),
+        _ => io::Error::other(format!("cannot listen for daemons: {error}")),
+    })
+}
+
+/// Listens on all addresses.
+pub fn listen(port: u16) -> io::Result<TcpListener> {
+    listen_at((Ipv6Addr::UNSPECIFIED, port).into())
+        .or_else(|_| listen_at((Ipv4Addr::UNSPECIFIED, port).into()))
+}
+
+fn listen_at(address: SocketAddr) -> io::Result<TcpListener> {
     let socket = if address.is_ipv6() { TcpSocket::new_v6() } else { TcpSocket::new_v4() }?;
     if address.is_ipv6() {
         setsockopt(&socket, Ipv6V6Only, &false)?;
@@ -170,7 +195,11 @@ fn listen(address: SocketAddr) -> io::Result<TcpListener> {
     socket.listen(BACKLOG)
 }
 
-async fn accept(listener: TcpListener, key: Key, on_call: Rc<impl Fn(Call) + 'static>) {
+/// Runs `handshake` for each connection. It must end within [`HANDSHAKE_TIMEOUT`].
+pub async fn accept<F: Future<Output = ()> + 'static>(
+    listener: TcpListener,
+    handshake: impl Fn(TcpStream, SocketAddr) -> F,
+) {
     let mut handshakes = VecDeque::<JoinHandle<_>>::new();
     loop {
         let accepted = listener.accept().await;
@@ -184,24 +213,7 @@ async fn accept(listener: TcpListener, key: Key, on_call: Rc<impl Fn(Call) + 'st
             sleep(RETRY_PAUSE).await;
             continue;
         };
-        let on_call = on_call.clone();
-        let handshake = async move {
-            let mut channel = noise::secure(stream, &key, Side::Listener).await?;
-            let caller = link::receive_one(&mut channel.reader).await?;
-            io::Result::Ok(Call { caller: caller.ok_or(io::ErrorKind::UnexpectedEof)?, channel })
-        };
-        handshakes.push_back(spawn_local(async move {
-            match timeout(HANDSHAKE_TIMEOUT, handshake)
-                .await
-                .unwrap_or_else(|late| Err(late.into()))
-            {
-                Ok(call) => {
-                    log::debug!("a daemon calls from {peer}");
-                    on_call(call)
-                }
-                Err(error) => log::debug!("a call from {peer} has failed: {error}"),
-            }
-        }));
+        handshakes.push_back(spawn_local(handshake(stream, peer)));
     }
 }
 

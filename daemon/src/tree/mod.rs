@@ -8,7 +8,7 @@ mod branches;
 pub mod callback;
 mod heartbeat;
 mod listen;
-mod noise;
+pub mod noise;
 mod queue;
 mod relay;
 mod ticket;
@@ -16,5 +16,5 @@ mod word;
 
 pub use self::branches::Branches;
 pub use self::listen::ListenOptions;
-pub use self::relay::{Relay, Uplink};
+pub use self::relay::{Relay, Service, Uplink};
 pub use self::ticket::Ticket;

@@ -6,6 +6,7 @@ use std::io;
 
 use prm::plm::build;
 use prm::plm::shell::Channel;
+use ring::rand::{SecureRandom, SystemRandom};
 use snow::{Builder, StatelessTransportState};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader};
 use tokio::net::TcpStream;
@@ -13,7 +14,7 @@ use tokio::task::spawn_local;
 
 const PATTERN: &str = "Noise_NNpsk0_25519_ChaChaPoly_BLAKE2s";
 /// An ephemeral key and a tag.
-const HANDSHAKE_LENGTH: usize = 48;
+pub const HANDSHAKE_LENGTH: usize = 48;
 const TAG_LENGTH: usize = 16;
 const MAX_PLAIN: usize = u16::MAX as usize - TAG_LENGTH;
 
@@ -25,9 +26,24 @@ pub enum Side {
     Listener,
 }
 
+pub fn random_key() -> io::Result<Key> {
+    let mut key = Key::default();
+    let filled = SystemRandom::new().fill(&mut key);
+    filled.map(|()| key).map_err(|_| io::Error::other("the system gives no random bytes"))
+}
+
 pub async fn secure(mut stream: TcpStream, key: &Key, side: Side) -> io::Result<Channel> {
+    let cipher = handshake(&mut stream, key, side).await?;
+    encrypted(stream, cipher)
+}
+
+/// The error is `PermissionDenied` if the other side has another key.
+pub async fn handshake(
+    stream: &mut TcpStream,
+    key: &Key,
+    side: Side,
+) -> io::Result<StatelessTransportState> {
     stream.set_nodelay(true)?;
-    let peer = stream.peer_addr()?;
     let start = || {
         // With the build in the prologue, another build cannot complete the handshake.
         let builder =
@@ -42,10 +58,17 @@ pub async fn secure(mut stream: TcpStream, key: &Key, side: Side) -> io::Result<
             stream.write_all(&message).await?;
         } else {
             stream.read_exact(&mut message).await?;
-            handshake.read_message(&message, &mut []).map_err(broken)?;
+            let denied =
+                |it: snow::Error| io::Error::new(io::ErrorKind::PermissionDenied, it.to_string());
+            handshake.read_message(&message, &mut []).map_err(denied)?;
         }
     }
-    let cipher = handshake.into_stateless_transport_mode().map_err(broken)?;
+    handshake.into_stateless_transport_mode().map_err(broken)
+}
+
+/// Carries a channel over a stream whose [`handshake`] has given `cipher`.
+pub fn encrypted(mut stream: TcpStream, cipher: StatelessTransportState) -> io::Result<Channel> {
+    let peer = stream.peer_addr()?;
     pfexec::watch_link(&stream);
 
     let ((reader, plain_in), (writer, plain_out)) =

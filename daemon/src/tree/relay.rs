@@ -1,5 +1,6 @@
 //! A daemon's place in the tree: its node, the link to its parent, and its own children.
 
+use std::cell::Cell;
 use std::io;
 use std::rc::Rc;
 use std::time::Duration;
@@ -17,7 +18,7 @@ use super::listen;
 use super::queue::Queue;
 use super::ticket::Ticket;
 use crate::debug_log;
-use crate::driver::Driver;
+use crate::driver::{Driver, OwnCommand};
 use crate::mailbox::{Inbox, Mailbox};
 use crate::node::{Event, Events};
 
@@ -35,6 +36,15 @@ pub enum Uplink {
     Call(String, Box<Ticket>),
     /// A remote shell started it, but cannot carry the link. The daemon listens on a TCP port.
     Listen(pnet::LinkPolicy),
+}
+
+/// How far a daemon's work has come.
+#[derive(Default)]
+pub struct Service {
+    /// The node has shut down in order, so it has no ranks.
+    pub is_done: Cell<bool>,
+    /// The last signal that asked the daemon to end.
+    pub signal: Cell<Option<Signal>>,
 }
 
 enum Work {
@@ -57,20 +67,41 @@ impl Relay {
     /// Serves until the node and all below it are done. Returns early if the parent or the guard is
     /// lost, since there is then only cleaning up to do.
     pub async fn serve(worker: &Worker, mut signals: Signals, uplink: Uplink) -> io::Result<()> {
+        Self::serve_with(worker, &mut signals, uplink, None, &Rc::default()).await
+    }
+
+    /// Like [`Self::serve`], for a process that goes on afterwards. `service` tells how the work ended.
+    pub async fn serve_with(
+        worker: &Worker,
+        signals: &mut Signals,
+        uplink: Uplink,
+        own_command: Option<OwnCommand>,
+        service: &Rc<Service>,
+    ) -> io::Result<()> {
         let check_in = crate::check_in::check_in(pnet::pif::interfaces());
         let (work, inbox) = Mailbox::new();
         let is_tcp = !matches!(uplink, Uplink::Given(_));
+        let signal_to_end = async {
+            while service.signal.get().is_none()
+                && let Ok(signal) = signals.next().await
+            {
+                service.signal.set(signal.asks_to_end().then_some(signal));
+            }
+        };
         let (Channel { reader, writer, .. }, earlier_error) = tokio::select! {
             channel = connect(uplink, &check_in, work.clone()) => channel?,
-            () = async { while signals.next().await.is_ok_and(|signal| !signal.asks_to_end()) {} } => return Ok(()),
+            () = signal_to_end => return Ok(()),
         };
 
         let (node, events) = Mailbox::new();
         let (up, outgoing) = Queue::new(MAX_LOG_BACKLOG);
         let driver = Driver::new(worker, check_in, node.clone());
+        own_command.into_iter().for_each(|own| driver.use_own_command(own));
         let (node_up, done, below) = (up.clone(), work.clone(), work.clone());
+        let node_service = service.clone();
         spawn_local(async move {
             driver.run(events, |message| node_up.push(Ascending(None, News::Node(message)))).await;
+            node_service.is_done.set(true);
             done.push(Work::NodeDone);
         });
         let branches = Branches::new(FIRST_HEARTBEAT_TIMEOUT, move |child, message| {
@@ -79,7 +110,7 @@ impl Relay {
         let (limit, watchdog, answers) =
             (branches.limit.clone(), Watchdog::default(), up.downgrade());
         let mut unstarted_log = Some((up.downgrade(), earlier_error));
-        let is_stopping = std::cell::Cell::new(false);
+        let is_stopping = Cell::new(false);
         let answer = || {
             if let Some(up) = answers() {
                 up.push(Ascending(None, News::Heartbeat { is_stopping: is_stopping.get() }));
@@ -113,6 +144,7 @@ impl Relay {
             while let Ok(signal) = signals.next().await {
                 log::debug!("the daemon got {signal}");
                 if signal.asks_to_end() {
+                    service.signal.set(Some(signal));
                     node.push(Event::Report(Up::Signalled(signal)));
                 } else if [Signal::TSTP, Signal::CONT].contains(&signal) {
                     // Slurm sends TSTP before it suspends the step, and CONT when it resumes it.

@@ -12,6 +12,7 @@ mod torchrun;
 
 use std::ffi::{OsStr, OsString};
 
+pub use self::torchrun::COMMON_WITH_TORCHRUN;
 use super::dialect::{Dialect, Dialects};
 use super::{Error, Options};
 
@@ -119,6 +120,10 @@ const ADDED_LATER: &[&str] = &[
     "preload-files",
     "ship",
     "collect",
+    "node-rank",
+    "rdzv-endpoint",
+    "rdzv-id",
+    "rdzv-secret-file",
 ];
 
 /// The options that `prun-ctl dvm start` accepts.

@@ -1,5 +1,5 @@
-//! The options of PyTorch's torchrun, up to release 2.14. `--nnodes` and `--max-restarts` are among
-//! the common options.
+//! The options of PyTorch's torchrun, up to release 2.14, and those for nodes that join, which
+//! work in every dialect.
 
 use std::ffi::OsStr;
 
@@ -10,20 +10,32 @@ use super::Effect::*;
 use super::{Section, rare};
 use crate::cli::Options;
 use crate::cli::dialect::Dialects;
-use crate::cli::values::{ParseResult, count, fill, items, parsed, seconds};
+use crate::cli::values::{ParseResult, count, items, parsed, seconds};
+
+/// The options of torchrun that prun has in every dialect.
+pub const COMMON_WITH_TORCHRUN: &[&str] =
+    &["nnodes", "max-restarts", "node-rank", "rdzv-endpoint", "rdzv-id"];
 
 #[rustfmt::skip]
-pub static SECTIONS: &[Section] = &[Section { title: "From torchrun", dialects: Dialects::TORCHRUN, rows: &[
+pub static SECTIONS: &[Section] = &[Section { title: "Nodes that join", dialects: Dialects::ALL, rows: &[
+    rare(&["node-rank"], "N", "The command runs on each of --nnodes nodes, and this is node N [default: from the platform]",
+        Checked(|o, v| count(v).map(|it| o.torchrun.node_rank = Some(it.unwrap_or(0))))),
+    rare(&["rdzv-endpoint"], "HOST:PORT", "Where node 0 waits for the others. Without --node-rank, that host is node 0",
+        Text(|o, v| o.torchrun.endpoint = Some(v.display().to_string()).filter(|it| !it.is_empty()))),
+    rare(&["rdzv-id"], "ID", "Only nodes with this id join. Under torchrun it is also TORCHELASTIC_RUN_ID [default: the platform's, or the command]",
+        Text(|o, v| o.torchrun.id = Some(v))),
+    rare(&["rdzv-secret-file"], "FILE", "The secret that all nodes have [default: PRUN_SECRET, or ~/.prun/secret]",
+        Text(|o, v| o.torchrun.secret_file = Some(v.into()))),
+]}, Section { title: "From torchrun", dialects: Dialects::TORCHRUN, rows: &[
     rare(&["nproc-per-node"], "N", "The ranks on each node: a number, or one for each gpu or cpu, or auto [default: 1]",
         Checked(ranks_per_node)),
     rare(&["standalone"], "", "Stay on one node", Flag(|o| o.torchrun.is_standalone = true)),
     rare(&["module", "m"], "", "The program is a Python module", Flag(|o| o.torchrun.is_module = true)),
     rare(&["no-python"], "", "Run the program as it is, even a .py file", Flag(|o| o.torchrun.has_no_python = true)),
     rare(&["run-path"], "", "The program is a Python script, whatever its name", Flag(|o| o.torchrun.is_script = true)),
-    rare(&["master-addr"], "HOST", "MASTER_ADDR, which must be the node of rank 0 [default: found by prun]",
+    rare(&["master-addr"], "HOST", "MASTER_ADDR, which must be the node of rank 0. Nodes that join meet there [default: found by prun]",
         Text(|o, v| o.torchrun.master_address = Some(v.display().to_string()))),
-    rare(&["master-port"], "PORT", "MASTER_PORT [default: a free port for each try]", Checked(master_port)),
-    rare(&["rdzv-id"], "ID", "TORCHELASTIC_RUN_ID [default: random]", Export("TORCHELASTIC_RUN_ID={}")),
+    rare(&["master-port"], "PORT", "MASTER_PORT, unless nodes that join meet there [default: a free port for each try]", Checked(master_port)),
     rare(&["role"], "NAME", "ROLE_NAME [default: default]", Text(|o, v| o.torchrun.role = Some(v.display().to_string()))),
     rare(&["virtual-local-rank"], "", "Each rank sees only its own GPU, and its LOCAL_RANK is 0",
         Flag(|o| { o.set("rmaps_base_gpus_per_rank", "1"); o.set("pmdl_torch_virtual_local_rank", "true") })),
@@ -38,10 +50,6 @@ pub static SECTIONS: &[Section] = &[Section { title: "From torchrun", dialects: 
     rare(&["log-line-prefix-template"], "TEXT", "That prefix, with ${rank}, ${local_rank}, ${role_name} and ${hostname}",
         Text(|o, v| o.torchrun.prefix = Some(v.display().to_string()))),
     rare(&["local-ranks-filter"], "RANKS", "Show only these local ranks' output, as in 0,1", Checked(local_ranks)),
-    rare(&["node-rank"], "N", "Accepted if it is 0 and the job has one node",
-        Checked(|o, v| count(v).map(|it| o.torchrun.node_rank = Some(it.unwrap_or(0))))),
-    rare(&["rdzv-endpoint"], "HOST:PORT", "Not needed, since one command starts all nodes",
-        Text(|o, v| o.torchrun.endpoint = Some(v.display().to_string()).filter(|it| !it.is_empty()))),
     rare(&["rdzv-backend", "rdzv-conf", "monitor-interval", "start-method"], "VALUE", "Accepted: they are about torchrun's own workings", Nothing),
     rare(&["local-addr"], "HOST", "prun finds an address that all nodes reach, or takes it from --master-addr", Ignored),
     rare(&["numa-binding"], "MODE", "use --bind-to numa, or --map-by device=gpu with --virtual-local-rank", Ignored),
@@ -67,7 +75,7 @@ fn ranks_per_node(options: &mut Options, value: &OsStr) -> ParseResult {
 /// With port 0, prun chooses one.
 fn master_port(options: &mut Options, value: &OsStr) -> ParseResult {
     let port: u16 = parsed(value, |text| text.parse().ok(), "a port number")?;
-    options.exports.extend((port > 0).then(|| fill("MASTER_PORT={}", value)));
+    options.torchrun.master_port = Some(port);
     Ok(())
 }
 

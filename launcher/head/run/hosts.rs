@@ -24,6 +24,8 @@ pub struct Hosts {
     unused: BTreeSet<usize>,
     /// For each node that has ranks, how many of each program. A spare takes over the counts.
     ranks: BTreeMap<DaemonId, Vec<u32>>,
+    /// For nodes that join, the job as it is when all are there.
+    whole_job: Option<Arc<JobRequest>>,
     /// The network devices of the nodes that have prepared a job, where there are any.
     pub inventories: BTreeMap<DaemonId, Inventory>,
     /// The daemons that are looking for GPUs.
@@ -42,6 +44,7 @@ impl Hosts {
             spares,
             ids,
             ranks: BTreeMap::new(),
+            whole_job: None,
             inventories: BTreeMap::new(),
             searching: BTreeSet::new(),
             with_gpus: BTreeMap::new(),
@@ -167,6 +170,17 @@ impl Hosts {
         self.ranks.remove(&daemon);
         self.unused.extend(old);
         true
+    }
+
+    /// For nodes that join: takes all nodes that are there into the job, and all others out of it.
+    pub fn use_present(&mut self, job: &Arc<JobRequest>, cluster: &Cluster) -> Arc<JobRequest> {
+        let is_present = |id| cluster.server(id).is_some_and(|daemon| cluster.is_present(daemon));
+        self.unused = (0..self.ids.len()).filter(|&host| !is_present(self.ids[host])).collect();
+        let mut job = JobRequest::clone(self.whole_job.get_or_insert_with(|| job.clone()));
+        for app in &mut job.demands.apps {
+            app.hosts.retain(|claim| !self.unused.contains(&claim.host));
+        }
+        job.into()
     }
 
     pub fn find_gpus(&mut self, search: &Search, cluster: &Cluster, out: &mut Outbox) {

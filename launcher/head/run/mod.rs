@@ -25,6 +25,7 @@ mod names;
 mod outbox;
 mod pulls;
 mod queries;
+mod rejoining;
 mod restarting;
 mod restarts;
 mod services;
@@ -388,7 +389,7 @@ impl Run {
                 State::Searching => {
                     late.extend(self.hosts.searching().iter().map(|&it| (it, silence.clone())))
                 }
-                State::Pausing => self.begin(cluster, now),
+                State::Pausing => self.end_pause(cluster, now),
                 _ if self.out.discard_stalled() => {}
                 State::Collecting => self.end_collecting(cluster),
                 State::Closing => self.give_up_closing(cluster),

@@ -81,6 +81,7 @@ impl Run {
             number: self.restarts.count,
             max: self.restarts.policy.max,
             changes,
+            awaited: if cluster.is_joined() { self.missing_nodes(cluster) } else { Vec::new() },
             delay: due - elapsed,
             waits_for_lost_node: self.restarts.waits_for_lost_node(),
         })));
@@ -88,13 +89,14 @@ impl Run {
     }
 
     /// Replaces or drops the nodes that were lost, and one that is the first cause for the second time.
-    /// In a DVM the next try is simply placed on the slots that are left.
+    /// In a DVM the next try is simply placed on the slots that are left. Nodes that join are awaited.
     fn change_hosts(
         &mut self,
         failure: &Failure,
         cluster: &Cluster,
     ) -> Result<Vec<HostChange>, NoRestart> {
-        let Some(placed) = self.account.placed.as_ref().filter(|_| !cluster.config.is_dvm) else {
+        let has_fixed_hosts = !cluster.config.is_dvm && !cluster.is_joined();
+        let Some(placed) = self.account.placed.as_ref().filter(|_| has_fixed_hosts) else {
             return Ok(Vec::new());
         };
         let in_use = BTreeSet::from_iter(self.hosts.daemons_in_use(cluster));

@@ -25,7 +25,7 @@ pub struct Restarts {
     /// off, and no restart is used up.
     pub is_placed: bool,
     /// When the present try began, or is to begin.
-    try_began: Duration,
+    pub try_began: Duration,
     /// The daemon that had rank 0 in the first try.
     pub first_root: Option<DaemonId>,
     /// Set once something has happened after which the job must stay down.
@@ -111,6 +111,8 @@ impl Restarts {
             | Cause::TimedOut { is_run_time: true, .. }
             | Cause::KilledAfterGrace(_)
             | Cause::Unkillable(_)
+            // Unless nodes join, this signal has prohibited a restart already.
+            | Cause::DaemonSignalled(_)
             | Cause::Lost(_) => Ok(()),
             _ => Err(NoRestart::Cancelled),
         }

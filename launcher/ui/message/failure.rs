@@ -22,6 +22,8 @@ pub enum Advice {
     Dvm,
     /// The job is an inner launch of a farm.
     Farm,
+    /// The nodes join by themselves.
+    Join,
 }
 
 impl Advice {
@@ -39,6 +41,7 @@ impl Advice {
             ),
             Self::Dvm => "prun-ctl dvm list shows which hosts the DVM still has".into(),
             Self::Farm => String::new(),
+            Self::Join => "run the command there too, with the same secret (PRUN_SECRET or --rdzv-secret-file)".into(),
             Self::SamePath => {
                 let path = env::current_exe().unwrap_or_default();
                 format!("each node needs prun at {}, and a TCP route to this host", path.display())

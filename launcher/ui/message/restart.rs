@@ -1,12 +1,13 @@
 //! The messages about restarts.
 
-use super::{Advice, Message};
+use super::{Advice, Message, folded};
 use crate::head::{HostChange, NoRestart, Restart};
 
 impl Message {
     /// The message about the first cause, with a new title and without its hint.
     pub fn restart(restart: &Restart, advice: Advice) -> Self {
-        let Restart { failure, number, max, changes, delay, waits_for_lost_node } = restart;
+        let Restart { failure, number, max, changes, awaited, delay, waits_for_lost_node } =
+            restart;
         let mut message = Self::failure(failure, advice);
         message = Self {
             lines: message.lines,
@@ -22,6 +23,10 @@ impl Message {
                     None => format!("the job goes on without {host}, which {why}"),
                 },
             );
+        }
+        if !awaited.is_empty() {
+            message =
+                message.detail("hosts", format!("waiting for {} to join again", folded(awaited)));
         }
         let why = match waits_for_lost_node {
             true => "until the lost host has ended its ranks",

@@ -20,6 +20,16 @@ const MAX_ARGV_LENGTH: usize = 32 << 10;
 struct OpenMpi;
 
 impl Model for OpenMpi {
+    /// The transport is `vader` up to Open MPI 4, and `sm` from 5 on.
+    fn shared_memory_variables(&self) -> &'static [&'static str] {
+        &[
+            "OMPI_MCA_btl_vader_backing_directory",
+            "OMPI_MCA_btl_sm_backing_directory",
+            "OMPI_MCA_osc_sm_backing_directory",
+            "OMPI_MCA_osc_rdma_backing_directory",
+        ]
+    }
+
     fn forwards(&self) -> &'static [&'static str] {
         &["OMPI_*", "OPAL_*", "FI_*", "UCX_*", "PSM2_*", "HCOLL_*"]
     }
