@@ -54,7 +54,8 @@ impl Node<'_> {
         signals: &mut Signals,
     ) -> Result<u8, Error> {
         let (policy, places) = (self.policy.clone(), self.places.clone());
-        let ticket = Ticket { callback: CallbackAddress::at(address, key), relays, policy, places };
+        let callback = CallbackAddress::at(address, key);
+        let ticket = Ticket { callback, relays, policy, places, container: None };
         let job = &self.request.job;
         let own =
             OwnCommand { apps: job.apps.clone(), common: job.common.clone(), head_apps: apps };

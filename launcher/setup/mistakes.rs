@@ -75,6 +75,7 @@ pub enum Error {
     /// The program of `--preload-binary` cannot be run on this machine.
     #[error(transparent)]
     Preload(protocol::Problem),
+    #[error(transparent)]
     Joining(#[from] join::Error),
     #[error("cannot reach the farm that runs this task: {0}")]
     NoFarm(std::io::Error),
