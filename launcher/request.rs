@@ -25,6 +25,8 @@ pub struct ClusterConfig {
     /// Every host is assumed to have this topology, and none is contacted.
     pub assumed: Option<Arc<Topology>>,
     pub launch_timeout: Duration,
+    /// How long a node that is cut off may keep its ranks.
+    pub cut_timeout: Duration,
     /// Somebody watches in a terminal, and has given no `--launch-timeout`.
     pub is_interactive: bool,
     /// Set if the hosts join by themselves: the fewest with which the job runs. The first is this machine.
@@ -160,7 +162,6 @@ pub struct RestartPolicy {
     pub min_nodes: Option<u32>,
     /// Standard input is a file, so each try reads it from the same place.
     pub rereads_input: bool,
-    pub link_timeout: Duration,
 }
 
 #[derive(Debug, Serialize, Deserialize)]

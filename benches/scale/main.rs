@@ -20,24 +20,48 @@ use crate::model::rank::{POSTED_BYTES, Scripts, Startup};
 use crate::model::{Ending, World};
 
 const RANKS_PER_NODE: u32 = 128;
-const FANOUT: u64 = 256;
+const MOST_NODES: u32 = 8192;
 const LATENCY: Duration = Duration::from_micros(50);
 const GIGABITS: f64 = 10.0;
-/// After a fence, every daemon holds the data of every rank. More simulated nodes than this do not
-/// fit into the memory of one process.
-const MOST_NODES_IN_A_FENCE: u32 = 256;
 
-fn simulate(
-    command: &str,
-    environment: mca::Environment,
-    topology: Topology,
-    scripts: Scripts,
-) -> (Ending, [usize; 2]) {
+/// The variables that the benchmark itself was started with, as a user's would go into the plan.
+fn environment() -> mca::Environment {
+    env::vars_os().filter(|(name, _)| name != "LD_LIBRARY_PATH").collect()
+}
+
+fn simulate(command: &str, topology: Topology, scripts: Scripts) -> (Ending, [usize; 3]) {
     let network = Network::new(LATENCY, GIGABITS, Duration::ZERO);
-    let result = World::new(Rng::with_seed(0), command, environment, topology, network, scripts)
-        .run_measured();
+    let mut world =
+        World::new(Rng::with_seed(0), command, environment(), topology, network, scripts);
+    world.count_cpu_time();
+    let result = world.run_measured();
     assert_eq!(result.0.status, Some(0));
     result
+}
+
+/// Prints a row of the table, and returns the bytes on the head's links.
+fn ring(name: &str, startup: Startup, nodes: u32, options: &str) -> u64 {
+    let option = if startup == Startup::InstantOn { "--instant-on " } else { "" };
+    let (ranks, topology) = (nodes * RANKS_PER_NODE, "pack:2 numa:4 l3:2 core:8 pu:2");
+    let command = format!("{option}{options} -H n[1-{nodes}]:{RANKS_PER_NODE} app");
+    let (Ending { plan_bytes, wire_up: (time, rounds), head, daemons, .. }, heaps) =
+        simulate(&command, Topology::described(topology).unwrap(), Scripts::Ring(startup, ranks));
+    let traffic = [head, daemons[0]].map(|it| format!("{}, {}", it.messages, size(it.bytes)));
+    println!(
+        "| {name} | {ranks} | {} | {rounds} | {:.0} ms | {} | {} |",
+        size(plan_bytes as u64),
+        time.as_secs_f64() * 1e3,
+        traffic.join(" | "),
+        heaps.map(|it| size(it as u64)).join(" | ")
+    );
+    head.bytes
+}
+
+fn print_heading(first: &str) {
+    println!(
+        "\n| {first} | Ranks | Plan | Rounds | Until wired | Head's traffic | First daemon's | Head's heap | First daemon's | Last daemon's |\n{}|",
+        "|---".repeat(10)
+    );
 }
 
 fn size(bytes: u64) -> String {
@@ -47,6 +71,9 @@ fn size(bytes: u64) -> String {
 fn main() {
     if is_wanted("scale, simulated") {
         simulated();
+    }
+    if is_wanted("scale, fan-out") {
+        fan_outs();
     }
     if is_wanted("scale, tasks") {
         tasks::run();
@@ -58,54 +85,22 @@ fn main() {
 
 fn simulated() {
     println!(
-        "Simulated, with {POSTED_BYTES} bytes posted by each rank. Traffic is messages and bytes, in the whole run.\n"
+        "Simulated, with {POSTED_BYTES} bytes posted by each rank. Traffic is messages and bytes, in the whole run."
     );
-    println!(
-        "| Start-up | Ranks | Plan | Rounds | On the wire | Head's traffic | First daemon's | Last daemon's | Head's heap | Daemon's heap |\n{}|",
-        "|---".repeat(10)
-    );
+    print_heading("Start-up");
     let mut bars = Vec::new();
     for (startup, name) in [
         (Startup::InstantOn, "instant-on"),
         (Startup::OnDemand, "on demand"),
         (Startup::Fence, "fence"),
     ] {
-        let mut largest = (0, 0);
-        for nodes in [64, 256, 1024, 8192] {
-            let ranks = nodes * RANKS_PER_NODE;
-            let (bytes, how) = if startup == Startup::Fence && nodes > MOST_NODES_IN_A_FENCE {
-                // Each rank's data comes in once, and goes out on each of the head's links.
-                let bytes = largest.1 * u64::from(nodes / largest.0);
-                let time = bytes as f64 * 8.0 / GIGABITS / 1e9;
-                println!(
-                    "| {name}, computed | {ranks} | | | over {time:.1} s | {} | | {} | | |",
-                    size(bytes),
-                    size(bytes / (FANOUT + 1))
-                );
-                (bytes, ", computed")
-            } else {
-                let option = if startup == Startup::InstantOn { "--instant-on " } else { "" };
-                let topology = Topology::described("pack:2 numa:4 l3:2 core:8 pu:2").unwrap();
-                let command = format!("{option}-H n[1-{nodes}]:{RANKS_PER_NODE} app");
-                let (Ending { plan_bytes, wire_up: (time, rounds), head, daemons, .. }, heaps) =
-                    simulate(&command, Default::default(), topology, Scripts::Ring(startup, ranks));
-                let traffic = [head, daemons[0], daemons[1]]
-                    .map(|it| format!("{}, {}", it.messages, size(it.bytes)))
-                    .join(" | ");
-                let heaps = heaps.map(|it| size(it as u64)).join(" | ");
-                println!(
-                    "| {name} | {ranks} | {} | {rounds} | {:.1} ms | {traffic} | {heaps} |",
-                    size(plan_bytes as u64),
-                    time.as_secs_f64() * 1e3
-                );
-                largest = (nodes, head.bytes);
-                (head.bytes, "")
-            };
+        for nodes in [64, 256, 1024, MOST_NODES] {
+            let bytes = ring(name, startup, nodes, "");
             bars.push(chart::Bar {
-                label: format!("{name}, {ranks} ranks{how}"),
-                length: ((bytes as f64).log10() - 4.0) / 6.5,
+                label: format!("{name}, {} ranks", nodes * RANKS_PER_NODE),
+                length: ((bytes as f64).log10() - 4.0) / 4.0,
                 value: size(bytes),
-                is_bright: how.is_empty(),
+                is_bright: true,
             });
         }
     }
@@ -117,13 +112,21 @@ fn simulated() {
     );
 }
 
+fn fan_outs() {
+    print_heading("Fan-out");
+    for fanout in [8, 16, 32, 64, 256] {
+        let option = format!("--mca plm_base_fanout {fanout}");
+        ring(&fanout.to_string(), Startup::InstantOn, MOST_NODES, &option);
+    }
+}
+
 fn real() {
     shell(&format!("gcc {ROOT}/examples/wire.c -o wire $(pkg-config --cflags --libs pmix)"));
     println!(
         "\n| Real hosts | Fan-out | Head's CPU | Head's peak memory | Messages | Simulated | Bytes | Simulated |\n{}|",
         "|---".repeat(8)
     );
-    for (hosts, fanout) in [(20, 256), (200, 256), (20, 16), (200, 16)] {
+    for (hosts, fanout) in [(10, 4), (40, 4), (200, 256), (200, 16)] {
         let options = format!(
             "--instant-on --report report --mca plm_base_link_timeout 999 --mca plm_base_take_over_ms 999000 --mca plm_base_fanout {fanout} -H n[1-{hosts}]:2"
         );
@@ -137,10 +140,8 @@ fn real() {
             Vec::from_iter(shell(&script).split(' ').map(|it| it.parse::<u64>().unwrap()));
         let report: serde_json::Value =
             serde_json::from_slice(&fs::read(format!("{SCRATCH}/report")).unwrap()).unwrap();
-        let environment = env::vars_os().filter(|(name, _)| name != "LD_LIBRARY_PATH").collect();
         let (Ending { head, .. }, _) = simulate(
             &format!("{options} ./wire"),
-            environment,
             Topology::discover(),
             Scripts::Ring(Startup::InstantOn, 2 * hosts),
         );

@@ -39,7 +39,8 @@ struct HeadThread {
 
 impl HeadThread {
     fn receive(&mut self, frame: &[u8]) {
-        let Ascending(Some(daemon), News::Node(message)) = link::decode(frame).unwrap() else {
+        let Ascending::News(mut list) = link::decode(frame).unwrap() else { unreachable!() };
+        let Some((daemon, News::Node(message))) = list.pop() else {
             unreachable!("only nodes send")
         };
         self.head.handle(Event::Node(daemon, message), Instant::now());
@@ -55,7 +56,7 @@ impl HeadThread {
     fn act(&mut self, action: Action) -> Option<ClientEvent> {
         match action {
             Action::Send(daemon, message) => {
-                let message = Descending::To(Some(daemon), Order::Node(message));
+                let message = Descending::Each(vec![(daemon, Order::Node(message))]);
                 self.frames.push(link::frame(&message).unwrap());
                 None
             }
@@ -81,7 +82,7 @@ impl HeadThread {
 }
 
 fn frame(daemon: DaemonId, message: Up) -> Vec<u8> {
-    link::frame(&Ascending(Some(daemon), News::Node(message))).unwrap()
+    link::frame(&Ascending::News(vec![(daemon, News::Node(message))])).unwrap()
 }
 
 /// The CPU time of `work`.
@@ -114,8 +115,8 @@ pub fn run() {
         let mut answers = Vec::new();
         let mut answer = |daemon, message| answers.push(frame(daemon, Up::Run(OWNER, message)));
         for sent in thread.frames.drain(..) {
-            if let Descending::To(Some(daemon), Order::Node(Down::Run(_, message))) =
-                link::decode(&sent).unwrap()
+            if let Descending::Each(mut orders) = link::decode(&sent).unwrap()
+                && let Some((daemon, Order::Node(Down::Run(_, message)))) = orders.pop()
             {
                 match message {
                     RunDown::FindGpus(_) => answer(daemon, RunUp::Gpus(Vec::new())),

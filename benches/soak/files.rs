@@ -11,7 +11,7 @@ use nix::unistd::Pid;
 
 use crate::common::{PRUN, ROOT, command, shell, worker_of};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug)]
 pub enum FileFault {
     FifoWithReader,
     FifoWithoutReader,

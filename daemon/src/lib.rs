@@ -13,6 +13,7 @@ pub mod mailbox;
 pub mod node;
 pub mod psensor;
 pub mod pstat;
+pub mod router;
 mod shell;
 pub mod tree;
 

@@ -37,30 +37,39 @@ impl HeadLoop {
     /// Returns the exit status.
     pub async fn run(mut self, mut inbox: Inbox<Work>) -> u8 {
         loop {
-            let events = match (inbox.next(self.head.poll_timeout()).await, &mut self.dvm) {
-                (Some(Work::Head(event)), _) => vec![event],
+            let deadline =
+                self.head.poll_timeout().into_iter().chain(self.links.poll_timeout()).min();
+            let event = match (inbox.next(deadline).await, &mut self.dvm) {
+                (Some(Work::Head(event)), _) => Some(event),
                 (Some(Work::Link(notice)), _) => self.links.handle(notice),
-                (Some(Work::Dvm(call)), Some(server)) => {
-                    Vec::from_iter(server.handle(call, &self.head))
-                }
-                _ => vec![Event::Timeout],
+                (Some(Work::Dvm(call)), Some(server)) => server.handle(call, &self.head),
+                _ => Some(Event::Timeout),
             };
-            for event in events {
-                let event = match event {
-                    Event::Node(daemon, Up::Run(_, RunUp::FromInnerLaunch(number, frame))) => {
-                        self.inner_launches.receive((daemon, number), frame, &self.links)
-                    }
-                    event => Some(event),
-                };
-                if let Some(event) = event.inspect(log_event) {
-                    self.head.handle(event, Instant::now());
+            event.into_iter().for_each(|event| self.handle(event));
+            self.links.check_deadlines();
+            // An action can lead to more events, as when the head gives up a relay.
+            loop {
+                while let Some(event) = self.links.poll_event() {
+                    self.handle(event);
                 }
-            }
-            while let Some(action) = self.head.poll_action() {
+                let Some(action) = self.head.poll_action() else { break };
                 if let Break(status) = self.act(action) {
                     return status;
                 }
             }
+            self.links.flush();
+        }
+    }
+
+    fn handle(&mut self, event: Event) {
+        let event = match event {
+            Event::Node(daemon, Up::Run(_, RunUp::FromInnerLaunch(number, frame))) => {
+                self.inner_launches.receive((daemon, number), frame, &mut self.links)
+            }
+            event => Some(event),
+        };
+        if let Some(event) = event.inspect(log_event) {
+            self.head.handle(event, Instant::now());
         }
     }
 
@@ -70,7 +79,8 @@ impl HeadLoop {
             (Action::Connect(hosts), _) => self.links.connect(hosts),
             (Action::Disconnect(daemon), _) => self.links.disconnect(daemon),
             (Action::Send(daemon, message), _) => self.links.send(daemon, message),
-            (Action::Broadcast(message), _) => self.links.broadcast(message),
+            (Action::Multicast(ids, message), _) => self.links.share(Some(&ids), message),
+            (Action::Broadcast(message), _) => self.links.share(None, message),
             (Action::Progress(waiting), _) => self.progress.show(waiting),
             (Action::Client(OWNER, action), _) => return self.owner.act(action),
             (Action::Client(run, action), Some(server)) => server.send(run, action),
@@ -82,9 +92,11 @@ impl HeadLoop {
                 }
             }
             (Action::Client(run, action), None) => {
-                self.inner_launches.send(run, &Frame::Message(action), &self.links)
+                self.inner_launches.send(run, &Frame::Message(action), &mut self.links)
             }
-            (Action::Grant(run, grant), _) => self.inner_launches.send(run, &grant, &self.links),
+            (Action::Grant(run, grant), _) => {
+                self.inner_launches.send(run, &grant, &mut self.links)
+            }
             (Action::OpenDvm, None) => unreachable!("only a DVM is opened"),
         }
         Continue(())
@@ -106,6 +118,7 @@ fn log_event(event: &Event) {
 fn log_action(action: &Action) {
     match action {
         Action::Send(daemon, message) => debug!("head: to daemon {daemon}: {}", message.summary()),
+        Action::Multicast(ids, message) => debug!("head: to daemons {ids}: {}", message.summary()),
         Action::Broadcast(message) => debug!("head: to all daemons: {}", message.summary()),
         Action::Client(run, ClientAction::Exit(status)) => {
             debug!("head: run {run} ends with {status}")

@@ -31,7 +31,7 @@ impl InnerLaunches {
         &mut self,
         from: Connection,
         frame: Option<Bytes>,
-        links: &Links,
+        links: &mut Links,
     ) -> Option<Event> {
         match frame.map(|frame| self.decode(from, &frame, links)) {
             Some(Ok(event)) => event,
@@ -47,7 +47,7 @@ impl InnerLaunches {
         &mut self,
         from: Connection,
         frame: &[u8],
-        links: &Links,
+        links: &mut Links,
     ) -> io::Result<Option<Event>> {
         let Some((run, is_submitted)) = self.runs.get_mut(&from) else {
             let (task, need) = link::decode(frame)?;
@@ -76,7 +76,7 @@ impl InnerLaunches {
         Ok(Some(Event::Submit { run, name, request: request.into(), began }))
     }
 
-    pub fn send(&self, run: RunId, message: &impl Serialize, links: &Links) {
+    pub fn send(&self, run: RunId, message: &impl Serialize, links: &mut Links) {
         if let (Some(&(daemon, number)), Ok(frame)) =
             (self.connections.get(&run), link::frame(message))
         {

@@ -1,23 +1,25 @@
 //! The head's end of the tree: it starts daemons, gives each a parent, and carries the head's
 //! messages. The head's own node is reached through a queue.
 
-use std::collections::{HashMap, HashSet, VecDeque};
+use std::collections::{HashMap, HashSet};
 use std::io;
 use std::net::IpAddr;
 use std::rc::Rc;
+use std::time::Instant;
 
 use daemon::driver::{Driver, Launchers};
 use daemon::mailbox::Mailbox;
-use daemon::node;
+use daemon::router::{Heard, Root};
 use daemon::tree::callback::{Answer, Call, CallbackAddress, Caller};
-use daemon::tree::{Branches, Ticket};
+use daemon::tree::{ChildLinks, Delivery, Limit, Logins, Ticket};
+use daemon::{container, node};
 use pfexec::{Children, Session, Worker};
 use pnet::pif::Interface;
 use prm::hosts::Host;
-use prm::plm::shell::Shells;
 use prm::plm::starter::{self, Starter};
 use prm::plm::{Kind, LinkError, Way};
-use protocol::{Ascending, DaemonId, Down, News, Order, Problem, RunUp, Up, Warning};
+use protocol::{DaemonId, Down, Problem, RunUp, Up, Warning};
+use rmaps::RangeSet;
 use tokio::task::spawn_local;
 
 use super::shape::Shape;
@@ -32,10 +34,9 @@ const FILES_PER_LINK: u64 = 4;
 pub enum Notice {
     /// An event that the head gets unchanged.
     Head(Event),
-    Below(DaemonId, Ascending),
+    Below(Delivery),
     /// The host's name has been looked up. It may lead to the launcher's own machine.
     Located(DaemonId, bool),
-    Overdue(DaemonId),
     Call(Call),
     /// The scheduler says that the daemon on this host has ended badly.
     Failed(String, LinkError),
@@ -43,13 +44,15 @@ pub enum Notice {
 
 pub struct Links {
     local: Mailbox<node::Event>,
-    branches: Branches,
+    root: Root,
+    child_links: ChildLinks,
     shape: Shape,
     startup: DaemonStartup,
     /// The hosts whose daemons have not checked in.
     starting: HashMap<DaemonId, Host>,
-    /// Those of them that wait for a parent with room.
-    queue: VecDeque<DaemonId>,
+    /// How many of their names are being looked up, and those that have turned out to be other machines.
+    lookups: usize,
+    remote: Vec<DaemonId>,
     /// Those that a scheduler starts or that join, by name, until they call.
     expected: HashMap<String, DaemonId>,
     callbacks: HashMap<DaemonId, CallbackAddress>,
@@ -77,15 +80,16 @@ impl Links {
             node.run(inbox, |message| own(Notice::Head(Event::Node(LOCAL, message)))).await;
             own(Notice::Head(Event::Closed(LOCAL, LinkError::default())));
         });
+        let limit = Limit::new(startup.launcher.link_timeout);
         let links = Self {
             local,
-            branches: Branches::new(startup.launcher.link_timeout, move |child, message| {
-                below(Notice::Below(child, message))
-            }),
-            shape: Shape::new(startup.launcher.fanout),
+            root: startup.router(),
+            child_links: ChildLinks::new(limit, move |delivery| below(Notice::Below(delivery))),
+            shape: Shape::new(startup.tree.fanout),
             startup,
             starting: HashMap::new(),
-            queue: VecDeque::new(),
+            lookups: 0,
+            remote: Vec::new(),
             expected: HashMap::new(),
             callbacks: HashMap::new(),
             joining: None,
@@ -105,7 +109,7 @@ impl Links {
     ) -> io::Result<Rc<join::Listener>> {
         let tell = self.tell.clone();
         let listener =
-            join::Listener::start(port, nodes - 1 > self.startup.launcher.fanout, move |news| {
+            join::Listener::start(port, nodes - 1 > self.startup.tree.fanout, move |news| {
                 tell(match news {
                     join::News::Call(call) => Notice::Call(call),
                     join::News::Gone(name) => Notice::Failed(name, LinkError::default()),
@@ -119,7 +123,7 @@ impl Links {
     }
 
     pub fn connect(&mut self, hosts: Vec<(DaemonId, Host)>) {
-        let fanout = self.startup.launcher.fanout;
+        let fanout = self.startup.tree.fanout;
         let ((open, limit), links) = (pfexec::open_files_and_limit(), hosts.len().min(fanout));
         let needed = open + (links as u64 + 1) * FILES_PER_LINK;
         if needed > limit {
@@ -134,6 +138,10 @@ impl Links {
                 self.expected.extend(daemons.into_iter().map(|it| (listener.invite(it), it)));
             }
             (None, Way::Shells(shells)) => {
+                let (settings, children) = (self.startup.settings.clone(), self.children.clone());
+                self.child_links.logins =
+                    Some(Logins { shells: shells.clone(), settings, children }.into());
+                self.lookups = hosts.len();
                 let own: Rc<[IpAddr]> = self.interfaces.iter().map(|it| it.address).collect();
                 for (daemon, host) in hosts.iter().cloned() {
                     let (shells, own) = (shells.clone(), own.clone());
@@ -151,11 +159,10 @@ impl Links {
         self.expected.extend(hosts.iter().map(|(daemon, host)| (host.name.clone(), *daemon)));
         let names: Vec<_> = hosts.iter().map(|(_, host)| host.name.clone()).collect();
         let (calls, failures) = (self.tell.clone(), self.tell.clone());
-        let DaemonStartup { launcher, policy, places, .. } = &self.startup;
+        let DaemonStartup { launcher, tree, policy, places, .. } = &self.startup;
         let callback =
             CallbackAddress::open(&self.interfaces, policy, move |call| calls(Notice::Call(call)));
-        let (relays, policy, places) =
-            (names.len() > launcher.fanout, policy.clone(), places.clone());
+        let (relays, policy, places) = (names.len() > tree.fanout, policy.clone(), places.clone());
         let container = launcher.container.clone();
         let ticket = callback
             .and_then(|callback| Ticket { callback, relays, policy, places, container }.to_text());
@@ -176,127 +183,87 @@ impl Links {
         });
     }
 
-    /// Returns what the head must hear of it.
-    pub fn handle(&mut self, notice: Notice) -> Vec<Event> {
-        let events = match notice {
-            Notice::Head(event) => vec![event],
-            Notice::Below(child, message) => {
-                let news = self.branches.hear(child, message);
-                news.into_iter().filter_map(|(daemon, news)| self.hear(daemon, news)).collect()
+    /// Returns an event that the head must get. More may follow from [`Self::poll_event`].
+    pub fn handle(&mut self, notice: Notice) -> Option<Event> {
+        match notice {
+            Notice::Head(event) => return Some(event),
+            Notice::Below(delivery) => {
+                let (child, event) = self.child_links.check(delivery)?;
+                self.root.handle_link(child, event, Instant::now());
             }
-            Notice::Located(daemon, true) if self.startup.launcher.container.is_some() => {
-                self.start_container_here(daemon);
-                Vec::new()
+            Notice::Located(daemon, is_local) => {
+                self.lookups -= 1;
+                self.remote.extend((!is_local).then_some(daemon));
+                self.log_in();
+                if is_local {
+                    return self.start_here(daemon);
+                }
             }
-            Notice::Located(daemon, true) => {
-                Vec::from_iter(self.starting.remove(&daemon).map(|_| Event::IsLocal(daemon)))
-            }
-            Notice::Located(daemon, false) => {
-                self.queue.push_back(daemon);
-                Vec::new()
-            }
-            Notice::Overdue(daemon) => {
-                self.take_over(daemon);
-                Vec::new()
-            }
-            Notice::Call(call) => {
-                self.answer(call);
-                Vec::new()
-            }
+            Notice::Call(call) => self.answer(call),
             // Once a daemon has a link, that tells of its end, and in order with its messages.
             Notice::Failed(host, error) => {
                 let daemon =
-                    self.expected.remove(&host).filter(|daemon| self.starting.contains_key(daemon));
-                Vec::from_iter(daemon.map(|daemon| Event::Closed(daemon, error)))
+                    self.expected.remove(&host).filter(|it| self.starting.contains_key(it));
+                return Some(Event::Closed(daemon?, error));
             }
-        };
-        self.start_queued();
-        events
+        }
+        None
     }
 
-    fn hear(&mut self, daemon: DaemonId, news: News) -> Option<Event> {
-        match news {
-            News::Node(message) => {
-                let is_new =
-                    matches!(message, Up::CheckIn(_)) && self.starting.remove(&daemon).is_some();
-                if is_new && self.shells().is_some() {
-                    self.shape.offer(daemon);
-                }
-                Some(Event::Node(daemon, message))
-            }
-            // The relay may lack a key or a route that the head has.
-            News::Refused(_) | News::Closed(_) if self.take_over(daemon) => None,
-            News::Refused(error) => Some(Event::Refused(daemon, error)),
-            News::Heartbeat { .. } | News::Log(_) => None,
-            News::Closed(error) => {
-                self.starting.remove(&daemon);
+    /// The launcher's own node needs no daemon, unless its ranks run in a container.
+    fn start_here(&mut self, daemon: DaemonId) -> Option<Event> {
+        let Some(container) = self.startup.launcher.container.clone() else {
+            return self.starting.remove(&daemon).map(|_| Event::IsLocal(daemon));
+        };
+        if self.starting.contains_key(&daemon) {
+            let processes = (self.children.clone(), self.session.clone());
+            let channel = container::start_here(container, self.startup.places.clone(), processes);
+            self.root.accept(daemon);
+            self.child_links.add(daemon, async |_| channel.await);
+        }
+        None
+    }
+
+    /// A tree is laid out once all its hosts are known. Without relays, each login starts at once.
+    fn log_in(&mut self) {
+        if self.lookups == 0 || !self.startup.tree.has_relays() {
+            self.remote.sort_unstable();
+            let with_host = |daemon| Some((daemon, self.starting.get(&daemon)?.clone()));
+            self.root.log_in(self.remote.drain(..).filter_map(with_host).collect(), Instant::now());
+        }
+    }
+
+    pub fn poll_event(&mut self) -> Option<Event> {
+        let (daemon, heard) = self.root.poll_heard()?;
+        if matches!(heard, Heard::Node(Up::CheckIn(_)) | Heard::Closed(_)) {
+            self.starting.remove(&daemon);
+        }
+        Some(match heard {
+            Heard::Node(message) => Event::Node(daemon, message),
+            Heard::Refused(error) => Event::Refused(daemon, error),
+            Heard::Closed(error) => {
                 self.shape.remove(daemon);
-                Some(Event::Closed(daemon, error))
+                Event::Closed(daemon, error)
             }
+        })
+    }
+
+    /// When to call [`Self::check_deadlines`], if nothing happens before.
+    pub fn poll_timeout(&self) -> Option<Instant> {
+        self.root.poll_timeout()
+    }
+
+    pub fn check_deadlines(&mut self) {
+        if self.root.poll_timeout().is_some_and(|due| due <= Instant::now()) {
+            self.root.handle_timeout(Instant::now());
         }
     }
 
-    fn start_container_here(&mut self, daemon: DaemonId) {
-        let container = self.startup.launcher.container.clone();
-        let Some(container) = container.filter(|_| self.starting.contains_key(&daemon)) else {
-            return;
-        };
-        let (places, processes) =
-            (self.startup.places.clone(), (self.children.clone(), self.session.clone()));
-        self.shape.take_over(daemon);
-        self.branches.add_link(daemon, daemon::container::start_here(container, places, processes));
-    }
-
-    /// `None` unless daemons are started through remote shells.
-    fn shells(&self) -> Option<Rc<Shells>> {
-        match (&self.joining, &self.startup.launcher.way) {
-            (None, Way::Shells(shells)) => Some(shells.clone()),
-            _ => None,
+    /// Puts all that was sent since the last call on the links.
+    pub fn flush(&mut self) {
+        while let Some(action) = self.root.poll_action() {
+            self.child_links.act(action);
         }
-    }
-
-    fn start_queued(&mut self) {
-        while let Some(&daemon) = self.queue.front() {
-            if let Some((host, shells)) = self.starting.get(&daemon).cloned().zip(self.shells()) {
-                match self.shape.place(daemon) {
-                    None => return,
-                    Some(LOCAL) => self.branches.log_in(
-                        daemon,
-                        host,
-                        (shells, &self.startup.settings),
-                        self.children.clone(),
-                    ),
-                    Some(relay) => {
-                        self.branches.send(
-                            relay,
-                            Order::Adopt(daemon, Box::new((host, self.startup.settings.clone()))),
-                        );
-                        let overdue = tokio::time::sleep(self.startup.launcher.take_over);
-                        self.notify(async move {
-                            overdue.await;
-                            Notice::Overdue(daemon)
-                        });
-                    }
-                }
-            }
-            self.queue.pop_front();
-        }
-    }
-
-    /// Logs in to a host that was left to a relay, and tells whether it was one.
-    fn take_over(&mut self, daemon: DaemonId) -> bool {
-        let host = self.starting.get(&daemon).filter(|_| self.shape.is_relayed(daemon));
-        let Some((host, shells)) = host.zip(self.shells()) else { return false };
-        if let Some(relay) = self.shape.take_over(daemon) {
-            self.branches.send(relay, Order::Drop(daemon));
-        }
-        self.branches.log_in(
-            daemon,
-            host.clone(),
-            (shells, &self.startup.settings),
-            self.children.clone(),
-        );
-        true
     }
 
     /// A call that we do not expect is hung up on.
@@ -307,15 +274,20 @@ impl Links {
             }
             Caller::Sent(daemon) => (Some(*daemon), None),
         };
-        let Some(daemon) = daemon.filter(|daemon| self.starting.contains_key(daemon)) else {
+        let Some(daemon) = daemon else { return };
+        if !self.starting.contains_key(&daemon) && !self.root.awaits_orphan(daemon) {
+            if self.root.has_given_up(daemon) {
+                spawn_local(call.answer(Answer::Leave));
+            }
             return;
-        };
+        }
         let parent = callback.as_ref().and_then(|_| self.shape.place(daemon));
         match parent.and_then(|parent| self.callbacks.get(&parent)) {
             Some(parent) => _ = spawn_local(call.answer(Answer::Go(daemon, parent.clone()))),
             None => {
                 self.shape.take_over(daemon);
-                self.branches.attach(daemon, call.answer(Answer::Stay));
+                self.root.accept(daemon);
+                self.child_links.attach(daemon, call.answer(Answer::Stay));
             }
         }
         if let Some(callback) = callback.flatten() {
@@ -327,30 +299,26 @@ impl Links {
     pub fn disconnect(&mut self, daemon: DaemonId) {
         self.starting.remove(&daemon);
         self.joining.iter().for_each(|listener| listener.withdraw(daemon));
-        match self.shape.remove(daemon) {
-            _ if daemon == LOCAL => self.local.push(node::Event::HeadLost),
-            Some(LOCAL) => {
-                for (below, news) in self.branches.cut(daemon) {
-                    self.hear(below, news)
-                        .into_iter()
-                        .for_each(|event| (self.tell)(Notice::Head(event)));
-                }
-            }
-            Some(relay) => self.branches.send(relay, Order::Drop(daemon)),
-            None => {}
+        self.shape.remove(daemon);
+        match daemon {
+            LOCAL => self.local.push(node::Event::HeadLost),
+            _ => self.root.disconnect(daemon, Instant::now()),
         }
     }
 
-    pub fn send(&self, daemon: DaemonId, message: Down) {
+    pub fn send(&mut self, daemon: DaemonId, message: Down) {
         match daemon {
             LOCAL => self.local.push(node::Event::Head(message)),
-            _ => self.branches.send(daemon, Order::Node(message)),
+            _ => self.root.send(daemon, message, Instant::now()),
         }
     }
 
-    pub fn broadcast(&self, message: Down) {
-        self.branches.broadcast(&message);
-        self.send(LOCAL, message);
+    /// Sends a message to the daemons with these ids, or to all.
+    pub fn share(&mut self, to: Option<&RangeSet>, message: Down) {
+        self.root.share(to, &message, Instant::now());
+        if to.is_none_or(|ids| ids.contains(LOCAL.0)) {
+            self.send(LOCAL, message);
+        }
     }
 
     fn notify(&self, notice: impl Future<Output = Notice> + 'static) {

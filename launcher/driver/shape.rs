@@ -1,4 +1,5 @@
-//! The shape of the tree. It grows from the daemons that are up, so a slow host holds up no other.
+//! The shape of the tree of daemons that call the head. It grows from those that have called, so a
+//! slow host holds up no other.
 
 use std::collections::{HashMap, VecDeque};
 
@@ -33,22 +34,17 @@ impl Shape {
         Some(parent)
     }
 
-    /// The head takes a child, with or without room. Returns its former parent.
-    pub fn take_over(&mut self, child: DaemonId) -> Option<DaemonId> {
-        self.parents.insert(child, LOCAL)
+    /// The head takes a child, with or without room.
+    pub fn take_over(&mut self, child: DaemonId) {
+        self.parents.insert(child, LOCAL);
     }
 
-    /// The daemon has gone, and leaves its place to another. Returns its parent.
-    pub fn remove(&mut self, daemon: DaemonId) -> Option<DaemonId> {
+    /// The daemon has gone, and leaves its place to another.
+    pub fn remove(&mut self, daemon: DaemonId) {
+        let Some(parent) = self.parents.remove(&daemon) else { return };
         self.vacancies.retain(|&(parent, _)| parent != daemon);
-        let parent = self.parents.remove(&daemon)?;
         if parent == LOCAL || self.parents.contains_key(&parent) {
             self.vacancies.push_front((parent, 1));
         }
-        Some(parent)
-    }
-
-    pub fn is_relayed(&self, daemon: DaemonId) -> bool {
-        self.parents.get(&daemon).is_some_and(|&parent| parent != LOCAL)
     }
 }

@@ -61,10 +61,6 @@ fn launch_on_each_node(mut launch: Launch, meeting: Meeting) -> ! {
         deadline: None,
         task: launch.table.take().filter(|_| may_be_head).map(process_table::task),
     };
-    // A job that outlives its nodes has no relays, since a lost one would cut off others.
-    if launch.request.policy.restarts.max > 0 {
-        launch.startup.launcher.fanout = usize::MAX;
-    }
     worker::run_with(&launch.startup.places.clone(), options, async |worker, mut signals| {
         let node = Node {
             meeting,

@@ -13,7 +13,7 @@ use super::neighbors::NodeKey;
 use crate::request::{ClusterConfig, ListedHost};
 
 /// The launcher's own node. The listed hosts have the ids after it, in their order.
-pub const LOCAL: DaemonId = DaemonId(0);
+pub const LOCAL: DaemonId = daemon::router::HEAD;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Link {

@@ -84,7 +84,7 @@ impl Head {
             actions: VecDeque::new(),
         };
         let hosts = Hosts::new(&request, head.cluster.listed().collect());
-        let out = Outbox::new(OWNER, Audience::Cluster(size), head.window);
+        let out = Outbox::new(OWNER, Audience::Cluster, head.window);
         head.add_run(OWNER, Run::new(name, (request.job, request.policy), hosts, out, began));
         head
     }

@@ -65,6 +65,8 @@ pub enum Action {
     /// Close the link to a daemon. No event has to follow.
     Disconnect(DaemonId),
     Send(DaemonId, Down),
+    /// For the daemons with these ids.
+    Multicast(RangeSet, Down),
     Broadcast(Down),
     /// How many hosts have not answered yet.
     Progress(usize),

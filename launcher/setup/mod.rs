@@ -22,12 +22,13 @@ use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
+use daemon::router::Root;
 use mca::{Environment, Settings};
 use nix::sys::stat::{Mode, umask};
 use pfexec::Signal;
 use pfexec::stdio::TerminalSize;
 use prm::{Scheduler, plm};
-use protocol::{Common, FARM_VARIABLE};
+use protocol::{Common, FARM_VARIABLE, LoginConfig};
 use rmaps::pgpu::Search;
 
 pub use self::debugging::{TableUse, TerminalUse};
@@ -77,10 +78,21 @@ pub struct Launch {
 /// How daemons are started, and linked to.
 pub struct DaemonStartup {
     pub launcher: plm::Launcher,
+    pub tree: plm::Tree,
     pub policy: pnet::LinkPolicy,
     pub places: pfexec::Places,
     /// For relays, which log in as the launcher would.
     pub settings: Settings,
+}
+
+impl DaemonStartup {
+    pub fn router(&self) -> Root {
+        let (settings, take_over) = (self.settings.clone(), self.launcher.take_over);
+        Root::new(
+            LoginConfig { settings, fanout: self.tree.fanout, take_over },
+            self.tree.orphan_timeout,
+        )
+    }
 }
 
 /// Where and how prun writes.
@@ -260,7 +272,10 @@ impl Launch {
         let is_plain = !shares_daemons && meeting.is_none();
         let sharing = (placement.avoids_busy_slots && is_plain && !options.views.dry_run)
             .then(|| sharing::detect(scheduler.as_ref(), &environment));
-        let restarts = restarts::policy(&options, &settings, launcher.link_timeout)?;
+        let restarts = restarts::policy(&options, &settings)?;
+        // A node that has joined cannot get a new parent, so a job that outlives nodes has no relays.
+        let is_flat = meeting.is_some() && (keep_going || restarts.max > 0);
+        let tree = if is_flat { plm::Tree::FLAT } else { launcher.tree(hosts.len()) };
         notes.extend((options.spare_nodes > 0 && restarts.max == 0).then_some(Note::IdleSpares));
         let common = Common {
             environment: pmdl::forwarded(environment, &settings)?,
@@ -311,6 +326,7 @@ impl Launch {
             own_daemon,
             assumed: options.topology,
             launch_timeout: options.launch_timeout.unwrap_or(DEFAULT_LAUNCH_TIMEOUT),
+            cut_timeout: launcher.link_timeout + tree.orphan_timeout.unwrap_or_default(),
             is_interactive: options.launch_timeout.is_none() && io::stderr().is_terminal(),
             min_joined: meeting.as_ref().map(|it| it.min_nodes),
         };
@@ -347,6 +363,7 @@ impl Launch {
             .transpose()?;
         let startup = DaemonStartup {
             launcher,
+            tree,
             policy: pnet::LinkPolicy::select(&settings)?,
             places: pfexec::Places::select(&settings)?,
             settings,

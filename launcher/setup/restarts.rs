@@ -28,11 +28,7 @@ fn min_nodes(options: &Options) -> Option<u32> {
     if let Some(NodeCount::Between { min, .. }) = options.nodes { Some(min) } else { None }
 }
 
-pub(super) fn policy(
-    options: &Options,
-    settings: &Settings,
-    link_timeout: Duration,
-) -> Result<RestartPolicy, mca::Error> {
+pub(super) fn policy(options: &Options, settings: &Settings) -> Result<RestartPolicy, mca::Error> {
     if options.max_restarts == 0 {
         return Ok(RestartPolicy::default());
     }
@@ -44,6 +40,5 @@ pub(super) fn policy(
         first_delay: settings.get(&DELAY)?.value,
         min_nodes: min_nodes(options),
         rereads_input: kind == Ok(SFlag::S_IFREG),
-        link_timeout,
     })
 }

@@ -10,6 +10,7 @@ use bytes::Bytes;
 use rmaps::{JobId, Proc, RangeSet};
 use serde::{Deserialize, Serialize};
 
+use crate::gds::has_key;
 use crate::pcompress::{self, Compressor};
 
 /// Every collective request is a fence to the head.
@@ -66,6 +67,16 @@ impl FenceData {
             is_compressed: compressed.is_some(),
             bytes: compressed.unwrap_or(bytes.into()),
         })
+    }
+
+    /// Its length in bytes.
+    pub fn size(&self) -> usize {
+        self.bytes.len()
+    }
+
+    /// Whether a rank has committed `key` in it.
+    pub fn has_key(&self, key: &[u8]) -> bool {
+        self.open().iter().any(|it| matches!(it, Record::Committed(_, data) if has_key(data, key)))
     }
 
     pub(crate) fn open(&self) -> Vec<Record> {

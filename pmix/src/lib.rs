@@ -53,6 +53,7 @@ pub struct Config {
     security: String,
     store: String,
     described_ranks: u32,
+    collected_ranks: u32,
     /// What was given for `--map-by`.
     map_by: String,
 }
@@ -80,6 +81,7 @@ impl Config {
             security: psec::FRAMEWORK.best(settings)?.name.to_owned(),
             store: gds::FRAMEWORK.best(settings)?.name.to_owned(),
             described_ranks: settings.get(&gds::DESCRIBED_RANKS)?.value,
+            collected_ranks: settings.get(&gds::COLLECTED_RANKS)?.value,
         })
     }
 }

@@ -29,6 +29,8 @@ pub enum Report {
     NeedsAll(JobId),
     Tell(DaemonId, PeerMessage),
     Ask(RequestId, Proc, Question),
+    /// A request names a job that this node has not been told of. [`Order::Introduced`] answers.
+    UnknownJob(Bytes),
     /// An event for all of the run's nodes. The sender needs it back too.
     Notify(Event),
     /// A rank wants an event for every rank that ends, and not only for failures.
@@ -52,6 +54,8 @@ pub enum Order {
     Release(Fence, Result<Release, Status>),
     Peer(PeerMessage),
     Answer(RequestId, Answer),
+    /// If the run has a job with this namespace, the node has now been told of it.
+    Introduced(Bytes),
     Event(Event),
     Ended(Proc, Fate),
     /// All of the job's ranks have ended, or none will start.
@@ -81,30 +85,43 @@ pub enum Fate {
 /// From the server on one node to that on another.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum PeerMessage {
-    /// Asks for a rank's data as soon as it has committed `key`, or anything if that is empty.
-    Fetch { proc: Proc, from: DaemonId, key: Bytes },
-    /// The answer, with the key that was asked for. The data is `None` if the rank ended without a commit.
-    Fetched(Proc, Bytes, Option<FenceData>),
+    /// Asks for all of a rank's data.
+    Fetch { proc: Proc, from: DaemonId, wanted: Wanted },
+    /// The answer, with what was asked for. The data is `None` if the rank ended without a commit.
+    Fetched(Proc, Wanted, Option<FenceData>),
+}
+
+/// What a request needs of a rank's data.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Wanted {
+    /// It is empty if the rank's newest data is needed, whatever that holds.
+    pub key: Bytes,
+    /// The answer waits until the rank has committed the key. Otherwise it waits for any commit.
+    pub(crate) waits_for_key: bool,
+}
+
+impl Wanted {
+    /// Whether an older copy of the data will do, if it has the key.
+    pub fn accepts_copy(&self) -> bool {
+        !self.key.is_empty() && !self.waits_for_key
+    }
+
+    pub(crate) fn awaited_key(&self) -> &[u8] {
+        if self.waits_for_key { &self.key } else { b"" }
+    }
 }
 
 /// An event that a rank raised, or a sensor on it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Event {
     pub(crate) code: i32,
-    pub(crate) source: Proc,
+    pub source: Proc,
     /// The request that waits for this event, on the node of its source.
     pub(crate) request: Option<RequestId>,
     pub(crate) is_alert: bool,
     pub(crate) is_for_own_job: bool,
     /// Packed key-values.
     pub(crate) infos: Bytes,
-}
-
-impl Event {
-    /// The length of its data, in bytes.
-    pub fn size(&self) -> usize {
-        self.infos.len()
-    }
 }
 
 /// Pairs an answer with its question, on one node.

@@ -5,7 +5,7 @@ use std::num::NonZeroUsize;
 use std::rc::Rc;
 use std::time::Duration;
 
-use mca::{Component, Framework, Param, Settings};
+use mca::{Component, Framework, Param, Settings, Source};
 
 use crate::managers::{flux, gridengine, lsf, pbs, slurm};
 use crate::plm::container::{self, Container};
@@ -38,6 +38,7 @@ pub(crate) static FRAMEWORK: Framework<Method> = Framework::new(
 )
 .with(&[
     &FANOUT.declaration,
+    &DIRECT_HOSTS.declaration,
     &NO_TREE.declaration,
     &ROUTING.declaration,
     &TAKE_OVER.declaration,
@@ -53,8 +54,14 @@ static ISOLATED: Component<Method> =
     Component::new("isolated", "None: ranks run on this machine only", Method::Shell(|_| Ok(None)));
 
 static FANOUT: Param<NonZeroUsize> =
-    Param::new("plm_base_fanout", "256", "How many daemons link to the launcher, or to one relay")
+    Param::new("plm_base_fanout", "32", "How many daemons link to the launcher, or to one relay")
         .also(&["routed_radix", "rml_base_radix"]);
+
+static DIRECT_HOSTS: Param<u32> = Param::new(
+    "plm_base_direct_hosts",
+    "256",
+    "Up to this many hosts, all daemons link to the launcher, unless plm_base_fanout is set",
+);
 
 static NO_TREE: Param<bool> = Param::new(
     "plm_base_no_tree_spawn",
@@ -80,7 +87,7 @@ static NO_QRSH: Param<bool> = Param::new(
 static TAKE_OVER: Param<u32> = Param::new(
     "plm_base_take_over_ms",
     "1800",
-    "How long a relay has to log in to a host, before the launcher does it",
+    "How long a relay has to log in to a host, besides three times its own login, before the launcher does it",
 );
 
 static LINK_TIMEOUT: Param<Duration> = Param::new(
@@ -113,13 +120,18 @@ impl Launcher {
                 _ => {}
             }
         }
-        // If the job continues after a node is lost, no relays are used. A lost relay would cut off
-        // the nodes below it. A relay in a container may not have ssh or the user's keys.
-        let has_relays = settings.get(&pfexec::END_ON_FAILURE)?.value
-            && settings.get(&ROUTING)?.value != "direct"
+        // A relay in a container may not have ssh or the user's keys.
+        let has_relays = settings.get(&ROUTING)?.value != "direct"
             && (starter.is_some() || !(settings.get(&NO_TREE)?.value || container.is_some()));
+        let fanout = settings.get(&FANOUT)?;
         Ok(Self {
-            fanout: if has_relays { settings.get(&FANOUT)?.value.get() } else { usize::MAX },
+            fanout: fanout.value.get(),
+            direct_hosts: match fanout.source {
+                _ if !has_relays => usize::MAX,
+                Source::Default => settings.get(&DIRECT_HOSTS)?.value as usize,
+                _ => fanout.value.get(),
+            },
+            outlives_nodes: !settings.get(&pfexec::END_ON_FAILURE)?.value,
             link_timeout: settings.get(&LINK_TIMEOUT)?.value,
             take_over: Duration::from_millis(settings.get(&TAKE_OVER)?.value.into()),
             own_daemon: settings.get(&OWN_DAEMON)?.value && starter.is_some(),

@@ -8,9 +8,9 @@ use rmaps::Topology;
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct CheckIn {
+pub struct CheckIn<T = Arc<Topology>> {
     pub system: System,
-    pub topology: Arc<Topology>,
+    pub topology: T,
     pub interfaces: Vec<Interface>,
     /// The node's memory, in bytes.
     pub memory: u64,
@@ -23,6 +23,13 @@ pub struct System {
     pub hostname: String,
     pub boot: Option<String>,
     pub network_namespace: Option<u64>,
+}
+
+impl<T> CheckIn<T> {
+    pub fn with_topology<U>(self, topology: U) -> CheckIn<U> {
+        let Self { system, interfaces, memory, .. } = self;
+        CheckIn { system, topology, interfaces, memory }
+    }
 }
 
 impl CheckIn {

@@ -24,7 +24,7 @@ pub use self::crash::{Crash, CrashStacks, crash_signal};
 pub use self::debugging::{
     DebugPlan, GdbCommand, GdbEvent, GdbOrder, GdbProblem, Hold, SessionId, Typed,
 };
-pub use self::envelope::{Ascending, Descending, News, Order};
+pub use self::envelope::{Ascending, Descending, Hello, LoginConfig, News, Order, Piece, Subtree};
 pub use self::messages::{
     Down, Output, Readiness, RendezvousPort, RunDown, RunId, RunUp, Stream, Up, Window, WireUp,
 };

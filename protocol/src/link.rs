@@ -105,15 +105,25 @@ pub async fn send_one(
 
 /// Sends messages until the channel is closed, then ends the stream. The caller bounds the queue.
 pub async fn send<T: Serialize>(
-    mut writer: impl AsyncWrite + Unpin,
-    mut messages: UnboundedReceiver<T>,
+    writer: impl AsyncWrite + Unpin,
+    messages: UnboundedReceiver<T>,
 ) -> io::Result<()> {
-    while let Some(first) = messages.recv().await {
-        let (mut batch, mut batched) = (frame(&first)?, 1);
+    send_with(writer, messages, |message, batch| encode(&message, batch)).await
+}
+
+/// Like [`send`]. `append` adds the frame of each item to the next write.
+pub async fn send_with<T>(
+    mut writer: impl AsyncWrite + Unpin,
+    mut items: UnboundedReceiver<T>,
+    append: impl Fn(T, &mut Vec<u8>) -> io::Result<()>,
+) -> io::Result<()> {
+    while let Some(first) = items.recv().await {
+        let (mut batch, mut batched) = (Vec::new(), 1);
+        append(first, &mut batch)?;
         while batch.len() < BATCH
-            && let Ok(next) = messages.try_recv()
+            && let Ok(next) = items.try_recv()
         {
-            encode(&next, &mut batch)?;
+            append(next, &mut batch)?;
             batched += 1;
         }
         count(batched, batch.len());

@@ -45,6 +45,16 @@ pub enum Down {
     Shutdown,
 }
 
+impl Down {
+    /// Whether a rank can cause this message again and again, without waiting for a slow link.
+    pub fn may_flood(&self) -> bool {
+        matches!(
+            self,
+            Self::Run(_, RunDown::Server(pmix::Order::Event(_)) | RunDown::SignalSome(..))
+        )
+    }
+}
+
 /// From the head to one run on a node.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum RunDown {

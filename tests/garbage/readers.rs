@@ -65,17 +65,18 @@ pub fn read(input: &[u8]) {
     while let Some(action) = server.poll_action() {
         match action {
             pmix::Action::Report(pmix::Report::Notify(event)) => {
-                server.handle_order(pmix::Order::Event(event))
+                server.handle_order(pmix::Order::Event(event), Instant::now())
             }
-            pmix::Action::Report(pmix::Report::Enter(fence, contribution)) => {
-                server.handle_order(pmix::Order::Release(
+            pmix::Action::Report(pmix::Report::Enter(fence, contribution)) => server.handle_order(
+                pmix::Order::Release(
                     fence,
                     Ok(pmix::Release {
                         serial: 1,
                         contributions: contribution.into_iter().collect(),
                     }),
-                ))
-            }
+                ),
+                Instant::now(),
+            ),
             _ => {}
         }
     }

@@ -10,10 +10,10 @@ use pfexec::Signal;
 use prun_launcher::head::{ClientEvent, TryOutcome};
 use rmaps::Topology;
 
-use crate::for_each_seed;
 use crate::model::farm::{FarmEnding, InnerLaunch, TaskScript, TaskStep};
 use crate::model::network::Network;
 use crate::model::{Ending, Fault, World};
+use crate::{any_tree, for_each_seed};
 
 /// Each host has four cores, two GPUs and 256 GiB.
 const HOSTS: &str = "-H n1:4,head:2,n2:4,n3:1";
@@ -69,8 +69,9 @@ fn check_random_farm(seed: u64, has_runs: bool) {
     let (shape, most) = rng.choice(SHAPES).unwrap();
     let (ranks, retries) = (rng.u32(1 + u32::from(has_runs)..=most.min(4)), rng.u32(..3));
     let source = if has_runs { "--array 1-9 app" } else { LINES };
+    let tree = any_tree(&mut rng);
     let command =
-        format!("{HOSTS} {shape} -n {ranks} --retries {retries} --run-timeout 60 {source}");
+        format!("{HOSTS} {tree} {shape} -n {ranks} --retries {retries} --run-timeout 60 {source}");
     // With many failures, nodes are set aside.
     let failing = rng.choice([0.1, 0.1, 0.9]).unwrap();
     let script = |rng: &mut Rng| TaskScript {

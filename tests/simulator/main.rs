@@ -6,6 +6,7 @@ mod farms;
 mod growth;
 mod many_jobs;
 mod model;
+mod relays;
 mod restarts;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -59,7 +60,7 @@ impl Scenario {
     fn world(&self, options: &str) -> World {
         let network = Network::new(Duration::ZERO, f64::INFINITY, Duration::from_millis(5));
         let (command, topology) = (
-            format!("{options}-H {} app", self.hosts),
+            format!("{options}{} -H {} app", any_tree(&mut self.rng.clone()), self.hosts),
             Topology::described("core:2 pu:1").unwrap(),
         );
         World::new(
@@ -79,6 +80,11 @@ impl Scenario {
         lines.sort();
         lines == expected
     }
+}
+
+/// Options for a chain of daemons, a binary tree, or no relays.
+fn any_tree(rng: &mut Rng) -> String {
+    format!("--mca plm_base_fanout {}", rng.choice([1, 2, 256]).unwrap())
 }
 
 /// The steps after init, up to finalize.

@@ -111,12 +111,17 @@ impl Job {
 
 /// Runs the jobs, and returns each with its ending, and the daemon that `fault` has struck.
 fn run(
-    rng: Rng,
+    mut rng: Rng,
     jobs: &[Job],
     fault: Option<(Fault, u64)>,
 ) -> (Vec<ClientEnding>, Option<protocol::DaemonId>) {
     let network = Network::new(Duration::ZERO, f64::INFINITY, Duration::from_millis(5));
-    let mut world = World::dvm(rng, HOSTS, Topology::described("core:4 pu:1").unwrap(), network);
+    let mut world = World::dvm(
+        rng.fork(),
+        &format!("{} {HOSTS}", crate::any_tree(&mut rng)),
+        Topology::described("core:4 pu:1").unwrap(),
+        network,
+    );
     for Job { submission, scripts, .. } in jobs {
         world.submit(submission.clone(), Scripts::Listed(scripts.clone()));
     }

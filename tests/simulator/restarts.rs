@@ -10,11 +10,11 @@ use pfexec::Signal;
 use prun_launcher::head::NoRestart;
 use rmaps::Topology;
 
-use crate::for_each_seed;
 use crate::model::client::Submission;
 use crate::model::network::Network;
 use crate::model::rank::{self, Script, Scripts, Step};
 use crate::model::{Ending, Entry, Fault, World};
+use crate::{any_tree, for_each_seed};
 
 const FAULTS: [Fault; 5] = [Fault::Rank, Fault::Daemon, Fault::Daemon, Fault::Link, Fault::Uplink];
 
@@ -45,7 +45,7 @@ fn job(rng: &mut Rng) -> Job {
         (rng.u8(..4) == 0, " --keep-going".into()),
     ];
     command.extend(options.into_iter().filter_map(|(is_given, text)| is_given.then_some(text)));
-    command += &format!(" -H {} app", hosts.join(","));
+    command += &format!(" {} -H {} app", any_tree(rng), hosts.join(","));
     Job { command, max_restarts, nodes, min_nodes, spares }
 }
 
@@ -170,7 +170,12 @@ fn a_stop_at_any_moment_changes_nothing() {
 fn jobs_on_a_dvm_restart_on_the_nodes_that_are_left() {
     for_each_seed(|seed| {
         let (mut rng, (topology, network)) = (Rng::with_seed(seed), hardware());
-        let mut world = World::dvm(rng.fork(), "-H n[1-4]:2", topology, network);
+        let mut world = World::dvm(
+            rng.fork(),
+            &format!("{} -H n[1-4]:2", any_tree(&mut rng)),
+            topology,
+            network,
+        );
         for _ in 0..3 {
             // The scripts fail at most four times, and two faults follow.
             let command = format!("--max-restarts 6 -n {} -H n[1-4]:2 app", rng.u32(1..5));

@@ -136,7 +136,7 @@ impl Run {
             RunDown::Gdb { job, session, ranks, order } => {
                 self.act_on_step(job, StepAction::Gdb(session, ranks, order))
             }
-            RunDown::Server(order) => self.server.handle_order(order),
+            RunDown::Server(order) => self.server.handle_order(order, now),
             RunDown::Ship(message) => self.act(RunAction::Ship(self.daemon, message)),
             RunDown::FindGpus(search) => self.act(RunAction::FindGpus(search)),
             RunDown::Credit(stream, cost) => self.act(RunAction::Credit(stream, cost)),

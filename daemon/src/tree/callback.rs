@@ -50,6 +50,8 @@ pub enum Caller {
 pub enum Answer {
     Stay,
     Go(DaemonId, CallbackAddress),
+    /// The head has given the caller up.
+    Leave,
 }
 
 /// A caller that has shown the key, and waits for its answer.

@@ -1,20 +1,23 @@
-//! The tree of links from the head to its daemons.
+//! The links of the tree of daemons: logins, TCP connections, heartbeats and queues.
 //!
-//! Neither the head nor a node knows of it. Their messages travel in envelopes, which daemons with
-//! [`Branches`] below them pass on. So no process has more links than the fan-out, and a broadcast
-//! crosses each link once.
+//! This is the I/O of the [`crate::router`], which decides what goes on each link.
 
-mod branches;
 pub mod callback;
+mod child_links;
 mod heartbeat;
 mod listen;
 pub mod noise;
+mod orphan;
+mod parent_link;
 mod queue;
 mod relay;
 mod ticket;
+mod uplink;
 mod word;
 
-pub use self::branches::Branches;
+pub use self::child_links::{ChildLinks, Delivery, Logins};
+pub use self::heartbeat::Limit;
 pub use self::listen::ListenOptions;
-pub use self::relay::{Relay, Service, Uplink};
+pub use self::relay::{Relay, Service};
 pub use self::ticket::Ticket;
+pub use self::uplink::Uplink;

@@ -1,42 +1,32 @@
-//! A daemon's place in the tree: its node, the link to its parent, and its own children.
+//! A daemon's event loop. It connects its [`Router`] to the parent, the children and the node.
 
 use std::cell::Cell;
 use std::io;
 use std::rc::Rc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use pfexec::{Children, Signal, Signals, Worker};
-use prm::plm::shell::{Channel, Shells};
+use pfexec::{Signal, Signals, Worker};
+use prm::plm::shell::Channel;
 use prm::plm::{Launcher, Way, starter};
-use protocol::{Ascending, CheckIn, DaemonId, Descending, News, Order, Up, link};
+use protocol::{Ascending, DaemonId, Descending, Hello, Order, Subtree, Up};
 use tokio::task::spawn_local;
+use tokio::time::timeout;
 
-use super::branches::Branches;
 use super::callback::{Answer, Call, CallbackAddress, Caller};
-use super::heartbeat::Watchdog;
-use super::listen;
-use super::queue::Queue;
-use super::ticket::Ticket;
-use crate::debug_log;
+use super::child_links::{ChildLinks, Delivery, Logins};
+use super::heartbeat::Limit;
+use super::orphan;
+use super::parent_link::{ParentEvent, ParentLink, Shared};
+use super::uplink::Uplink;
 use crate::driver::{Driver, OwnCommand};
 use crate::mailbox::{Inbox, Mailbox};
 use crate::node::{Event, Events};
+use crate::router::{Action, HEAD, LinkAction, LinkEvent, Router};
 
 /// How long to wait for the first heartbeat, which tells the real limit.
 const FIRST_HEARTBEAT_TIMEOUT: Duration = Duration::from_secs(60);
-
-/// Lines of the debug log are dropped while this many bytes of them wait for the parent.
-const MAX_LOG_BACKLOG: usize = 1 << 20;
-
-/// How a daemon gets the link to its parent.
-pub enum Uplink {
-    /// A remote shell started it, and its standard streams are the link.
-    Given(Channel),
-    /// A scheduler started it on the host of this name.
-    Call(String, Box<Ticket>),
-    /// A remote shell started it, but cannot carry the link. The daemon listens on a TCP port.
-    Listen(pnet::LinkPolicy),
-}
+/// How long children that could wait for a new parent have to learn that there will be none.
+const QUIT_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// How far a daemon's work has come.
 #[derive(Default)]
@@ -48,31 +38,41 @@ pub struct Service {
 }
 
 enum Work {
-    Above(Descending),
-    Below(DaemonId, Ascending),
+    /// With the number of the link, since a daemon may get a new parent.
+    Above(u32, ParentEvent),
+    Below(Delivery),
     Call(Call),
+    Node(Up),
     NodeDone,
+    /// The link to the head, or `None` if the head has given this daemon up.
+    NewParent(Option<Channel>),
 }
 
-pub struct Relay {
-    node: Events,
-    up: Queue<Ascending>,
-    branches: Branches,
-    children: Children,
-    /// Shared by all logins, so that the limit on their number holds.
-    shells: Option<Rc<Shells>>,
+pub struct Relay<'a> {
+    worker: &'a Worker,
+    work: Mailbox<Work>,
+    inbox: Inbox<Work>,
+    shared: Rc<Shared>,
+    parent: ParentLink,
+    /// How many parents the daemon has had before.
+    parent_number: u32,
+    /// Why the last link to a parent has ended.
+    link_result: io::Result<()>,
+    children: ChildLinks,
+    /// Where the head listens, if a scheduler has started the daemon.
+    head: Option<CallbackAddress>,
 }
 
-impl Relay {
+impl<'a> Relay<'a> {
     /// Serves until the node and all below it are done. Returns early if the parent or the guard is
     /// lost, since there is then only cleaning up to do.
-    pub async fn serve(worker: &Worker, mut signals: Signals, uplink: Uplink) -> io::Result<()> {
+    pub async fn serve(worker: &'a Worker, mut signals: Signals, uplink: Uplink) -> io::Result<()> {
         Self::serve_with(worker, &mut signals, uplink, None, &Rc::default()).await
     }
 
     /// Like [`Self::serve`], for a process that goes on afterwards. `service` tells how the work ended.
     pub async fn serve_with(
-        worker: &Worker,
+        worker: &'a Worker,
         signals: &mut Signals,
         uplink: Uplink,
         own_command: Option<OwnCommand>,
@@ -80,7 +80,7 @@ impl Relay {
     ) -> io::Result<()> {
         let check_in = crate::check_in::check_in(pnet::pif::interfaces());
         let (work, inbox) = Mailbox::new();
-        let is_tcp = !matches!(uplink, Uplink::Given(_));
+        let (is_tcp, head, calls) = (uplink.is_tcp(), uplink.head(), work.clone());
         let signal_to_end = async {
             while service.signal.get().is_none()
                 && let Ok(signal) = signals.next().await
@@ -88,58 +88,27 @@ impl Relay {
                 service.signal.set(signal.asks_to_end().then_some(signal));
             }
         };
-        let (Channel { reader, writer, .. }, earlier_error) = tokio::select! {
-            channel = connect(uplink, &check_in, work.clone()) => channel?,
+        let (channel, earlier_error) = tokio::select! {
+            opened = uplink.open(&check_in.interfaces, move |call| calls.push(Work::Call(call))) => opened?,
             () = signal_to_end => return Ok(()),
+        };
+        let shared = Rc::new(Shared::new(Limit::new(FIRST_HEARTBEAT_TIMEOUT), earlier_error));
+        let (above, below) = (work.clone(), work.clone());
+        let relay = Self {
+            parent: ParentLink::start(channel, is_tcp, shared.clone(), move |event| {
+                above.push(Work::Above(0, event))
+            }),
+            children: ChildLinks::new(shared.limit.clone(), move |it| below.push(Work::Below(it))),
+            shared: shared.clone(),
+            parent_number: 0,
+            link_result: Ok(()),
+            worker,
+            work,
+            inbox,
+            head,
         };
 
         let (node, events) = Mailbox::new();
-        let (up, outgoing) = Queue::new(MAX_LOG_BACKLOG);
-        let driver = Driver::new(worker, check_in, node.clone());
-        own_command.into_iter().for_each(|own| driver.use_own_command(own));
-        let (node_up, done, below) = (up.clone(), work.clone(), work.clone());
-        let node_service = service.clone();
-        spawn_local(async move {
-            driver.run(events, |message| node_up.push(Ascending(None, News::Node(message)))).await;
-            node_service.is_done.set(true);
-            done.push(Work::NodeDone);
-        });
-        let branches = Branches::new(FIRST_HEARTBEAT_TIMEOUT, move |child, message| {
-            below.push(Work::Below(child, message))
-        });
-        let (limit, watchdog, answers) =
-            (branches.limit.clone(), Watchdog::default(), up.downgrade());
-        let mut unstarted_log = Some((up.downgrade(), earlier_error));
-        let is_stopping = Cell::new(false);
-        let answer = || {
-            if let Some(up) = answers() {
-                up.push(Ascending(None, News::Heartbeat { is_stopping: is_stopping.get() }));
-            }
-        };
-        let receive = |message| {
-            watchdog.hear();
-            let Descending::Heartbeat { limit: new, wants_log } = message else {
-                return work.push(Work::Above(message));
-            };
-            if let Some((up, earlier_error)) = unstarted_log.take_if(|_| wants_log) {
-                start_log(up, earlier_error);
-                // Children that have called already get a heartbeat now, and start their logs too.
-                limit.send_replace(new);
-            }
-            limit.send_if_modified(|old| std::mem::replace(old, new) != new);
-            answer();
-        };
-        spawn_local(
-            Self {
-                node: node.clone(),
-                up,
-                branches,
-                children: worker.children.clone(),
-                shells: None,
-            }
-            .run(inbox),
-        );
-
         let pass_signals = async {
             while let Ok(signal) = signals.next().await {
                 log::debug!("the daemon got {signal}");
@@ -148,132 +117,174 @@ impl Relay {
                     node.push(Event::Report(Up::Signalled(signal)));
                 } else if [Signal::TSTP, Signal::CONT].contains(&signal) {
                     // Slurm sends TSTP before it suspends the step, and CONT when it resumes it.
-                    is_stopping.set(signal == Signal::TSTP);
-                    answer();
+                    shared.set_stopping(signal == Signal::TSTP);
                 } else if is_tcp && starter::is_signalled_without_launcher() {
                     node.push(Event::Report(Up::Warned(signal)));
                 }
             }
         };
-        let sending = async {
-            link::send(writer, outgoing).await?;
-            // Closing TCP first could reset it, and lose what is still on its way.
-            if is_tcp { std::future::pending().await } else { Ok(()) }
-        };
+        let driver = Driver::new(worker, check_in, node.clone());
+        own_command.into_iter().for_each(|own| driver.use_own_command(own));
         tokio::select! {
-            sent = sending => sent,
-            received = link::receive(reader, receive) => received,
-            silence = watchdog.watch(limit.subscribe(), |_| ()) => {
-                Err(io::Error::other(format!("the daemon lost its link to the launcher: {silence}")))
-            }
+            result = relay.start(driver, (&node, events), service.clone()) => result,
             () = pass_signals => Ok(()),
         }
     }
 
-    async fn run(mut self, mut inbox: Inbox<Work>) {
-        let mut node_is_done = false;
-        while !(node_is_done && self.branches.is_empty())
-            && let Some(work) = inbox.next(None).await
-        {
+    /// Waits for the parent's first message, which tells what this daemon is for.
+    async fn start(
+        mut self,
+        driver: Driver,
+        (node, events): (&Events, Inbox<Event>),
+        service: Rc<Service>,
+    ) -> io::Result<()> {
+        let mut early_calls = Vec::new();
+        let hello = loop {
+            match self.inbox.next(None).await {
+                Some(Work::Above(_, ParentEvent::Received(Descending::Hello(hello)))) => {
+                    break hello;
+                }
+                Some(Work::Above(_, ParentEvent::Received(Descending::Meet(socket)))) => {
+                    return self.join_to_orphan(&socket).await;
+                }
+                Some(Work::Above(_, event)) => return outcome(event),
+                other => early_calls.extend(other),
+            }
+        };
+        early_calls.into_iter().for_each(|call| self.work.push(call));
+        let work = self.work.clone();
+        spawn_local(async move {
+            driver.run(events, |message| work.push(Work::Node(message))).await;
+            service.is_done.set(true);
+            work.push(Work::NodeDone);
+        });
+        self.run(*hello, node).await
+    }
+
+    async fn run(mut self, hello: Hello, node: &Events) -> io::Result<()> {
+        let (id, can_recover) = (hello.id, hello.orphan_timeout.is_some());
+        // The session's name has a random part, so nobody can take this one first.
+        let socket = format!("prun-daemon/{}", self.worker.session.name());
+        if can_recover && self.head.is_none() {
+            let (socket, work) = (socket.clone(), self.work.clone());
+            spawn_local(async move {
+                match orphan::accept(&socket).await {
+                    Ok(channel) => work.push(Work::NewParent(Some(channel))),
+                    Err(error) => log::debug!("cannot listen for a new parent: {error}"),
+                }
+            });
+        }
+        self.children.logins = hello.subtree.as_ref().and_then(|it| self.logins(it));
+        let mut router = Router::new(hello, socket, Instant::now());
+        loop {
+            while let Some(action) = router.poll_action() {
+                match action {
+                    Action::Link(action) => self.children.act(action),
+                    Action::Parent(list) => self.parent.send(&Ascending::News(list)),
+                    Action::Node(message) => node.push(Event::Head(message)),
+                    Action::Finish => {
+                        self.parent.finish().await;
+                        return Ok(());
+                    }
+                    Action::Abandon { told_children } => {
+                        if told_children {
+                            _ = timeout(QUIT_TIMEOUT, self.children.wait_for_all()).await;
+                        }
+                        return self.link_result;
+                    }
+                }
+            }
+            if let Some(work) = self.inbox.next(router.poll_timeout()).await {
+                self.handle(work, id, &mut router);
+            }
+            router.advance(Instant::now());
+        }
+    }
+
+    fn handle(&mut self, work: Work, id: DaemonId, router: &mut Router) {
+        let now = Instant::now();
+        match work {
+            Work::Above(number, _) if number != self.parent_number => {}
+            Work::Above(_, ParentEvent::Received(message)) => router.handle_parent(message, now),
+            Work::Above(_, event) => {
+                router.lose_parent(matches!(event, ParentEvent::Silent(_)), now);
+                self.link_result = outcome(event);
+                if let Some(head) = self.head.clone().filter(|_| router.is_orphaned()) {
+                    let work = self.work.clone();
+                    spawn_local(async move {
+                        work.push(Work::NewParent(orphan::call(&head, id).await))
+                    });
+                }
+            }
+            Work::NewParent(Some(channel)) => {
+                self.parent_number += 1;
+                let (number, work) = (self.parent_number, self.work.clone());
+                let report = move |event| work.push(Work::Above(number, event));
+                self.parent = ParentLink::start(channel, true, self.shared.clone(), report);
+                log::debug!("the launcher is the daemon's parent now");
+                router.replace_parent(now);
+            }
+            Work::NewParent(None) => {
+                router.handle_parent(Descending::Each(vec![(id, Order::Drop)]), now)
+            }
+            Work::Below(delivery) => {
+                if let Some((child, event)) = self.children.check(delivery) {
+                    router.handle_link(child, event, now);
+                }
+            }
+            Work::Call(call) => {
+                if let Caller::Sent(child) = call.caller {
+                    router.accept(child);
+                    self.children.attach(child, call.answer(Answer::Stay));
+                }
+            }
+            Work::Node(message) => router.handle_node(message, now),
+            Work::NodeDone => router.end_node(),
+        }
+    }
+
+    fn logins(&self, Subtree { config, .. }: &Subtree) -> Option<Rc<Logins>> {
+        let launcher = Launcher::select(&config.settings, None, None);
+        let launcher = launcher.inspect_err(|error| log::debug!("cannot log in to hosts: {error}"));
+        let Way::Shells(shells) = launcher.ok()?.way else { return None };
+        let (settings, children) = (config.settings.clone(), self.worker.children.clone());
+        Some(Logins { shells, settings, children }.into())
+    }
+
+    /// Carries all messages between our parent and the older daemon that listens on `socket`.
+    async fn join_to_orphan(mut self, socket: &str) -> io::Result<()> {
+        let channel = orphan::connect(socket).await;
+        let channel = channel.map_err(|_| io::Error::other("its daemon has ended"))?;
+        // There is only one child, so any id will do.
+        self.children.attach(HEAD, async { Ok(channel) });
+        while let Some(work) = self.inbox.next(None).await {
             match work {
-                Work::Above(Descending::All(message)) => {
-                    self.branches.broadcast(&message);
-                    self.node.push(Event::Head(message));
+                Work::Above(_, ParentEvent::Received(message)) => {
+                    self.children.act(LinkAction::Send(vec![HEAD], message))
                 }
-                Work::Above(Descending::To(Some(daemon), order)) => {
-                    self.branches.send(daemon, order)
-                }
-                Work::Above(Descending::To(None, order)) => self.obey(order),
-                Work::Above(Descending::Heartbeat { .. }) => {}
-                Work::Below(child, message) => {
-                    let news = self.branches.hear(child, message);
-                    self.report(news);
-                }
-                Work::Call(call) => {
-                    if let Caller::Sent(child) = call.caller {
-                        self.branches.attach(child, call.answer(Answer::Stay));
+                Work::Above(_, event) => return outcome(event),
+                Work::Below(delivery) => match self.children.check(delivery) {
+                    Some((_, LinkEvent::Received(list))) => {
+                        self.parent.send(&Ascending::News(list))
                     }
-                }
-                Work::NodeDone => node_is_done = true,
+                    Some((_, LinkEvent::Closed(_))) => break,
+                    _ => {}
+                },
+                _ => {}
             }
         }
-    }
-
-    fn obey(&mut self, order: Order) {
-        match order {
-            Order::Node(message) => self.node.push(Event::Head(message)),
-            Order::Adopt(child, details) => {
-                let (host, settings) = *details;
-                if self.shells.is_none() {
-                    match Launcher::select(&settings, None, None).map(|it| it.way) {
-                        Ok(Way::Shells(shells)) => self.shells = Some(shells),
-                        Ok(Way::Starter(_)) => {}
-                        Err(error) => log::debug!("daemon {child}: cannot log in: {error}"),
-                    }
-                }
-                match self.shells.clone() {
-                    Some(shells) => self.branches.log_in(
-                        child,
-                        host,
-                        (shells, &settings),
-                        self.children.clone(),
-                    ),
-                    None => self.report(vec![(child, News::Closed(Default::default()))]),
-                }
-            }
-            Order::Drop(child) => {
-                let news = self.branches.cut(child);
-                self.report(news);
-            }
-        }
-    }
-
-    fn report(&self, news: Vec<(DaemonId, News)>) {
-        news.into_iter().for_each(|(daemon, news)| self.up.push(Ascending(Some(daemon), news)));
+        self.parent.finish().await;
+        Ok(())
     }
 }
 
-fn start_log(
-    up: impl Fn() -> Option<Queue<Ascending>> + Send + Sync + 'static,
-    earlier_error: Option<io::Error>,
-) {
-    debug_log::start(move |line| {
-        let size = line.len();
-        up().is_some_and(|up| up.offer(Ascending(None, News::Log(line)), size))
-    });
-    log::debug!("the daemon runs as process {}", std::process::id());
-    if let Some(error) = earlier_error {
-        log::debug!("while the daemon joined the tree: {error}");
-    }
-}
-
-/// The head answers a first call with a place in the tree. If that parent cannot be reached, the
-/// head takes the daemon itself. An error that was overcome is returned too, for the log.
-async fn connect(
-    uplink: Uplink,
-    check_in: &CheckIn,
-    work: Mailbox<Work>,
-) -> io::Result<(Channel, Option<io::Error>)> {
-    let (name, ticket) = match uplink {
-        Uplink::Given(channel) => return Ok((channel, None)),
-        Uplink::Listen(policy) => {
-            return Ok((listen::accept(&check_in.interfaces, &policy).await?, None));
+/// What the end of the link to the parent means for the daemon's exit.
+fn outcome(event: ParentEvent) -> io::Result<()> {
+    match event {
+        ParentEvent::Closed(result) => result,
+        ParentEvent::Silent(text) => {
+            Err(io::Error::other(format!("the daemon lost its link to the launcher: {text}")))
         }
-        Uplink::Call(name, ticket) => (name, ticket),
-    };
-    let callback = ticket.relays.then(|| {
-        CallbackAddress::open(&check_in.interfaces, &ticket.policy, move |call| {
-            work.push(Work::Call(call))
-        })
-    });
-    let (callback, error) =
-        callback.transpose().map_or_else(|error| (None, Some(error)), |it| (it, None));
-    let (id, parent) = match ticket.callback.call(&Caller::New(name, callback)).await? {
-        (Answer::Stay, channel) => return Ok((channel, error)),
-        (Answer::Go(id, parent), _) => (id, parent),
-    };
-    match parent.call(&Caller::Sent(id)).await {
-        Ok((_, channel)) => Ok((channel, error)),
-        Err(error) => Ok((ticket.callback.call(&Caller::Sent(id)).await?.1, Some(error))),
+        ParentEvent::Received(_) => Ok(()),
     }
 }

@@ -256,7 +256,7 @@ impl Run {
         pool.grant(entry.run, id, grant);
         for &daemon in placed.plan.daemons.iter() {
             if self.out.include(daemon) {
-                self.jobs.all.values().for_each(|job| job.introduce(daemon, &mut self.out));
+                self.jobs.all.values().for_each(|job| job.welcome(daemon, &mut self.out));
             }
         }
         let deadline = elapsed + self.policy.launch_timeout;

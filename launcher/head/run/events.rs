@@ -259,7 +259,8 @@ impl Run {
             },
             Withdraw(fence) => cx.jobs.leave_fence(from.0, fence, cx.out),
             Tell(daemon, message) => cx.out.send(daemon, RunDown::Server(Order::Peer(message))),
-            Notify(event) => cx.out.order_all(Order::Event(event)),
+            Notify(event) => cx.jobs.announce(event.source.job, Order::Event(event), cx.out),
+            UnknownJob(namespace) => cx.jobs.introduce(namespace, from.0, cx.out),
             WantsEndings => self.services.announces_exits = true,
             Refused(what) => {
                 self.services.warn_once(protocol::Warning::Unserved(what), from.1, &mut self.out)
@@ -288,7 +289,7 @@ impl Run {
             self.account.exits.insert(proc.rank, exit);
         }
         if self.services.announces_exits && exit == Exit::Code(0) && stage != Stage::Initialized {
-            self.out.order_all(Order::Ended(proc, Fate::Finished));
+            self.jobs.announce(proc.job, Order::Ended(proc, Fate::Finished), &mut self.out);
         }
         self.services.names.rank_ended(proc);
         let (supervisor, mut cx) = self.supervise(now);
@@ -298,7 +299,7 @@ impl Run {
     /// Whether the loss of a daemon matters to the run. Until its job is placed, a plain launch needs
     /// every daemon that it may use.
     fn depends_on(&self, daemon: DaemonId, cluster: &Cluster) -> bool {
-        let needs_all = matches!(self.out.audience, Audience::Cluster(_))
+        let needs_all = matches!(self.out.audience, Audience::Cluster)
             && self.state != State::Hosting
             && self.supervisor.state() == supervisor::State::Waiting
             && self.hosts.may_use(daemon, cluster);
@@ -343,7 +344,10 @@ impl Run {
             let host = cluster.name(daemon).into();
             self.out.print(Printout::Warning(protocol::Warning::SpareLost, vec![host]));
         }
-        self.await_lost_node(daemon, error.is_none_or(|it| it.kind == Kind::Silent), now);
+        // If its link only fell silent, the node does not know of that until its own time-out.
+        let is_cut_off = error.is_none_or(|it| it.kind == Kind::Silent);
+        let timeout = if is_cut_off { cluster.config.cut_timeout } else { Duration::ZERO };
+        self.await_lost_node(daemon, timeout, now);
         self.lose_farm_daemon((daemon, cluster.name(daemon)), error, now);
         self.lose_copy(daemon, cluster);
         self.forget_daemon(daemon);

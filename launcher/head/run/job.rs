@@ -17,7 +17,8 @@ use protocol::{DaemonId, Plan, Readiness, RunDown, Warning, WireUp};
 use rmaps::{NodeId, Rank};
 
 use super::input::Input;
-use super::outbox::{Audience, Effect, Outbox};
+use super::outbox::{Effect, Outbox};
+use crate::head::cluster::LOCAL;
 use crate::head::failure::{Cause, Failure};
 use crate::head::interface::{ClientAction, Printout};
 use crate::request::Asker;
@@ -55,7 +56,9 @@ pub struct Job {
     /// The daemons that have not finished preparing or draining.
     awaited: BTreeSet<DaemonId>,
     preparation: Preparation,
-    /// Kept in a DVM, for daemons that join the run later.
+    /// The daemons that have the plan of a spawned job. `None` if all of the run's have it.
+    informed: Option<BTreeSet<DaemonId>>,
+    /// Kept for daemons that are told of the job later.
     wire_up: Option<Arc<WireUp>>,
     /// How many ranks are alive, or yet to start, on each node that has any.
     living: BTreeMap<NodeId, u32>,
@@ -83,12 +86,17 @@ impl Job {
         out: &mut Outbox,
     ) -> Self {
         out.tell_client(ClientAction::Open(plan.clone()));
-        out.send_all(RunDown::Prepare(plan.clone()));
+        // Tools connect to the launcher's node, so that one knows every job.
+        let local = out.includes(LOCAL).then_some(LOCAL);
+        let concerned =
+            |it: Asker| plan.daemons.iter().copied().chain([it.daemon]).chain(local).collect();
+        let informed = spawner.map(concerned);
         let mut living = BTreeMap::new();
         for (node, ranks) in plan.layout.runs() {
             *living.entry(node).or_default() += ranks.len() as u32;
         }
-        Self {
+        let job = Self {
+            informed,
             nodes: plan.daemons.iter().copied().zip((0..).map(NodeId)).collect(),
             awaited: plan.daemons.iter().copied().collect(),
             plan,
@@ -103,6 +111,16 @@ impl Job {
             wire_up: None,
             living,
             never_connected: None,
+        };
+        job.send(RunDown::Prepare(job.plan.clone()), out);
+        job
+    }
+
+    /// Sends a message to all nodes that know of the job.
+    fn send(&self, message: RunDown, out: &mut Outbox) {
+        match &self.informed {
+            Some(daemons) => out.send_among(daemons, message),
+            None => out.send_all(message),
         }
     }
 
@@ -118,14 +136,30 @@ impl Job {
         (self.phase, self.deadline) = (phase, deadline);
     }
 
-    /// Tells a daemon that is new to the run about this job, since its ranks may connect to ours.
-    pub fn introduce(&self, daemon: DaemonId, out: &mut Outbox) {
-        if self.phase != Phase::Draining {
-            out.send(daemon, RunDown::Prepare(self.plan.clone()));
+    /// A daemon is new to the run. It learns of the job if all others have.
+    pub fn welcome(&self, daemon: DaemonId, out: &mut Outbox) {
+        if self.informed.is_none() {
+            self.description().for_each(|message| out.send(daemon, message));
         }
-        if let Some(wire_up) = self.wire_up.clone() {
-            out.send(daemon, RunDown::Start(self.plan.job, wire_up));
+    }
+
+    /// Tells a daemon of the job, because one of its ranks has named it.
+    pub fn introduce(&mut self, daemon: DaemonId, out: &mut Outbox) {
+        if self.informed.as_mut().is_some_and(|informed| informed.insert(daemon)) {
+            self.description().for_each(|message| out.send(daemon, message));
         }
+    }
+
+    /// Tells all daemons of the job, because they are to hear an event about it.
+    pub fn publish(&mut self, out: &mut Outbox) {
+        if let Some(informed) = self.informed.take() {
+            self.description().for_each(|message| out.send_to_others(&informed, message));
+        }
+    }
+
+    fn description(&self) -> impl Iterator<Item = RunDown> {
+        let plan = (self.phase != Phase::Draining).then(|| RunDown::Prepare(self.plan.clone()));
+        plan.into_iter().chain(self.wire_up.clone().map(|it| RunDown::Start(self.plan.job, it)))
     }
 
     pub fn has_files(&self) -> bool {
@@ -196,9 +230,9 @@ impl Job {
             fabrics: devices.map(|device| device.fabric.clone()).collect(),
             has_hardware: { inventories }.any(|inventory| inventory.has_hardware),
         });
-        self.wire_up = matches!(out.audience, Audience::Some(_)).then(|| wire_up.clone());
+        self.wire_up = Some(wire_up.clone());
         out.tell_client(ClientAction::EmptyFiles);
-        out.send_all(RunDown::Start(self.plan.job, wire_up));
+        self.send(RunDown::Start(self.plan.job, wire_up), out);
         if let Some((ranks, _)) = &self.plan.common.debugging.terminals {
             out.tell_client(ClientAction::OpenTerminals(ranks.clone()));
         }
@@ -214,7 +248,7 @@ impl Job {
 
     pub fn signal(&self, signal: Signal, out: &mut Outbox) {
         if self.has_ranks() {
-            out.send_all(RunDown::Signal(self.plan.job, signal));
+            self.send(RunDown::Signal(self.plan.job, signal), out);
         }
     }
 
@@ -241,7 +275,7 @@ impl Job {
 
     /// Asks the nodes to finish the job. At the end of a run, they finish all its jobs without that.
     pub fn drain(&mut self, out: &mut Outbox) {
-        out.order_all(Order::Forget(self.plan.job));
+        self.send(RunDown::Server(Order::Forget(self.plan.job)), out);
         self.await_drain();
         for &daemon in &self.awaited {
             out.send(daemon, RunDown::Finish(self.plan.job));

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use bytes::Bytes;
 use pfexec::Signal;
 use pmix::{Fate, Fence, FenceData, Order, Status};
 use protocol::{DaemonId, RunDown};
@@ -67,13 +68,26 @@ impl Jobs {
         self.all.values().for_each(|job| job.signal(signal, out));
     }
 
+    /// Sends an event about a job to all nodes.
+    pub fn announce(&mut self, job: JobId, event: Order, out: &mut Outbox) {
+        self.all.entry(job).and_modify(|job| job.publish(out));
+        out.order_all(event);
+    }
+
+    /// A rank on this daemon's node has named a namespace that the node does not know.
+    pub fn introduce(&mut self, namespace: Bytes, daemon: DaemonId, out: &mut Outbox) {
+        let job = self.all.values_mut().find(|job| job.plan.namespace == namespace);
+        job.into_iter().for_each(|job| job.introduce(daemon, out));
+        out.send(daemon, RunDown::Server(Order::Introduced(namespace)));
+    }
+
     /// Tells all ranks that one has failed while the run goes on, and drops the fences that need it.
     /// Returns false if that was known already.
     pub fn announce_failure(&mut self, proc: Proc, status: u8, out: &mut Outbox) -> bool {
         let is_new = self.all.get_mut(&proc.job).is_some_and(|job| job.lost.insert(proc.rank));
         if is_new {
             self.fences.abandon(|fence| fence.includes(proc));
-            out.order_all(Order::Ended(proc, Fate::Failed(status)));
+            self.announce(proc.job, Order::Ended(proc, Fate::Failed(status)), out);
         }
         is_new
     }

@@ -398,7 +398,7 @@ impl Run {
         }
         for (daemon, cause) in late {
             self.record(cause, cluster.name(daemon));
-            self.await_lost_node(daemon, true, now);
+            self.await_lost_node(daemon, cluster.config.cut_timeout, now);
             // A DVM keeps the daemon, so nothing would end what is left on its node.
             if cluster.config.is_dvm {
                 self.restarts.prohibit(NoRestart::Cancelled);
@@ -468,7 +468,7 @@ impl Run {
         self.jobs.all.values_mut().for_each(|job| job.await_drain());
         (self.state, self.deadline) = (State::Closing, None);
         match &self.out.audience {
-            Audience::Cluster(_) => self.out.request(Effect::Shutdown),
+            Audience::Cluster => self.out.request(Effect::Shutdown),
             Audience::Some(daemons) => {
                 self.closing =
                     daemons.iter().copied().filter(|&it| cluster.is_linked(it)).collect();
@@ -479,14 +479,14 @@ impl Run {
 
     fn has_closed(&self, cluster: &Cluster) -> bool {
         match self.out.audience {
-            Audience::Cluster(_) => cluster.is_closed(),
+            Audience::Cluster => cluster.is_closed(),
             Audience::Some(_) => self.closing.is_empty(),
         }
     }
 
     fn give_up_closing(&mut self, cluster: &Cluster) {
         self.closing.clear();
-        if let Audience::Cluster(_) = self.out.audience {
+        if let Audience::Cluster = self.out.audience {
             cluster.linked().for_each(|daemon| self.out.give_up(daemon));
         }
     }

@@ -34,8 +34,8 @@ pub enum Effect {
 /// The daemons that take part in a run.
 #[derive(Debug)]
 pub enum Audience {
-    /// All daemons, which are about this many. They exit when the run ends.
-    Cluster(usize),
+    /// All daemons. They exit when the run ends.
+    Cluster,
     /// These daemons of a DVM.
     Some(BTreeSet<DaemonId>),
 }
@@ -85,10 +85,17 @@ impl Outbox {
         }
     }
 
+    pub fn includes(&self, daemon: DaemonId) -> bool {
+        match &self.audience {
+            Audience::Cluster => true,
+            Audience::Some(daemons) => daemons.contains(&daemon),
+        }
+    }
+
     /// Adds a daemon to the audience, and tells whether it is new there.
     pub fn include(&mut self, daemon: DaemonId) -> bool {
         match &mut self.audience {
-            Audience::Cluster(_) => false,
+            Audience::Cluster => false,
             Audience::Some(daemons) => daemons.insert(daemon),
         }
     }
@@ -96,7 +103,7 @@ impl Outbox {
     /// Takes a daemon that does not answer out of the run. A DVM keeps it for its other runs.
     pub fn give_up(&mut self, daemon: DaemonId) {
         match &mut self.audience {
-            Audience::Cluster(_) => self.request(Effect::Disconnect(daemon)),
+            Audience::Cluster => self.request(Effect::Disconnect(daemon)),
             Audience::Some(daemons) => {
                 daemons.remove(&daemon);
                 self.send(daemon, RunDown::Close);
@@ -119,21 +126,28 @@ impl Outbox {
 
     pub fn send_all(&mut self, message: RunDown) {
         let message = Down::Run(self.run, message);
-        match &self.audience {
-            Audience::Cluster(_) => self.effects.push_back(Effect::Act(Action::Broadcast(message))),
-            Audience::Some(daemons) => self.effects.extend(
-                daemons.iter().map(|&daemon| Effect::Act(Action::Send(daemon, message.clone()))),
-            ),
-        }
+        let action = match &self.audience {
+            Audience::Cluster => Action::Broadcast(message),
+            Audience::Some(daemons) => multicast(daemons, message),
+        };
+        self.request(Effect::Act(action));
     }
 
-    /// Other daemons must be able to ignore the message. It is broadcast if it is for most of the
-    /// cluster, because a broadcast crosses each link only once.
     pub fn send_among(&mut self, daemons: &BTreeSet<DaemonId>, message: RunDown) {
-        match self.audience {
-            Audience::Cluster(size) if daemons.len() * 2 > size => self.send_all(message),
-            _ => daemons.iter().for_each(|&daemon| self.send(daemon, message.clone())),
-        }
+        self.request(Effect::Act(multicast(daemons, Down::Run(self.run, message))));
+    }
+
+    /// Sends a message to the audience, except for the `spared` daemons.
+    pub fn send_to_others(&mut self, spared: &BTreeSet<DaemonId>, message: RunDown) {
+        let ids = match &self.audience {
+            Audience::Cluster => {
+                let starts = [0].into_iter().chain(spared.iter().map(|it| it.0 + 1));
+                let ends = spared.iter().map(|it| it.0).chain([u32::MAX]);
+                starts.zip(ends).map(|(start, end)| start..end).collect()
+            }
+            Audience::Some(daemons) => daemons.difference(spared).map(|it| it.0).collect(),
+        };
+        self.request(Effect::Act(Action::Multicast(ids, Down::Run(self.run, message))));
     }
 
     /// Sends an order to the PMIx servers of all of the run's nodes.
@@ -200,4 +214,8 @@ impl Outbox {
     pub fn has_printed_all(&self) -> bool {
         !self.is_printing(Stream::Stdout) && !self.is_printing(Stream::Stderr)
     }
+}
+
+fn multicast(daemons: &BTreeSet<DaemonId>, message: Down) -> Action {
+    Action::Multicast(daemons.iter().map(|daemon| daemon.0).collect(), message)
 }

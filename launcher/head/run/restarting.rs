@@ -9,7 +9,7 @@
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use protocol::{DaemonId, RunDown};
 
@@ -38,7 +38,10 @@ impl Run {
         self.limits = TimeLimits::new(&self.policy);
         self.jobs.all.values_mut().for_each(|job| job.await_drain());
         self.closing = match &self.out.audience {
-            Audience::Cluster(_) => cluster.linked().collect(),
+            // A second daemon on a node has no run, and stays only if it relays for others.
+            Audience::Cluster => {
+                cluster.linked().filter(|&it| cluster.server(it) == Some(it)).collect()
+            }
             Audience::Some(daemons) => {
                 daemons.iter().copied().filter(|&it| cluster.is_linked(it)).collect()
             }
@@ -163,10 +166,11 @@ impl Run {
         self.account.usage.clear();
     }
 
-    /// The link to a daemon has closed, or the head has closed it. Its node may still have ranks.
-    pub(super) fn await_lost_node(&mut self, daemon: DaemonId, is_cut_off: bool, now: Instant) {
+    /// The link to a daemon has closed, or the head has closed it. Its node may still have ranks,
+    /// and starts to end them within `timeout`.
+    pub(super) fn await_lost_node(&mut self, daemon: DaemonId, timeout: Duration, now: Instant) {
         if self.jobs.all.values().any(|job| job.is_on(daemon)) {
-            self.restarts.node_lost(is_cut_off, self.clock().elapsed(now));
+            self.restarts.node_lost(timeout, self.clock().elapsed(now));
         }
     }
 }

@@ -68,10 +68,8 @@ impl Restarts {
         }
     }
 
-    /// Notes the loss of a node that may have ranks. If its link only fell silent, the node does not
-    /// know of that until its own time-out has passed.
-    pub fn node_lost(&mut self, is_cut_off: bool, elapsed: Duration) {
-        let timeout = if is_cut_off { self.policy.link_timeout } else { Duration::ZERO };
+    /// Notes the loss of a node that may have ranks. It starts to end them within `timeout`.
+    pub fn node_lost(&mut self, timeout: Duration, elapsed: Duration) {
         self.unsafe_until = self.unsafe_until.max(elapsed.saturating_add(timeout + CLEAN_UP_TIME));
     }
 

@@ -25,6 +25,8 @@ pub(crate) struct Store {
     /// What a rank brought to the group with this context. It outlasts the group.
     pub brought: HashMap<(Rank, u64), Bytes>,
     pub is_open_mpis: bool,
+    /// A fence should have collected the data of other nodes, but was too large.
+    pub is_on_demand: bool,
 }
 
 impl Store {
@@ -43,9 +45,13 @@ impl Store {
 
     /// Whether a rank is known here to have committed `key`. An empty key matches any commit.
     pub fn has(&self, rank: Rank, key: &[u8]) -> bool {
-        let needle = Packer::new(Format::V41).item(code::STRING, &Data::text(key)).finish();
         let own = self.own.get(&rank).into_iter().flat_map(|it| [&it.local, &it.remote]);
-        own.chain(self.copies.get(&rank))
-            .any(|data| key.is_empty() || memchr::memmem::find(data, &needle).is_some())
+        own.chain(self.copies.get(&rank)).any(|data| key.is_empty() || has_key(data, key))
     }
+}
+
+/// Whether a rank's committed `data` has the key.
+pub(crate) fn has_key(data: &[u8], key: &[u8]) -> bool {
+    let needle = Packer::new(Format::V41).item(code::STRING, &Data::text(key)).finish();
+    memchr::memmem::find(data, &needle).is_some()
 }

@@ -121,7 +121,11 @@ impl Server {
         let mut records =
             Vec::from_iter(brought.map(|(&proc, it)| Record::Brought(proc, it.brings.clone())));
         let is_spread = jobs().any(|(job, _)| job.info.hosts.len() > 1 || job.stages.is_empty());
-        if is_spread && round.waiters.values().any(|it| it.collects) {
+        let collects = is_spread && round.waiters.values().any(|it| it.collects);
+        let size: usize =
+            fence.members.iter().flat_map(|it| it.1.ranges()).map(|it| it.len()).sum();
+        let is_too_large = jobs().any(|(job, _)| size > job.info.config.collected_ranks as usize);
+        if collects && !is_too_large {
             let committed = |&proc: &Proc| {
                 Some(Record::Committed(
                     proc,
@@ -129,6 +133,9 @@ impl Server {
                 ))
             };
             records.extend(round.waiters.keys().filter_map(committed));
+        }
+        for (id, _) in fence.members.iter().filter(|_| collects && is_too_large) {
+            self.jobs.entry(*id).and_modify(|job| job.store.is_on_demand = true);
         }
         if let Some(job) = self.jobs.get_mut(&proc.job) {
             if fence.purpose == Purpose::Pmi {

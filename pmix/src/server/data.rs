@@ -9,7 +9,7 @@ use super::{Server, resolve, topology};
 use crate::bfrops::{Format, Info, Infos, Unpacker, Value, WireProc, code, info};
 use crate::fence::Record;
 use crate::request::EVERY_RANK;
-use crate::{FenceData, PeerMessage, Report, Status};
+use crate::{FenceData, PeerMessage, Report, Status, Wanted};
 
 const CONTEXT_KEY: &str = "pmix.grp.ctxid";
 /// The flag of an attribute that tells values of one key apart.
@@ -35,21 +35,23 @@ impl Server {
         if let Some(context) = options.number(CONTEXT_KEY) {
             return job.get_brought(call, location, context, outbox);
         }
-        let is_known = job.store.has(location.rank, key) && !options.flag("pmix.get.refresh");
+        let wants_newest = options.flag("pmix.get.refresh");
+        let is_known = job.store.has(location.rank, key) && !wants_newest;
+        // The caller may count on a fence that has not collected the data after all.
+        let is_uncollected = job.store.is_on_demand && !job.store.has(location.rank, b"");
         // Reserved keys come from the launcher, so there is no commit to wait for.
         let cannot_wait = key.starts_with(b"pmix")
-            || options.flag("pmix.immediate")
+            || (options.flag("pmix.immediate") && !is_uncollected)
             || job.proc(location.rank) == call.peer.proc;
         // Without a time-out a later commit is not waited for. Open MPI asks for keys that never come.
         let waits_for_key = outbox.deadlines.contains_key(&call) && !job.store.is_open_mpis;
         match is_known || cannot_wait {
-            true => job.answer(Asker::Get(call), location, outbox),
-            false => job.wait_for(
-                location,
-                Asker::Get(call),
-                Bytes::copy_from_slice(if waits_for_key { key } else { b"" }),
-                outbox,
-            ),
+            true => job.answer(Asker::Get(call), Wanted::default(), location, outbox),
+            false => {
+                let key =
+                    Bytes::copy_from_slice(if wants_newest && !waits_for_key { b"" } else { key });
+                job.wait_for(location, Asker::Get(call), Wanted { key, waits_for_key }, outbox)
+            }
         }
         Ok(())
     }
@@ -60,7 +62,7 @@ impl Server {
         (namespace, rank): WireProc,
     ) -> Result<(), Status> {
         let (job, location, outbox) = self.location(&namespace, rank)?;
-        job.wait_for(location, Asker::Refresh(call), Bytes::new(), outbox);
+        job.wait_for(location, Asker::Refresh(call), Wanted::default(), outbox);
         Ok(())
     }
 
@@ -104,16 +106,16 @@ impl Server {
         // A job that is forgotten here is forgotten by the asker too.
         let Some(job) = self.jobs.get_mut(&proc.job) else { return };
         match (message, job.info.layout.location(proc.rank)) {
-            (PeerMessage::Fetch { from, key, .. }, Some(location)) => {
-                job.wait_for(location, Asker::Node(from, key.clone()), key, &mut self.outbox)
+            (PeerMessage::Fetch { from, wanted, .. }, Some(location)) => {
+                job.wait_for(location, Asker::Node(from), wanted, &mut self.outbox)
             }
-            (PeerMessage::Fetched(_, key, contribution), Some(_)) => {
+            (PeerMessage::Fetched(_, wanted, contribution), Some(_)) => {
                 if let Some(Record::Committed(_, data)) =
                     contribution.and_then(|it| it.open().pop())
                 {
                     job.store.copies.insert(proc.rank, data);
                 }
-                job.answer_those(proc.rank, |_, awaited| *awaited == key, &mut self.outbox);
+                job.answer_those(proc.rank, |_, it| *it == wanted, &mut self.outbox);
             }
             (_, None) => {}
         }
@@ -121,21 +123,27 @@ impl Server {
 }
 
 impl Job {
-    /// Answers once the rank has committed `key`, or has ended.
-    fn wait_for(&mut self, location: RankLocation, asker: Asker, key: Bytes, outbox: &mut Outbox) {
+    /// Answers once the rank has committed what is wanted, or has ended.
+    fn wait_for(
+        &mut self,
+        location: RankLocation,
+        asker: Asker,
+        wanted: Wanted,
+        outbox: &mut Outbox,
+    ) {
         let (rank, is_here) = (location.rank, self.stages.contains_key(&location.rank));
-        if (is_here && self.store.has(rank, &key))
+        if (is_here && self.store.has(rank, wanted.awaited_key()))
             || self.ended.contains(&rank)
             || self.lost.contains(&rank)
         {
-            return self.answer(asker, location, outbox);
+            return self.answer(asker, wanted, location, outbox);
         }
         let (proc, askers) = (self.proc(rank), self.askers.entry(rank).or_default());
-        if !is_here && askers.iter().all(|(_, awaited)| *awaited != key) {
-            let fetch = PeerMessage::Fetch { proc, from: self.info.here.0, key: key.clone() };
+        if !is_here && askers.iter().all(|(_, it)| *it != wanted) {
+            let fetch = PeerMessage::Fetch { proc, from: self.info.here.0, wanted: wanted.clone() };
             outbox.report(Report::Tell(self.info.daemons[location.node.index()], fetch));
         }
-        let entry = (asker, key);
+        let entry = (asker, wanted);
         askers.extend((!askers.contains(&entry)).then_some(entry));
     }
 
@@ -144,11 +152,11 @@ impl Job {
         self.answer_those(rank, |_, _| true, outbox);
     }
 
-    /// Answers those for whose key `is_due` holds.
+    /// Answers those for whom `is_due` holds.
     pub fn answer_those(
         &mut self,
         rank: Rank,
-        is_due: impl Fn(&Self, &Bytes) -> bool,
+        is_due: impl Fn(&Self, &Wanted) -> bool,
         outbox: &mut Outbox,
     ) {
         let (Some(askers), Some(location)) =
@@ -157,9 +165,9 @@ impl Job {
             return;
         };
         let (due, rest): (Vec<_>, Vec<_>) =
-            askers.into_iter().partition(|(_, key)| is_due(self, key));
+            askers.into_iter().partition(|(_, wanted)| is_due(self, wanted));
         self.askers.extend((!rest.is_empty()).then_some((rank, rest)));
-        due.into_iter().for_each(|(asker, _)| self.answer(asker, location, outbox));
+        due.into_iter().for_each(|(asker, wanted)| self.answer(asker, wanted, location, outbox));
     }
 
     pub fn dismiss_askers(&mut self, outbox: &mut Outbox) {
@@ -184,7 +192,13 @@ impl Job {
     }
 
     /// Replies with all that we have on a rank. The client looks for its key there, and may not find it.
-    fn answer(&mut self, asker: Asker, location: RankLocation, outbox: &mut Outbox) {
+    fn answer(
+        &mut self,
+        asker: Asker,
+        wanted: Wanted,
+        location: RankLocation,
+        outbox: &mut Outbox,
+    ) {
         let neighbours = if let Asker::Get(call) = asker {
             self.neighbours_for(call, location)
         } else {
@@ -213,14 +227,15 @@ impl Job {
             }),
             Asker::Refresh(call) => outbox
                 .reply(call, |reply| reply.status(Status::Success).raw(&data(call, location.rank))),
-            Asker::Node(daemon, key) => {
+            Asker::Node(daemon) => {
                 let contribution = own.and_then(|own| {
                     FenceData::new(
                         &[Record::Committed(proc, own.remote.clone())],
                         self.info.config.compressor,
                     )
                 });
-                outbox.report(Report::Tell(daemon, PeerMessage::Fetched(proc, key, contribution)));
+                outbox
+                    .report(Report::Tell(daemon, PeerMessage::Fetched(proc, wanted, contribution)));
             }
         }
     }

@@ -14,7 +14,7 @@ use super::{Client, Stage};
 use crate::bfrops::Format;
 use crate::fence::Record;
 use crate::gds::Store;
-use crate::{JobInfo, pmi};
+use crate::{JobInfo, Wanted, pmi};
 
 /// The release whose behaviour the server follows. Clients adapt to it.
 pub(super) const PMIX_VERSION: &str = "4.2.2";
@@ -32,8 +32,8 @@ pub(super) struct Job {
     /// Ranks of any node that have failed, while the job goes on.
     pub lost: BTreeSet<Rank>,
     pub store: Store,
-    /// The requests that wait for each rank's data, each with the key that it needs.
-    pub askers: HashMap<Rank, Vec<(Asker, Bytes)>>,
+    /// The requests that wait for each rank's data, each with what it needs.
+    pub askers: HashMap<Rank, Vec<(Asker, Wanted)>>,
     pub pmi: PmiSpace,
     /// Commits whose replies are held back, and until when.
     pub held: Option<(Vec<Call>, Instant)>,

@@ -8,6 +8,7 @@ mod holding;
 mod holds;
 mod host_requests;
 mod job;
+mod other_jobs;
 mod outbox;
 mod pmi;
 mod pmix;
@@ -130,6 +131,8 @@ pub struct Server {
     /// The namespace of each connected tool.
     tools: HashMap<Client, String>,
     tools_admitted: u32,
+    /// The requests that wait for the head to describe a job.
+    deferred: Vec<other_jobs::Deferred>,
     outbox: Outbox,
 }
 
@@ -190,6 +193,7 @@ impl Server {
                 Some(fence) => self.outbox.report(Report::Withdraw(fence)),
                 None => {
                     self.jobs.values_mut().for_each(|job| job.forget_asker(call));
+                    self.deferred.retain(|it| it.call != call);
                     self.host_requests.abandon(call, &mut self.outbox);
                     self.outbox.status(call, Status::Timeout);
                 }
@@ -246,11 +250,12 @@ impl Server {
         self.aborting.drain(..).for_each(|call| self.outbox.status(call, Status::Success));
     }
 
-    pub fn handle_order(&mut self, order: Order) {
+    pub fn handle_order(&mut self, order: Order, now: Instant) {
         match order {
             Order::Release(fence, result) => self.release(&fence, result),
             Order::Peer(message) => self.handle_peer(message),
             Order::Answer(id, answer) => self.host_requests.answer(id, answer, &mut self.outbox),
+            Order::Introduced(namespace) => self.resume_deferred(&namespace, now),
             Order::Event(event) => {
                 self.raise(&event);
                 self.host_requests.confirm(&event, &mut self.outbox);

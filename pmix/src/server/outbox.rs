@@ -67,7 +67,7 @@ impl Caller {
 pub(super) enum Asker {
     Get(Call),
     Refresh(Call),
-    Node(DaemonId, Bytes),
+    Node(DaemonId),
 }
 
 #[derive(Debug, Default)]

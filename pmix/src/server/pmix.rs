@@ -6,6 +6,7 @@ use bytes::Bytes;
 use rmaps::JobId;
 
 use super::holding::Stop;
+use super::other_jobs::Deferred;
 use super::outbox::{Call, Caller};
 use super::{Server, Stage, control, events, host_requests, spawn};
 use crate::request::Request;
@@ -21,7 +22,6 @@ enum Reply {
 impl Server {
     pub(super) fn serve_pmix(&mut self, call: Call, body: &Bytes, now: Instant) {
         let peer = call.peer;
-
         // A whole frame that we cannot read most likely holds a type that is not served.
         let request = Request::parse(body, peer.format, peer.version).unwrap_or(Request::NotServed);
         if let Request::Collective(.., options)
@@ -30,6 +30,15 @@ impl Server {
         {
             self.outbox.set_deadline(call, options, now);
         }
+        match self.unknown_namespace(&request, &[]) {
+            Some(namespace) => {
+                self.wait_for_job(Deferred { call, request, asked: vec![namespace] })
+            }
+            None => self.serve_request(call, request, now),
+        }
+    }
+
+    pub(super) fn serve_request(&mut self, call: Call, request: Request, now: Instant) {
         match self.dispatch(call, request, now).unwrap_or_else(Reply::Now) {
             Reply::Now(status) => self.outbox.status(call, status),
             Reply::FromHead(question) => {

@@ -120,7 +120,10 @@ fn a_client_with_too_many_open_requests_is_not_read_until_one_is_answered() {
         server.handle_bytes(client, b"cmd=lookup_name service=a\n", Instant::now());
         assert_eq!(is_read(&mut server), open < 64);
     }
-    server.handle_order(Order::Answer(crate::RequestId(1), crate::Answer::Plain(Status::NotFound)));
+    server.handle_order(
+        Order::Answer(crate::RequestId(1), crate::Answer::Plain(Status::NotFound)),
+        Instant::now(),
+    );
     assert!(is_read(&mut server));
 }
 

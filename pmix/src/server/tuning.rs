@@ -30,7 +30,7 @@ impl Job {
         let rank = call.peer.proc.rank;
         let is_first = !self.store.own.contains_key(&rank);
         self.store.commit(rank, local, remote);
-        self.answer_those(rank, |job, key| job.store.has(rank, key), outbox);
+        self.answer_those(rank, |job, wanted| job.store.has(rank, wanted.awaited_key()), outbox);
         if !(is_first && self.is_tuned() && self.info.is_crowded && self.info.endpoints.is_none()) {
             return outbox.status(call, Status::Success);
         }

@@ -16,10 +16,17 @@ pub(crate) static OWN_DAEMON: Param<bool> = Param::new(
 )
 .also(&["ras_base_launch_orted_on_hn"]);
 
+/// How long a daemon waits for a new parent, if links have no time-out.
+const ORPHAN_TIMEOUT: Duration = Duration::from_secs(30);
+
 /// How this run starts its daemons.
 pub struct Launcher {
     pub way: Way,
-    pub fanout: usize,
+    pub(crate) fanout: usize,
+    /// Up to this many hosts, there are no relays.
+    pub(crate) direct_hosts: usize,
+    /// The job is to go on after the loss of a node.
+    pub(crate) outlives_nodes: bool,
     pub take_over: Duration,
     pub link_timeout: Duration,
     /// The launcher's own node is treated like any other.
@@ -33,7 +40,32 @@ pub enum Way {
     Starter(Rc<dyn Starter>),
 }
 
+/// The shape of the tree of daemons.
+#[derive(Clone, Copy, Debug)]
+pub struct Tree {
+    /// It is `usize::MAX` if there are no relays.
+    pub fanout: usize,
+    /// How long a daemon waits for a new parent. `None` if it ends with its parent.
+    pub orphan_timeout: Option<Duration>,
+}
+
+impl Tree {
+    pub const FLAT: Self = Self { fanout: usize::MAX, orphan_timeout: None };
+
+    pub fn has_relays(self) -> bool {
+        self.fanout < usize::MAX
+    }
+}
+
 impl Launcher {
+    pub fn tree(&self, hosts: usize) -> Tree {
+        if hosts <= self.direct_hosts {
+            return Tree::FLAT;
+        }
+        let timeout = Some(self.link_timeout).filter(|it| !it.is_zero()).unwrap_or(ORPHAN_TIMEOUT);
+        Tree { fanout: self.fanout, orphan_timeout: self.outlives_nodes.then_some(timeout) }
+    }
+
     /// Whether the launcher's node gets a daemon too. `hosts` is the number of hosts in the launch,
     /// and `cpus` is the total that its ranks use, if known. The scheduler decides, unless the user
     /// has set the parameter.

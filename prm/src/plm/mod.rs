@@ -23,7 +23,7 @@ use std::pin::Pin;
 
 pub use self::bootstrap::{DAEMON_ARGUMENT, LISTEN_ARGUMENT, LISTENING, OWN_BINARY, greeting};
 pub(crate) use self::launcher::OWN_DAEMON;
-pub use self::launcher::{Launcher, Way};
+pub use self::launcher::{Launcher, Tree, Way};
 pub use self::link_error::{Kind, LinkError};
 pub(crate) use self::method::Method;
 

@@ -13,15 +13,13 @@ use pmix::Client;
 use pnet::Endpoints;
 use pnet::pif::Interface;
 use protocol::{
-    Ascending, CheckIn, DaemonId, Descending, News, NodeState, Order, Output, Plan, Readiness,
-    RunId, RunUp, Stream, System, Up, Window, link,
+    CheckIn, DaemonId, NodeState, Output, Plan, Readiness, RunId, RunUp, Stream, System, Up, Window,
 };
 use prun_launcher::head::{self, LOCAL, OWNER};
 use rmaps::{Binding, JobId, NodeId, Proc, Rank, Topology};
 use serde_json::json;
 
 use super::agenda::Channel;
-use super::network::Packet;
 use super::rank::Step;
 use super::{Happening, World};
 
@@ -33,8 +31,6 @@ pub const MEMORY: u64 = 256 << 30;
 /// An input for a node. It becomes an event while the heap is measured, so that the event's memory
 /// is counted.
 pub enum Input {
-    Head(Packet),
-    HeadLost,
     Prepared(RunId, Arc<Plan>),
     Received(RunId, Client, Bytes),
     Other(Event),
@@ -163,58 +159,62 @@ impl World {
     }
 
     pub(super) fn drive_node(&mut self, daemon: DaemonId, input: Input) {
-        let (Some(machine), now, is_probe) =
-            (self.machines.get_mut(&daemon), self.agenda.now, daemon == self.probe)
-        else {
+        let (Some(machine), now) = (self.machines.get_mut(&daemon), self.agenda.now) else {
             return;
         };
         machine.timer.take_if(|due| *due <= now);
         let (shared, plain) = match input {
             Input::Step(run, proc) => return self.step(daemon, run, proc),
-            Input::Other(event) => (Input::HeadLost, Some(event)),
-            input => (input, None),
+            Input::Other(event) => (None, Some(event)),
+            input => (Some(input), None),
         };
-        let work = || {
-            machine.node.handle(plain.unwrap_or_else(|| event(&shared, daemon, is_probe)), now);
-            Vec::from_iter(std::iter::from_fn(|| machine.node.poll_action()))
-        };
-        let actions = if is_probe { self.meters[1].measure(work) } else { work() };
+        let stopwatch = self.agenda.stopwatch();
+        let mut actions = self.meters.measure(daemon, || {
+            machine.node.handle(plain.or_else(|| event(shared.as_ref()?, daemon)).unwrap(), now);
+            Vec::from_iter(std::iter::from_fn(|| machine.node.poll_action())).into_iter()
+        });
+        self.agenda.charge(daemon, stopwatch);
         if let Some(due) =
             machine.node.poll_timeout().filter(|&due| machine.timer.replace(due) != Some(due))
         {
             self.agenda.add(due, Happening::Node(daemon, Input::Other(Event::Timeout)));
         }
-        actions.iter().for_each(|action| self.act_for_node(daemon, action));
-        if is_probe {
-            self.meters[1].measure(|| drop(actions));
-        }
+        actions.by_ref().for_each(|action| self.act_for_node(daemon, action));
+        self.meters.measure(daemon, || drop(actions));
     }
 
-    fn act_for_node(&mut self, daemon: DaemonId, action: &Action) {
+    fn act_for_node(&mut self, daemon: DaemonId, action: Action) {
         let Some(machine) = self.machines.get_mut(&daemon) else { return };
+        let to_head = |event| (Channel::Link(LOCAL, LOCAL), Happening::Head(event));
         match action {
             Action::Send(message) => {
-                if let Up::Run(run, RunUp::Output(output)) = message {
+                if let Up::Run(run, RunUp::Output(output)) = &message {
                     let (window, owed) = machine.runs.get_mut(run).expect("output of a closed run");
                     *owed += window.cost(output.bytes.len());
                 }
-                self.send_up(daemon, &Ascending(None, News::Node(message.clone())));
+                if daemon != LOCAL {
+                    return self
+                        .drive_router(daemon, |router, now| router.handle_node(message, now));
+                }
+                let (channel, happening) = to_head(head::Event::Node(LOCAL, message));
+                self.agenda.send(channel, happening);
             }
-            &Action::Open(run, window) => {
+            Action::Open(run, window) => {
                 assert!(machine.runs.insert(run, (window, 0)).is_none(), "a run was opened twice")
             }
-            Action::Run(run, action) => self.act_for_run(daemon, *run, action),
+            Action::Run(run, action) => {
+                self.act_for_run(daemon, run, &action);
+                self.meters.measure(daemon, || drop(action));
+            }
             Action::Forget(_) => {}
             Action::Exit => {
                 self.machines.remove(&daemon);
                 self.farm.lose_node(daemon);
-                match daemon {
-                    LOCAL => self.agenda.send(
-                        Channel::Link(LOCAL, LOCAL),
-                        Happening::Head(head::Event::Closed(LOCAL, Default::default())),
-                    ),
-                    _ => self.send_up(daemon, &Ascending(None, News::Closed(Default::default()))),
+                if daemon != LOCAL {
+                    return self.drive_router(daemon, |router, _| router.end_node());
                 }
+                let (channel, happening) = to_head(head::Event::Closed(LOCAL, Default::default()));
+                self.agenda.send(channel, happening);
             }
         }
     }
@@ -410,18 +410,8 @@ impl World {
     }
 }
 
-fn event(input: &Input, daemon: DaemonId, decodes: bool) -> Event {
-    match input {
-        Input::Head(packet) => match if decodes {
-            link::decode(&packet.frame).unwrap()
-        } else {
-            packet.down.as_deref().unwrap().clone()
-        } {
-            Descending::All(message) | Descending::To(_, Order::Node(message)) => {
-                Event::Head(message)
-            }
-            other => panic!("{other:?} is for no node"),
-        },
+fn event(input: &Input, daemon: DaemonId) -> Option<Event> {
+    Some(match input {
         Input::Prepared(run, plan) => {
             let info = plan.job_info(daemon);
             let node = info.here.1.unwrap();
@@ -438,6 +428,6 @@ fn event(input: &Input, daemon: DaemonId, decodes: bool) -> Event {
         Input::Received(run, client, bytes) => {
             Event::Run(*run, RunEvent::Received(*client, Bytes::copy_from_slice(bytes)))
         }
-        Input::HeadLost | Input::Other(_) | Input::Step(..) => Event::HeadLost,
-    }
+        Input::Other(_) | Input::Step(..) => return None,
+    })
 }

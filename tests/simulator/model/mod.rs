@@ -9,16 +9,18 @@ mod machine;
 mod meter;
 pub mod network;
 pub mod rank;
+mod routing;
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use daemon::node;
+use daemon::router::Root;
 use fastrand::Rng;
 use pfexec::Signal;
-use prm::plm::{Kind, LinkError};
-use protocol::{Ascending, DaemonId, Descending, Down, News, Order, RunDown, RunId, link};
+use protocol::{DaemonId, Down, Plan, RunDown, RunId, WireUp, link};
 use prun_launcher::head::{Action, ClientEvent, Event, Head, LOCAL, NoRestart, OWNER};
 use prun_launcher::setup::Launch;
 use rmaps::Topology;
@@ -29,15 +31,17 @@ use self::farm::{Farm, FarmEnding, FarmEvent, TaskScript};
 #[allow(unused_imports, reason = "it is for the benchmark")]
 pub use self::machine::check_in;
 use self::machine::{Input, Machine};
-use self::meter::Meter;
-use self::network::{Network, Packet, Traffic};
+use self::meter::Meters;
+use self::network::{Link, Network, Packet, Traffic};
 use self::rank::Scripts;
+use self::routing::Relay;
 
 pub enum Happening {
     Head(Event),
     Node(DaemonId, Input),
     /// A packet has arrived over a link, at this daemon or at the head.
-    Arrival(DaemonId, Packet),
+    Arrival(DaemonId, Link, Packet),
+    RouterTimeout(DaemonId),
     Farm(FarmEvent),
     Fault(Fault),
 }
@@ -96,6 +100,8 @@ pub struct Ending {
     pub struck: Option<DaemonId>,
     pub farm: FarmEnding,
     pub history: Vec<Entry>,
+    /// How many daemons have got a new parent.
+    pub new_parents: usize,
     /// How many daemons were killed or cut off.
     pub lost: usize,
     /// For each restart count, how many ranks have exited with 0.
@@ -107,7 +113,13 @@ pub struct World {
     network: Network,
     head: Head,
     head_timer: Option<Instant>,
-    settings: mca::Settings,
+    root: Root,
+    root_timer: Option<Instant>,
+    relays: BTreeMap<DaemonId, Relay>,
+    /// The name of each host that was logged in to.
+    hosts: BTreeMap<DaemonId, String>,
+    /// What the head has last broadcast to prepare a job, and to start it.
+    shared: (Option<Arc<Plan>>, Option<Arc<WireUp>>),
     topology: Arc<Topology>,
     machines: BTreeMap<DaemonId, Machine>,
     scripts: BTreeMap<RunId, Scripts>,
@@ -119,10 +131,7 @@ pub struct World {
     pub silent: Option<String>,
     /// The faults to inject, each with the number of simulation steps before it.
     pub faults: Vec<(Fault, u64)>,
-    /// The heap of the head, and of the last daemon. Only these two decode their own copy of a
-    /// broadcast.
-    meters: [Meter; 2],
-    probe: DaemonId,
+    meters: Meters,
     ending: Ending,
 }
 
@@ -171,16 +180,19 @@ impl World {
         network: Network,
         scripts: Scripts,
     ) -> Self {
-        let mut meters = [Meter::default(), Meter::default()];
-        let Launch { cluster, request, startup, .. } = meters[0].measure(parse);
-        let agenda = Agenda::new(rng, network.jitter);
+        let (mut meters, agenda) = (Meters::new(), Agenda::new(rng, network.jitter));
+        let Launch { cluster, request, startup, .. } = meters.measure(LOCAL, parse);
+        meters.last = DaemonId(cluster.hosts.len() as u32);
         Self {
-            network: network.with_fanout(startup.launcher.fanout),
-            probe: DaemonId(cluster.hosts.len() as u32),
-            head: meters[0]
-                .measure(|| Head::new("prun-abcdef".into(), cluster, request, agenda.now)),
+            network,
+            root: meters.measure(LOCAL, || startup.router()),
+            head: meters
+                .measure(LOCAL, || Head::new("prun-abcdef".into(), cluster, request, agenda.now)),
             head_timer: None,
-            settings: startup.settings,
+            root_timer: None,
+            relays: BTreeMap::new(),
+            hosts: BTreeMap::new(),
+            shared: (None, None),
             topology: topology.into(),
             agenda,
             machines: BTreeMap::new(),
@@ -193,6 +205,11 @@ impl World {
             meters,
             ending: Ending::default(),
         }
+    }
+
+    /// From now on, each machine takes as long for its work as this thread does.
+    pub fn count_cpu_time(&mut self) {
+        self.agenda.busy = Some(Default::default());
     }
 
     pub fn signal_after(&mut self, delay: Duration, signal: Signal) {
@@ -212,17 +229,22 @@ impl World {
     }
 
     /// Runs until no event is left, and checks that all was cleaned up. Also returns the peak heap
-    /// of the head and of one daemon. These peaks are valid only if no other thread runs.
-    pub fn run_measured(mut self) -> (Ending, [usize; 2]) {
+    /// of the head, the first daemon and the last. These peaks are valid only if no other thread runs.
+    pub fn run_measured(mut self) -> (Ending, [usize; 3]) {
         self.boot(LOCAL, "head");
         while let Some(happening) = self.agenda.next().or_else(|| self.stop_idle_dvm()) {
             match happening {
                 // A timer that has been set anew does not fire at its old time.
                 Happening::Head(Event::Timeout)
                     if self.head_timer.take_if(|due| *due <= self.agenda.now).is_none() => {}
-                Happening::Head(event) => self.drive_head(|| event),
+                Happening::Head(event) => self.drive_head([event]),
                 Happening::Node(daemon, input) => self.drive_node(daemon, input),
-                Happening::Arrival(place, packet) => self.route(place, packet),
+                Happening::Arrival(end, link, packet) => self.receive(end, link, &packet),
+                Happening::RouterTimeout(LOCAL) => {
+                    self.root_timer.take_if(|due| *due <= self.agenda.now);
+                    self.drive_root(Root::handle_timeout)
+                }
+                Happening::RouterTimeout(daemon) => self.drive_router(daemon, |_, _| ()),
                 Happening::Farm(event) => self.handle_farm_event(event),
                 Happening::Fault(fault) => self.strike(fault),
             }
@@ -232,22 +254,29 @@ impl World {
                 self.strike(fault);
             }
         }
-        assert!(self.machines.is_empty(), "daemons survive");
+        let survivors = Vec::from_iter(self.machines.keys().chain(self.relays.keys()));
+        assert!(survivors.is_empty(), "daemons survive: {survivors:?}");
         self.ending.head = self.network.traffic(LOCAL);
-        self.ending.daemons = [DaemonId(1), self.probe].map(|it| self.network.traffic(it));
-        (self.ending, self.meters.map(|it| it.peak))
+        self.ending.daemons = [DaemonId(1), self.meters.last].map(|it| self.network.traffic(it));
+        (self.ending, self.meters.peaks())
     }
 
-    fn drive_head(&mut self, event: impl FnOnce() -> Event) {
+    fn drive_head(&mut self, events: impl IntoIterator<Item = Event>) {
         if self.ending.status.is_some() {
             return;
         }
-        let actions = self.meters[0].measure(|| {
-            self.head.handle(event(), self.agenda.now);
-            Vec::from_iter(std::iter::from_fn(|| self.head.poll_action()))
+        let stopwatch = self.agenda.stopwatch();
+        self.meters.measure(LOCAL, || {
+            events.into_iter().for_each(|event| self.head.handle(event, self.agenda.now))
         });
-        actions.iter().for_each(|action| self.act_for_head(action));
-        self.meters[0].measure(|| drop(actions));
+        self.agenda.charge(LOCAL, stopwatch);
+        while let Some(action) = self.meters.measure(LOCAL, || self.head.poll_action()) {
+            self.act_for_head(action);
+        }
+        self.flush_root();
+        if self.ending.status.is_some() {
+            return self.network.close_all(LOCAL, &mut self.agenda);
+        }
         if let Some(due) =
             self.head.poll_timeout().filter(|&due| self.head_timer.replace(due) != Some(due))
         {
@@ -255,99 +284,66 @@ impl World {
         }
     }
 
-    fn act_for_head(&mut self, action: &Action) {
+    fn act_for_head(&mut self, action: Action) {
         match action {
-            Action::Connect(hosts) => {
-                for (daemon, host) in Vec::from_iter(
-                    hosts.iter().filter(|(_, host)| Some(&host.name) != self.silent.as_ref()),
-                ) {
-                    self.network.link(*daemon, || {
-                        Order::Adopt(*daemon, Box::new((host.clone(), self.settings.clone())))
-                    });
-                    self.boot(*daemon, &host.name);
-                }
+            Action::Connect(hosts) => self.with_root(|root, now| root.log_in(hosts, now)),
+            Action::Disconnect(LOCAL) => {
+                let input = Input::Other(node::Event::HeadLost);
+                self.agenda.send(Channel::Within(LOCAL), Happening::Node(LOCAL, input));
             }
-            &Action::Disconnect(daemon) if self.network.is_cut(daemon) => {
-                let noticed = self.agenda.now + LINK_TIMEOUT;
-                self.agenda.add(noticed, Happening::Node(daemon, Input::HeadLost));
+            Action::Disconnect(daemon) => {
+                self.with_root(|root, now| root.disconnect(daemon, now));
+                // The daemons below it may be lost with it.
+                self.agenda.add(self.agenda.now, Happening::RouterTimeout(LOCAL));
             }
-            &Action::Disconnect(daemon) => {
-                self.agenda.send(Channel::Within(daemon), Happening::Node(daemon, Input::HeadLost));
-            }
+            Action::Send(LOCAL, message) => self.deliver(LOCAL, message),
             Action::Send(daemon, message) => {
-                self.route(
-                    LOCAL,
-                    Packet::down(&Descending::To(Some(*daemon), Order::Node(message.clone()))),
-                );
+                self.with_root(|root, now| root.send(daemon, message, now))
             }
+            Action::Multicast(ids, message) => self.share(Some(ids), message),
             Action::Broadcast(message) => {
-                let packet = Packet::down(&Descending::All(message.clone()));
-                if let Down::Run(_, RunDown::Prepare(_)) = message {
-                    (self.ending.plan_bytes, self.planned, self.agenda.hops) =
-                        (packet.frame.len(), Some(self.agenda.now), 0);
-                }
-                self.route(LOCAL, packet);
-            }
-            Action::Client(run, action) => self.act_for_client(*run, action),
-            Action::OpenDvm => self.open_dvm(),
-            Action::Grant(run, grant) => self.submit_launch(*run, grant),
-            Action::Progress(_) => {}
-        }
-    }
-
-    /// Routes a packet as the head's driver or a relay would.
-    fn route(&mut self, place: DaemonId, packet: Packet) {
-        match packet.down.as_deref() {
-            Some(Descending::All(_)) => {
-                for child in self.network.children(place) {
-                    self.network.carry(place, child, packet.clone(), &mut self.agenda);
-                }
-                self.deliver(place, packet);
-            }
-            Some(Descending::To(Some(daemon), order)) if *daemon != place => {
-                let child = self.network.towards(place, *daemon);
-                let packet = if child == *daemon {
-                    Packet::down(&Descending::To(None, order.clone()))
-                } else {
-                    packet
-                };
-                self.network.carry(place, child, packet, &mut self.agenda);
-            }
-            Some(_) => self.deliver(place, packet),
-            None if place == LOCAL => {
-                self.drive_head(|| match link::decode(&packet.frame).unwrap() {
-                    Ascending(about, News::Node(message)) => {
-                        Event::Node(about.unwrap_or(packet.sender), message)
+                match &message {
+                    Down::Run(_, RunDown::Prepare(plan)) => {
+                        self.ending.plan_bytes = link::frame(&message).unwrap().len();
+                        (self.planned, self.agenda.hops) = (Some(self.agenda.ready), 0);
+                        self.shared.0 = Some(plan.clone());
                     }
-                    Ascending(about, _) => {
-                        Event::Closed(about.unwrap_or(packet.sender), Default::default())
+                    Down::Run(_, RunDown::Start(_, wire_up)) => {
+                        self.shared.1 = Some(wire_up.clone())
                     }
-                })
+                    _ => {}
+                }
+                self.share(None, message);
             }
-            None => {
-                let Ascending(about, news) = link::decode(&packet.frame).unwrap();
-                self.send_up(place, &Ascending(about.or(Some(packet.sender)), news));
+            action => {
+                match &action {
+                    Action::Client(run, action) => self.act_for_client(*run, action),
+                    Action::OpenDvm => self.open_dvm(),
+                    Action::Grant(run, grant) => self.submit_launch(*run, grant),
+                    _ => {}
+                }
+                self.meters.measure(LOCAL, || drop(action));
             }
         }
     }
 
-    fn deliver(&mut self, daemon: DaemonId, packet: Packet) {
-        self.agenda.send(Channel::Down(daemon), Happening::Node(daemon, Input::Head(packet)));
+    fn with_root(&mut self, work: impl FnOnce(&mut Root, Instant)) {
+        let stopwatch = self.agenda.stopwatch();
+        self.meters.measure(LOCAL, || work(&mut self.root, self.agenda.now));
+        self.agenda.charge(LOCAL, stopwatch);
     }
 
-    fn send_up(&mut self, daemon: DaemonId, message: &Ascending) {
-        self.network.carry(
-            daemon,
-            self.network.parent(daemon),
-            Packet::up(daemon, message),
-            &mut self.agenda,
-        );
+    fn share(&mut self, to: Option<rmaps::RangeSet>, message: Down) {
+        self.with_root(|root, now| root.share(to.as_ref(), &message, now));
+        if to.is_none_or(|ids| ids.contains(LOCAL.0)) {
+            self.deliver(LOCAL, message);
+        }
     }
 
     fn strike(&mut self, fault: Fault) {
         if let Fault::Signal(signal) = fault {
             self.ending.history.push(Entry::Signal(signal));
-            return self.drive_head(|| Event::Client(OWNER, ClientEvent::Signal(signal)));
+            return self.drive_head([Event::Client(OWNER, ClientEvent::Signal(signal))]);
         }
         let is_fit = |(daemon, machine): &(&DaemonId, &Machine)| {
             if fault == Fault::Rank {
@@ -365,14 +361,10 @@ impl World {
         self.ending.lost += usize::from(fault != Fault::Rank);
         match fault {
             Fault::Rank => self.kill_a_rank(daemon),
-            Fault::Daemon => self.drive_node(daemon, Input::HeadLost),
+            Fault::Daemon => self.end_process(daemon, None),
             _ => {
-                let noticed = self.agenda.now + LINK_TIMEOUT;
-                let error = LinkError { kind: Kind::Silent, text: String::new() };
-                self.network.cut(daemon);
-                self.agenda.add(noticed, Happening::Head(Event::Closed(daemon, error)));
                 let later = if fault == Fault::Uplink { LINK_TIMEOUT } else { Duration::ZERO };
-                self.agenda.add(noticed + later, Happening::Node(daemon, Input::HeadLost));
+                self.network.cut(daemon, [LINK_TIMEOUT, later], &mut self.agenda);
             }
         }
     }

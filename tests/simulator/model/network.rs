@@ -1,38 +1,36 @@
-//! The simulated tree of links. It is filled level by level, and its messages have the real encoding.
+//! The simulated links between processes. They carry the real frames, and take time to do so.
 
-use std::collections::{BTreeSet, HashMap};
-use std::rc::Rc;
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
-use protocol::{Ascending, DaemonId, Descending, News, Order, link};
-use prun_launcher::head::LOCAL;
+use protocol::{Ascending, DaemonId, Descending, link};
 
 use super::Happening;
 use super::agenda::{Agenda, Channel};
 
-#[derive(Clone)]
-pub struct Packet {
-    pub frame: Bytes,
-    /// A message from the head is decoded once for all nodes, so that thousands of nodes fit into
-    /// one process.
-    pub down: Option<Rc<Descending>>,
-    pub sender: DaemonId,
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Link {
+    pub parent: DaemonId,
+    pub child: DaemonId,
+    /// It tells two links between the same processes apart.
+    serial: u64,
 }
 
-impl Packet {
-    pub fn down(message: &Descending) -> Self {
-        let frame = encoded(message);
-        Self { down: Some(Rc::new(link::decode(&frame).unwrap())), frame, sender: LOCAL }
-    }
-
-    pub fn up(sender: DaemonId, message: &Ascending) -> Self {
-        Self { frame: encoded(message), down: None, sender }
+impl Link {
+    fn other_end(self, end: DaemonId) -> DaemonId {
+        if end == self.parent { self.child } else { self.parent }
     }
 }
 
-fn encoded(message: &impl serde::Serialize) -> Bytes {
-    link::frame(message).unwrap().into()
+/// What one end of a link gets.
+pub enum Packet {
+    /// The login has succeeded.
+    Opened,
+    Frame(Bytes),
+    Closed,
+    /// Nothing has come for the link time-out.
+    Silence,
 }
 
 /// The traffic on one process's links, in both directions.
@@ -49,8 +47,9 @@ pub struct Network {
     byte_time: f64,
     /// The largest random delay that is added to each event.
     pub jitter: Duration,
-    fanout: u64,
-    linked: BTreeSet<DaemonId>,
+    last_serial: u64,
+    /// By a process and its peer: the link whose end that process holds.
+    ends: BTreeMap<(DaemonId, DaemonId), Link>,
     cut: BTreeSet<DaemonId>,
     /// Until when each host is busy sending, and receiving.
     busy: HashMap<DaemonId, [Instant; 2]>,
@@ -62,56 +61,67 @@ impl Network {
         Self { latency, byte_time: 8.0 / gigabits, jitter, ..Self::default() }
     }
 
-    pub(super) fn with_fanout(self, fanout: usize) -> Self {
-        Self { fanout: fanout.min(u32::MAX as usize) as u64, ..self }
-    }
-
-    pub(super) fn parent(&self, daemon: DaemonId) -> DaemonId {
-        DaemonId((u64::from(daemon.0.saturating_sub(1)) / self.fanout) as u32)
-    }
-
-    pub(super) fn children(&self, daemon: DaemonId) -> Vec<DaemonId> {
-        let first = (u64::from(daemon.0) * self.fanout + 1).min(u32::MAX.into()) as u32;
-        self.linked
-            .range(DaemonId(first)..)
-            .copied()
-            .take_while(|&it| self.parent(it) == daemon)
-            .collect()
-    }
-
-    /// The child of `place` whose subtree contains `daemon`.
-    pub(super) fn towards(&self, place: DaemonId, daemon: DaemonId) -> DaemonId {
-        if self.parent(daemon) == place { daemon } else { self.towards(place, self.parent(daemon)) }
-    }
-
-    /// Starting a daemon takes no time here. The order to a relay, and the first heartbeat, are counted.
-    pub(super) fn link(&mut self, daemon: DaemonId, adoption: impl Fn() -> Order) {
-        self.linked.insert(daemon);
-        let parent = self.parent(daemon);
+    /// A login takes no time here. It never ends if either host is cut off. The first heartbeat is counted.
+    pub(super) fn log_in(&mut self, parent: DaemonId, child: DaemonId, agenda: &mut Agenda) {
+        if self.is_cut(parent) || self.is_cut(child) {
+            return;
+        }
+        self.last_serial += 1;
+        let link = Link { parent, child, serial: self.last_serial };
+        self.ends.extend([((parent, child), link), ((child, parent), link)]);
         for frame in [
-            encoded(&Descending::Heartbeat { limit: Duration::from_secs(30), wants_log: false }),
-            encoded(&Ascending(None, News::Heartbeat { is_stopping: false })),
+            link::frame(&Descending::Heartbeat {
+                limit: Duration::from_secs(30),
+                wants_log: false,
+            }),
+            link::frame(&Ascending::Heartbeat { is_stopping: false }),
         ] {
-            self.count([parent, daemon], frame.len());
+            self.count([parent, child], frame.unwrap().len());
         }
-        for relay in Vec::from_iter(
-            std::iter::successors(Some(parent), |&it| Some(self.parent(it)))
-                .take_while(|&it| it != LOCAL),
-        ) {
-            self.count(
-                [self.parent(relay), relay],
-                encoded(&Descending::To((relay != parent).then_some(parent), adoption())).len(),
-            );
+        agenda.send(Channel::Link(child, parent), Happening::Arrival(parent, link, Packet::Opened));
+    }
+
+    pub(super) fn holds(&self, end: DaemonId, link: Link) -> bool {
+        self.ends.get(&(end, link.other_end(end))) == Some(&link)
+    }
+
+    pub(super) fn links_of(&self, end: DaemonId) -> Vec<Link> {
+        let held = self.ends.range((end, DaemonId(0))..=(end, DaemonId(u32::MAX)));
+        held.map(|(_, &link)| link).collect()
+    }
+
+    /// The peer learns of it after all that was sent before.
+    pub(super) fn close(&mut self, end: DaemonId, peer: DaemonId, agenda: &mut Agenda) {
+        self.carry(end, peer, Packet::Closed, agenda);
+        self.ends.remove(&(end, peer));
+    }
+
+    pub(super) fn close_all(&mut self, end: DaemonId, agenda: &mut Agenda) {
+        self.links_of(end)
+            .into_iter()
+            .for_each(|link| self.close(end, link.other_end(end), agenda));
+    }
+
+    /// Cuts a host off. Its peers notice after `timeout`. The host itself notices the loss of its
+    /// parent `later` than that.
+    pub(super) fn cut(
+        &mut self,
+        host: DaemonId,
+        [timeout, later]: [Duration; 2],
+        agenda: &mut Agenda,
+    ) {
+        self.cut.insert(host);
+        let links = self.ends.values().filter(|link| [link.parent, link.child].contains(&host));
+        for &link in BTreeSet::from_iter(links) {
+            let later = if link.child == host { later } else { Duration::ZERO };
+            for (end, delay) in [(link.parent, timeout), (link.child, timeout + later)] {
+                agenda.add(agenda.now + delay, Happening::Arrival(end, link, Packet::Silence));
+            }
         }
     }
 
-    pub(super) fn cut(&mut self, daemon: DaemonId) {
-        self.linked.remove(&daemon);
-        self.cut.insert(daemon);
-    }
-
-    pub(super) fn is_cut(&self, daemon: DaemonId) -> bool {
-        self.cut.contains(&daemon)
+    pub(super) fn is_cut(&self, host: DaemonId) -> bool {
+        self.cut.contains(&host)
     }
 
     pub(super) fn carry(
@@ -121,22 +131,20 @@ impl Network {
         packet: Packet,
         agenda: &mut Agenda,
     ) {
-        let mut time = agenda.now;
-        // The launcher's own node has no link.
-        if from != to {
-            if !self.linked.contains(&from.max(to)) {
-                return;
-            }
-            self.count([from, to], packet.frame.len());
-            let took = Duration::from_nanos((packet.frame.len() as f64 * self.byte_time) as u64);
+        let link = self.ends.get(&(from, to)).filter(|_| !self.is_cut(from) && !self.is_cut(to));
+        let Some(&link) = link else { return };
+        let mut time = agenda.ready;
+        if let Packet::Frame(frame) = &packet {
+            self.count([from, to], frame.len());
+            let took = Duration::from_nanos((frame.len() as f64 * self.byte_time) as u64);
             for (side, host) in [from, to].into_iter().enumerate() {
                 let busy = &mut self.busy.entry(host).or_insert([agenda.now; 2])[side];
                 time = time.max(*busy) + took;
                 *busy = time;
             }
-            time += self.latency;
         }
-        agenda.send_at(time, Channel::Link(from, to), Happening::Arrival(to, packet));
+        let arrival = Happening::Arrival(to, link, packet);
+        agenda.send_at(time + self.latency, Channel::Link(from, to), arrival);
     }
 
     fn count(&mut self, ends: [DaemonId; 2], bytes: usize) {

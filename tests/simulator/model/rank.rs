@@ -38,6 +38,8 @@ pub enum Startup {
     Fence,
     /// Post, then fetch what is needed.
     OnDemand,
+    /// Post, then fetch only the data of rank 0.
+    FromRankZero,
     InstantOn,
 }
 
@@ -74,11 +76,11 @@ impl Scripts {
                 key.as_bytes(),
             )
         };
-        let skipped = [(Startup::Fence, 0), (Startup::OnDemand, 1), (Startup::InstantOn, 2)]
-            .into_iter()
-            .find(|it| it.0 == startup)
-            .unwrap()
-            .1;
+        let skipped = match startup {
+            Startup::Fence => 0,
+            Startup::OnDemand | Startup::FromRankZero => 1,
+            Startup::InstantOn => 2,
+        };
         match if index < 4 - skipped { index } else { index + skipped } {
             0 => ask(hello(rank), &[0; 8]),
             1 => ask(request(0, &[]), NAMESPACE.as_bytes()),
@@ -108,6 +110,7 @@ impl Scripts {
                 ),
                 SUCCESS,
             ),
+            4 | 5 if startup == Startup::FromRankZero => get(0),
             4 => get((rank + 1) % size),
             5 => get((rank + size - 1) % size),
             6 => Step::Wired,
