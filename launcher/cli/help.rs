@@ -13,6 +13,11 @@ Examples:
   prun --map-by package:PE=4 --dry-run ./app  where ranks of 4 cores would go
   prun -n 64 --mca btl vader,self ./app       with a parameter for Open MPI";
 
+const SHORT_INTRODUCTION: &str = "\
+prun runs MPI programs, or any others, in parallel. For example:
+  prun -n 4 ./app          4 ranks on this machine
+  prun -H n[1-4]:8 ./app   8 ranks on each of 4 hosts, over ssh";
+
 pub(super) const USAGE: &str =
     "prun [OPTIONS] PROGRAM [ARGS]... [: [OPTIONS] PROGRAM [ARGS]...]...";
 
@@ -32,8 +37,11 @@ pub fn version(choice: &Choice) -> String {
 
 pub fn page(page: HelpPage) -> String {
     match page {
-        HelpPage::Short => text(|row| row.is_common.then(|| option_label(row, 1))),
-        HelpPage::Long => text(|row| Some(option_label(row, usize::MAX))),
+        HelpPage::Short => short(),
+        HelpPage::Long => {
+            let options = option_lines(|_, row| Some(option_label(row, usize::MAX)));
+            format!("{INTRODUCTION}\n\nUsage: {USAGE}\n{options}")
+        }
         HelpPage::Markdown => markdown(),
     }
 }
@@ -52,8 +60,11 @@ pub fn for_torchrun() -> String {
     )
 }
 
-fn text(label: fn(&Row) -> Option<String>) -> String {
-    format!("{INTRODUCTION}\n\nUsage: {USAGE}\n") + &option_lines(|_, row| label(row))
+/// It fits a terminal of 24 lines and 80 columns.
+fn short() -> String {
+    let rows = sections().flat_map(|section| section.rows).filter(|row| row.is_common);
+    let lines = rows.map(|row| format!("  {:18}{}\n", option_label(row, 1), row.help));
+    format!("Usage: {USAGE}\n\n{SHORT_INTRODUCTION}\n\n{}", String::from_iter(lines))
 }
 
 /// Lists the rows that get a `label`, by section.

@@ -161,7 +161,7 @@ fn every_spelling_runs_alike() {
         }
         assert_eq!(json("prun -H n1 --display map:parseable true")["ranks"][0]["host"], "n1");
         assert_eq!(ok("prun -n 1 --output RANK:RAW echo a").stdout, "[0]<stdout>: a\n");
-        sh("prun -n 1 --rtos output-proctable true").ended(0, &["output-proctable has no effect"]);
+        assert!(ok("prun -n 1 --rtos output-proctable true").stdout.contains("pid) = (0, head, "));
         assert_eq!(ok("prun -H n1 --display-allocation true").stdout, "n1: slots=1, from -H\n");
         sh("prun -H n1 --report-bindings --bind-to core true")
             .ended(0, &["[n1] Rank 0 bound to package[0][core:L0]"]);
@@ -173,10 +173,8 @@ fn help_is_short_and_every_option_is_documented_and_tested() {
     cluster(|| {
         for option in with_either_dash("--help | -h") {
             let help = ok(format!("prun {option}")).stdout;
-            assert!(
-                help.lines().count() <= 48 && help.lines().nth(2) == Some("Examples:"),
-                "{help}"
-            );
+            let fits = help.lines().count() < 24 && help.lines().all(|line| line.len() < 80);
+            assert!(fits && help.contains("prun -n 4 ./app"), "{help}");
         }
         assert_eq!(ok("prun -V").stdout, ok("prun --version").stdout);
         assert_eq!(ok("prun --help-markdown").stdout, include_str!("../../docs/options.md"));

@@ -4,13 +4,13 @@ use protocol::Hold;
 use rmaps::Rank;
 
 use super::Effect::*;
-use super::{Section, rare};
+use super::{Section, rare, row};
 use crate::cli::dialect::Dialects;
 use crate::cli::values::parsed;
 
 #[rustfmt::skip]
 pub static SECTIONS: &[Section] = &[Section { title: "Debugging", dialects: Dialects::ALL, rows: &[
-    rare(&["gdb"], "", "Run each rank under gdb on its node, behind one prompt", Flag(|o| o.debugging.use_gdb())),
+    row(&["gdb"], "", "Run each rank under gdb on its node, behind one prompt", Flag(|o| o.debugging.use_gdb())),
     rare(&["pty"], "RANK", "Give this rank prun's terminal, for pdb, IPython or gdb. Ctrl-C goes to it, and Ctrl-\\ ends the job",
         Checked(|o, v| parsed(v, |it| it.parse().ok(), "one rank").map(|it| o.debugging.pty = Some(Rank(it))))),
     rare(&["xterm"], "RANKS", "Give each of these ranks a window, or all; with ! after them, the windows stay",
