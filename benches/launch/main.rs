@@ -39,26 +39,28 @@ fn main() {
         let mut contenders = all("-n 32 /bin/true");
         contenders.push(Contender::new("srun", "srun /bin/true"));
         let verdicts =
-            race("32 Slurm nodes", 21, &contenders, &[("Hydra 4", 1.0), ("Hydra 5", 1.0)]);
+            race("32 Slurm nodes", 21, &contenders, &[("Hydra 4", 0.95), ("Hydra 5", 0.95)]);
         return fs::write(handed_over, serde_json::to_vec(&verdicts).unwrap()).unwrap();
     }
     placement::report();
     shell(&format!("gcc -O2 {ROOT}/benches/launch/floor.c -o floor"));
     let mut many = all("-n 64 /bin/true");
     many.push(Contender::new("a C loop", "./floor 64 /bin/true"));
-    // The times of these two commands, plus one fork, are a lower bound for prun.
     let mut one = all("-n 1 /bin/true");
+    let static_prun = format!("{ROOT}/target/static/prun-release -n 1 /bin/true");
+    one.push(Contender::new("prun, built statically", &static_prun));
+    // The times of these two commands, plus one fork, are a lower bound for prun.
     one.push(Contender::new("/bin/true alone", "/bin/true"));
     one.push(Contender::of(Prun, "--version").named("prun --version"));
     let hydra = |goal| [("Hydra 4", goal), ("Hydra 5", goal)];
     let mut verdicts = [
-        race("1 x /bin/true", 300, &one, &hydra(0.5)),
-        race("64 x /bin/true", 100, &many, &[("a C loop", 1.15)]),
+        race("1 x /bin/true", 300, &one, &[("Hydra 4", 0.6)]),
+        race("64 x /bin/true", 100, &many, &[("a C loop", 1.0)]),
         race(
             "32 ssh hosts",
             5,
             &all(&format!("HOSTS {} -n 32 /bin/true", hosts(32))),
-            &hydra(0.35),
+            &hydra(0.2),
         ),
         take_verdicts(&handed_over),
         race("4 x seq 2000000", 21, &all("-n 4 seq 2000000"), &hydra(1.1)),

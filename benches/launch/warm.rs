@@ -17,7 +17,7 @@ pub fn report() -> Vec<Verdict> {
     control_baseline(&format!("start -H {}", hosts(32)));
     let cold = Contender::of(Prun, &format!("-H {} /bin/true", hosts(32))).named("a cold one");
     let verdicts =
-        race(work, 15, &[Contender::of(Prun, "--dvm /bin/true"), cold], &[("a cold one", 0.2)]);
+        race(work, 15, &[Contender::of(Prun, "--dvm /bin/true"), cold], &[("a cold one", 0.05)]);
     control_baseline("stop");
 
     // The rank's parent is its step process. That has a guard, whose parent is the daemon.
