@@ -33,6 +33,8 @@ pub enum Descending {
     Resume,
     /// The head has gone. Do not wait for a new parent.
     Quit,
+    /// The parent's link to the head has closed, so the head may have gone. Wait only this long for it.
+    Leaving(Duration),
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use nix::sys::signal::Signal::SIGKILL;
+use nix::sys::signal::Signal::{SIGKILL, SIGTERM};
 
 use crate::support::*;
 
@@ -164,6 +164,38 @@ fn complete_ranks(output: &str) -> Vec<usize> {
     complete
 }
 
+/// A command that ends the ssh session of the host's daemon, and nothing else.
+fn end_ssh_session(host: &str) -> String {
+    format!(
+        "p=$(<daemon.{host}); until [[ $(ps -o comm= $p) = sshd* ]]; do p=$(ps -o ppid= $p); done; kill $p"
+    )
+}
+
+#[test]
+fn a_daemon_that_loses_only_the_link_to_its_relay_goes_on() {
+    cluster(|| {
+        let job = Running::start(format!("{CHAIN} --keep-going {COUNTER}"));
+        until("[ $(cat daemon.* | wc -l) = 3 ]");
+        ok(end_ssh_session("n2"));
+        ok("touch go");
+        assert_eq!(complete_ranks(&job.wait().ended(0, &[]).stdout), [0, 1, 2]);
+    });
+}
+
+#[test]
+fn a_launch_that_ends_early_logs_in_to_no_more_hosts() {
+    cluster(|| {
+        write("hang", format!("#!/bin/sh\necho $1 >>{WORK}/logins; exec sleep 999\n"));
+        let job = Running::script(&format!(
+            "chmod +x hang; exec {CHAIN} --mca plm_rsh_agent $PWD/hang true"
+        ));
+        until("[ -s logins ]");
+        job.signal(SIGTERM);
+        job.wait().ended(143, &[]);
+        assert_eq!(ok("wc -l <logins").stdout, "1\n");
+    });
+}
+
 #[test]
 fn the_nodes_below_a_lost_relay_go_on_and_lose_no_output() {
     cluster_with(&["-n", "4"], || {
@@ -172,6 +204,7 @@ fn the_nodes_below_a_lost_relay_go_on_and_lose_no_output() {
             ("kill -9 $(<daemon.n2)", [0, 2, 3]),
             ("kill -TERM $(ps -o ppid= $(<daemon.n2))", [0, 2, 3]),
             ("ip link set v2 down", [0, 2, 3]),
+            (&end_ssh_session("n1"), [1, 2, 3]),
         ] {
             let options = "--keep-going --mca plm_base_link_timeout 8";
             let mut job = Running::start(format!("{CHAIN},n4 {options} {COUNTER}"));
@@ -184,7 +217,7 @@ fn the_nodes_below_a_lost_relay_go_on_and_lose_no_output() {
             ok("touch go");
             let ran = job.wait();
             assert_eq!(complete_ranks(&ran.stdout), survivors, "{fault}: {}", ran.stderr);
-            assert_eq!(ran.stderr.matches("prun: error").count(), 1, "{fault}: {}", ran.stderr);
+            assert_eq!(ran.stderr.matches("the daemon on").count(), 1, "{fault}: {}", ran.stderr);
             assert_nothing_is_left();
             ok("rm go daemon.*");
         }
@@ -212,8 +245,7 @@ fn under_slurm_the_daemons_below_a_lost_relay_call_the_head() {
 #[test]
 fn a_dvm_and_a_farm_outlive_a_relay() {
     cluster(|| {
-        let daemon_of_n1 =
-            "ip netns pids n1 | xargs ps -o pid=,comm= -p | awk '$2 == \"prun\" { print $1 }'";
+        let daemon_of_n1 = "ip netns pids n1 | xargs ps -o pid=,comm= -p | awk '$2 == \"prun\" { print $1; exit }'";
         ok(CHAIN.replace("prun", "prun-ctl dvm start"));
         assert_eq!(logins_by_the_head(&ok(format!("prun --dvm -N 1 {CALLER}"))), 1);
         ok(format!("kill -9 $({daemon_of_n1})"));

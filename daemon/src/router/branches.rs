@@ -126,10 +126,18 @@ impl Branches {
         self.extend_login_deadline(now);
     }
 
+    /// A good login takes less than this. It is zero if no login has been seen.
+    pub fn slow_login_time(&self) -> Duration {
+        self.login_time.unwrap_or_default() * LOGIN_TIME_FACTOR
+    }
+
+    /// After how long a login is overdue. `None` until a good one has been seen.
+    pub fn login_limit(&self) -> Option<Duration> {
+        self.login_time.and(self.config.as_ref()).map(|it| it.take_over + self.slow_login_time())
+    }
+
     fn extend_login_deadline(&mut self, now: Instant) {
-        let limit = self.config.as_ref().zip(self.login_time);
-        self.login_deadline =
-            limit.map(|(it, usual)| now + it.take_over + usual * LOGIN_TIME_FACTOR);
+        self.login_deadline = self.login_limit().map(|limit| now + limit);
     }
 
     pub fn poll_timeout(&self) -> Option<Instant> {
@@ -196,7 +204,12 @@ impl Branches {
         if self.children.remove(&child).is_none() {
             return Vec::new();
         }
-        self.actions.push_back(LinkAction::Close(child));
+        // When a launch ends early, the head gives up one host after the other. None may be logged in to.
+        let is_login = |action: &_| matches!(action, LinkAction::LogIn(it, _) if *it == child);
+        match self.actions.iter().rposition(is_login) {
+            Some(index) => _ = self.actions.remove(index),
+            None => self.actions.push_back(LinkAction::Close(child)),
+        }
         let below = self.routes.extract_if(.., |_, via| *via == child).map(|(daemon, _)| daemon);
         let error =
             LinkError::new(Kind::RelayLost, "it was cut off with the daemon that relayed for it");
@@ -236,7 +249,7 @@ impl Branches {
         self.close(daemon)
     }
 
-    fn is_open(&self, child: DaemonId) -> bool {
+    pub fn is_open(&self, child: DaemonId) -> bool {
         matches!(self.children.get(&child), Some(Child::Open))
     }
 
@@ -258,7 +271,7 @@ impl Branches {
         self.push(receivers, Descending::Shared(piece));
     }
 
-    /// For [`Descending::Resume`] and [`Descending::Quit`]. A message in pieces ends here.
+    /// For a message about the link itself. A message in pieces ends here.
     pub fn send_to_children(&mut self, message: Descending) {
         self.receivers = None;
         let children = self.children.keys().copied().filter(|&child| self.is_open(child));

@@ -14,6 +14,8 @@ use super::fetches::{Fetches, Letter};
 use super::journal::Journal;
 use super::merge::{self, Merger};
 
+const MIN_WAIT_FOR_HEAD: Duration = Duration::from_millis(700);
+
 #[derive(Debug)]
 pub enum Action {
     Link(LinkAction),
@@ -23,7 +25,7 @@ pub enum Action {
     Finish,
     /// The last action. Nobody waits for this daemon any more, so it only has to clean up.
     Abandon {
-        /// The children were sent [`Descending::Quit`], which should reach them first.
+        /// The children were sent a last message, which should reach them first.
         told_children: bool,
     },
 }
@@ -111,7 +113,7 @@ impl Router {
     /// Does what has become possible or due. It must follow every other call.
     pub fn advance(&mut self, now: Instant) {
         match self.state {
-            State::Orphaned(until) if until <= now => return self.abandon(true),
+            State::Orphaned(until) if until <= now => return self.abandon(Some(Descending::Quit)),
             State::Orphaned(_) | State::Ended => return self.branches.flush(),
             State::Linked | State::Resuming => {}
         }
@@ -136,11 +138,11 @@ impl Router {
         self.orphan_timeout.is_some()
     }
 
-    fn abandon(&mut self, is_head_gone: bool) {
-        let told_children = is_head_gone && self.can_recover();
-        if told_children {
-            self.branches.send_to_children(Descending::Quit);
-        }
+    /// Without a `last_message`, the children wait their full time for a new parent.
+    fn abandon(&mut self, last_message: Option<Descending>) {
+        let last_message = last_message.filter(|_| self.can_recover());
+        let told_children = last_message.is_some();
+        last_message.into_iter().for_each(|it| self.branches.send_to_children(it));
         if std::mem::replace(&mut self.state, State::Ended) != State::Ended {
             self.actions.push_back(Action::Abandon { told_children });
         }
@@ -152,7 +154,13 @@ impl Router {
             _ if matches!(self.state, State::Orphaned(_) | State::Ended) => {}
             Some(timeout) => self.state = State::Orphaned(now + timeout),
             // If only this node is cut off, the head may still reach its children.
-            None => self.abandon(self.parent == HEAD && !is_silent),
+            None if is_silent || self.parent != HEAD => self.abandon(None),
+            // The head may have been killed, and then nothing may stay for long. If it lives, it has seen
+            // the link close too, and needs one login to reach each child.
+            None => {
+                let wait = MIN_WAIT_FOR_HEAD + self.branches.slow_login_time();
+                self.abandon(Some(Descending::Leaving(wait)))
+            }
         }
     }
 
@@ -174,7 +182,8 @@ impl Router {
                 self.merger.add(self.id, News::Resume(self.journal.received()), now);
                 self.branches.send_to_children(Descending::Resume);
             }
-            Descending::Quit => self.abandon(true),
+            Descending::Quit => self.abandon(Some(Descending::Quit)),
+            Descending::Leaving(wait) => self.state = State::Orphaned(now + wait),
             Descending::Hello(_) | Descending::Meet(_) | Descending::Heartbeat { .. } => {}
         }
     }
@@ -186,7 +195,7 @@ impl Router {
             return;
         }
         let Ok(message) = link::decode::<Down>(&std::mem::take(&mut self.pieces)) else {
-            return self.abandon(false);
+            return self.abandon(None);
         };
         let is_for_us = piece.to.as_ref().is_none_or(|ids| ids.contains(self.id.0));
         let receivers = self.branches.among(piece.to.as_ref()).count() + usize::from(is_for_us);
@@ -230,7 +239,7 @@ impl Router {
                 self.send_up_all(news, now);
             }
             Order::Node(message) => self.deliver(message, now),
-            Order::Drop => self.abandon(self.is_shutting_down),
+            Order::Drop => self.abandon(self.is_shutting_down.then_some(Descending::Quit)),
             Order::Received(count) => self.journal.confirm(count),
             Order::Resume(count) => {
                 self.state = State::Linked;

@@ -79,7 +79,7 @@ impl Root {
             let text = "it was cut off with the daemon that relayed for it, and has not come back";
             self.close(daemon, LinkError::new(Kind::Silent, text), now);
         }
-        self.meet_orphans();
+        self.meet_orphans(now);
     }
 
     /// Starts daemons through a remote shell, in a tree if they are more than the fan-out.
@@ -99,10 +99,9 @@ impl Root {
         self.branches.accept(daemon, !self.is_detached(daemon));
     }
 
-    /// Whether the daemon has lost its parent, and the head knows that and waits for it.
+    /// Whether the head has lost its way to the daemon, and would take a call from it.
     pub fn awaits_orphan(&self, daemon: DaemonId) -> bool {
-        self.recovery.iter().flat_map(Recovery::orphans).any(|(it, _)| it == daemon)
-            && !self.branches.is_child(daemon)
+        self.is_detached(daemon) && !self.branches.is_child(daemon)
     }
 
     /// Whether the head has given up a daemon that could have waited for a new parent.
@@ -151,10 +150,11 @@ impl Root {
     pub fn disconnect(&mut self, daemon: DaemonId, now: Instant) {
         self.starting.remove(&daemon);
         self.start_group_apart(daemon, now);
-        self.forget(daemon);
+        self.has_lost_daemon = true;
+        self.recovery.iter_mut().for_each(|recovery| _ = recovery.remove(daemon));
         let below = self.branches.send(daemon, Order::Drop);
         below.into_iter().for_each(|(about, news)| self.hear(about, news, now));
-        self.meet_orphans();
+        self.meet_orphans(now);
     }
 
     pub fn handle_link(&mut self, child: DaemonId, event: LinkEvent, now: Instant) {
@@ -175,7 +175,7 @@ impl Root {
                 self.close(child, error, now);
             }
         }
-        self.meet_orphans();
+        self.meet_orphans(now);
     }
 
     fn hear(&mut self, about: DaemonId, news: News, now: Instant) {
@@ -195,8 +195,16 @@ impl Root {
             (News::Returned(others), _) => self.take_over([about].into_iter().chain(others), now),
             (News::Closed(_), _) if self.starting.contains(&about) => self.take_over([about], now),
             (News::Closed(error), recovery) => {
-                let is_awaited = error.kind == Kind::RelayLost
-                    && recovery.as_mut().is_some_and(|it| it.detach(about, now));
+                let is_awaited = recovery.as_mut().is_some_and(|recovery| match error.kind {
+                    Kind::RelayLost => recovery.detach(about, None, now),
+                    Kind::Silent => false,
+                    // A login shows whether only the link has ended. A daemon that can call asks by itself.
+                    _ => {
+                        self.hosts.contains_key(&about)
+                            && recovery.would_wait(about)
+                            && recovery.detach(about, Some(error.clone()), now)
+                    }
+                });
                 self.has_lost_daemon = true;
                 if !is_awaited {
                     self.close(about, error, now);
@@ -222,16 +230,17 @@ impl Root {
         self.branches.log_in_to_group(group, now);
     }
 
-    /// Tells whether the daemon may still run as an orphan.
-    fn forget(&mut self, daemon: DaemonId) -> bool {
-        self.has_lost_daemon = true;
-        self.recovery.as_mut().is_some_and(|it| it.remove(daemon))
-    }
-
     fn close(&mut self, daemon: DaemonId, mut error: LinkError, now: Instant) {
         self.starting.remove(&daemon);
-        if self.forget(daemon) {
-            error.kind = Kind::Silent;
+        self.has_lost_daemon = true;
+        if let Some(recovery) = &mut self.recovery {
+            // If a login has succeeded and has not found the daemon, that daemon has ended.
+            let is_gone = self.branches.is_open(daemon) && error.kind != Kind::Silent;
+            let may_keep_ranks = recovery.would_wait(daemon) && !is_gone;
+            error = recovery.remove(daemon).unwrap_or(error);
+            if may_keep_ranks {
+                error.kind = Kind::Silent;
+            }
         }
         self.heard.push_back((daemon, Heard::Closed(error)));
         for (about, news) in self.branches.close(daemon) {
@@ -240,12 +249,19 @@ impl Root {
     }
 
     /// Logs in to the hosts of orphans. Those that no login has started call the head by themselves.
-    fn meet_orphans(&mut self) {
-        let recovery = self.recovery.as_ref().filter(|_| std::mem::take(&mut self.has_lost_daemon));
-        for (daemon, socket) in recovery.into_iter().flat_map(Recovery::orphans) {
-            if let Some(host) = self.hosts.get(&daemon).filter(|_| !self.branches.is_child(daemon))
-            {
-                self.branches.meet(daemon, host.clone(), socket.into());
+    fn meet_orphans(&mut self, now: Instant) {
+        let recovery = self.recovery.as_mut().filter(|_| std::mem::take(&mut self.has_lost_daemon));
+        let Some(recovery) = recovery else { return };
+        let orphans = recovery.orphans().filter(|&(daemon, _)| !self.branches.is_child(daemon));
+        for (daemon, socket) in Vec::from_iter(orphans.map(|(it, socket)| (it, socket.to_owned())))
+        {
+            if let Some(host) = self.hosts.get(&daemon) {
+                recovery.begin_meeting(
+                    daemon,
+                    self.branches.login_limit().unwrap_or_default(),
+                    now,
+                );
+                self.branches.meet(daemon, host.clone(), socket);
             }
         }
     }

@@ -25,7 +25,7 @@ use crate::router::{Action, HEAD, LinkAction, LinkEvent, Router};
 
 /// How long to wait for the first heartbeat, which tells the real limit.
 const FIRST_HEARTBEAT_TIMEOUT: Duration = Duration::from_secs(60);
-/// How long children that could wait for a new parent have to learn that there will be none.
+/// How long children that could wait for a new parent have to get the last message.
 const QUIT_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// How far a daemon's work has come.
@@ -205,11 +205,17 @@ impl<'a> Relay<'a> {
         let now = Instant::now();
         match work {
             Work::Above(number, _) if number != self.parent_number => {}
-            Work::Above(_, ParentEvent::Received(message)) => router.handle_parent(message, now),
             Work::Above(_, event) => {
-                router.lose_parent(matches!(event, ParentEvent::Silent(_)), now);
-                self.link_result = outcome(event);
-                if let Some(head) = self.head.clone().filter(|_| router.is_orphaned()) {
+                let had_parent = !router.is_orphaned();
+                match event {
+                    ParentEvent::Received(message) => router.handle_parent(message, now),
+                    event => {
+                        router.lose_parent(matches!(event, ParentEvent::Silent(_)), now);
+                        self.link_result = outcome(event);
+                    }
+                }
+                if let Some(head) = self.head.clone().filter(|_| had_parent && router.is_orphaned())
+                {
                     let work = self.work.clone();
                     spawn_local(async move {
                         work.push(Work::NewParent(orphan::call(&head, id).await))
