@@ -98,12 +98,14 @@ pub struct Wanted {
     pub key: Bytes,
     /// The answer waits until the rank has committed the key. Otherwise it waits for any commit.
     pub(crate) waits_for_key: bool,
+    /// The rank's node answers at once, even if the rank has committed nothing.
+    pub(crate) is_immediate: bool,
 }
 
 impl Wanted {
     /// Whether an older copy of the data will do, if it has the key.
     pub fn accepts_copy(&self) -> bool {
-        !self.key.is_empty() && !self.waits_for_key
+        !self.key.is_empty() && !self.waits_for_key && !self.is_immediate
     }
 
     pub(crate) fn awaited_key(&self) -> &[u8] {

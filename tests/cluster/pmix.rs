@@ -17,6 +17,12 @@ fn exchanges_data(library: Library) {
                 assert_eq!(ok(format!("prun {place} ./client {check}")).stdout, "ok\n");
             }
         }
+        // The fence is too large to collect, and the data comes through a relay.
+        for check in ["exchange", "immediate"] {
+            let options =
+                "--mca gds_hash_collected_ranks 1 --mca plm_base_fanout 1 -H head:2,n1:2,n2:2";
+            assert_eq!(ok(format!("prun {options} ./client {check}")).stdout, "ok\n");
+        }
         assert_eq!(ok("prun -H n1:2,n2 ./client scopes").stdout, "pmix[n[1:1-2]] pmix[0-1;2] ok\n");
         assert_eq!(
             ok("prun -H n2,n1 --mca preg raw --mca pcompress ^zlib ./client scopes").stdout,

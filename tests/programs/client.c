@@ -33,6 +33,19 @@ static void exchange(void) {
     fence(NULL, 0, false);
 }
 
+/* After a fence, an immediate get finds what rank 0 has posted, and does not wait for the others. */
+static void immediate(void) {
+    if (me.rank == 0) post(PMIX_GLOBAL, "only");
+    fence(NULL, 0, true);
+    for (uint32_t rank = 0; rank < size; rank++) {
+        pmix_proc_t proc;
+        pmix_value_t *value;
+        PMIX_LOAD_PROCID(&proc, me.nspace, rank);
+        CHECK((PMIx_Get(&proc, "only", flag(PMIX_IMMEDIATE), 1, &value) == PMIX_SUCCESS) == (rank == 0));
+    }
+    fence(NULL, 0, false);
+}
+
 /* The odd ranks leave at once. That is nothing to a fence of the even ones. */
 static void subset(void) {
     pmix_proc_t even[size];
@@ -154,6 +167,7 @@ int main(int argc, char **argv) {
     CHECK(argc > 1 && PMIx_Init(&me, NULL, 0) == PMIX_SUCCESS);
     size = get(PMIX_RANK_WILDCARD, PMIX_JOB_SIZE)->data.uint32;
     if (!strcmp(argv[1], "exchange")) exchange();
+    if (!strcmp(argv[1], "immediate")) immediate();
     if (!strcmp(argv[1], "subset")) subset();
     if (!strcmp(argv[1], "places")) places();
     if (!strcmp(argv[1], "cpuset") && get(me.rank, PMIX_LOCALITY_STRING)) puts(get(me.rank, PMIX_CPUSET)->data.string);

@@ -39,9 +39,10 @@ impl Server {
         let is_known = job.store.has(location.rank, key) && !wants_newest;
         // The caller may count on a fence that has not collected the data after all.
         let is_uncollected = job.store.is_on_demand && !job.store.has(location.rank, b"");
+        let is_immediate = options.flag("pmix.immediate");
         // Reserved keys come from the launcher, so there is no commit to wait for.
         let cannot_wait = key.starts_with(b"pmix")
-            || (options.flag("pmix.immediate") && !is_uncollected)
+            || (is_immediate && !is_uncollected)
             || job.proc(location.rank) == call.peer.proc;
         // Without a time-out a later commit is not waited for. Open MPI asks for keys that never come.
         let waits_for_key = outbox.deadlines.contains_key(&call) && !job.store.is_open_mpis;
@@ -50,7 +51,12 @@ impl Server {
             false => {
                 let key =
                     Bytes::copy_from_slice(if wants_newest && !waits_for_key { b"" } else { key });
-                job.wait_for(location, Asker::Get(call), Wanted { key, waits_for_key }, outbox)
+                job.wait_for(
+                    location,
+                    Asker::Get(call),
+                    Wanted { key, waits_for_key, is_immediate },
+                    outbox,
+                )
             }
         }
         Ok(())
@@ -132,7 +138,7 @@ impl Job {
         outbox: &mut Outbox,
     ) {
         let (rank, is_here) = (location.rank, self.stages.contains_key(&location.rank));
-        if (is_here && self.store.has(rank, wanted.awaited_key()))
+        if (is_here && (wanted.is_immediate || self.store.has(rank, wanted.awaited_key())))
             || self.ended.contains(&rank)
             || self.lost.contains(&rank)
         {
