@@ -38,7 +38,7 @@ pub(crate) static FRAMEWORK: Framework<Method> = Framework::new(
 )
 .with(&[
     &FANOUT.declaration,
-    &DIRECT_HOSTS.declaration,
+    &TREE_FANOUT.declaration,
     &NO_TREE.declaration,
     &ROUTING.declaration,
     &TAKE_OVER.declaration,
@@ -53,14 +53,17 @@ pub(crate) static FRAMEWORK: Framework<Method> = Framework::new(
 static ISOLATED: Component<Method> =
     Component::new("isolated", "None: ranks run on this machine only", Method::Shell(|_| Ok(None)));
 
-static FANOUT: Param<NonZeroUsize> =
-    Param::new("plm_base_fanout", "32", "How many daemons link to the launcher, or to one relay")
-        .also(&["routed_radix", "rml_base_radix"]);
-
-static DIRECT_HOSTS: Param<u32> = Param::new(
-    "plm_base_direct_hosts",
+static FANOUT: Param<NonZeroUsize> = Param::new(
+    "plm_base_fanout",
     "256",
-    "Up to this many hosts, all daemons link to the launcher, unless plm_base_fanout is set",
+    "The most daemons that link to the launcher, or to one relay",
+)
+.also(&["routed_radix", "rml_base_radix"]);
+
+static TREE_FANOUT: Param<NonZeroUsize> = Param::new(
+    "plm_base_tree_fanout",
+    "32",
+    "The fan-out that is used instead once there are relays, unless plm_base_fanout is set",
 );
 
 static NO_TREE: Param<bool> = Param::new(
@@ -125,10 +128,9 @@ impl Launcher {
             && (starter.is_some() || !(settings.get(&NO_TREE)?.value || container.is_some()));
         let fanout = settings.get(&FANOUT)?;
         Ok(Self {
-            fanout: fanout.value.get(),
-            direct_hosts: match fanout.source {
-                _ if !has_relays => usize::MAX,
-                Source::Default => settings.get(&DIRECT_HOSTS)?.value as usize,
+            direct_hosts: if has_relays { fanout.value.get() } else { usize::MAX },
+            fanout: match fanout.source {
+                Source::Default => settings.get(&TREE_FANOUT)?.value.get(),
                 _ => fanout.value.get(),
             },
             outlives_nodes: !settings.get(&pfexec::END_ON_FAILURE)?.value,
