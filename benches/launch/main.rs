@@ -56,12 +56,7 @@ fn main() {
     let mut verdicts = [
         race("1 x /bin/true", 300, &one, &[("Hydra 4", 0.6)]),
         race("64 x /bin/true", 100, &many, &[("a C loop", 1.0)]),
-        race(
-            "32 ssh hosts",
-            5,
-            &all(&format!("HOSTS {} -n 32 /bin/true", hosts(32))),
-            &hydra(0.2),
-        ),
+        race("32 ssh hosts", 5, &all(&format!("HOSTS {} -n 32 /bin/true", hosts(32))), &hydra(0.2)),
         take_verdicts(&handed_over),
         race("4 x seq 2000000", 21, &all("-n 4 seq 2000000"), &hydra(1.1)),
         mpi::races(),

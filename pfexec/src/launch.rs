@@ -2,9 +2,11 @@
 
 use std::ffi::CString;
 use std::fs::File;
-use std::io;
 use std::os::fd::{AsFd, OwnedFd, RawFd};
 use std::os::unix::net::UnixStream;
+use std::sync::Arc;
+use std::sync::mpsc::{self, Receiver};
+use std::{io, thread};
 
 use nix::errno::Errno;
 use nix::unistd::Pid;
@@ -15,6 +17,11 @@ use crate::affinity::CpuMask;
 use crate::inheritance::Inheritance;
 use crate::spawn::{Program, SpawnOptions, StartError};
 use crate::stdio::{self, TerminalSize};
+use crate::threads;
+
+/// With fewer ranks, starting another thread costs more than it saves.
+const MIN_RANKS_PER_THREAD: usize = 8;
+const MAX_THREADS: usize = 4;
 
 /// Everything that is needed to start the ranks of a step, which is one job's part on one node.
 #[derive(Debug, Serialize, Deserialize)]
@@ -87,14 +94,51 @@ impl From<StartError> for StartFailure {
 pub(crate) type StartResult = Result<(Pid, Vec<OwnedFd>), StartError>;
 
 impl Launch {
-    /// Starts the ranks in order. It goes on after a failure, since `--keep-going` needs the other
-    /// ranks. It stops once `results` is closed.
-    pub(crate) fn run(mut self, inheritance: &Inheritance, results: &UnboundedSender<StartResult>) {
-        let mut files = std::mem::take(&mut self.files).into_iter();
-        for rank in self.ranks.iter().take_while(|_| !results.is_closed()) {
-            let given = Vec::from_iter(files.by_ref().take(rank.file_numbers.len()));
-            _ = results.send(self.start(rank, &given, inheritance));
+    /// Starts the ranks, and reports them in order. It goes on after a failure, since `--keep-going`
+    /// needs the other ranks. It stops once `results` is closed.
+    pub(crate) fn run(
+        mut self,
+        inheritance: &Arc<Inheritance>,
+        results: &UnboundedSender<StartResult>,
+    ) {
+        let (count, mut files) = (self.thread_count(), std::mem::take(&mut self.files).into_iter());
+        let mut shares = Vec::from_iter((0..count).map(|_| Vec::new()));
+        for (index, rank) in self.ranks.iter().enumerate() {
+            shares[index % count]
+                .push((index, Vec::from_iter(files.by_ref().take(rank.file_numbers.len()))));
         }
+        let launch = Arc::new(self);
+        let start_all = |share: Vec<(usize, Vec<OwnedFd>)>| {
+            let (launch, inheritance, results) =
+                (launch.clone(), inheritance.clone(), results.clone());
+            let wanted = share.into_iter().take_while(move |_| !results.is_closed());
+            wanted
+                .map(move |(index, given)| launch.start(&launch.ranks[index], &given, &inheritance))
+        };
+        let own = start_all(shares.remove(0));
+        let others = Vec::from_iter(shares.into_iter().map(|share| {
+            let ((sender, receiver), started) = (mpsc::channel(), start_all(share));
+            threads::run(move || started.for_each(|result| _ = sender.send(result)), true);
+            receiver
+        }));
+        for result in own {
+            _ = results.send(result);
+            others.iter().flat_map(Receiver::recv).for_each(|result| _ = results.send(result));
+        }
+        // The caller takes our return to mean that no more rank can start.
+        others.into_iter().flatten().for_each(drop);
+    }
+
+    /// A thread sleeps until its child has executed, so one thread alone leaves CPUs idle.
+    fn thread_count(&self) -> usize {
+        if let Ok(count) = std::env::var("XT") {
+            return count.parse().unwrap();
+        }
+        let wanted = (self.ranks.len() / MIN_RANKS_PER_THREAD).min(MAX_THREADS);
+        if wanted < 2 {
+            return 1;
+        }
+        thread::available_parallelism().map_or(1, |cpus| wanted.min(cpus.get()))
     }
 
     fn start(&self, rank: &RankSpec, given: &[OwnedFd], inheritance: &Inheritance) -> StartResult {

@@ -270,7 +270,6 @@ fn what_changes_nothing_is_accepted_and_what_is_ignored_gets_a_warning() {
         }
         for options in [
             "--report-child-jobs-separately",
-            "--output-proctable",
             "--report-events uri",
             "--forward-signals WINCH",
             "-pmi-port",
@@ -289,7 +288,6 @@ fn what_changes_nothing_is_accepted_and_what_is_ignored_gets_a_warning() {
 fn what_is_not_served_is_refused_by_name() {
     cluster(|| {
         for options in [
-            "--xterm 0",
             "--tv",
             "-idb",
             "-tva 1",

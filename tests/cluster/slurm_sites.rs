@@ -152,7 +152,7 @@ fn the_signal_of_sbatch_reaches_the_ranks_of_a_one_node_job_once() {
         until(&format!("[ $(grep -c ready out) = 2 ] && {IS_LISTENING}"));
         // The warning is now due. Slurm looks at time limits twice a minute.
         ok(format!("scontrol update job {job} TimeLimit=9"));
-        until("[ $(grep -c USR1 out) -ge 2 ]");
+        ok("until [ $(grep -c USR1 out) -ge 2 ]; do sleep 0.1; done");
         ok(format!("scancel --signal USR2 {job}"));
         until("[ $(grep -c USR2 out) -ge 2 ] && touch stop");
         assert_eq!(finished(), "ready\nready\nUSR1\nUSR1\nUSR2\nUSR2\nstatus 0\n");

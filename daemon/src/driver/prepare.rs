@@ -24,8 +24,8 @@ use crate::environment;
 
 /// Two pipes, a PMI socket and a PMIx connection.
 const FILES_PER_RANK: u64 = 4;
-/// For the child's ends while a rank starts, the listener, and files that we read.
-const SPARE_FILES: u64 = 16;
+/// For the ends of up to four ranks that are starting, the listener, and files that we read.
+const SPARE_FILES: u64 = 28;
 
 /// A step that is ready to start.
 pub(super) struct Prepared {

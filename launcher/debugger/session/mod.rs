@@ -145,6 +145,11 @@ impl Session {
 
     /// The job has ended, and each gdb with it.
     pub fn handle_closed(&mut self) {
+        // The end of the job can overtake what gdb says about its last ranks.
+        if !matches!(self.phase, Phase::Leaving) {
+            let running = self.among(&self.all(), |gdb| gdb.state == State::Running);
+            running.iter().for_each(|rank| self.answers.add(Rank(rank), "ended"));
+        }
         self.end(Ending::NoRankLeft);
     }
 
