@@ -32,6 +32,8 @@ use crate::ui::message::Message;
 pub const BUILD: &str = env!("PRUN_BUILD");
 
 pub fn main() -> ! {
+    #[cfg(all(target_env = "gnu", target_feature = "crt-static"))]
+    pfexec::use_built_in_name_services();
     prm::plm::build::set(BUILD);
     let mut words = env::args_os();
     let (called_as, arguments) = (words.next().unwrap_or_default(), Vec::from_iter(words));

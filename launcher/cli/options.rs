@@ -28,6 +28,9 @@ pub struct Options {
     /// There is at least one program.
     pub programs: Vec<Program>,
     pub ignored: Vec<Ignored>,
+    /// An ignored count for hosts that state no slots. It deserves a warning only if there is such a host.
+    /// An MPIJob always sets it, and also states the slots of each host.
+    pub ignored_default_slots: Option<Ignored>,
 
     // The environment and directory of all programs.
     pub exports: Vec<OsString>,

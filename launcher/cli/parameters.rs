@@ -13,6 +13,8 @@ use super::{Error, Ignored, NodeCount, Options, setters, wrappers};
 use crate::ui::console::Pattern;
 use crate::ui::plog::{BINDINGS, MAP, TAGS};
 
+const DEFAULT_SLOTS: &str = "rmaps_base_default_slots";
+
 enum Handling {
     /// Takes effect if the parameter is true.
     Switch(fn(&mut Options)),
@@ -41,7 +43,7 @@ static PLACEMENT_PARAMETERS: Table = &[
     (&["rmaps_base_pattern", "rmaps_ppr_pattern"], Parameter(MAP_BY, "ppr:{}")),
     (&["orte_default_dash_host"], Value(|o, v| { o.default_hosts = Some(v.display().to_string()); Ok(()) })),
     (&["orte_max_vm_size"], Value(|o, v| count(v).map(|it| o.nodes = o.nodes.or(it.map(NodeCount::AtMost))))),
-    (&["orte_set_default_slots"], Parameter("rmaps_base_default_slots", "{}")),
+    (&["orte_set_default_slots"], Parameter(DEFAULT_SLOTS, "{}")),
 ];
 
 #[rustfmt::skip]
@@ -90,7 +92,11 @@ pub(super) fn apply(options: &mut Options, settings: &Settings) -> Result<(), Er
         let Some(handling) = handling(name).filter(|_| !setting.value.is_empty()) else { continue };
         let ignored = |hint| Ignored { what: format!("the parameter {name}"), hint };
         if options.dialect.uses_prun_defaults && find(PLACEMENT_PARAMETERS, name).is_some() {
-            options.ignored.push(ignored(Choice::how_to_follow("ompi")));
+            let ignored = ignored(Choice::how_to_follow("ompi"));
+            match handling {
+                Parameter(DEFAULT_SLOTS, _) => options.ignored_default_slots = Some(ignored),
+                _ => options.ignored.push(ignored),
+            }
             continue;
         }
         options.source = setting.source.clone();

@@ -30,6 +30,8 @@ pub enum Error {
     TooManyNodes(u32),
     #[error("nodes that join cannot have --spare-nodes")]
     Spares,
+    #[error("nodes that join cannot have --container")]
+    Container,
     #[error("{0} must be {1}, not {2:?}")]
     BadValue(&'static str, &'static str, String),
     #[error("the secret in {0} has fewer than {1} characters")]
@@ -122,6 +124,9 @@ impl Error {
             Self::TooManyTasks { .. } => message.hint("give srun --ntasks-per-node=1"),
             Self::BesideTerminal => message.hint("leave out --pty"),
             Self::Spares => message.hint("--nnodes MIN:MAX lets the job go on with fewer nodes"),
+            Self::Container => message.hint(
+                "run the whole command inside the container, as in `apptainer exec app.sif prun ...`",
+            ),
             Self::TooManyNodes(_) | Self::BadValue(..) => message,
             Self::ShortSecret(..) | Self::NoSecret(..) | Self::WrongSecret { .. } => {
                 message.hint(GIVE_SECRET)

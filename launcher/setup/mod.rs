@@ -40,7 +40,7 @@ pub use self::mistakes::{Error, Note};
 pub(crate) use self::parameters::Parameters;
 use crate::cli;
 use crate::dvm::Dvm;
-use crate::join::{Meeting, Secret};
+use crate::join::{self, Meeting, Secret};
 use crate::request::{Allocation, ClusterConfig, JobRequest, Policy, Readers, RunRequest};
 use crate::ui::console::Style;
 use crate::ui::plog;
@@ -204,6 +204,9 @@ impl Launch {
             is_farm: farm.is_some(),
         };
         let meeting = options.find_meeting(surroundings, secret, &environment)?;
+        if meeting.is_some() && container.is_some() {
+            return Err(join::Error::Container.into());
+        }
         let joined = meeting.as_ref().map(Meeting::allocation);
         // With assumed hardware, no other node takes part.
         let meeting = meeting.filter(|_| options.topology.is_none());
@@ -238,6 +241,9 @@ impl Launch {
             policy: &placement,
         };
         let (hosts, mut demands) = demands(&options, &sources, &mut notes)?;
+        if hosts.iter().any(|it| it.host.slots.stated().is_none()) {
+            notes.extend(options.ignored_default_slots.take().map(Note::Unserved));
+        }
         let starter = scheduler.as_ref().filter(|_| joined.is_none());
         let launcher = plm::Launcher::select(&settings, starter, container)?;
 

@@ -22,6 +22,8 @@ mod limits;
 mod link_watch;
 mod memory;
 pub mod mpir;
+#[cfg(all(target_env = "gnu", target_feature = "crt-static"))]
+mod name_service;
 mod session;
 mod shipped;
 mod single_thread;
@@ -50,6 +52,8 @@ pub use launch::{Launch, RankSpec, StartFailure};
 pub use limits::Limits;
 pub use link_watch::watch_link;
 pub use memory::MemoryPolicy;
+#[cfg(all(target_env = "gnu", target_feature = "crt-static"))]
+pub use name_service::use_built_in_name_services;
 pub use session::{Leftover, PREFERRED as SESSION_PLACES, Places, Session, SessionError};
 pub use shipped::ShippedCopy;
 pub use spawn::{DEFAULT_PATH, Program, StartError, locate, variable};

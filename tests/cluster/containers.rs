@@ -44,17 +44,21 @@ fn assert_hosts_are_clean() {
     });
 }
 
-/// Puts the ring and its MPI into the image, and then hides that MPI on all hosts.
-fn move_mpi_into_image(library: Library) {
-    library.build("examples/ring.c");
-    let files = match library {
+/// The files that an MPI library opens while it runs, as words for a shell.
+pub fn files_of(library: Library) -> String {
+    match library {
         Library::Mpich4 => format!("{LIBRARIES}/ucx/libuct_cma.so.0"),
         _ => format!(
             "/usr/share/openmpi {LIBRARIES}/pmix2/lib/pmix \
              $(ls {LIBRARIES}/openmpi/lib/openmpi3/mca_* | grep -vE 'ofi|psm|ucx|openib')"
         ),
-    };
-    make_image(&format!("{WORK}/ring {files}"));
+    }
+}
+
+/// Puts the ring and its MPI into the image, and then hides that MPI on all hosts.
+fn move_mpi_into_image(library: Library) {
+    library.build("examples/ring.c");
+    make_image(&format!("{WORK}/ring {}", files_of(library)));
     ok(format!("mv image{WORK}/ring image/bin"));
     on_each_host(&format!(
         "for file in {LIBRARIES}/libmpi{{,ch}}.so.*.*; do mount --bind /dev/null $file; done"
@@ -252,5 +256,20 @@ fn a_static_prun_needs_no_library_in_the_image() {
             "'{ROOT}/target/static/prun' --container '{BWRAP}' -H head,n1 --wdir / cat /inside"
         ));
         assert_eq!(ran.stdout, "yes\nyes\n");
+    });
+}
+
+#[test]
+#[ignore = "needs the static build of tests/run-platforms"]
+fn a_static_prun_loads_no_name_service_of_the_image() {
+    cluster(|| {
+        // This module crashes, as one that was built for another glibc does.
+        write("trap.c", "__attribute__((constructor)) void trap(void) { __builtin_trap(); }");
+        ok(format!(
+            "'{ROOT}/tests/make-image' image; cp '{ROOT}/target/static/prun' image/bin
+             mkdir image/lib; gcc -shared -nostdlib trap.c -o image/lib/libnss_trap.so.2
+             printf '%s: trap files\\n' hosts passwd >image/etc/nsswitch.conf"
+        ));
+        sh(format!("{BWRAP} prun -H absent --launch-timeout 1 true")).ended(125, &["resolve"]);
     });
 }

@@ -340,6 +340,7 @@ fn open_mpis_parameters_do_what_their_options_do() {
             assert_eq!(hosts(&format!("{launcher} -q"), "-hostfile bare app"), "a a b b");
             sh(launcher + " -n 1 true").ended(0, &[parameter, "--mca dialect ompi"]);
         }
+        ok("OMPI_MCA_orte_set_default_slots=2 prun -H n1:2 true");
         assert_eq!(ok("OMPI_MCA_plm_rsh_agent= prun -H n1 hostname").stdout, "n1\n");
         write("variables", "-x A=1");
         for parameters in [

@@ -26,6 +26,13 @@ fn variables_that_describe_a_host_come_from_the_ranks_own() {
             ok(format!("{set} prun -H n1 -x 'CUDA_*' -x SSH_CLIENT {show}")).stdout,
             "n1 tmp 3 mine\n"
         );
+        let of_pod =
+            "JOB_COMPLETION_INDEX=1 K_MPI_JOB_ROLE=launcher PET_NODE_RANK=1 _CONDOR_PROCNO=1";
+        let show = "sh -c 'echo $(hostname) $JOB_COMPLETION_INDEX $K_MPI_JOB_ROLE $PET_NODE_RANK $_CONDOR_PROCNO'";
+        assert_eq!(
+            ok(format!("{of_pod} prun -H head,n1 {show}")).sorted(),
+            ["head 1 launcher 1 1", "n1"]
+        );
     });
 }
 

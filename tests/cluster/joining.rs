@@ -203,6 +203,7 @@ fn a_line_that_cannot_join_is_explained() {
             ("--nnodes 2 --rdzv-endpoint n1 -H n1,n2", "starts its own hosts"),
             ("--nnodes 2 --rdzv-endpoint n1 --array 1-2", "starts its own hosts"),
             ("--nnodes 2 --rdzv-endpoint n1 --max-restarts 1 --spare-nodes 1", "MIN:MAX"),
+            ("--nnodes 2 --rdzv-endpoint n1 --container env", "whole command inside the container"),
             ("--nnodes 1:999999999 --rdzv-endpoint n1", "cap of 65536"),
         ] {
             sh(format!("{SECRET} prun {options} true")).ended(2, &[words]);

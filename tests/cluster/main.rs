@@ -33,6 +33,7 @@ mod instant_on;
 mod joining;
 mod joining_faults;
 mod joining_platforms;
+mod kubernetes;
 mod manual;
 mod messages;
 mod mpi;

@@ -80,43 +80,54 @@ fn is_number(text: &str) -> bool {
     !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_digit())
 }
 
-/// A short form of a set of names, such as `head,n[1-40]`.
+/// A short form of a set of names, such as `head,n[1-40]` or `n[1-40].example`.
 pub fn fold<'a>(names: impl IntoIterator<Item = &'a str>) -> String {
-    let mut groups = BTreeMap::<(&str, bool), BTreeSet<(usize, usize)>>::new();
+    let mut groups = BTreeMap::<(&str, Option<&str>), BTreeSet<(usize, usize)>>::new();
     for name in names {
-        let stem = name.trim_end_matches(|letter: char| letter.is_ascii_digit());
-        match name[stem.len()..].parse() {
+        let (numbered, domain) = split_off_domain(name);
+        let stem = numbered.trim_end_matches(|letter: char| letter.is_ascii_digit());
+        match numbered[stem.len()..].parse() {
             Ok(number) if !name.contains(':') => {
                 _ = groups
-                    .entry((stem, true))
+                    .entry((stem, Some(domain)))
                     .or_default()
-                    .insert((name.len() - stem.len(), number))
+                    .insert((numbered.len() - stem.len(), number))
             }
-            _ => _ = groups.entry((name, false)).or_default(),
+            _ => _ = groups.entry((name, None)).or_default(),
         }
     }
-    let format_group = |((stem, _), members): ((&str, bool), BTreeSet<(usize, usize)>)| {
-        let mut ranges: Vec<Range> = Vec::new();
-        for &(width, number) in &members {
-            let digits = number.to_string().len();
-            match ranges.last_mut() {
-                Some(last)
-                    if number.checked_sub(1) == Some(last.high)
-                        && last.width.max(digits) == width =>
-                {
-                    last.high = number
+    let format_group =
+        |((stem, domain), members): ((_, Option<&str>), BTreeSet<(usize, usize)>)| {
+            let mut ranges: Vec<Range> = Vec::new();
+            for &(width, number) in &members {
+                let digits = number.to_string().len();
+                match ranges.last_mut() {
+                    Some(last)
+                        if number.checked_sub(1) == Some(last.high)
+                            && last.width.max(digits) == width =>
+                    {
+                        last.high = number
+                    }
+                    _ => ranges.push(Range { low: number, high: number, width }),
                 }
-                _ => ranges.push(Range { low: number, high: number, width }),
             }
-        }
-        let text = |&Range { low, high, width }: &Range| match low == high {
-            true => format!("{low:0width$}"),
-            false => format!("{low:0width$}-{high:0width$}"),
+            let text = |&Range { low, high, width }: &Range| match low == high {
+                true => format!("{low:0width$}"),
+                false => format!("{low:0width$}-{high:0width$}"),
+            };
+            let ranges = ranges.iter().map(text).collect::<Vec<_>>().join(",");
+            let ranges = if members.len() > 1 { format!("[{ranges}]") } else { ranges };
+            format!("{stem}{ranges}{}", domain.unwrap_or_default())
         };
-        let ranges = ranges.iter().map(text).collect::<Vec<_>>().join(",");
-        if members.len() > 1 { format!("{stem}[{ranges}]") } else { format!("{stem}{ranges}") }
-    };
     groups.into_iter().map(format_group).collect::<Vec<_>>().join(",")
+}
+
+/// Splits `n1.example` into `n1` and `.example`. A name stays whole if it is an address, or if no
+/// number comes before its first dot.
+fn split_off_domain(name: &str) -> (&str, &str) {
+    let (first, domain) = name.split_at(name.find('.').unwrap_or(name.len()));
+    let is_numbered = first.ends_with(|letter: char| letter.is_ascii_digit()) && !is_number(first);
+    if is_numbered { (first, domain) } else { (name, "") }
 }
 
 #[cfg(test)]
@@ -155,11 +166,15 @@ mod tests {
             fold(["n10", "n9", "head", "n2", "n1", "n1", "gpu07"]),
             "gpu07,head,n[1-2,9-10]"
         );
+        assert_eq!(
+            fold(["w-0.j.ns1", "w-1.j.ns1", "w-2.k", "10.0.0.1", "10.0.0.2"]),
+            "10.0.0.[1-2],w-[0-1].j.ns1,w-2.k"
+        );
     }
 
     proptest! {
         #[test]
-        fn folding_loses_no_name(set in prop::collection::btree_set("[ab][01]?[0189]?[0189]?", 1..30)) {
+        fn folding_loses_no_name(set in prop::collection::btree_set("[ab][01]?[0189]?[0189]?(\\.[c1])?", 1..30)) {
             let mut unfolded = names(&fold(set.iter().map(String::as_str))).unwrap();
             unfolded.sort();
             prop_assert_eq!(unfolded, Vec::from_iter(set));

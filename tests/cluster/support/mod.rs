@@ -83,7 +83,7 @@ pub fn until(script: &str) {
 /// Checks that no session directory and no shared memory is left, and no process other than the
 /// cluster's own.
 pub fn assert_nothing_is_left() {
-    let list = "ps -e -o pid=,stat=,comm= | grep -vE '^ *1 | Z|(sshd|ssh-agent|cluster-.*|ps|grep|ls|munged|slurm.*|sge_qmaster|sge_execd)$' | grep -v \"^ *$$ \"
+    let list = "ps -e -o pid=,stat=,comm= | grep -vE '^ *1 | Z|(sshd|ssh-agent|cluster-.*|ps|grep|ls|munged|slurm.*|sge_qmaster|sge_execd|etcd|kube.*|coredns|containerd)$' | grep -v \"^ *$$ \"
                 ls -A $TMPDIR /dev/shm | grep -v '^/\\|^$'";
     eventually(|| {
         Some(sh(list).stdout)
