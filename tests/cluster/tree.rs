@@ -186,9 +186,8 @@ fn a_daemon_that_loses_only_the_link_to_its_relay_goes_on() {
 fn a_launch_that_ends_early_logs_in_to_no_more_hosts() {
     cluster(|| {
         write("hang", format!("#!/bin/sh\necho $1 >>{WORK}/logins; exec sleep 999\n"));
-        let job = Running::script(&format!(
-            "chmod +x hang; exec {CHAIN} --mca plm_rsh_agent $PWD/hang true"
-        ));
+        ok("chmod +x hang");
+        let job = Running::start(format!("{CHAIN} --mca plm_rsh_agent $PWD/hang true"));
         until("[ -s logins ]");
         job.signal(SIGTERM);
         job.wait().ended(143, &[]);
@@ -203,8 +202,8 @@ fn the_nodes_below_a_lost_relay_go_on_and_lose_no_output() {
             ("kill -9 $(<daemon.n1)", [1, 2, 3]),
             ("kill -9 $(<daemon.n2)", [0, 2, 3]),
             ("kill -TERM $(ps -o ppid= $(<daemon.n2))", [0, 2, 3]),
-            ("ip link set v2 down", [0, 2, 3]),
             (&end_ssh_session("n1"), [1, 2, 3]),
+            ("ip link set v2 down", [0, 2, 3]),
         ] {
             let options = "--keep-going --mca plm_base_link_timeout 8";
             let mut job = Running::start(format!("{CHAIN},n4 {options} {COUNTER}"));

@@ -364,7 +364,7 @@ impl World {
             Fault::Daemon => self.end_process(daemon, None),
             _ => {
                 let later = if fault == Fault::Uplink { LINK_TIMEOUT } else { Duration::ZERO };
-                self.network.cut(daemon, [LINK_TIMEOUT, later], &mut self.agenda);
+                self.network.cut(daemon, later, &mut self.agenda);
             }
         }
     }

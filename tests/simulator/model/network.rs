@@ -6,8 +6,8 @@ use std::time::{Duration, Instant};
 use bytes::Bytes;
 use protocol::{Ascending, DaemonId, Descending, link};
 
-use super::Happening;
 use super::agenda::{Agenda, Channel};
+use super::{Happening, LINK_TIMEOUT};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Link {
@@ -70,10 +70,7 @@ impl Network {
         let link = Link { parent, child, serial: self.last_serial };
         self.ends.extend([((parent, child), link), ((child, parent), link)]);
         for frame in [
-            link::frame(&Descending::Heartbeat {
-                limit: Duration::from_secs(30),
-                wants_log: false,
-            }),
+            link::frame(&Descending::Heartbeat { limit: LINK_TIMEOUT, wants_log: false }),
             link::frame(&Ascending::Heartbeat { is_stopping: false }),
         ] {
             self.count([parent, child], frame.unwrap().len());
@@ -93,7 +90,10 @@ impl Network {
     /// The peer learns of it after all that was sent before.
     pub(super) fn close(&mut self, end: DaemonId, peer: DaemonId, agenda: &mut Agenda) {
         self.carry(end, peer, Packet::Closed, agenda);
-        self.ends.remove(&(end, peer));
+        // A host that is cut off hears no more heartbeats from now on, even if it did so far.
+        if let Some(link) = self.ends.remove(&(end, peer)).filter(|_| self.is_cut(peer)) {
+            agenda.add(agenda.now + LINK_TIMEOUT, Happening::Arrival(peer, link, Packet::Silence));
+        }
     }
 
     pub(super) fn close_all(&mut self, end: DaemonId, agenda: &mut Agenda) {
@@ -102,19 +102,14 @@ impl Network {
             .for_each(|link| self.close(end, link.other_end(end), agenda));
     }
 
-    /// Cuts a host off. Its peers notice after `timeout`. The host itself notices the loss of its
+    /// Cuts a host off. Its peers notice after the link time-out. The host itself notices the loss of its
     /// parent `later` than that.
-    pub(super) fn cut(
-        &mut self,
-        host: DaemonId,
-        [timeout, later]: [Duration; 2],
-        agenda: &mut Agenda,
-    ) {
+    pub(super) fn cut(&mut self, host: DaemonId, later: Duration, agenda: &mut Agenda) {
         self.cut.insert(host);
         let links = self.ends.values().filter(|link| [link.parent, link.child].contains(&host));
         for &link in BTreeSet::from_iter(links) {
             let later = if link.child == host { later } else { Duration::ZERO };
-            for (end, delay) in [(link.parent, timeout), (link.child, timeout + later)] {
+            for (end, delay) in [(link.parent, LINK_TIMEOUT), (link.child, LINK_TIMEOUT + later)] {
                 agenda.add(agenda.now + delay, Happening::Arrival(end, link, Packet::Silence));
             }
         }
