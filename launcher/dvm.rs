@@ -35,7 +35,7 @@ pub enum Error {
     Several(Vec<String>),
     #[error("a DVM named {0} is running already")]
     Taken(String),
-    #[error("the DVM with the process id {0} is another build of prun")]
+    #[error("the DVM with the process id {0} is a different build of prun")]
     OtherBuild(u32),
     #[error("lost the DVM: {0}")]
     Lost(#[from] io::Error),

@@ -25,6 +25,7 @@ use std::env;
 use std::io::{self, Write};
 
 use crate::driver::{container_mode, daemon_mode};
+use crate::join::Secret;
 use crate::setup::timer;
 use crate::ui::message::Message;
 
@@ -35,6 +36,9 @@ pub fn main() -> ! {
     #[cfg(all(target_env = "gnu", target_feature = "crt-static"))]
     pfexec::use_built_in_name_services();
     prm::plm::build::set(BUILD);
+    // No helper may inherit the secret, and no rank may read it in its parent's environment.
+    let secret = pfexec::take_variable(Secret::VARIABLE)
+        .unwrap_or_else(|error| Message::error(error).exit(status::SYSTEM));
     let mut words = env::args_os();
     let (called_as, arguments) = (words.next().unwrap_or_default(), Vec::from_iter(words));
     match arguments.split_first() {
@@ -77,7 +81,8 @@ pub fn main() -> ! {
         }
         _ => {
             timer::start(cli::early_timeout(&arguments));
-            setup::Launch::new(&called_as, arguments, env::vars_os().collect())
+            let secret = secret.map(|value| (Secret::VARIABLE.into(), value));
+            setup::Launch::new(&called_as, arguments, env::vars_os().chain(secret).collect())
         }
     };
     match launch {

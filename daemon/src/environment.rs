@@ -8,15 +8,20 @@ use rmaps::RankLocation;
 
 use protocol::{App, Common, Plan};
 
-/// What the user's and the host's variables make of one program's environment. From weakest to
-/// strongest: the launcher's, those of `own` that the scheduler or the container set for this daemon or
-/// that describe this host, then `-x` and `--mca`.
-pub fn inherited(common: &Common, app: &App, own: &Environment) -> Environment {
+/// The launcher's variables, overridden by those of `own` that the scheduler or the container set for
+/// this daemon or that describe this host.
+pub fn on_this_host(common: &Common, own: &Environment) -> Environment {
     let mut variables = Environment::from_iter(common.environment.iter().cloned());
     prm::apply_step_changes(&mut variables, own, |name| pmdl::scope(name) == Scope::Job);
     prm::plm::container::apply_changes(&mut variables, own, |name| pmdl::scope(name) == Scope::Job);
     let of_host = own.iter().filter(|(name, _)| pmdl::scope(name) == Scope::Host);
     variables.extend(of_host.map(|(name, value)| (name.clone(), value.clone())));
+    variables
+}
+
+/// One program's environment: [`on_this_host`], overridden by `-x` and `--mca`.
+pub fn inherited(common: &Common, app: &App, own: &Environment) -> Environment {
+    let mut variables = on_this_host(common, own);
     let is_removed = |name: &OsStr| {
         app.removed
             .iter()

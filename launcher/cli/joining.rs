@@ -49,6 +49,11 @@ impl Options {
         Ok(meeting)
     }
 
+    /// The files that may hold a secret.
+    pub fn secret_files(&self, environment: &Environment) -> Vec<PathBuf> {
+        self.torchrun.secret_file.iter().cloned().chain(Secret::path_in_home(environment)).collect()
+    }
+
     /// What shows that the command runs on each node, and the platform that has started it there.
     fn evidence_of_copies(
         &mut self,
@@ -180,9 +185,7 @@ impl Options {
         let secret = match (Secret::given(self.torchrun.secret_file.as_deref(), secret), &point) {
             (Some(given), _) => given?,
             (None, Point::Spool(_)) => Secret::of_spool(),
-            (None, _) => Secret::of_home(
-                variable(environment, "HOME").map(PathBuf::from).or_else(std::env::home_dir),
-            )?,
+            (None, _) => Secret::of_home(environment)?,
         };
         Ok(Meeting { min_nodes, max_nodes, index, point, job, secret })
     }

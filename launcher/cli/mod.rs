@@ -43,7 +43,6 @@ pub use self::joining::Surroundings;
 use self::line::Line;
 pub use self::line::early_timeout;
 pub use self::options::{Counts, Edit, NodeCount, Options, Program};
-pub use self::shipping::ShipOptions;
 use self::table::Effect;
 pub use self::values::seconds;
 use crate::request::Readers;

@@ -65,7 +65,11 @@ impl Events {
 
     pub fn add_source(&self, run: impl FnOnce(&dyn Fn(Event)) + Send + 'static) -> io::Result<()> {
         let sender = self.sender.clone();
-        thread::Builder::new().spawn(move || run(&|event| _ = sender.send(event))).map(drop)
+        let source = move || {
+            take_ctrl_z(false);
+            run(&|event| _ = sender.send(event))
+        };
+        thread::Builder::new().spawn(source).map(drop)
     }
 
     /// `None` if the deadline comes first.
@@ -75,4 +79,11 @@ impl Events {
             None => self.queue.recv().ok(),
         }
     }
+}
+
+/// Sets whether SIGTSTP may be delivered to this thread. The line editor sends that signal itself, and
+/// then sets up the terminal again. If another thread took the signal, it would do so before the stop.
+pub fn take_ctrl_z(is_taken: bool) {
+    let signals = SigSet::from(SIGTSTP);
+    _ = if is_taken { signals.thread_unblock() } else { signals.thread_block() };
 }

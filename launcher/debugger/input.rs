@@ -9,7 +9,7 @@ use rustyline::history::MemHistory;
 use rustyline::{ColorMode, Config, Editor};
 
 use super::command;
-use super::events::{Event, Events, Input};
+use super::events::{Event, Events, Input, take_ctrl_z};
 use super::screen::Screen;
 
 const MAX_LINE_KIB: usize = 64;
@@ -34,6 +34,7 @@ impl Commands {
         let modes = editor.as_ref().and_then(|_| tcgetattr(io::stdin()).ok());
         let shared = screen.clone();
         events.add_source(move |send| {
+            take_ctrl_z(true);
             let mut last_line = String::new();
             for prompt in requests {
                 send(Event::Typed(match &mut editor {
@@ -42,6 +43,7 @@ impl Commands {
                 }));
             }
         })?;
+        take_ctrl_z(false);
         Ok(Self { prompts, is_reading: false, screen: screen.clone(), modes })
     }
 
@@ -60,6 +62,7 @@ impl Commands {
 /// The job may end while a line is edited. The editor's thread cannot be told so.
 impl Drop for Commands {
     fn drop(&mut self) {
+        take_ctrl_z(true);
         if let Some(modes) = self.modes.as_ref().filter(|_| self.is_reading) {
             self.screen.erase_prompt();
             _ = tcsetattr(io::stdin(), SetArg::TCSANOW, modes);

@@ -75,6 +75,10 @@ fn launch_on_each_node(mut launch: Launch, meeting: Meeting) -> ! {
             Role::Head(port) => port,
             Role::Done(status) => return Ok(status),
         };
+        if let Some(error) = &launch.missing_files {
+            pfexec::print_unless_blocked(&Message::from(error).to_string());
+            return Ok(error.status());
+        }
         // No other task runs yet. If a file blocks, the guard still acts on signals and the time-out.
         worker.watch_guard();
         let (files, _log) = (prepare(&mut launch), DebugLog::start());

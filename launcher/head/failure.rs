@@ -200,6 +200,8 @@ pub struct Failure {
     pub cut_off: BTreeSet<String>,
     /// The hosts on which the kernel killed another process for lack of memory while the ranks ran.
     pub memory_kills: BTreeSet<String>,
+    /// gdb has been attached to ranks of the run.
+    pub was_debugged: bool,
     /// At a time-out, what each rank was doing.
     pub states: Vec<HostState>,
     pub exception: Option<Box<Exception>>,
@@ -237,6 +239,7 @@ impl Failure {
             hosts: BTreeSet::new(),
             cut_off: BTreeSet::new(),
             memory_kills: BTreeSet::new(),
+            was_debugged: false,
             states: Vec::new(),
             exception: None,
             crashes: Vec::new(),

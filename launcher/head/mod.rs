@@ -39,7 +39,7 @@ pub use self::interface::{
 };
 pub use self::plan::Placed;
 pub use self::queue::MAX_WAITING;
-pub use self::restart::{HostChange, NoRestart, Restart, TryAccount};
+pub use self::restart::{HostChange, NoRestart, Restart, SHORT_TRY, TryAccount};
 pub use self::task::{
     FarmReport, FarmView, Progress, Stop, Summary, Task, TaskBatch, TaskOutput, TaskView, TryId,
     TryOutcome, TryRecord,

@@ -8,6 +8,9 @@ use serde::{Deserialize, Serialize};
 
 use super::failure::Failure;
 
+/// While tries fail sooner than this after their start, the wait between them grows.
+pub const SHORT_TRY: Duration = Duration::from_secs(10);
+
 /// A try has failed, and another will follow.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Restart {
@@ -28,7 +31,7 @@ pub struct Restart {
 #[derive(Debug, Serialize, Deserialize)]
 pub struct HostChange {
     pub host: String,
-    /// Otherwise it was the first cause twice in a row.
+    /// Otherwise the job failed there twice in a row.
     pub is_lost: bool,
     /// The host that takes its ranks. Without one, the job goes on with fewer.
     pub spare: Option<String>,

@@ -126,7 +126,8 @@ pub struct Summary {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Stop {
-    /// A signal, `--timeout`, or a failure of prun itself that has its own message.
+    Interrupted(pfexec::Signal),
+    /// `--timeout`, or a failure of prun itself. Each has its own message.
     Ended,
     MaxFailures,
     AllocationEnds,

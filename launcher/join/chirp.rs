@@ -10,7 +10,7 @@ use pfexec::{Children, Exit, Helper};
 use serde::{Deserialize, Serialize};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
-use super::{Identity, Secret};
+use super::Identity;
 
 /// `condor_chirp` is usually not on `PATH`.
 const SCRIPT: &str = r#"PATH=$PATH:$(condor_config_val libexec 2>/dev/null || echo /usr/libexec/condor)
@@ -55,10 +55,8 @@ impl ContactFile {
 
     async fn chirp(&self, arguments: &[&str], input: &[u8]) -> io::Result<Vec<u8>> {
         let words = ["sh", "-c", SCRIPT, "sh"].into_iter().chain(arguments.iter().copied());
-        let Helper { mut child, mut stdin, stdout, stderr } = (self.children)
-            .start_helper(&Vec::from_iter(words.map(OsString::from)), |it| {
-                it != Secret::VARIABLE
-            })?;
+        let Helper { mut child, mut stdin, stdout, stderr } =
+            (self.children).start_helper(&Vec::from_iter(words.map(OsString::from)), |_| true)?;
         // If the command does not read its input, its status tells more than this error.
         _ = stdin.write_all(input).await;
         drop(stdin);

@@ -45,9 +45,9 @@ pub enum Error {
     CannotListen(u16, io::Error),
     #[error("node 0 cannot publish its address: {0}")]
     CannotPublish(io::Error),
-    #[error("node 0 at {point} has another secret than the one in {origin}")]
+    #[error("node 0 at {point} has a different secret from the one in {origin}")]
     WrongSecret { point: String, origin: String },
-    #[error("node 0 at {0} runs another build of prun")]
+    #[error("node 0 at {0} runs a different build of prun")]
     OtherBuild(String),
     #[error("could not join node 0 at {point} within {} s", waited.as_secs_f64())]
     TimedOut { point: String, waited: Duration, last_try: Obstacle, status: u8 },

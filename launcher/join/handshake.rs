@@ -63,9 +63,9 @@ pub struct Invitation {
 
 #[derive(Debug, thiserror::Error)]
 pub enum Failure {
-    #[error("it has another secret")]
+    #[error("it has a different secret")]
     WrongSecret,
-    #[error("its prun is another build")]
+    #[error("its prun is a different build")]
     OtherBuild,
     #[error(transparent)]
     Other(#[from] io::Error),

@@ -1,6 +1,6 @@
 //! The secret that all nodes of a job have. Whoever has it can run code on them.
 
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::fs::{self, DirBuilder};
 use std::io::{self, Write};
 use std::num::NonZeroU32;
@@ -8,6 +8,7 @@ use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
 use daemon::tree::noise::{self, Key};
+use mca::Environment;
 use ring::pbkdf2;
 use tempfile::NamedTempFile;
 
@@ -37,15 +38,19 @@ impl Secret {
     }
 
     /// The secret in the user's home directory. The first node that needs it makes it.
-    pub fn of_home(home: Option<PathBuf>) -> Result<Self, Error> {
-        let Some(directory) = home.map(|home| home.join(".prun")) else {
+    pub fn of_home(environment: &Environment) -> Result<Self, Error> {
+        let Some(path) = Self::path_in_home(environment) else {
             return Err(Error::NoSecret("~/.prun".into(), io::Error::other("there is no home")));
         };
-        let path = directory.join("secret");
         if !path.exists() {
-            create(&directory, &path).map_err(|error| unusable(&path, error))?;
+            create(&path).map_err(|error| unusable(&path, error))?;
         }
         Self::read(&path)
+    }
+
+    pub fn path_in_home(environment: &Environment) -> Option<PathBuf> {
+        let named = environment.get(OsStr::new("HOME")).filter(|it| !it.is_empty());
+        Some(named.map(PathBuf::from).or_else(std::env::home_dir)?.join(".prun/secret"))
     }
 
     pub fn of_spool() -> Self {
@@ -84,7 +89,8 @@ pub(super) fn derive_key(text: String, salt: Key) -> impl Future<Output = Key> {
 }
 
 /// Nodes that share the home may all do this at once. One file wins, and it is never seen half written.
-fn create(directory: &Path, path: &Path) -> io::Result<()> {
+fn create(path: &Path) -> io::Result<()> {
+    let directory = path.parent().unwrap_or(path);
     DirBuilder::new().recursive(true).mode(0o700).create(directory)?;
     let mut file = NamedTempFile::new_in(directory)?;
     writeln!(file, "{}", random_text()?)?;

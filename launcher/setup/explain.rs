@@ -58,6 +58,9 @@ impl From<&Error> for Message {
                 .hint("a list or a file of hosts can only choose among them"),
             Error::Hosts(_) => message,
             Error::Scheduler(_) => message.hint("--mca prm local ignores the scheduler"),
+            Error::TooFewHosts { origin: prm::Origin::ThisMachine, .. } => message.hint(
+                "name hosts with -H, or run the command on each node with --rdzv-endpoint HOST:PORT",
+            ),
             Error::TooFewHosts { .. } | Error::OnlySpares { .. } | Error::TooFewEmptyHosts(..) => {
                 message.hint("name more hosts, or ask the scheduler for more")
             }

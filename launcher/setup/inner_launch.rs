@@ -72,7 +72,7 @@ fn ask(address: &OsStr, need: Need) -> io::Result<(UnixStream, Result<SlotGrant,
     let (task, address) = parse().ok_or(io::ErrorKind::InvalidInput)?;
     let mut stream = address.connect()?;
     if link::receive_blocking::<String>(&mut stream)? != BUILD {
-        return Err(io::Error::other("it is another build of prun"));
+        return Err(io::Error::other("it is a different build of prun"));
     }
     link::send_blocking(&mut stream, &(task, need))?;
     let answer = link::receive_blocking(&mut stream)?;

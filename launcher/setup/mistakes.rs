@@ -38,9 +38,9 @@ pub enum Error {
     Parameter(#[from] mca::Error),
     #[error(transparent)]
     Hosts(#[from] hosts::Error),
-    #[error("--nnodes asks for {wanted} hosts, but {origin} has only {found}{}", if *has_spares { " besides the spares" } else { "" })]
+    #[error("--nnodes asks for {wanted} hosts, but {}{}", only(origin, *found), if *has_spares { " besides the spares" } else { "" })]
     TooFewHosts { wanted: u32, found: usize, origin: Origin, has_spares: bool },
-    #[error("--spare-nodes {spares} leaves no host for the job, since {origin} has only {found}")]
+    #[error("--spare-nodes {spares} leaves no host for the job, since {}", only(origin, *found))]
     OnlySpares { spares: u32, found: usize, origin: Origin },
     #[error("{0} asks for hosts that no other program uses, and there are only {1}")]
     TooFewEmptyHosts(String, usize),
@@ -82,6 +82,13 @@ pub enum Error {
     /// The farm will not give the job its slots.
     #[error("the farm has refused the job")]
     Refused(Box<Cause>),
+}
+
+fn only(origin: &Origin, found: usize) -> String {
+    match origin {
+        Origin::ThisMachine => "there is only this machine".into(),
+        _ => format!("{origin} has only {found}"),
+    }
 }
 
 impl Error {

@@ -40,7 +40,7 @@ pub use self::mistakes::{Error, Note};
 pub(crate) use self::parameters::Parameters;
 use crate::cli;
 use crate::dvm::Dvm;
-use crate::join::{self, Meeting, Secret};
+use crate::join::{self, Index, Meeting, Secret};
 use crate::request::{Allocation, ClusterConfig, JobRequest, Policy, Readers, RunRequest};
 use crate::ui::console::Style;
 use crate::ui::plog;
@@ -67,6 +67,8 @@ pub struct Launch {
     pub farm: Option<FarmFiles>,
     /// Set if the command is one of several copies that join.
     pub(crate) meeting: Option<Meeting>,
+    /// Why the files to ship cannot be sent. That matters only if this copy turns out to be node 0.
+    pub(crate) missing_files: Option<Error>,
     /// This process is a DVM with this name.
     pub dvm_name: Option<String>,
     /// `None` if the command keeps no table of its ranks.
@@ -248,7 +250,16 @@ impl Launch {
         let launcher = plm::Launcher::select(&settings, starter, container)?;
 
         let mut apps = programs::apps(&options, &settings, &routes, &environment, &mut notes)?;
-        let shipment = shipping::select(&options.shipping, &settings, &environment, &mut apps)?;
+        let may_join_node_0 = meeting.as_ref().is_some_and(|it| it.index != Index::Fixed(0));
+        let (shipment, missing_files) =
+            match shipping::select(&options, &settings, &environment, &mut apps) {
+                Err(error @ (Error::Shipping(ship::Error::Unreadable(..)) | Error::Preload(_)))
+                    if may_join_node_0 =>
+                {
+                    (None, Some(error))
+                }
+                shipment => (shipment?, None),
+            };
         for (demand, app) in demands.apps.iter_mut().zip(&apps) {
             let per_task = scheduler.as_ref().and_then(|it| it.cpus_per_task);
             demand.threads = programs::threads(app, &environment).max(per_task).unwrap_or(1);
@@ -399,6 +410,7 @@ impl Launch {
             other_head,
             farm: farm.map(|it| it.files),
             meeting,
+            missing_files,
             dvm_name: None,
         })
     }

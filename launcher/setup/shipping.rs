@@ -13,16 +13,17 @@ use ship::{Error::Unreadable, Relocation, Shipment, Source, Storage, WORK, mirro
 
 use super::mistakes::Error;
 use super::programs::{current_directory, value};
-use crate::cli::ShipOptions;
+use crate::cli::Options;
 
 /// Also changes each program's path and directory to the original of the one in the copy. The nodes
 /// replace those by their own.
 pub(super) fn select(
-    options: &ShipOptions,
+    all_options: &Options,
     settings: &Settings,
     environment: &Environment,
     apps: &mut [App],
 ) -> Result<Option<Shipment>, Error> {
+    let options = &all_options.shipping;
     let starts_in_copy = options.folder.is_some() || !options.files.is_empty();
     if options.destination.is_some() && !starts_in_copy {
         return Err(ship::Error::NothingToCollect.into());
@@ -54,6 +55,7 @@ pub(super) fn select(
     }
     Ok(Some(Shipment {
         destination: options.destination.as_ref().map(|path| draft.here.join(path)),
+        secrets: all_options.secret_files(environment),
         sources: draft.sources,
         relocation: draft.relocation.into(),
         storage: Storage {
@@ -123,7 +125,7 @@ impl Draft {
         };
         let path = match self.original(&Path::new(WORK).join(&program)) {
             Some(original) if self.relocation.inside(&original).is_some() => original,
-            Some(_) if !program.as_bytes().starts_with(b"..") => return,
+            Some(_) if Path::new(&program).iter().all(|part| part != "..") => return,
             _ => self.here.join(&program),
         };
         if path.exists() {

@@ -1,5 +1,6 @@
-//! The descriptors, limits and signal dispositions that a child should not inherit from prun.
+//! The descriptors, limits, signal dispositions and variables that a child should not inherit from prun.
 
+use std::ffi::{CString, OsString};
 use std::os::fd::RawFd;
 use std::os::unix::process::CommandExt;
 use std::process::Command;
@@ -99,4 +100,19 @@ fn close_on_exec() -> bool {
             && libc::fcntl(*descriptor, libc::F_SETFD, libc::FD_CLOEXEC) == 0
     };
     open_descriptors().into_iter().filter(|&it| it > 2).filter(mark).count() > 0
+}
+
+/// Removes a variable from this process's environment, and returns its value. The old bytes are
+/// overwritten, since `/proc/PID/environ` would still show them. It fails if another thread runs.
+pub fn take_variable(name: &str) -> io::Result<Option<OsString>> {
+    let Some(value) = env::var_os(name) else { return Ok(None) };
+    let c_name = CString::new(name)?;
+    crate::single_thread::ensure_single()?;
+    // SAFETY: no other thread uses the environment. The variable is set, so `getenv` points to the
+    // bytes of `value`. They are writable and never freed, whether exec or `setenv` put them there.
+    unsafe {
+        libc::getenv(c_name.as_ptr()).write_bytes(0, value.len());
+        env::remove_var(name);
+    }
+    Ok(Some(value))
 }

@@ -47,7 +47,7 @@ pub use guard::{
     GuardLost, GuardOptions, GuardTask, Signals, Worker, WorkerLost, exit_now,
     print_unless_blocked, split,
 };
-pub use inheritance::{detach, open_files_and_limit};
+pub use inheritance::{detach, open_files_and_limit, take_variable};
 pub use launch::{Launch, RankSpec, StartFailure};
 pub use limits::Limits;
 pub use link_watch::watch_link;

@@ -50,6 +50,8 @@ pub struct Offer {
     pub listing: Arc<Listing>,
     pub relocation: Arc<Relocation>,
     pub storage: Storage,
+    /// What ranks write in the copy will be fetched.
+    pub collects: bool,
 }
 
 /// From a node to the head.
@@ -59,7 +61,7 @@ pub enum ShipUp {
     Wants(RangeSet),
     /// All blocks before this one have been unpacked.
     Reached(u32),
-    /// The copy is complete, and ranks start at this path.
+    /// The copy is complete. The text tells the user where ranks start in it.
     Ready(String),
     Kept,
     Removed,

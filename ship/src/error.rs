@@ -19,6 +19,8 @@ pub enum Error {
     TooLarge(String),
     #[error("--collect needs a copy in which the ranks start")]
     NothingToCollect,
+    #[error("the copy is inside the container, so what ranks write there may be lost when it ends")]
+    InContainer,
     #[error("--preload-binary needs a program, and the lines of --tasks are shell commands")]
     NoProgram,
     #[error("cannot make {0} for --collect: {1}")]
@@ -54,9 +56,10 @@ impl Error {
             Self::SameName(_) => "rename one, or put both into a folder for --ship",
             Self::TooLarge(_) => "ship a smaller folder",
             Self::NothingToCollect => "add --ship DIR or --preload-files FILES",
+            Self::InContainer => "add --collect DIR",
             Self::NoProgram => "put the programs into a folder, and use --ship DIR",
             Self::NoPlace(_) | Self::NoRoom { .. } | Self::Unwritable(..) => {
-                "--mca ship_base_dirs DIR chooses another place, and prun-ctl copies shows kept copies"
+                "--mca ship_base_dirs DIR chooses another place, and prun-ctl copies list -H HOSTS shows kept copies"
             }
             Self::NoDestination(..) | Self::Uncollected(..) => "",
         }
@@ -93,10 +96,10 @@ impl Notice {
         match self {
             Self::Special(_) => "",
             Self::Kept(_) => {
-                "--collect DIR brings such files back; prun-ctl copies lists and removes kept copies"
+                "--collect DIR brings such files back; prun-ctl copies list -H HOSTS shows kept copies"
             }
             Self::NotCollected(_) => {
-                "a file that was on its way may be cut short; prun-ctl copies lists and removes kept copies"
+                "a file that was on its way may be cut short; prun-ctl copies list -H HOSTS shows kept copies"
             }
             Self::Renamed(_) => {
                 "--collect overwrites nothing, so give each run a folder of its own"

@@ -6,7 +6,7 @@
 
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
-use std::path::{Path, PathBuf};
+use std::path::{Component, Path, PathBuf};
 
 use mca::Environment;
 use serde::{Deserialize, Serialize};
@@ -41,15 +41,36 @@ pub fn mirrored(path: &Path) -> PathBuf {
 
 impl Relocation {
     /// The rest of `path`, if it is in the shipped folder.
-    pub fn inside<'a>(&self, path: &'a Path) -> Option<&'a Path> {
+    pub fn inside(&self, path: &Path) -> Option<PathBuf> {
+        let direct = self.direct(path);
+        self.after_origin(direct.as_deref().unwrap_or(path)).map(Into::into)
+    }
+
+    fn after_origin<'a>(&self, path: &'a Path) -> Option<&'a Path> {
         self.origins.iter().find_map(|origin| path.strip_prefix(origin).ok())
     }
 
-    /// Where `path` is in the copy. `None` if it was not sent.
+    /// Where `path` leads, if it leaves the shipped folder by `..`. A node lacks that folder, so it could
+    /// not follow the path itself.
+    fn direct(&self, path: &Path) -> Option<PathBuf> {
+        let real = Path::new(self.origins.last()?);
+        let (mut direct, mut has_left) = (real.to_owned(), false);
+        for part in self.after_origin(path)?.components() {
+            match part {
+                Component::ParentDir => _ = direct.pop(),
+                part => direct.push(part),
+            }
+            has_left |= !direct.starts_with(real);
+        }
+        has_left.then_some(direct)
+    }
+
+    /// What takes the place of `path` on a node. `None` if it stays as it is.
     pub fn path(&self, copy: &Path, path: &Path) -> Option<PathBuf> {
         match self.inside(path) {
             Some(rest) => Some(copy.join(WORK).join(rest).components().collect()),
-            None => self.programs.iter().any(|it| it == path).then(|| copy.join(mirrored(path))),
+            None if self.programs.iter().any(|it| it == path) => Some(copy.join(mirrored(path))),
+            None => self.direct(path),
         }
     }
 
@@ -114,5 +135,7 @@ mod tests {
         assert_eq!(text, b"#!/c/work/py '/c/work' /a/bc /x/a/b /c/work");
         let list = relocation.list("/c".as_ref(), "/a/b/bin::/a/bc:/a/b".as_ref());
         assert_eq!(list, "/c/work/bin::/a/bc:/c/work");
+        let list = relocation.list("/c".as_ref(), "/a/b/../d:/a/b/../b/d:/a/b/d/../e".as_ref());
+        assert_eq!(list, "/a/d:/c/work/d:/c/work/d/../e");
     }
 }

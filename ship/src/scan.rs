@@ -24,6 +24,8 @@ pub struct Shipment {
     pub storage: Storage,
     /// The folder for the results. It is never sent.
     pub destination: Option<PathBuf>,
+    /// These files are left out of the folders that are sent.
+    pub secrets: Vec<PathBuf>,
 }
 
 /// A file, or a folder with all that is in it. If `from` itself is a symbolic link, it is followed.
@@ -48,7 +50,7 @@ struct Pending {
 }
 
 /// Calls `add` with each entry, its original and that file's version. A folder comes before what is in
-/// it. The `skipped` folders are left out.
+/// it. The `skipped` files and folders are left out.
 pub(crate) fn scan(
     shipment: &Shipment,
     skipped: &[&Path],
@@ -121,7 +123,7 @@ fn children(folder: &Pending) -> io::Result<Vec<Pending>> {
 fn link_target(target: PathBuf, link: &Path, relocation: &Relocation) -> PathBuf {
     let Some(rest) = relocation.inside(&target) else { return target };
     let mut relative = PathBuf::from_iter(link.components().skip(2).map(|_| ".."));
-    relative.extend(rest);
+    relative.extend(&rest);
     if relative.as_os_str().is_empty() { ".".into() } else { relative }
 }
 

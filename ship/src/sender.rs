@@ -54,6 +54,7 @@ impl Sender {
     pub fn new(shipment: &Shipment) -> Result<Self, Error> {
         let store = shipment.storage.open().ok();
         let skipped = store.iter().map(|it| &*it.path).chain(shipment.destination.as_deref());
+        let skipped = skipped.chain(shipment.secrets.iter().map(PathBuf::as_path));
         let (groups, disk_size, notice) = find_groups(shipment, &Vec::from_iter(skipped))?;
 
         let sources = shipment.sources.iter().map(|it| it.from.as_os_str().as_bytes());

@@ -32,6 +32,7 @@ impl Scratch {
                 cache_size: 1 << 30,
             },
             destination: None,
+            secrets: Vec::new(),
         }
     }
 

@@ -5,7 +5,7 @@ use prun_launcher::BUILD;
 use crate::support::*;
 
 const REFUSAL: [&str; 3] =
-    ["cannot start a daemon on n2", "its prun is another build", "hint: install the same prun"];
+    ["cannot start a daemon on n2", "its prun is a different build", "hint: install the same prun"];
 
 /// Gives each host its own /dev/shm/b/prun. That of n2 has another hash, but the same size and time.
 fn install() {

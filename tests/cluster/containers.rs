@@ -223,6 +223,27 @@ fn farms_and_dvms_run_inside() {
 }
 
 #[test]
+fn results_in_a_shipped_folder_must_be_collected() {
+    everywhere(|place| {
+        ok("rm -rf out; mkdir -p job");
+        let prun =
+            format!("prun --container 'bwrap --dev-bind / / --tmpfs /var/tmp' {place} --ship job");
+        sh(format!("{prun} touch result")).ended(2, &["may be lost", "hint: add --collect"]);
+        ok(format!("{prun} --collect out touch result && ls out/*/result"));
+    });
+}
+
+#[test]
+fn gdb_is_found_on_the_containers_path() {
+    everywhere(|place| {
+        ok("mkdir -p tools; ln -sf /usr/bin/gdb tools/own-gdb");
+        let container = format!("env PATH={WORK}/tools:/usr/bin:/bin");
+        let ran = ok(format!("prun --container '{container}' --debugger own-gdb {place} true"));
+        assert_eq!(ran.stdout, "[0-1] stopped before main\n");
+    });
+}
+
+#[test]
 fn a_container_that_does_not_start_is_explained() {
     cluster_with(&["-n", "2", "--slurm"], || {
         ok(format!("'{ROOT}/tests/make-image' image"));

@@ -144,6 +144,10 @@ fn the_prompt_has_history_and_keeps_the_line_that_is_being_typed() {
         terminal.press("m=$(stty -g); prun --gdb -H n1 ./steps\n", "(gdb 0) ");
         ask(&mut terminal, "print 6 * 7", "$1 = 42");
         ask(&mut terminal, "\x1b[A\x7f9", "$2 = 54");
+        terminal.press("\x1a", "Stopped");
+        terminal.press("fg\n", "(gdb 0) ");
+        terminal.press("\x1b[A", "print 6 * 9");
+        terminal.press("\x15", "");
         ask(&mut terminal, "break half\rrun", "ready");
         terminal.press("print numb", "numb");
         ok("rm wait.0");
@@ -253,6 +257,7 @@ fn options_reach_gdb_and_mistakes_are_named() {
         let ran = ok(r#"echo 'print $a' | prun -gdb -gdb-args "-ex 'set \$a = 5'" -n 1 true"#);
         assert!(ran.stdout.ends_with("[0] $1 = 5\n"), "{ran}");
         sh("prun --gdb -n 1 sh -c true").ended(0, &["gdb is attached to a shell"]);
+        sh("echo kill | prun --gdb -H n1,n2 true").ended(137, &["hint: gdb was attached"]);
         sh("prun --gdb -n 1 ./absent").ended(127, &["cannot find"]);
         sh("prun --gdb -n 1 true </dev/zero").ended(2, &["past the cap of 64 KiB"]);
         for other in ["--pty 0", "--stdin 0", "--max-restarts 1", "--stop-in-init"] {
@@ -264,6 +269,7 @@ fn options_reach_gdb_and_mistakes_are_named() {
         sh("prun-ctl debug").ended(2, &["no job running"]);
         let job = Running::ready("prun -n 2 sh -c 'echo ready; exec sleep 999'");
         sh("prun-ctl debug --ranks 1-4000000000").ended(2, &["2 is not a rank of this job"]);
+        sh("prun-ctl debug 1").ended(2, &["write --ranks 1"]);
         sh("prun-ctl attach 0 --debugger absent").ended(125, &["absent is not installed"]);
         job.signal(Signal::SIGTERM);
         job.wait();

@@ -78,6 +78,10 @@ fn ranks_have_the_environment_and_directory_of_their_nodes_command_but_not_the_s
             assert!(ran.stderr.contains("is node 1") && !ran.stderr.contains("horse"), "{ran}");
             ok("! grep horse d0/report0 && [ -s d0/report0 -a ! -e d1/report1 ]");
         }
+        write("commands", "shell env | grep -c horse\n");
+        let ran = ok(format!("{SECRET} prun --gdb -n 1 true <commands"));
+        assert!(ran.stdout.ends_with("[0] 0\n"), "{ran}");
+        ok(format!("{SECRET} prun -n 1 sh -c '! grep -a hors[e] /proc/$PPID/environ'"));
         assert_eq!(
             ok(format!("{SECRET} prun -H head,n1 sh -c 'echo ${{PRUN_SECRET-no}}'")).stdout,
             "no\nno\n"
@@ -98,6 +102,31 @@ fn a_spawned_job_has_the_environment_and_directory_of_its_own_node() {
             on(k + 1, format!("sh start{k}"))
         });
         assert_eq!(all_succeed(nodes).stdout, format!("own1 {WORK}/d1\n"));
+    });
+}
+
+#[test]
+fn only_node_0_needs_the_shipped_files_and_the_secret_is_not_among_them() {
+    cluster(|| {
+        ok("mkdir -p d0/job/.prun d1/job bare; cd d0/job; umask 077
+            echo correct-horse-battery | tee key >.prun/secret
+            printf '#!/bin/sh\necho $1 $(find . -type f | sort); touch result' >app; chmod +x app");
+        for other in ["d1", "bare"] {
+            let nodes = [(1, "d0"), (2, other)].map(|(host, directory)| {
+                write(&format!("start{host}"), format!(
+                    "cd {directory}; HOME={WORK}/d0/job exec prun --nnodes 2 --rdzv-endpoint n1 --rdzv-id j -N 1 \
+                     --rdzv-secret-file {WORK}/d0/job/key --ship job --collect job/out ./app {host}"
+                ));
+                on(host, format!("sh start{host}"))
+            });
+            // The second run does not get the results of the first either.
+            let ran = all_succeed(nodes);
+            assert_eq!(ran.sorted(), ["1 ./app", "2 ./app"]);
+            ok("[ -z \"$(find d1 bare -type f)\" -a -e d0/job/out/n2/result ]");
+        }
+        on(1, format!("{SECRET} prun --nnodes 2 --rdzv-endpoint n1 --ship absent true"))
+            .wait()
+            .ended(2, &["cannot send absent"]);
     });
 }
 
@@ -198,6 +227,7 @@ fn a_line_that_cannot_join_is_explained() {
             ("--node-rank 1 --nproc-per-node 1", "hint: add --nnodes N"),
             ("--node-rank 1 --nnodes 2", "hint: add --rdzv-endpoint"),
             ("--node-rank 2 --nnodes 2 --rdzv-endpoint n1", "nodes are 0 to 1"),
+            ("--nnodes 2", "only this machine\n  hint: name hosts with -H, or run the command on"),
             ("--node-rank 1 --nnodes 1", "nodes are 0 to 0"),
             ("--nnodes 2 --rdzv-endpoint n1:http", "must be HOST:PORT"),
             ("--nnodes 2 --rdzv-endpoint n1 -H n1,n2", "starts its own hosts"),

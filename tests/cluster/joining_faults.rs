@@ -32,9 +32,11 @@ fn callers_that_do_not_belong_cost_the_job_nothing_and_are_named_once() {
             ok("echo 'GET / HTTP/1.0' >/dev/tcp/n1/29400");
             on(3, format!("PRUN_SECRET=not-the-right-secret prun {line} true")).wait().ended(
                 125,
-                &["has another secret than the one in PRUN_SECRET", "hint: give every node"],
+                &["has a different secret from the one in PRUN_SECRET", "hint: give every node"],
             );
-            on(3, format!("{SECRET} ./other {line} true")).wait().ended(125, &["another build"]);
+            on(3, format!("{SECRET} ./other {line} true"))
+                .wait()
+                .ended(125, &["a different build"]);
         }
         for (rest, words) in [
             ("-N 1 true".into(), "it belongs to another job"),
@@ -54,8 +56,8 @@ fn callers_that_do_not_belong_cost_the_job_nothing_and_are_named_once() {
         assert_eq!(ran.sorted(), ["0/2 n1", "1/2 n2"]);
         for words in [
             "a caller at 10.77.0.254: it did not complete",
-            "a caller at 10.77.0.3: it has another secret",
-            "a caller at 10.77.0.3: its prun is another build",
+            "a caller at 10.77.0.3: it has a different secret",
+            "a caller at 10.77.0.3: its prun is a different build",
             "n3 at 10.77.0.3: it belongs to another job",
         ] {
             assert_eq!(ran.stderr.matches(words).count(), 1, "{words}\n{ran}");

@@ -96,7 +96,7 @@ fn tries_that_fail_at_once_are_spaced_out() {
         let ran = sh("prun --max-restarts 3 --report report -n 1 false").ended(1, &[]);
         let waits =
             Vec::from_iter(ran.stderr.lines().filter_map(|it| it.strip_prefix("  waiting: ")));
-        let because = "because the last tries failed at once";
+        let because = "because the last tries each failed within 10 s";
         assert_eq!(waits, [format!("0.5 s, {because}"), format!("1.0 s, {because}")]);
         let tries = &json("cat report")["tries"];
         assert!(tries[3]["start"].as_f64().unwrap() - tries[2]["end"].as_f64().unwrap() >= 1.0);

@@ -74,6 +74,8 @@ fn an_mpi_program_runs_and_spawns_from_its_copy() {
         Library::OpenMpi4.build("examples/ring.c");
         Library::OpenMpi4.build("tests/programs/dynamic.c");
         ok("mv ring dynamic /var/tmp/job");
+        sh("cd /var/tmp/job; prun -H n1,n2 ./ring")
+            .ended(127, &["because they cannot enter /var/tmp/job", "--preload-binary or --ship"]);
         ok("prun -H n1,n2 --preload-binary /var/tmp/job/ring");
         let ran = ok("prun -H n1,n2:2 -n 1 -x A=a --ship /var/tmp/job ./dynamic spawn");
         assert_eq!(ran.stdout.matches(&format!(" on n2 in {STORE}/")).count(), 2, "{ran}");
@@ -126,6 +128,18 @@ fn a_folder_keeps_its_modes_times_and_links_also_for_an_ordinary_user() {
             "prun -H n1 --ship /var/tmp/job --wdir /var/tmp/job/a sh -c 'cat b/absolute; ls ../pipe 2>&-; true'",
         );
         assert_eq!(ran.ended(0, &["are not sent, such as /var/tmp/job/pipe"]).stdout, "one\n");
+    });
+}
+
+#[test]
+fn a_path_that_leaves_the_folder_does_not_lead_into_the_copy() {
+    with_job(|| {
+        ok("mkdir job tool; echo one >job/input; cp /bin/cat tool/app");
+        let ran = ok(
+            "cd job; prun -H n1 --ship . ../tool/app input && prun -H n1 --ship . ./../tool/app input &&
+             PATH=$PWD/../tool:$PATH prun -H n1 --ship . app input",
+        );
+        assert_eq!(ran.stdout, "one\none\none\n");
     });
 }
 
@@ -294,6 +308,16 @@ fn after_a_kill_only_copies_with_results_are_left() {
         ok(format!(
             "ssh n1 'test -e {STORE}/copies/*/work/result' && prun-ctl copies remove all -H n1"
         ));
+    });
+}
+
+#[test]
+fn the_copy_of_a_lost_node_is_named() {
+    with_job(|| {
+        sh("prun -H n1 --ship /var/tmp/job sh -c 'touch result; kill -9 $PPID'")
+            .ended(125, &["lost the daemon", "are still at", "prun-ctl copies list -H"]);
+        until("prun-ctl copies remove all -H n1 | grep -q '^removed:'");
+        sh("prun-ctl copies list").ended(0, &["found no kept copy", "-H n1,n2"]);
     });
 }
 

@@ -73,7 +73,7 @@ fn a_node_that_is_the_first_cause_twice_is_replaced() {
         write("rank", "echo $PRUN_RESTART_COUNT:$PRUN_RANK@$(hostname); [ $(hostname) != n2 ]");
         let prun = "prun --mca restart_base_delay 0 --max-restarts 3 --output-ranks 1";
         let ran = succeeds(format!("{prun} --spare-nodes 1 -H n[1-3] sh rank"));
-        let ran = ran.ended(0, &["n3 replaces n2, which was the first cause twice in a row"]);
+        let ran = ran.ended(0, &["n3 replaces n2, where the job failed twice in a row"]);
         assert_eq!(places(&ran.stdout), "0:1@n2 1:1@n2 2:1@n3");
         let ran =
             sh(format!("{prun} --nnodes 2:3 -H n[1-3] sh rank")).ended(0, &["goes on without n2"]);
@@ -93,7 +93,7 @@ fn the_node_that_has_the_odd_rank_of_two_hangs_is_replaced() {
         );
         ok("mkfifo fifo.0 fifo.1");
         sh("prun --max-restarts 2 --hang-timeout 1 --spare-nodes 1 -H n[1-4] sh rank")
-            .ended(0, &["n4 replaces n2, which was the first cause twice in a row"]);
+            .ended(0, &["n4 replaces n2, where the job failed twice in a row"]);
     });
 }
 

@@ -69,7 +69,7 @@ fn ctrl_z_stops_all_tasks() {
             until("[ $(pgrep -cxr T sleep) = 2 ]");
             terminal.press("fg\n", "prun");
             until("! pgrep -r T");
-            terminal.press("\x03", "ended early");
+            terminal.press("\x03", "ended early by SIGINT");
             terminal.press("echo status $?\n", "status 130");
         }
     });

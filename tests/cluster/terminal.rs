@@ -89,6 +89,7 @@ fn ctrl_z_stops_the_whole_job_and_in_the_background_it_leaves_the_keyboard_alone
         until("[ $(pgrep -cx sleep) = 2 ]");
         terminal.press("\x1a", "Stopped");
         until("[ $(pgrep -cxr T sleep) = 2 ]");
+        assert!(!ok("prun-ctl ps").stdout.contains("running"));
         terminal.press("bg\n", "&");
         until("! pgrep -r T");
         terminal.press("echo aaa\n", "aaa");

@@ -24,6 +24,7 @@ use tokio::task::spawn_local;
 use tokio::time::timeout;
 
 use super::context::RunContext;
+use crate::environment;
 use crate::psensor::Sensors;
 use crate::pstat::Processes;
 
@@ -164,7 +165,7 @@ impl Gdb {
         let pid = pid.ok_or(GdbProblem::RankEnded)?;
         let pid = processes.get_or_init(|| run_blocking(Processes::sample)).await.worker(pid);
         let mut variables = run.host_environment();
-        variables.extend(plan.common.environment.iter().cloned());
+        variables.extend(environment::on_this_host(&plan.common, &variables));
         let size = command.terminal.as_ref().map(|&(size, _)| size);
         let (program, is_shell) =
             run_blocking(move || (program(&command, pid, variables), is_shell(pid))).await;

@@ -1,6 +1,7 @@
 //! A node that has joined was started by a prun command of its own. Its ranks get that command's
 //! environment and directory, and not those of the launcher.
 
+use std::ffi::OsStr;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -34,10 +35,11 @@ impl Driver {
 
 impl OwnCommand {
     /// Whatever the plan has from the launcher's command is replaced. What a request to spawn has
-    /// changed is kept.
+    /// changed is kept, and so are the paths that lead to shipped files.
     fn adapt(&self, mut plan: Plan) -> Plan {
         let Common { environment, umask, limits, .. } = self.common.clone();
         plan.common = Common { environment, umask, limits, ..plan.common };
+        let relocation = plan.common.relocation.as_deref();
         for (index, app) in plan.apps.iter_mut().enumerate() {
             let index = if plan.is_spawned { 0 } else { index };
             let Some((own, head)) = self.apps.get(index).zip(self.head_apps.get(index)) else {
@@ -45,11 +47,20 @@ impl OwnCommand {
             };
             if app.command == head.command {
                 app.command.clone_from(&own.command);
-                app.search.clone_from(&own.search);
+                if relocation.is_some() && program_name(own) == program_name(head) {
+                    app.command[0].clone_from(&head.command[0]);
+                } else {
+                    app.search.clone_from(&own.search);
+                }
             }
-            let has_path =
-                matches!(app.directory, Directory::Inherited(_) | Directory::Required(_));
-            if has_path && app.directory.path() == head.directory.path() {
+            let is_on_host = match &app.directory {
+                Directory::Inherited(_) => relocation.is_none_or(|it| !it.starts_in_copy),
+                Directory::Required(path) => {
+                    relocation.and_then(|it| it.inside(path.as_ref())).is_none()
+                }
+                Directory::Session => false,
+            };
+            if is_on_host && app.directory.path() == head.directory.path() {
                 app.directory = own.directory.clone();
             }
             app.variables.retain(|variable| !head.variables.contains(variable));
@@ -57,6 +68,10 @@ impl OwnCommand {
         }
         plan
     }
+}
+
+fn program_name(app: &App) -> Option<&OsStr> {
+    Path::new(app.command.first()?).file_name()
 }
 
 /// Two nodes on one machine would use the same files in `/dev/shm`. The user's own values come later in

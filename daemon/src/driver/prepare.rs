@@ -176,6 +176,19 @@ impl Inputs {
                         Problem::NoProgram(name) if locations[0].app.0 > 0 => {
                             Problem::NoLaterProgram(name)
                         }
+                        Problem::NoProgram(name)
+                            if matches!(app.directory, Directory::Inherited(_))
+                                && app.directory.path() != directory
+                                && name.contains('/')
+                                && !name.starts_with('/') =>
+                        {
+                            Problem::NoProgram(format!(
+                                "{} from {}, where ranks start because they cannot enter {}",
+                                app.command[0].display(),
+                                directory.display(),
+                                app.directory.path().display()
+                            ))
+                        }
                         problem => problem,
                     }
                 })?;

@@ -13,6 +13,7 @@ use std::thread;
 
 use mca::Environment;
 use pfexec::Session;
+use prm::plm::container;
 use protocol::shipping::{Offer, REPORT_INTERVAL, ShipDown, ShipUp, block_cost};
 use protocol::{App, Common, DaemonId, Directory, RunId, RunUp};
 use rmaps::RangeSet;
@@ -149,7 +150,10 @@ impl Worker {
     }
 
     fn run(self, session: &Session, daemon: DaemonId) {
-        let Offer { listing, relocation, storage, .. } = &*self.shared.offer;
+        let Offer { listing, relocation, storage, collects, .. } = &*self.shared.offer;
+        if relocation.starts_in_copy && !collects && container::is_inside() {
+            return self.send(ShipUp::Failed(Error::InContainer));
+        }
         let what = (listing.clone(), relocation.clone());
         let mut unpacker = match Unpacker::new(what, storage, session, daemon.0) {
             Ok(unpacker) => unpacker,
@@ -190,7 +194,12 @@ impl Worker {
         }
         unpacker.finish()?;
         let copy = self.shared.path.get_or_init(|| unpacker.copy.0.clone());
-        self.send(ShipUp::Ready(copy.join(WORK).display().to_string()));
+        let doubt = if container::is_inside() {
+            ", if the container shares that with its host"
+        } else {
+            ""
+        };
+        self.send(ShipUp::Ready(format!("{}{doubt}", copy.join(WORK).display())));
         Ok(true)
     }
 

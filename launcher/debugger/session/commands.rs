@@ -14,7 +14,7 @@ use crate::debugger::rank::{Query, RankGdb, State};
 const MAX_QUERIES: usize = 100;
 /// A rank that has stopped at a crash would get that signal when gdb ends, and report it again.
 const DISCARD_CRASH: &str = "handle SIGSEGV SIGBUS SIGFPE SIGILL SIGABRT nopass";
-const IS_RUNNING: &str = "still running; Ctrl-C or interrupt stops it";
+pub(super) const IS_RUNNING: &str = "still running; Ctrl-C or interrupt stops it";
 
 fn is_ready(gdb: &RankGdb) -> bool {
     gdb.state == State::Stopped && gdb.queries.len() < MAX_QUERIES
@@ -126,11 +126,16 @@ impl Session {
     }
 
     fn resume(&mut self, line: &str, kind: Resumption, waits: bool, now: Instant) {
-        let selected = self.selected.clone();
-        let cannot_start = self.among(&selected, |gdb| gdb.has_run || !self.mode.is_launch);
-        if matches!(kind, Resumption::Run | Resumption::Start) && !cannot_start.is_empty() {
-            let reason = "a rank cannot be started again; continue lets it go on";
-            return self.actions.push_back(Action::Refuse(reason.into()));
+        let mut selected = self.selected.clone();
+        if matches!(kind, Resumption::Run | Resumption::Start) {
+            let can_start = |gdb: &RankGdb| self.mode.is_launch && !gdb.has_run;
+            let started = self.among(&selected, |gdb| !can_start(gdb));
+            selected = self.among(&selected, can_start);
+            if selected.is_empty() {
+                let reason = "a rank cannot be started again; continue lets it go on";
+                return self.actions.push_back(Action::Refuse(reason.into()));
+            }
+            self.show_at_once(&started, "has started already");
         }
         let is_continue = kind == Resumption::Continue;
         let ready = self.ready(&selected, if is_continue { "" } else { IS_RUNNING }, now);

@@ -188,6 +188,8 @@ impl Session {
                     self.add_answers(&unanswered, "has not answered yet", now);
                     self.add_answers(&running, "still running", now);
                     self.show_answers();
+                } else {
+                    self.show_at_once(&running, commands::IS_RUNNING);
                 }
                 self.phase = Phase::Reading;
                 self.actions.push_back(Action::Read(format!("(gdb {}) ", self.selected)));
@@ -242,6 +244,13 @@ impl Session {
         for rank in ranks.iter() {
             self.answers.add(Rank(rank), text);
             self.first_answer.get_or_insert(now);
+        }
+    }
+
+    /// Shows a line for these ranks, without waiting for the answers of others.
+    fn show_at_once(&mut self, ranks: &RangeSet, line: &str) {
+        if !ranks.is_empty() {
+            self.show(format!("[{ranks}] {line}\n"));
         }
     }
 

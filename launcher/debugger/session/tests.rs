@@ -85,7 +85,10 @@ fn a_script_waits_for_the_first_stop_and_then_for_the_timeout() {
 fn a_person_gets_the_prompt_while_ranks_run_and_sees_their_stops_later() {
     let mut script = Script::launched(true);
     script.type_in("continue");
-    assert_eq!(script.say(0..3, "#^running\n") + &script.pass(1), "(gdb 0-2) ");
+    assert_eq!(
+        script.say(0..3, "#^running\n") + &script.pass(1),
+        "[0-2] still running; Ctrl-C or interrupt stops it\n(gdb 0-2) "
+    );
     assert_eq!(script.say(0..2, "~\"i=1\\n\"\n") + &script.pass(1), "");
     assert_eq!(script.pass(1), "[0-1] i=1\n");
     assert_eq!(script.say(0..2, "~\"here\\n\"\n*stopped\n") + &script.pass(1), "[0-1] here\n");
@@ -105,6 +108,16 @@ fn an_interrupt_waits_until_the_rank_runs_and_then_shows_where_it_is() {
     assert_eq!(script.say(0..1, stop), "input for 0\n");
     let frames = "#^done,stack=[frame={func=\"poll\"},frame={func=\"PMPI_Recv\"}]\n";
     assert_eq!(script.say(0..1, frames), "[0] stopped in MPI_Recv\n(gdb 0) ");
+}
+
+#[test]
+fn run_starts_those_of_the_selected_ranks_that_have_not_run() {
+    let mut script = Script::launched(false);
+    script.type_in("ranks 0");
+    script.type_in("run &");
+    script.say(0..1, "#^running\n");
+    script.type_in("ranks all");
+    assert_eq!(script.type_in("run &"), "[0] has started already\ninput for 1-2\n");
 }
 
 #[test]

@@ -136,6 +136,7 @@ impl Run {
             match (order, daemon) {
                 (GdbOrder::Start(_), Some(_)) if is_alive => {
                     self.debugging.sessions.entry(session).or_default().insert(rank);
+                    self.supervisor.was_debugged = true;
                 }
                 (GdbOrder::Start(_), _) => {
                     let event = GdbEvent::Ended(Err(GdbProblem::RankEnded));

@@ -73,9 +73,10 @@ impl Run {
     pub(super) fn advance_farm(&mut self, now: Instant) {
         let (signal, unprinted) =
             (self.supervisor.take_signal_to_end(), self.out.count_unprinted());
+        let stop = self.supervisor.interrupted_by().map_or(Stop::Ended, Stop::Interrupted);
         let Some(farm) = self.farm(now) else { return };
         if let Some(signal) = signal {
-            farm.end(Stop::Ended, signal);
+            farm.end(stop, signal);
         }
         farm.advance(unprinted);
         while let Some(effect) = self.farm.as_mut().and_then(|farm| farm.poll_effect()) {

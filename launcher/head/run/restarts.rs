@@ -7,11 +7,9 @@ use pfexec::{Exit, Signal};
 use protocol::DaemonId;
 
 use crate::head::failure::{Cause, Failure};
-use crate::head::restart::NoRestart;
+use crate::head::restart::{NoRestart, SHORT_TRY};
 use crate::request::RestartPolicy;
 
-/// A try that fails sooner than this has failed at once.
-const SHORT_TRY: Duration = Duration::from_secs(10);
 const MAX_DELAY: Duration = Duration::from_secs(60);
 /// How long a node needs to kill its ranks once it knows that its link is gone.
 const CLEAN_UP_TIME: Duration = Duration::from_secs(2);

@@ -149,7 +149,9 @@ impl Run {
             self.fail_to_collect(daemon, error, cluster);
         } else {
             let has_run = self.account.times.contains_key(&Milestone::Ready);
-            self.leave_copy(daemon, (collects && has_run).then_some(Notice::NotCollected), cluster);
+            let policy = self.policy.shipping.as_ref();
+            let may_have_results = has_run && policy.is_some_and(|it| it.relocation.starts_in_copy);
+            self.leave_copy(daemon, may_have_results.then_some(Notice::NotCollected), cluster);
         }
     }
 

@@ -11,7 +11,7 @@ use super::job::{Job, Phase};
 use super::jobs::Jobs;
 use super::outbox::{Effect, Outbox};
 use crate::head::clock::Clock;
-use crate::head::failure::{Cause, Outcome};
+use crate::head::failure::{Cause, Failure, Outcome};
 use crate::head::interface::Printout;
 use crate::request::Policy;
 
@@ -49,6 +49,8 @@ pub struct Supervisor {
     /// The last signal that asked prun to end, and when it came.
     interrupt: Option<(Signal, Instant)>,
     has_timed_out: bool,
+    /// gdb has been attached to some ranks.
+    pub was_debugged: bool,
     /// Ctrl-C was pressed twice.
     pub must_exit_at_once: bool,
     /// The last signal by which the jobs were ended, until a farm has taken it for its tasks.
@@ -69,6 +71,7 @@ impl Supervisor {
             grace: policy.grace,
             interrupt: None,
             has_timed_out: false,
+            was_debugged: false,
             must_exit_at_once: false,
             signal_to_end: None,
             aborts: Vec::new(),
@@ -95,6 +98,11 @@ impl Supervisor {
         self.interrupt.is_some() || self.has_timed_out
     }
 
+    /// The last signal that asked prun to end.
+    pub fn interrupted_by(&self) -> Option<Signal> {
+        self.interrupt.map(|(signal, _)| signal)
+    }
+
     pub fn take_signal_to_end(&mut self) -> Option<Signal> {
         self.signal_to_end.take()
     }
@@ -117,7 +125,7 @@ impl Supervisor {
 
     pub fn print_failures(&mut self, out: &mut Outbox) {
         for failure in self.outcome.take_unreported() {
-            out.print(Printout::Failure(failure));
+            out.print(Printout::Failure(Failure { was_debugged: self.was_debugged, ..failure }));
         }
     }
 

@@ -68,6 +68,7 @@ impl Transfer {
             listing: self.listing.insert(listing).clone(),
             relocation: policy.relocation.clone(),
             storage: policy.storage.clone(),
+            collects: policy.collects,
         };
         out.send_among(&self.unanswered, RunDown::Ship(ShipDown::Offer(offer.into())));
         out.tell_client(ClientAction::Ship(ShipRequest::Progress(Some(self.bytes))));

@@ -43,6 +43,8 @@ pub fn run(command: CopiesCommand) -> Outcome {
         CopiesCommand::List { options } => (None, options),
         CopiesCommand::Remove { name, options } => (Some(name), options),
     };
+    let hint = if options.is_empty() { HOSTS_HINT } else { "" };
+    let title = if to_remove.is_some() { "removed:\n" } else { "" };
     let mut copies = ask_hosts(to_remove.as_deref().unwrap_or_default(), options)?;
     if let Some(name) = to_remove.filter(|name| copies.is_empty() && name != EVERY_COPY) {
         let message = Message::error(format!("none of the hosts has a kept copy named {name}"))
@@ -50,6 +52,7 @@ pub fn run(command: CopiesCommand) -> Outcome {
         return Err((message, status::USAGE));
     }
     if copies.is_empty() {
+        Message::note("found no kept copy").hint(hint).print();
         return Ok(String::new());
     }
     copies.sort();
@@ -57,7 +60,7 @@ pub fn run(command: CopiesCommand) -> Outcome {
         [name, host, files.to_string(), HumanBytes(bytes).to_string(), path]
     };
     let lines = table(["NAME", "HOST", ">RESULTS", ">SIZE", "PATH"], copies.into_iter().map(row));
-    Ok(lines.join("\n") + "\n")
+    Ok(format!("{title}{}\n", lines.join("\n")))
 }
 
 /// Returns all kept copies if `to_remove` is empty, and otherwise those that were removed.

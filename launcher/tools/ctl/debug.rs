@@ -41,7 +41,10 @@ fn target(choice: Choice, ranks: Option<RangeSet>) -> Outcome<Target> {
     let debugger = Vec::parse(&choice.debugger).filter(|words| !words.is_empty());
     let debugger =
         debugger.ok_or_else(|| usage("--debugger must be a command, such as cuda-gdb"))?;
-    let job = jobs::only(choice.job)?;
+    let maybe_rank = choice.job.filter(|_| ranks.is_none());
+    let hint =
+        maybe_rank.map(|it| format!("for rank {it}, write --ranks {it}")).unwrap_or_default();
+    let job = jobs::only(choice.job).map_err(|(message, status)| (message.hint(hint), status))?;
     // A job that is stopped would never answer the next request.
     let state = job.ask_or_explain(Request::Inspect { wants_stacks: false })?.state;
     if state == "stopped" {

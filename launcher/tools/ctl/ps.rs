@@ -17,9 +17,9 @@ pub fn show(jobs: &[(u32, Overview)], as_json: bool) -> String {
         return format!("{:#}\n", json!({ "jobs": Vec::from_iter(jobs.iter().map(to_json)) }));
     }
     let job = |(pid, job): &(u32, Overview)| {
-        let rows = ranks(job)
-            .into_iter()
-            .map(|(host, rank)| row(host, rank, format!("{:.1} s", rank.usage.cpu.as_secs_f64())));
+        let rows = ranks(job).into_iter().map(|(host, rank)| {
+            row(job, host, rank, format!("{:.1} s", rank.usage.cpu.as_secs_f64()))
+        });
         let table = match &job.farm {
             Some(view) => [vec![farm::progress_line(view)], farm::task_table(view)].concat(),
             None if job.hosts.is_empty() => Vec::new(),
@@ -42,12 +42,10 @@ pub fn heading(pid: u32, job: &Overview) -> String {
         )
     };
     let age = clock_time(job.age.as_secs());
-    Escaped(&format!(
-        "job {pid}: {} after {age}{place}: {}",
-        job.state,
-        shorten(job.command.clone())
-    ))
-    .to_string()
+    // A farm of lines has no command.
+    let colon = if job.command.is_empty() { "" } else { ": " };
+    let command = shorten(job.command.clone());
+    Escaped(&format!("job {pid}: {} after {age}{place}{colon}{command}", job.state)).to_string()
 }
 
 pub fn ranks(job: &Overview) -> Vec<(&str, &RankState)> {
@@ -60,6 +58,7 @@ pub const COLUMNS: [&str; 8] =
     [">RANK", "HOST", ">PID", "STATE", ">CPU", ">MEMORY", ">READ", ">WRITTEN"];
 
 pub fn row(
+    job: &Overview,
     host: &str,
     RankState { proc, pid, activity, usage, .. }: &RankState,
     cpu: String,
@@ -70,6 +69,7 @@ pub fn row(
         format!("{},{}", proc.job, proc.rank)
     };
     let state = match activity {
+        _ if job.state == "stopped" => "stopped",
         Activity::InFence => "waiting for ranks",
         Activity::Waiting => "waiting for data",
         Activity::Unconnected => "not connected",

@@ -104,7 +104,7 @@ fn panel(
     // Whole tenths, so that ranks that are about as busy keep their order.
     ranks.sort_by_key(|(_, rank)| std::cmp::Reverse((fraction(rank) * 10.0).round() as u64));
     let ranks = ranks.into_iter().map(|(host, rank)| {
-        ps::row(host, rank, format!("{:.0}% {}", fraction(rank) * 100.0, bar(fraction(rank))))
+        ps::row(job, host, rank, format!("{:.0}% {}", fraction(rank) * 100.0, bar(fraction(rank))))
     });
 
     let host = |it: &HostState| {

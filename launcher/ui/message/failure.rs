@@ -41,7 +41,7 @@ impl Advice {
             ),
             Self::Dvm => "prun-ctl dvm list shows which hosts the DVM still has".into(),
             Self::Farm => String::new(),
-            Self::Join => "run the command there too, with the same secret (PRUN_SECRET or --rdzv-secret-file)".into(),
+            Self::Join => "run the command there too, with the same --nnodes, numbers of ranks and secret (PRUN_SECRET or --rdzv-secret-file)".into(),
             Self::SamePath => {
                 let path = env::current_exe().unwrap_or_default();
                 format!("each node needs prun at {}, and a TCP route to this host", path.display())
@@ -99,10 +99,10 @@ impl Message {
             Cause::Ended(Exit::Killed(signal)) => Self::error(format!(
                 "{who} {was} killed by {signal}"
             ))
-            .hint(if *signal == Signal::KILL {
-                "prun did not send it; dmesg shows whether memory ran out"
-            } else {
-                ""
+            .hint(match *signal == Signal::KILL {
+                true if failure.was_debugged => "gdb was attached, and its kill command sends that",
+                true => "prun did not send it; dmesg shows whether memory ran out",
+                false => "",
             }),
             Cause::Aborted { code, message } => {
                 // Open MPI sends "N/A" when there is no message.
@@ -280,7 +280,7 @@ fn problem_hint(problem: &Problem) -> String {
             format!("to set a variable, write -x {name}")
         }
         Problem::NoProgram(_) => {
-            "the program must be on each host: at its path, on PATH or in the working directory"
+            "each host needs the program at its path, on PATH or in the working directory; --preload-binary or --ship DIR sends it"
                 .into()
         }
         Problem::NoLaterProgram(_) => {

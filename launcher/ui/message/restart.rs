@@ -1,7 +1,7 @@
 //! The messages about restarts.
 
 use super::{Advice, Message, folded};
-use crate::head::{HostChange, NoRestart, Restart};
+use crate::head::{HostChange, NoRestart, Restart, SHORT_TRY};
 
 impl Message {
     /// The message about the first cause, with a new title and without its hint.
@@ -15,12 +15,13 @@ impl Message {
         };
         message.lines.retain(|line| !line.starts_with("  hint: "));
         for HostChange { host, is_lost, spare } in changes {
-            let why = if *is_lost { "was lost" } else { "was the first cause twice in a row" };
+            let why =
+                if *is_lost { "which was lost" } else { "where the job failed twice in a row" };
             message = message.detail(
                 "hosts",
                 match spare {
-                    Some(spare) => format!("{spare} replaces {host}, which {why}"),
-                    None => format!("the job goes on without {host}, which {why}"),
+                    Some(spare) => format!("{spare} replaces {host}, {why}"),
+                    None => format!("the job goes on without {host}, {why}"),
                 },
             );
         }
@@ -29,8 +30,8 @@ impl Message {
                 message.detail("hosts", format!("waiting for {} to join again", folded(awaited)));
         }
         let why = match waits_for_lost_node {
-            true => "until the lost host has ended its ranks",
-            false => "because the last tries failed at once",
+            true => "until the lost host has ended its ranks".into(),
+            false => format!("because the last tries each failed within {} s", SHORT_TRY.as_secs()),
         };
         let wait = (!delay.is_zero()).then(|| format!("{:.1} s, {why}", delay.as_secs_f64()));
         message.detail("waiting", wait.unwrap_or_default())

@@ -138,6 +138,7 @@ impl TaskSummary {
 
     fn describe_stop(&self, stop: Stop, progress: &Progress) -> Message {
         let reason = match stop {
+            Stop::Interrupted(signal) => &format!("was ended early by {signal}"),
             Stop::Ended => "was ended early",
             Stop::MaxFailures => "stopped at the limit of --max-failures",
             Stop::AllocationEnds => "stopped because the allocation ends soon",

@@ -6,7 +6,7 @@
 use serde::{Deserialize, Serialize};
 
 /// A daemon that another build started prints this text when it ends. Its launcher looks for it.
-const OTHER_BUILD: &str = "another build";
+const OTHER_BUILD: &str = "a different build";
 /// More phrases that prun prints on one host, and looks for on another.
 pub(super) const NO_LOADER: &str = "there is no glibc";
 pub(super) const OTHER_CPU: &str = "prun is built for";
@@ -91,8 +91,8 @@ const LOGIN_PHRASES: [(&[&str], Kind); 9] = [
 
 /// Phrases of the dynamic loader, of shells, of schedulers and of prun. The first row that matches counts.
 const START_PHRASES: [(&[&str], Kind); 8] = [
-    // The second phrase comes from builds that have no hash of their source.
-    (&[OTHER_BUILD, "another version of prun"], Kind::OtherBuild),
+    // The other phrases come from older builds.
+    (&[OTHER_BUILD, "another build", "another version of prun"], Kind::OtherBuild),
     (&[CONTAINER_FAILED], Kind::Container),
     (&["version `GLIBC_"], Kind::OldCLibrary),
     // The last two phrases come from musl's loader, where it stands in for glibc's.
@@ -121,7 +121,7 @@ impl LinkError {
     }
 
     pub(super) fn other_build() -> Self {
-        Self::new(Kind::OtherBuild, format!("its prun is {OTHER_BUILD} than the launcher's"))
+        Self::new(Kind::OtherBuild, format!("its prun is {OTHER_BUILD} from the launcher's"))
     }
 
     /// From the output of a command that was to execute prun's binary.
