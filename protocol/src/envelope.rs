@@ -107,6 +107,8 @@ pub enum News {
     SameTopology(Box<CheckIn<()>>),
     /// The link to the daemon has closed.
     Closed(LinkError),
+    /// Repeats an earlier `Closed`, which may have been lost with a relay.
+    StillClosed(LinkError),
     /// A relay could not log in to the host. It leaves that to the head, with these hosts that were
     /// to be below it.
     Returned(Vec<DaemonId>),

@@ -12,7 +12,7 @@ use crate::model::rank::{Script, Scripts, Step};
 use crate::model::{Ending, Fault, World};
 
 /// It is more than a journal holds between two confirmations.
-const LINES: usize = 50;
+const LINES: usize = 40;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Timing {

@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
 use pmix::Report;
+use prm::plm::LinkError;
 use protocol::{
     DaemonId, Descending, Down, Hello, News, Order, Piece, RunDown, RunId, RunUp, Up, link,
 };
@@ -51,6 +52,8 @@ pub struct Router {
     fetches: Fetches,
     /// It is used only if there is an `orphan_timeout`.
     journal: Journal<Up>,
+    /// The children whose links have closed. It is used only if there is an `orphan_timeout`.
+    former_children: Vec<(DaemonId, LinkError)>,
     /// The pieces of a message so far.
     pieces: Vec<u8>,
     is_welcomed: bool,
@@ -75,6 +78,7 @@ impl Router {
             merger: Merger::default(),
             fetches: Fetches::default(),
             journal: Journal::default(),
+            former_children: Vec::new(),
             pieces: Vec::new(),
             is_welcomed: false,
             is_shutting_down: false,
@@ -180,6 +184,9 @@ impl Router {
             Descending::Resume => {
                 (self.state, self.pieces) = (State::Resuming, Vec::new());
                 self.merger.add(self.id, News::Resume(self.journal.received()), now);
+                for (child, error) in &self.former_children {
+                    self.merger.add(*child, News::StillClosed(error.clone()), now);
+                }
                 self.branches.send_to_children(Descending::Resume);
             }
             Descending::Quit => self.abandon(Some(Descending::Quit)),
@@ -294,6 +301,7 @@ impl Router {
             }
             LinkEvent::Refused(error) | LinkEvent::Closed(error) => {
                 if !self.return_group(child, now) && self.branches.is_child(child) {
+                    self.former_children.extend(self.can_recover().then(|| (child, error.clone())));
                     self.send_up(child, News::Closed(error), now);
                     let below = self.branches.close(child);
                     self.send_up_all(below, now);

@@ -193,6 +193,9 @@ impl Root {
                 self.heard.push_back((about, Heard::Node(message)));
             }
             (News::Returned(others), _) => self.take_over([about].into_iter().chain(others), now),
+            (News::StillClosed(error), _) if is_detached => {
+                self.hear(about, News::Closed(error), now)
+            }
             (News::Closed(_), _) if self.starting.contains(&about) => self.take_over([about], now),
             (News::Closed(error), recovery) => {
                 let is_awaited = recovery.as_mut().is_some_and(|recovery| match error.kind {
