@@ -24,7 +24,7 @@ spec:
   completionMode: Indexed
   completions: 3 # These two must be equal to --nnodes.
   parallelism: 3
-  backoffLimit: 2 # A deleted pod counts as a failed one. Keep this equal to --max-restarts.
+  backoffLimit: 2 # A deleted pod counts as a failed one. This must be at least --max-restarts.
   template:
     spec:
       subdomain: ring # The name of the Service.
