@@ -131,9 +131,6 @@ impl Launch {
 
     /// A thread sleeps until its child has executed, so one thread alone leaves CPUs idle.
     fn thread_count(&self) -> usize {
-        if let Ok(count) = std::env::var("XT") {
-            return count.parse().unwrap();
-        }
         let wanted = (self.ranks.len() / MIN_RANKS_PER_THREAD).min(MAX_THREADS);
         if wanted < 2 {
             return 1;
