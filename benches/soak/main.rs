@@ -142,7 +142,7 @@ fn launch(
     let is_early = [KillLauncher, Terminate].contains(&fault) && rng.bool();
     let ready = lines
         .by_ref()
-        .filter(|line| line.starts_with("ready"))
+        .filter_map(|line| Some(line[line.find("ready")?..].to_owned()))
         .take(if is_early { 0 } else { rng.usize(1..=4) })
         .last()
         .unwrap_or_default();
@@ -155,7 +155,7 @@ fn launch(
     let own = child.id().to_string();
     match fault {
         KillRank => send(ready[2], Signal::SIGKILL),
-        KillDaemon => send(ready[3], Signal::SIGKILL),
+        KillDaemon => send(&work.daemon_above(ready[3]), Signal::SIGKILL),
         KillLauncher => send(&own, Signal::SIGKILL),
         Terminate => send(&own, Signal::SIGTERM),
         Interrupt => send(&own, Signal::SIGINT),
@@ -163,18 +163,26 @@ fn launch(
             .into_iter()
             .for_each(|(pid, signal)| send(pid, signal)),
         PauseDaemon => {
-            _ = shell(&format!("kill -STOP {0}; touch go; sleep 0.2; kill -CONT {0}", ready[3]))
+            let daemon = &work.daemon_above(ready[3]);
+            send(daemon, Signal::SIGSTOP);
+            tell_ranks_to_end();
+            sleep(Duration::from_millis(200));
+            send(daemon, Signal::SIGCONT);
         }
         CloseReader => {}
         CutLink => _ = shell(&format!("ip link set v{} down", &ready[1][1..])),
     }
     if is_survived {
-        fs::write(format!("{SCRATCH}/go"), "").unwrap();
+        tell_ranks_to_end();
     }
     let status = wait(&mut child);
     // Leftover processes may hold the pipe open, so we do not wait for the reader.
     drop(reader);
     status
+}
+
+fn tell_ranks_to_end() {
+    fs::write(format!("{SCRATCH}/go"), "").unwrap();
 }
 
 fn wait(child: &mut Child) -> Option<i32> {
