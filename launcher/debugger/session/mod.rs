@@ -167,12 +167,14 @@ impl Session {
         let has_ranks = self.any(|gdb| gdb.state != State::Ended);
         match &self.phase {
             Phase::Attaching => self.advance_attaching(now),
-            Phase::Leaving if self.mode.is_launch => {
-                if !self.any(|gdb| matches!(gdb.queries.front(), Some((_, Query::Silent)))) {
+            Phase::Leaving => {
+                let is_asked =
+                    |gdb: &RankGdb| matches!(gdb.queries.front(), Some((_, Query::Silent)));
+                let must_wait = if self.mode.is_launch { self.any(is_asked) } else { has_ranks };
+                if !must_wait {
                     self.end(Ending::Quit);
                 }
             }
-            Phase::Leaving if !has_ranks => self.end(Ending::Quit),
             _ if !has_ranks => self.end(Ending::NoRankLeft),
             Phase::Waiting(wait) => {
                 let unanswered = self.among(&wait.ranks, |gdb| !gdb.queries.is_empty());
