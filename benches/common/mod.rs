@@ -4,8 +4,9 @@
 
 pub mod chart;
 
-use std::process::{Command, Stdio};
-use std::{env, fs};
+use std::process::{Child, Command, Stdio};
+use std::time::Duration;
+use std::{env, fs, thread};
 
 pub const ROOT: &str = env!("CARGO_MANIFEST_DIR");
 pub const PRUN: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/target/release/prun");
@@ -102,4 +103,11 @@ pub fn worker_of(guard: impl std::fmt::Display) -> String {
         .unwrap_or_default()
         .trim()
         .to_owned()
+}
+
+/// Waits until the launcher has a child process, or has ended.
+pub fn wait_for_worker(launcher: &mut Child) {
+    while worker_of(launcher.id()).is_empty() && launcher.try_wait().unwrap().is_none() {
+        thread::sleep(Duration::from_millis(1));
+    }
 }

@@ -9,7 +9,7 @@ use fastrand::Rng;
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 
-use crate::common::{PRUN, ROOT, command, shell, worker_of};
+use crate::common::{PRUN, ROOT, command, shell, wait_for_worker};
 
 #[derive(Clone, Copy, Debug)]
 pub enum FileFault {
@@ -81,9 +81,7 @@ pub fn launch(fault: FileFault, rng: &mut Rng) -> (i32, Child) {
     let timeout = if signal.is_none() { "--timeout 0.3" } else { "" };
     let mut child = start(format!("exec {PRUN} {timeout} {arguments}"));
     if let Some(signal) = signal {
-        while worker_of(child.id()).is_empty() && child.try_wait().unwrap().is_none() {
-            sleep(Duration::from_millis(1));
-        }
+        wait_for_worker(&mut child);
         sleep(Duration::from_millis(rng.u64(..300)));
         _ = kill(Pid::from_raw(child.id() as i32), signal);
     }

@@ -21,7 +21,7 @@ use fastrand::Rng;
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 
-use crate::common::{Launcher, SCRATCH, command, shell};
+use crate::common::{Launcher, SCRATCH, command, shell, wait_for_worker};
 use crate::files::{FILE_FAULTS, StalledMount};
 use crate::work::{LINK_TIMEOUT, Work};
 
@@ -32,7 +32,7 @@ const HANG: Duration = Duration::from_secs(20);
 const CLEAN_UP: Duration = Duration::from_secs(2);
 /// Each rank starts a detached child, prints its host and process ids, and then prints empty lines
 /// until the file `go` appears.
-const RANK: &str = "setsid sleep 999 >/dev/null 2>&1 & echo ready $(hostname) $$ $PPID; until [ -e go ]; do echo; sleep 0.02; done";
+const RANK: &str = "setsid sleep 999 >/dev/null 2>&1 & echo ready $(hostname) $$ $PPID; until [ -e go ]; do echo; sleep 0.05; done";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Fault {
@@ -121,6 +121,11 @@ fn try_once(launcher: Launcher, seed: u64, mount: &StalledMount) -> (String, [bo
     let is_wrong = status
         .is_some_and(|it| if is_prun { it != expected } else { (it == 0) != (expected == 0) });
     let [processes, files] = leftovers(mount, clean_up);
+    if FAULTS.get(kind).is_some_and(|&(fault, _)| fault == CutLink) {
+        shell(
+            "for k in 1 2 3; do ip link set v$k up; ip -n n$k neigh flush all; done; ip neigh flush all",
+        );
+    }
     (format!("{what}, status {status:?}"), [status.is_none(), is_wrong, processes, files])
 }
 
@@ -138,7 +143,9 @@ fn launch(
     let words = [launcher.words(&format!("{options} sh -c")), vec![RANK.into()]].concat();
     let mut child = command(&words).stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap();
     let mut lines = BufReader::new(child.stdout.take().unwrap()).lines().map_while(Result::ok);
-    // A signal to the launcher may come at any moment. Other faults wait for some of the ranks.
+    // A signal to the launcher may come at any moment after its first fork. Other faults wait for
+    // some of the ranks.
+    wait_for_worker(&mut child);
     let is_early = [KillLauncher, Terminate].contains(&fault) && rng.bool();
     let ready = lines
         .by_ref()
@@ -197,8 +204,7 @@ fn wait(child: &mut Child) -> Option<i32> {
     child.kill().and_then(|()| child.wait()).ok().and(None)
 }
 
-/// Returns whether processes were left, and whether files were left. It also removes them, and
-/// brings the network links up again.
+/// Returns whether processes were left, and whether files were left. It also removes them.
 fn leftovers(mount: &StalledMount, limit: Duration) -> [bool; 2] {
     // The cluster is a PID namespace, so all other processes in it come from our launches.
     let processes = &*format!(
@@ -213,8 +219,9 @@ fn leftovers(mount: &StalledMount, limit: Duration) -> [bool; 2] {
         left = look();
     }
     left[0].lines().for_each(|pid| _ = kill(Pid::from_raw(pid.parse().unwrap()), Signal::SIGKILL));
-    shell(&format!(
-        "rm -f go; {files} -exec rm -rf {{}} +; for k in 1 2 3; do ip link set v$k up; ip -n n$k neigh flush all; done; ip neigh flush all"
-    ));
+    if !left[1].is_empty() {
+        shell(&format!("{files} -exec rm -rf {{}} +"));
+    }
+    _ = fs::remove_file(format!("{SCRATCH}/go"));
     left.map(|it| !it.is_empty())
 }
