@@ -89,7 +89,7 @@ impl Prompt<'_> {
             match (event, &mut self.launch) {
                 (None, _) => {}
                 (Some(Event::Gdb(rank, event)), _) => session.handle_gdb(rank, event, now),
-                (Some(Event::Closed), _) => session.handle_closed(),
+                (Some(Event::Closed), _) => session.handle_closed(now),
                 (Some(Event::Signal(Signal::SIGINT) | Event::Typed(Input::CtrlC)), _) => {
                     session.handle_interrupt(now)
                 }

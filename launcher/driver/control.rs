@@ -21,7 +21,7 @@ use crate::socket::{self, Address};
 #[derive(Clone, Default)]
 pub struct Requests {
     unanswered: Rc<RefCell<HashMap<u64, oneshot::Sender<Overview>>>>,
-    /// Each gdb has at most one piece of output in these queues.
+    /// Each gdb has at most one piece of output in these queues, and one more when it ends.
     sessions: Rc<RefCell<HashMap<SessionId, GdbEvents>>>,
 }
 

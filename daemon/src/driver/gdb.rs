@@ -31,6 +31,7 @@ use crate::pstat::Processes;
 /// How many pieces of input may wait for one gdb.
 const MAX_INPUTS: usize = 1024;
 const READ_SIZE: usize = 16 << 10;
+const PIPE_CAPACITY: usize = 64 << 10;
 /// How long gdb has to detach. If it is killed, its breakpoints stay in the rank.
 const DETACH_TIMEOUT: Duration = Duration::from_secs(60);
 /// The same when the ranks are about to end anyway.
@@ -54,7 +55,7 @@ pub(super) struct Context {
 pub(super) struct RunningGdbs(watch::Sender<()>);
 
 impl RunningGdbs {
-    /// A rank's exit reaches us before gdb's last words about it. Without a gdb this returns at once.
+    /// A rank's exit reaches us before gdb's report of it. Without a gdb this returns at once.
     pub async fn drain(&self) {
         if !self.0.is_closed() {
             _ = timeout(ENDING_TIMEOUT, self.0.closed()).await;
@@ -207,11 +208,17 @@ impl Gdb {
             _ = is_ending.wait_for(|&it| it) => {}
         }
 
+        // What gdb has printed while it had no credit can be its report of the rank's end.
+        let mut rest = vec![0; PIPE_CAPACITY];
+        if let Ok(length @ 1..) = nix::unistd::read(&output, &mut rest) {
+            rest.truncate(length);
+            self.report(GdbEvent::Output(rest.into()));
+        }
         if *is_ending.borrow() {
             tokio::time::sleep(SIGNAL_DELAY).await;
         }
         children.signal_group(pid, Signal::TERM);
-        // gdb must not block on its last words.
+        // gdb must not block on what it prints while it detaches.
         spawn_local(async move { tokio::io::copy(&mut output, &mut tokio::io::sink()).await });
         let ending = async {
             _ = is_ending.wait_for(|&it| it).await;

@@ -144,11 +144,13 @@ impl Session {
     }
 
     /// The job has ended, and each gdb with it.
-    pub fn handle_closed(&mut self) {
+    pub fn handle_closed(&mut self, now: Instant) {
         // The end of the job can overtake what gdb says about its last ranks.
         if !matches!(self.phase, Phase::Leaving) {
             let running = self.among(&self.all(), |gdb| gdb.state == State::Running);
-            running.iter().for_each(|rank| self.answers.add(Rank(rank), "ended"));
+            for rank in running.iter().map(Rank) {
+                self.handle_gdb(rank, GdbEvent::Ended(Err(GdbProblem::RankEnded)), now);
+            }
         }
         self.end(Ending::NoRankLeft);
     }

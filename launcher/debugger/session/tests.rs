@@ -130,6 +130,15 @@ fn the_session_ends_with_its_last_rank() {
 }
 
 #[test]
+fn the_end_of_the_job_keeps_what_gdb_has_printed() {
+    let mut script = Script::launched(false);
+    script.type_in("run");
+    assert_eq!(script.say(0..3, "#^running\n~\"last\\n\"\n"), "");
+    script.session.handle_closed(script.now);
+    assert_eq!(script.actions(), "[0-2] last\n[0-2] ended\nNoRankLeft");
+}
+
+#[test]
 fn a_problem_is_named_before_the_other_ranks_are_attached() {
     let mut script = Script::new(true, true);
     script.event(0..2, GdbEvent::Started { pid: 7, is_shell: false });
