@@ -70,15 +70,19 @@ fn the_images_mpi_runs(library: Library) {
     cluster_with(&["-n", "2", "--slurm"], || {
         move_mpi_into_image(library);
         let on_n1 = "nsenter -t $(pgrep -of 'sshd-n[1].log') -n -u";
-        // The hosts share one kernel. Without --ipc, UCX would try shared memory between them.
-        for (launcher, options) in
-            [("", "--ipc image"), (on_n1, "--ipc image"), (on_n1, "--containall image")]
-        {
-            let ran =
-                ok(format!("{launcher} {}", apptainer(options, "-H n1:2,n2:2 --wdir / ring")));
-            assert_eq!(ran.stdout, "ring ok: ranks=4 nodes=2\n", "{launcher} {options}");
+        // Over TCP, MPICH 4.0 often hangs in MPI_Finalize, under Hydra too. The hosts share one
+        // kernel, so UCX can use System V's shared memory between them, unless --containall hides it.
+        let ring = "-x UCX_TLS=sysv,self --wdir / ring";
+        for launcher in ["", on_n1] {
+            let ran = ok(format!("{launcher} {} {ring}", apptainer("image", "-H n1:2,n2:2")));
+            assert_eq!(ran.stdout, "ring ok: ranks=4 nodes=2\n", "{launcher}");
         }
-        write("job", format!("#!/bin/sh\n{}", apptainer("--ipc --cleanenv image", "ring")));
+        let (hosts, nodes) =
+            if library == Library::Mpich4 { ("n1:4", 1) } else { ("n1:2,n2:2", 2) };
+        let contained = apptainer("--containall image", &format!("-H {hosts} --wdir / ring"));
+        let ran = ok(format!("{on_n1} {contained}"));
+        assert_eq!(ran.stdout, format!("ring ok: ranks=4 nodes={nodes}\n"));
+        write("job", format!("#!/bin/sh\n{}", apptainer("--cleanenv image", ring)));
         let ran = ok("sbatch -Q --wait -N 2 -n 4 -o out job; cat out");
         assert_eq!(ran.stdout, "ring ok: ranks=4 nodes=2\n");
         assert_hosts_are_clean();
