@@ -39,7 +39,7 @@ fn simulate(command: &str, topology: Topology, scripts: Scripts) -> (Ending, [us
     result
 }
 
-/// Prints a row of the table, and returns the bytes on the head's links.
+/// Prints a row of the table, and returns the bytes on the launcher's connections.
 fn ring(name: &str, startup: Startup, nodes: u32, options: &str) -> u64 {
     let option = if startup == Startup::InstantOn { "--instant-on " } else { "" };
     let (ranks, topology) = (nodes * RANKS_PER_NODE, "pack:2 numa:4 l3:2 core:8 pu:2");
@@ -59,7 +59,7 @@ fn ring(name: &str, startup: Startup, nodes: u32, options: &str) -> u64 {
 
 fn print_heading(first: &str) {
     println!(
-        "\n| {first} | Ranks | Plan | Rounds | Until wired | Head's traffic | First daemon's | Head's heap | First daemon's | Last daemon's |\n{}|",
+        "\n| {first} | Ranks | Plan | Rounds | Until wired | Launcher's traffic | First daemon's traffic | Launcher's heap | First daemon's heap | Last daemon's heap |\n{}|",
         "|---".repeat(10)
     );
 }
@@ -106,7 +106,7 @@ fn simulated() {
     }
     chart::write(
         "scale",
-        "Simulated: bytes on the head's links, on a logarithmic scale",
+        "Simulated: bytes on the launcher's connections, on a logarithmic scale",
         &bars,
         None,
     );
@@ -114,7 +114,7 @@ fn simulated() {
 
 fn fan_outs() {
     print_heading("Fan-out");
-    for fanout in [8, 16, 32, 64, 256] {
+    for fanout in [8, 16, 32] {
         let option = format!("--mca plm_base_fanout {fanout}");
         ring(&fanout.to_string(), Startup::InstantOn, MOST_NODES, &option);
     }
@@ -123,7 +123,7 @@ fn fan_outs() {
 fn real() {
     shell(&format!("gcc {ROOT}/examples/wire.c -o wire $(pkg-config --cflags --libs pmix)"));
     println!(
-        "\n| Real hosts | Fan-out | Head's CPU | Head's peak memory | Messages | Simulated | Bytes | Simulated |\n{}|",
+        "\n| Real hosts | Fan-out | Launcher's CPU | Launcher's peak memory | Messages | Simulated | Bytes | Simulated |\n{}|",
         "|---".repeat(8)
     );
     for (hosts, fanout) in [(10, 4), (40, 4), (200, 256), (200, 16)] {

@@ -141,7 +141,7 @@ pub fn run() {
     }
     let [of_head, of_log] = [of_head, of_log].map(|time| time.as_secs_f64() / TASKS as f64);
     println!(
-        "\n| Nodes | Slots | Tasks | Head's CPU for a task | Tasks a second | Formatting a line of the log |\n{}|",
+        "\n| Nodes | Slots | Tasks | Launcher's CPU for a task | Tasks a second | Formatting a line of the log |\n{}|",
         "|---".repeat(6)
     );
     println!(
