@@ -273,6 +273,23 @@ fn a_container_that_does_not_start_is_explained() {
 }
 
 #[test]
+fn the_explanation_may_arrive_after_slurm_has_reported_the_exit() {
+    cluster_with(&["-n", "2", "--slurm"], || {
+        write(
+            "srun",
+            r#"#!/bin/bash
+               exec 3>&1
+               errors=$(/usr/bin/srun "$@" 2>&1 >&3)
+               status=$?
+               sort --reverse <<<"$errors" >&2
+               exit $status"#,
+        );
+        sh("chmod +x srun; PATH=$PWD:$PATH salloc -Q -N 2 prun --container absent true")
+            .ended(125, &["absent: not found"]);
+    });
+}
+
+#[test]
 #[ignore = "needs the static build of tests/run-platforms"]
 fn a_static_prun_needs_no_library_in_the_image() {
     cluster(|| {

@@ -9,12 +9,15 @@ use std::ffi::OsString;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
+use std::time::Duration;
 use std::{env, fs};
 
 use mca::Environment;
 use pfexec::{Children, Exit, Helper, Leftover, Session, Signal};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
-use tokio::task::spawn_local;
+use tokio::sync::watch;
+use tokio::task::{JoinSet, spawn_local};
+use tokio::time::timeout;
 
 use super::Pending;
 use super::channel::StderrTail;
@@ -24,6 +27,8 @@ use crate::hosts::expand_names;
 pub const CALL_ARGUMENT: &str = "--daemon-call";
 pub(crate) const TICKET_VARIABLE: &str = "PRUN_TICKET";
 const MAX_LINE: u64 = 64 << 10;
+/// How long to wait for the error message of a daemon that has failed.
+const MESSAGE_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// Called with a host's name, and a message that says what went wrong there.
 pub type OnFailure = Rc<dyn Fn(&str, &str)>;
@@ -139,32 +144,42 @@ async fn report_failures(helper: Helper, launch: Launch, on_failure: OnFailure) 
     let Helper { mut child, stdin: _open, mut stdout, stderr } = helper;
     spawn_local(async move { tokio::io::copy(&mut stdout, &mut tokio::io::sink()).await });
     let (mut stderr, mut tail, mut line) = (BufReader::new(stderr), Vec::new(), Vec::new());
+    let (last_message, mut reports) = (watch::Sender::new(None), JoinSet::new());
     while let Ok(1..) = (&mut stderr).take(MAX_LINE).read_until(b'\n', &mut line).await {
         let text = String::from_utf8_lossy(&line);
-        match (launch.parse_failure)(&text) {
-            Some((hosts, reported)) => {
-                // A daemon's own error message says more than its exit status.
-                let earlier = String::from_utf8_lossy(&tail);
-                let reason = earlier
-                    .lines()
-                    .rev()
-                    .find_map(|line| line.strip_prefix("prun: error: "))
-                    .unwrap_or(reported);
-                expand_names(hosts)
-                    .iter()
-                    .flatten()
-                    .for_each(|host| on_failure(host, reason.trim()));
+        if let Some((hosts, reported)) = (launch.parse_failure)(&text) {
+            let reason = best_reason(reported.to_owned(), last_message.subscribe());
+            let (hosts, on_failure) = (expand_names(hosts), on_failure.clone());
+            reports.spawn_local(async move {
+                let reason = reason.await;
+                hosts.iter().flatten().for_each(|host| on_failure(host, reason.trim()));
+            });
+        } else {
+            if let Some(message) = text.strip_prefix("prun: error: ") {
+                last_message.send_replace(Some(message.to_owned()));
             }
-            None => StderrTail::append(&mut tail, &line),
+            StderrTail::append(&mut tail, &line);
         }
         line.clear();
     }
+    drop(last_message);
+    reports.join_all().await;
     let (exit, _) = child.exit().await;
     if exit != Exit::Code(0) {
         let reason = Some(StderrTail::last_lines_of(&tail)).filter(|reason| !reason.is_empty());
         let reason = reason.unwrap_or_else(|| format!("{} {exit}", launch.command[0].display()));
         launch.hosts.iter().for_each(|host| on_failure(host, &reason));
     }
+}
+
+/// A daemon's own error message says more than the exit status that the scheduler has `reported`.
+/// The scheduler carries the two separately, so the message may arrive second.
+async fn best_reason(
+    reported: String,
+    mut last_message: watch::Receiver<Option<String>>,
+) -> String {
+    _ = timeout(MESSAGE_TIMEOUT, last_message.wait_for(Option::is_some)).await;
+    last_message.borrow().clone().unwrap_or(reported)
 }
 
 /// Whether the launcher may miss a signal that the scheduler sends to this daemon. Slurm signals a
