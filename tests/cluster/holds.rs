@@ -6,7 +6,8 @@ use crate::support::*;
 
 /// Each rank leaves a file as soon as it runs.
 const RANK: &str = "sh -c ': >ran.$PRUN_RANK; echo $PRUN_RANK $$'";
-const STATES: &str = "ps -C sh -o state= | tr -d '\\n'";
+/// The state of each such rank. The pattern leaves out other shells, such as gdb's.
+const STATES: &str = "ps -o state= -p $(pgrep -d, -f '^sh -c : >ran') | tr -d '\\n'";
 
 fn lines_starting<'a>(text: &'a str, start: &str) -> Vec<Vec<&'a str>> {
     let lines = text.lines().filter(|line| line.starts_with(start));
@@ -87,11 +88,11 @@ fn the_table_has_each_ranks_host_program_and_pid() {
 #[test]
 fn an_mpir_debugger_launches_a_job_whose_ranks_wait_for_it() {
     cluster(|| {
+        write("list", format!("echo states $({STATES}) $(find -name 'ran.*')"));
         // The debugger keeps the launcher stopped for longer than a link may be silent.
         let ran = sh(format!(
             "strip -o prun $(type -P prun)
-             WHILE_HELD=\"sleep 3; echo states \\$({STATES}) \\$(find -name 'ran.*')\" \
-             gdb -q -batch -nx -x {ROOT}/tests/programs/mpir.gdb --args \
+             WHILE_HELD='sleep 3; sh list' gdb -q -batch -nx -x {ROOT}/tests/programs/mpir.gdb --args \
              ./prun -H head,n1,n2:2 --mca plm_base_link_timeout 2 {RANK}"
         ));
         assert!(

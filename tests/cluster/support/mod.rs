@@ -22,6 +22,10 @@ pub const PLACES: [&str; 2] = ["-H head:2", "-H n1,n2"];
 /// No wait should come near this. It only turns a hang into a failure.
 const TEST_TIMEOUT: Duration = Duration::from_secs(50);
 const INSIDE: &str = "IN_TEST_CLUSTER";
+/// The caller's variables that reach a test, by the start of their names. Any other, such as `SHELL` or
+/// `SLURM_JOB_ID`, could change its result.
+const INHERITED: [&str; 7] =
+    ["HOME", "CARGO", "RUST", "INSTA_", "SEED", "RECORD_WITH", "REAL_MPIRUN"];
 
 /// Runs the calling test on `head`, in a cluster with the hosts `n1` to `n3`.
 pub fn cluster(test: impl FnOnce()) {
@@ -46,16 +50,18 @@ pub fn cluster_with(options: &[&str], test: impl FnOnce()) {
         return assert_nothing_is_left();
     }
     let own_directory = Path::new(env!("CARGO_BIN_EXE_prun")).parent().unwrap().display();
+    let is_inherited = |name: &[u8]| INHERITED.iter().any(|it| name.starts_with(it.as_bytes()));
     // A test that runs in the background ignores SIGINT, and its children would inherit that.
     let output = Command::new("env")
         .args(["--default-signal", &format!("{ROOT}/tests/testbed")])
         .args(options)
         .arg(env::current_exe().unwrap())
         .args(["--include-ignored", "--exact", thread::current().name().unwrap()])
+        .env_clear()
+        .envs(env::vars_os().filter(|(name, _)| is_inherited(name.as_encoded_bytes())))
         .env(INSIDE, "1")
         .env("PATH", format!("{own_directory}:/usr/sbin:/usr/bin:/sbin:/bin"))
         .env("LC_ALL", "C")
-        .env_remove("SSH_AUTH_SOCK")
         .output()
         .unwrap();
     let report = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
