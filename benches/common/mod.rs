@@ -9,8 +9,8 @@ use std::time::Duration;
 use std::{env, fs, thread};
 
 pub const ROOT: &str = env!("CARGO_MANIFEST_DIR");
-pub const PRUN: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/target/release/prun");
-pub const CTL: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/target/release/prun-ctl");
+pub const PRUN: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/target/installed/bin/prun");
+pub const CTL: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/target/installed/bin/prun-ctl");
 /// A directory that all hosts see. It is removed with the cluster.
 pub const SCRATCH: &str = "/run/testbed";
 

@@ -47,7 +47,7 @@ fn main() {
     let mut many = all("-n 64 /bin/true");
     many.push(Contender::new("a C loop", "./floor 64 /bin/true"));
     let mut one = all("-n 1 /bin/true");
-    let static_prun = format!("{ROOT}/target/static/prun-release -n 1 /bin/true");
+    let static_prun = format!("{ROOT}/target/installed/bin/prun-static -n 1 /bin/true");
     one.push(Contender::new("prun, built statically", &static_prun));
     // The times of these two commands, plus one fork, are a lower bound for prun.
     one.push(Contender::new("/bin/true alone", "/bin/true"));

@@ -16,8 +16,10 @@ pub fn report() -> Vec<Verdict> {
         |command: &str| baseline("prun-ctl").map(|ctl| shell(&format!("{ctl} dvm {command}")));
     control_baseline(&format!("start -H {}", hosts(32)));
     let cold = Contender::of(Prun, &format!("-H {} /bin/true", hosts(32))).named("a cold one");
-    let verdicts =
-        race(work, 15, &[Contender::of(Prun, "--dvm /bin/true"), cold], &[("a cold one", 0.05)]);
+    // All hosts share this machine's cores, so this is a lower bound.
+    let floor = Contender::new("a C loop", "./floor 32 /bin/true");
+    let contenders = [Contender::of(Prun, "--dvm /bin/true"), cold, floor];
+    let verdicts = race(work, 15, &contenders, &[("a cold one", 0.05)]);
     control_baseline("stop");
 
     // The rank's parent is its step process. That has a guard, whose parent is the daemon.
