@@ -1,6 +1,6 @@
 //! Lightning, Accelerate, JAX and a new torchrun. `tests/run-callers` installs them and runs these tests.
 
-use crate::slurm::{slurm_with, submit};
+use crate::slurm::{finished, slurm_with, submit};
 use crate::support::*;
 use crate::torchrun::{assert_same_variables, hide_host_names};
 
@@ -32,8 +32,10 @@ fn over_ssh(arguments: &str) {
 fn under_slurm(arguments: &str) {
     slurm_with(&["-n", "2"], || {
         let script = format!("{}; prun -x TMPDIR {arguments}; echo status $?", set_up());
-        submit("--wait -N 2 --ntasks-per-node 1 -c 4", &script);
-        assert_four_ranks(&ok("cat out").stdout);
+        submit("-N 2 --ntasks-per-node 1 -c 4", &script);
+        // `sbatch --wait` would notice the end of such a long job up to 32 s late.
+        ok("until grep -qs ^status out; do sleep 0.1; done");
+        assert_four_ranks(&finished());
     });
 }
 
