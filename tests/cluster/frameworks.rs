@@ -1,6 +1,6 @@
 //! Lightning, Accelerate, JAX and a new torchrun. `tests/run-callers` installs them and runs these tests.
 
-use crate::slurm::{finished, slurm_with, submit};
+use crate::slurm::{slurm_with, submit};
 use crate::support::*;
 use crate::torchrun::{assert_same_variables, hide_host_names};
 
@@ -34,8 +34,7 @@ fn under_slurm(arguments: &str) {
         let script = format!("{}; prun -x TMPDIR {arguments}; echo status $?", set_up());
         submit("-N 2 --ntasks-per-node 1 -c 4", &script);
         // `sbatch --wait` would notice the end of such a long job up to 32 s late.
-        ok("until grep -qs ^status out; do sleep 0.1; done");
-        assert_four_ranks(&finished());
+        assert_four_ranks(&ok("while squeue -h | grep -q .; do sleep 0.2; done; cat out").stdout);
     });
 }
 
