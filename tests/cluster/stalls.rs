@@ -189,8 +189,9 @@ fn the_guard_kills_a_stopped_worker_when_the_job_should_end() {
 #[test]
 fn the_guard_leaves_a_responsive_worker_its_whole_grace() {
     cluster(|| {
-        let rank =
-            "trap 'sleep 12; echo saved; exit' TERM; echo ready; echo ready; sleep 999 & wait";
+        // The child says that it is ready. If it started after the signal, it would use up the grace.
+        let child = "sh -c 'echo ready; echo ready; exec sleep 999'";
+        let rank = format!("trap 'sleep 12; echo saved; exit' TERM; {child} & wait");
         let job = Running::ready(format!("prun -n 1 --grace 999 sh -c \"{rank}\""));
         job.signal(SIGTERM);
         assert!(job.wait().ended(143, &[]).stdout.ends_with("saved\n"));
