@@ -103,9 +103,13 @@ fn fortran_and_python_show_their_own_lines() {
     cluster(|| {
         ok(format!("gfortran -g {ROOT}/tests/programs/crashes.f90 -o crashes"));
         let store = format!("on head:\n    store at {}\n", place("crashes.f90", "the store"));
-        sh(format!("{PRUN} -n 1 ./crashes")).ended(139, &[&store]);
         let recursion = format!("descend at {} (repeated)", place("crashes.f90", "the recursion"));
-        sh(format!("{PRUN} -n 1 ./crashes overflow")).ended(139, &[&recursion]);
+        // gdb sometimes takes over here. It puts the program's name before a contained procedure.
+        for path in ["", before_eu_stack("exit 1")] {
+            let stderr = sh(format!("{path} {PRUN} -n 1 ./crashes")).ended(139, &[]).stderr;
+            assert!(stderr.replace("crashes::", "").contains(&store), "{stderr}");
+            sh(format!("{path} {PRUN} -n 1 ./crashes overflow")).ended(139, &[&recursion]);
+        }
 
         let start = "import ctypes, threading\ndef load(): ctypes.string_at(8)\n";
         write("main.py", format!("{start}load()"));
@@ -119,6 +123,17 @@ fn fortran_and_python_show_their_own_lines() {
             139,
             &["ffi_call", "no Python stack of rank 0 on head: py-spy is not installed"],
         );
+    });
+}
+
+#[test]
+fn gdb_takes_over_when_eu_stack_misreads_a_stack() {
+    cluster(|| {
+        build("");
+        // The real one does this for some of the addresses at which a library can be mapped.
+        let path = before_eu_stack("echo '#0  0x00007fb42a51a230 _dlerror_run'; exit");
+        sh(format!("{path} {PRUN} -n 1 ./crashes store"))
+            .ended(139, &[&store_of("rank 0 on head")]);
     });
 }
 

@@ -61,10 +61,15 @@ pub async fn trace(subject: Subject, children: &Children, deadline: Instant) -> 
         // With that variable they would fetch symbols from a server.
         let asked = timeout_at(deadline, children.ask(&command, |name| name != "DEBUGINFOD_URLS"));
         let answer = asked.await.map_err(|_| format!("{} did not finish in time", debugger[0]))?;
-        let cut = if has_crashed { from_crash } else { from_mpi_call };
-        match answer.map(|text| cut(functions(&text))) {
-            Ok(functions) if !functions.is_empty() => return Ok(functions),
-            Ok(_) => failure = Some(format!("{} cannot attach", debugger[0])),
+        match answer.map(|text| functions(&text)) {
+            Ok(frames) if frames.is_empty() => {
+                failure = Some(format!("{} cannot attach", debugger[0]));
+            }
+            Ok(frames) if !has_crashed => return Ok(from_mpi_call(frames)),
+            Ok(frames) => match from_crash(frames) {
+                Some(frames) => return Ok(frames),
+                None => failure = Some(format!("{} cannot read this stack", debugger[0])),
+            },
             Err(error) if error.kind() != ErrorKind::NotFound => failure = Some(error.to_string()),
             Err(_) => {}
         }
@@ -100,15 +105,17 @@ fn from_mpi_call(mut frames: Vec<String>) -> Vec<String> {
 ///
 /// The frame after a handler is the kernel's return address. A program's handler that raises the
 /// signal again is inside one of ours, so the cut is made at the outermost.
-fn from_crash(mut frames: Vec<String>) -> Vec<String> {
-    if let Some(handler) = frames.iter().rposition(|it| it.starts_with(HANDLER_PREFIX)) {
-        frames.drain(..frames.len().min(handler + 2));
-    }
+///
+/// A stack with no handler has been misread, and gives `None`. eu-stack misreads one if a library is
+/// mapped twice side by side, which gfortran's own backtrace can cause.
+fn from_crash(mut frames: Vec<String>) -> Option<Vec<String>> {
+    let handler = frames.iter().rposition(|it| it.starts_with(HANDLER_PREFIX))?;
+    frames.drain(..frames.len().min(handler + 2));
     if let Some(main) = frames.iter().position(|it| it.split(' ').next() == Some("main")) {
         frames.truncate(main + 1);
     }
     frames.dedup_by(|outer, inner| outer == "??" && inner == "??");
-    frames
+    (!frames.is_empty()).then_some(frames)
 }
 
 /// The name in a frame. A C++ name loses its return type, its template arguments and its parameters.
