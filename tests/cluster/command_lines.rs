@@ -7,11 +7,15 @@ use crate::support::*;
 fn check(file: &str) {
     cluster_with(&["-n", "4", "--slurm"], || {
         let folder = format!("{ROOT}/tests/command-lines");
-        let count = fs::read_to_string(format!("{folder}/{file}")).unwrap().lines().count();
+        let cases = fs::read_to_string(format!("{folder}/{file}")).unwrap();
         // The lines were recorded on two cores. Daemons take their CPUs from sshd and slurmd.
         ok("for pid in $(pgrep -x 'sshd|slurmd'); do taskset -a -p -c 0,1 $pid; done");
-        let ran = ok(format!("taskset -c 0,1 {folder}/check $(command -v prun) {folder}/{file}"));
-        assert_eq!(ran.stdout, format!("{count} passed, 0 failed\n"));
+        // On a busy machine, all lines together take longer than a test may wait for one command.
+        for batch in Vec::from_iter(cases.lines()).chunks(20) {
+            write("batch", batch.join("\n"));
+            let ran = ok(format!("taskset -c 0,1 {folder}/check $(command -v prun) batch"));
+            assert_eq!(ran.stdout, format!("{} passed, 0 failed\n", batch.len()));
+        }
     });
 }
 
