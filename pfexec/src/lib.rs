@@ -40,6 +40,7 @@ mod terminal;
 mod threads;
 mod tree;
 mod watchdog;
+mod writers;
 
 pub use background::fork_into_background;
 pub use children::{Child, Children, Helper};

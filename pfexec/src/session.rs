@@ -7,7 +7,7 @@ use std::collections::HashMap;
 use std::env;
 use std::ffi::{OsStr, OsString};
 use std::fs::{self, OpenOptions};
-use std::io::Write;
+use std::io::{self, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{self, Path, PathBuf};
@@ -20,6 +20,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::shipped::{ShippedCopy, remove_tree};
 use crate::stall::{self, FileTask};
+use crate::writers::Writers;
 
 const PREFIX: &str = "prun.";
 const LEDGER: &str = "leftovers";
@@ -80,6 +81,9 @@ pub struct Session {
     is_local: bool,
     /// The entries that could not be written to the ledger, as on a full disk.
     unwritten: Arc<Mutex<Vec<u8>>>,
+    writers: Arc<Writers>,
+    /// Those of the session that this one is inside.
+    outer_writers: Option<Arc<Writers>>,
 }
 
 /// Each place that was tried, and why it failed.
@@ -131,15 +135,23 @@ impl Session {
     }
 
     pub(crate) fn at(path: PathBuf) -> Self {
-        Self { is_local: stall::is_local(&path), path, unwritten: Arc::default() }
+        Self {
+            is_local: stall::is_local(&path),
+            path,
+            unwritten: Arc::default(),
+            writers: Arc::default(),
+            outer_writers: None,
+        }
     }
 
     /// A session inside this one, which is removed with it at the latest. The caller makes its directory.
     pub fn inner(&self, number: u32) -> Self {
         Self {
             path: self.path.join(format!("{PREFIX}{number}")),
+            is_local: self.is_local,
             unwritten: Arc::default(),
-            ..*self
+            writers: Arc::default(),
+            outer_writers: Some(self.writers.clone()),
         }
     }
 
@@ -167,6 +179,15 @@ impl Session {
         }
     }
 
+    /// Calls `make`, which makes and registers a file, unless the session is being removed. A removal
+    /// that begins meanwhile waits for it. Threads that nobody waits for must make their files this way.
+    pub fn while_open<T>(&self, make: impl FnOnce() -> io::Result<T>) -> io::Result<T> {
+        let all = self.outer_writers.iter().chain([&self.writers]);
+        let joined = Option::<Vec<_>>::from_iter(all.map(|it| it.join()));
+        let _joined = joined.ok_or_else(|| io::Error::other("the run has ended"))?;
+        make()
+    }
+
     /// Whether the directory is in memory or on a local disk, where no call can stall.
     pub fn is_local(&self) -> bool {
         self.is_local
@@ -181,6 +202,7 @@ impl Session {
     /// Removes the directory and the registered files. It ignores errors, and skips files on a file
     /// system that has stalled.
     pub fn remove(&self) {
+        self.writers.close();
         let ledgers = self.with_directory(remove_or_read_ledgers);
         // A thread that is blocked in `register` holds this lock.
         let unwritten = self.unwritten.try_lock().map(|it| parse_ledger(&it)).unwrap_or_default();
@@ -278,6 +300,8 @@ pub(crate) fn entries(directory: &Path) -> impl Iterator<Item = fs::DirEntry> + 
 
 #[cfg(test)]
 mod tests {
+    use std::thread;
+
     use super::*;
 
     #[test]
@@ -306,5 +330,28 @@ mod tests {
         for kept in ["other", "flat/below", "named-as-file", "cut"] {
             assert!(at(kept).exists(), "{kept}");
         }
+    }
+
+    #[test]
+    fn a_file_that_is_being_made_goes_too_and_no_later_one_is_made() {
+        let scratch = tempfile::tempdir().unwrap();
+        let file = scratch.path().join("file");
+        let outer = Session::create(&Places::default()).unwrap();
+        let inner = outer.inner(1);
+        fs::create_dir(inner.path()).unwrap();
+        let make = || {
+            inner.register(Leftover::File, &file);
+            fs::write(&file, "")
+        };
+        thread::scope(|scope| {
+            let after_the_removal_began = || {
+                scope.spawn(|| outer.remove());
+                while outer.writers.join().is_some() {}
+                make()
+            };
+            inner.while_open(after_the_removal_began).unwrap();
+        });
+        assert!(inner.while_open(make).is_err());
+        assert!(!file.exists() && !outer.path().exists());
     }
 }

@@ -47,8 +47,11 @@ impl Unpacker {
         let store = storage.open()?;
         let place = store.path.clone();
         let unwritable = Error::at(Error::Unwritable, &place);
-        let copy = store.create_copy(&relocation.name, node).map_err(&unwritable)?;
-        session.register(Leftover::ShippedCopy, &copy.0);
+        let create = || {
+            let copy = store.create_copy(&relocation.name, node);
+            copy.inspect(|it| session.register(Leftover::ShippedCopy, &it.0))
+        };
+        let copy = session.while_open(create).map_err(&unwritable)?;
         let begin = || {
             let lock = copy.begin()?;
             fs::create_dir(copy.0.join(WORK))?;

@@ -126,6 +126,16 @@ fn registered_files_go_even_if_tmpdir_is_full() {
 }
 
 #[test]
+fn the_file_for_tools_goes_even_if_the_job_ends_while_it_is_being_made() {
+    cluster(|| {
+        ok(format!("gcc -shared -fPIC {ROOT}/tests/programs/slow_tool_file.c -o slow.so"));
+        // The file is outside the session directory only if that is not below TMPDIR.
+        let prun = "LD_PRELOAD=$PWD/slow.so prun --mca pfexec_base_tmpdir /dev/shm -n 1";
+        ok(format!("{prun} env -u LD_PRELOAD sh -c 'until [ -e opening ]; do sleep 0.01; done'"));
+    });
+}
+
+#[test]
 fn read_only_directories_go_with_the_session() {
     cluster(|| {
         ok("cp $(which prun) .; mkdir -m 555 kept; chown 4711 kept");

@@ -1,14 +1,14 @@
 //! The file by which PMIx tools find the launcher.
 
 use std::ffi::OsStr;
-use std::fs::OpenOptions;
+use std::fs::{self, OpenOptions};
 use std::io::{self, Write};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 use std::rc::Rc;
 use std::time::Duration;
 
-use pfexec::Leftover;
+use pfexec::{Leftover, Session};
 use rmaps::DaemonId;
 
 use super::context::RunContext;
@@ -31,15 +31,17 @@ pub(super) async fn admit(run: Rc<RunContext>) {
     let searched = environment.get(OsStr::new("TMPDIR")).map_or(Path::new("/tmp"), Path::new);
     let path =
         if session.path().starts_with(searched) { session.path() } else { searched }.join(name);
-    let write = move || {
-        session.register(Leftover::File, &path);
-        let mut file = OpenOptions::new().write(true).create_new(true).mode(0o600).open(&path)?;
-        file.write_all(text.as_bytes())?;
-        // The run may have been closed while this thread waited.
-        if session.path().exists() { Ok(()) } else { std::fs::remove_file(path) }
-    };
+    let write = move || session.while_open(|| write_file(&session, &path, &text));
     // Not in the run's queue of changes, where a stalled TMPDIR would hold up the replies to ranks.
     run.files.then(|| drop(pfexec::run_blocking(write)));
+}
+
+fn write_file(session: &Session, path: &Path, text: &str) -> io::Result<()> {
+    session.register(Leftover::File, path);
+    let mut file = OpenOptions::new().write(true).create_new(true).mode(0o600).open(path)?;
+    file.write_all(text.as_bytes())?;
+    // After a long stall, the session's removal has stopped waiting for this thread.
+    if session.path().exists() { Ok(()) } else { fs::remove_file(path) }
 }
 
 /// The name and the text of the file.

@@ -4,6 +4,7 @@ mod libraries;
 mod shell;
 pub mod tasks;
 
+use std::io::{self, Write};
 use std::path::Path;
 use std::process::Command;
 use std::time::{Duration, Instant};
@@ -65,7 +66,11 @@ pub fn cluster_with(options: &[&str], test: impl FnOnce()) {
         .output()
         .unwrap();
     let report = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
-    assert!(output.status.success() && report.contains("1 passed"), "{report}");
+    if !(output.status.success() && report.contains("1 passed")) {
+        // The harness shows a panic's message only when all tests have ended, many minutes later.
+        _ = io::stderr().write_all(report.as_bytes());
+        panic!("{report}");
+    }
 }
 
 /// Waits until `observe` returns `Ok`.
