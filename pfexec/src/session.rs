@@ -179,13 +179,20 @@ impl Session {
         }
     }
 
-    /// Calls `make`, which makes and registers a file, unless the session is being removed. A removal
+    /// Calls `make`, which makes files that go with the session, unless the removal has begun. A removal
     /// that begins meanwhile waits for it. Threads that nobody waits for must make their files this way.
     pub fn while_open<T>(&self, make: impl FnOnce() -> io::Result<T>) -> io::Result<T> {
-        let all = self.outer_writers.iter().chain([&self.writers]);
-        let joined = Option::<Vec<_>>::from_iter(all.map(|it| it.join()));
-        let _joined = joined.ok_or_else(|| io::Error::other("the run has ended"))?;
-        make()
+        let _joined = Vec::from_iter(self.all_writers().map(Writers::join));
+        if self.is_open() { make() } else { Err(io::Error::other("the run has ended")) }
+    }
+
+    /// Whether the removal has not begun yet.
+    pub fn is_open(&self) -> bool {
+        !self.all_writers().any(Writers::is_closed)
+    }
+
+    fn all_writers(&self) -> impl Iterator<Item = &Writers> {
+        self.outer_writers.as_deref().into_iter().chain([&*self.writers])
     }
 
     /// Whether the directory is in memory or on a local disk, where no call can stall.
@@ -346,7 +353,7 @@ mod tests {
         thread::scope(|scope| {
             let after_the_removal_began = || {
                 scope.spawn(|| outer.remove());
-                while outer.writers.join().is_some() {}
+                while inner.is_open() {}
                 make()
             };
             inner.while_open(after_the_removal_began).unwrap();

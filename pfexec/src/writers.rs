@@ -3,7 +3,7 @@
 //! Such a thread could otherwise make its file just after the removal has looked for it.
 
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
-use std::sync::{RwLock, RwLockReadGuard};
+use std::sync::{PoisonError, RwLock, RwLockReadGuard};
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -20,12 +20,16 @@ pub(crate) struct Writers {
 }
 
 impl Writers {
-    /// The caller counts as a writer until it drops the result. It gets `None` after [`Self::close`].
-    pub(crate) fn join(&self) -> Option<RwLockReadGuard<'_, ()>> {
-        self.active.read().ok().filter(|_| !self.is_closed.load(SeqCst))
+    /// The caller counts as a writer until it drops the result. It must then check [`Self::is_closed`].
+    pub(crate) fn join(&self) -> RwLockReadGuard<'_, ()> {
+        self.active.read().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// Refuses new writers, and waits for the others to finish.
+    pub(crate) fn is_closed(&self) -> bool {
+        self.is_closed.load(SeqCst)
+    }
+
+    /// Waits for the present writers to finish.
     pub(crate) fn close(&self) {
         self.is_closed.store(true, SeqCst);
         let start = Instant::now();

@@ -80,10 +80,14 @@ fn prepare(path: &Path) -> io::Result<()> {
 }
 
 impl Store {
+    /// Removes the copies without results that no run uses.
+    pub fn remove_unused_copies(&self) {
+        unused_copies(&self.path).for_each(|(copy, _lock)| _ = copy.remove_unless_written());
+    }
+
     /// Makes the folder of a new copy. It has the same path on all nodes, unless they share the
     /// file system. Then `node` tells their copies apart.
     pub fn create_copy(&self, name: &str, node: u32) -> io::Result<ShippedCopy> {
-        unused_copies(&self.path).for_each(|(copy, _lock)| _ = copy.remove_unless_written());
         let make = |name: &str| {
             let path = self.path.join(COPIES).join(name);
             fs::create_dir(&path).map(|()| ShippedCopy(path))

@@ -22,6 +22,7 @@ pub struct Unpacker {
     pub is_missing: Vec<bool>,
     listing: Arc<Listing>,
     relocation: Arc<Relocation>,
+    session: Session,
     store: Store,
     /// How many more bytes this run may add to the cache.
     cache_room: u64,
@@ -47,17 +48,14 @@ impl Unpacker {
         let store = storage.open()?;
         let place = store.path.clone();
         let unwritable = Error::at(Error::Unwritable, &place);
+        store.remove_unused_copies();
         let create = || {
-            let copy = store.create_copy(&relocation.name, node);
-            copy.inspect(|it| session.register(Leftover::ShippedCopy, &it.0))
+            let copy = store.create_copy(&relocation.name, node)?;
+            session.register(Leftover::ShippedCopy, &copy.0);
+            let (lock, top) = begin(&copy).inspect_err(|_| copy.remove())?;
+            Ok((copy, lock, top))
         };
-        let copy = session.while_open(create).map_err(&unwritable)?;
-        let begin = || {
-            let lock = copy.begin()?;
-            fs::create_dir(copy.0.join(WORK))?;
-            Ok((lock, Folder::open(&copy.0)?))
-        };
-        let (lock, top) = begin().inspect_err(|_| copy.remove()).map_err(&unwritable)?;
+        let (copy, lock, top) = session.while_open(create).map_err(&unwritable)?;
         let is_missing = (listing.blocks.iter().enumerate())
             .map(|(number, block)| !store.cache.take(block, &block_path(&copy, number)));
         let is_missing = Vec::from_iter(is_missing);
@@ -67,6 +65,7 @@ impl Unpacker {
             is_missing,
             listing,
             relocation,
+            session: session.clone(),
             store,
             cache_room,
             top,
@@ -79,17 +78,24 @@ impl Unpacker {
 
     /// It must be called for each block in turn. `sent` holds the block if it was missing.
     pub fn unpack(&mut self, block: usize, sent: Option<&[u8]>) -> Result<(), Error> {
-        self.try_unpack(block, sent).map_err(Error::at(Error::Unwritable, &self.store.path))
+        self.write(|this| this.try_unpack(block, sent))
     }
 
     /// After this, ranks may start.
     pub fn finish(&mut self) -> Result<(), Error> {
-        let mut folders = std::mem::take(&mut self.folders).into_iter().rev();
         self.store.cache.trim(0, 0);
-        folders
-            .try_for_each(|entry| set_mode_and_time(self.top.enter(&entry.path)?, &entry))
-            .and_then(|()| self.copy.seal())
-            .map_err(Error::at(Error::Unwritable, &self.store.path))
+        self.write(|this| {
+            for entry in this.folders.drain(..).rev() {
+                set_mode_and_time(this.top.enter(&entry.path)?, &entry)?;
+            }
+            this.copy.seal()
+        })
+    }
+
+    /// The copy does not change once the session's removal has begun.
+    fn write(&mut self, change: impl FnOnce(&mut Self) -> io::Result<()>) -> Result<(), Error> {
+        let changed = self.session.clone().while_open(|| change(self));
+        changed.map_err(Error::at(Error::Unwritable, &self.store.path))
     }
 
     fn try_unpack(&mut self, block: usize, sent: Option<&[u8]>) -> io::Result<()> {
@@ -155,6 +161,13 @@ impl Unpacker {
         file.write_all(&relocated(entry, content, &self.relocation, &self.copy.0))?;
         set_mode_and_time(&file, entry)
     }
+}
+
+/// Returns the lock and the top folder of the empty copy.
+fn begin(copy: &ShippedCopy) -> io::Result<(File, Folder)> {
+    let lock = copy.begin()?;
+    fs::create_dir(copy.0.join(WORK))?;
+    Ok((lock, Folder::open(&copy.0)?))
 }
 
 /// The run's own name for a block, while it is being written or waits for its turn.

@@ -131,9 +131,9 @@ impl Inputs {
         let Readiness { warnings, rendezvous, endpoints, inventory } = &mut readiness;
         let (topology, bindings) = (&self.check_in.topology, plan.bindings.on(node));
         let mut info = plan.job_info(plan.daemons[node.index()]);
-        // This comes before the user's paths. If one of them stalls, the run may be closed meanwhile.
         info.session = job_directory(&self.session, &plan);
-        fs::create_dir_all(&info.session).map_err(|error| unwritable(&info.session, &error))?;
+        let made = self.session.while_open(|| fs::create_dir_all(&info.session));
+        made.map_err(|error| unwritable(&info.session, &error))?;
         for first in
             locations.chunk_by(|a, b| a.app == b.app).map(|locations| locations[0].app.index())
         {

@@ -41,7 +41,7 @@ fn write_file(session: &Session, path: &Path, text: &str) -> io::Result<()> {
     let mut file = OpenOptions::new().write(true).create_new(true).mode(0o600).open(path)?;
     file.write_all(text.as_bytes())?;
     // After a long stall, the session's removal has stopped waiting for this thread.
-    if session.path().exists() { Ok(()) } else { fs::remove_file(path) }
+    if session.is_open() { Ok(()) } else { fs::remove_file(path) }
 }
 
 /// The name and the text of the file.
