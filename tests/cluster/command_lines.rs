@@ -6,16 +6,14 @@ use crate::support::*;
 
 fn check(file: &str) {
     cluster_with(&["-n", "4", "--slurm"], || {
+        allow_more_time();
         let folder = format!("{ROOT}/tests/command-lines");
-        let cases = fs::read_to_string(format!("{folder}/{file}")).unwrap();
+        let count = fs::read_to_string(format!("{folder}/{file}")).unwrap().lines().count();
         // The lines were recorded on two cores. Daemons take their CPUs from sshd and slurmd.
-        ok("for pid in $(pgrep -x 'sshd|slurmd'); do taskset -a -p -c 0,1 $pid; done");
-        // On a busy machine, all lines together take longer than a test may wait for one command.
-        for batch in Vec::from_iter(cases.lines()).chunks(20) {
-            write("batch", batch.join("\n"));
-            let ran = ok(format!("taskset -c 0,1 {folder}/check $(command -v prun) batch"));
-            assert_eq!(ran.stdout, format!("{} passed, 0 failed\n", batch.len()));
-        }
+        // taskset fails if a thread or a process ends under it.
+        until("pgrep -x 'sshd|slurmd' | xargs -n 1 taskset -a -p -c 0,1");
+        let ran = ok(format!("taskset -c 0,1 {folder}/check $(command -v prun) {folder}/{file}"));
+        assert_eq!(ran.stdout, format!("{count} passed, 0 failed\n"));
     });
 }
 

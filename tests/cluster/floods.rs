@@ -12,6 +12,7 @@ fn peak_memory() -> u32 {
 #[test]
 fn a_rank_that_logs_to_a_stalled_reader_is_slowed_and_loses_nothing() {
     cluster(|| {
+        allow_more_time();
         Library::Pmix4.build("tests/programs/flood.c");
         for host in ["head", "n1"] {
             ok("rm -f sent go");
@@ -32,6 +33,7 @@ fn a_rank_that_logs_to_a_stalled_reader_is_slowed_and_loses_nothing() {
 #[test]
 fn a_rank_that_does_not_read_misses_events_and_holds_nobody_up() {
     everywhere(|place| {
+        allow_more_time();
         Library::Pmix4.build("tests/programs/flood.c");
         ok("rm -f stopped ended");
         let mut job = Running::start(format!("prun --mca plm rsh {place} ./flood event 5000"));

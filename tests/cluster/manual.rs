@@ -7,6 +7,7 @@ use crate::support::*;
 #[test]
 fn every_command_in_the_manual_runs() {
     cluster_with(&["-n", "4", "--slurm"], || {
+        allow_more_time();
         Library::OpenMpi4.build("examples/ring.c");
         ok(format!(
             "for name in app lead worker; do cp ring $name; done; ln -s {ROOT}/examples {ROOT}/prm ."

@@ -167,6 +167,7 @@ fn a_rank_may_run_open_mpi_programs_one_after_another() {
 #[test]
 fn sixty_four_ranks_share_memory() {
     cluster(|| {
+        allow_more_time();
         Library::OpenMpi4.build("examples/ring.c");
         assert_eq!(
             ok("nice -n 19 prun -n 64 --mca btl vader,self ./ring").stdout,

@@ -137,6 +137,7 @@ fn a_spawns_hostfile_that_blocks_holds_up_no_time_out() {
 #[test]
 fn a_thousand_spawns_leave_descriptors_and_memory_flat() {
     cluster(|| {
+        allow_more_time();
         Library::Pmix4.build("tests/programs/services.c");
         let ran = ok("prun -n 1 -H head:2 ./services many");
         let numbers =

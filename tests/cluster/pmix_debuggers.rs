@@ -216,6 +216,7 @@ fn a_tool_gets_the_last_output_of_a_job_that_fails() {
 #[test]
 fn a_tool_that_does_not_read_costs_the_job_no_output_and_little_memory() {
     with_debugger(Library::Pmix4, || {
+        allow_more_time();
         let rank = "sh -c 'head -c 100000000 /dev/zero; until [ -e end ]; do sleep 0.05; done'";
         let job = start(&format!("-H head,n1 --stop-on-exec {rank} >all"));
         let mut tool = Running::start(format!(

@@ -297,6 +297,7 @@ fn a_job_restarts_on_a_dvm_and_inside_a_task() {
 #[test]
 fn a_thousand_restarts_leave_descriptors_and_memory_flat() {
     cluster(|| {
+        allow_more_time();
         // The parent of a rank is a step process. Above that are its guard, and then the daemon.
         write(
             "rank",

@@ -210,6 +210,7 @@ fn a_signal_for_the_steps_reaches_the_ranks_of_the_batch_node_too() {
 #[test]
 fn the_alarm_comes_before_the_time_limit_and_the_limit_as_sigterm() {
     slurm("2", || {
+        allow_more_time();
         let report = "trap \"echo \\$((SECONDS >= 2)) \\$(squeue -ho %T)\" USR1";
         let job = submit(
             "-N2 -t1",

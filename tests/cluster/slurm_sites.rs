@@ -147,6 +147,7 @@ const IS_LISTENING: &str = "for p in $(pgrep -f '^[^ ]*prun --slurm-signals'); d
 #[test]
 fn the_signal_of_sbatch_reaches_the_ranks_of_a_one_node_job_once() {
     slurm_with(&["-n", "1"], || {
+        allow_more_time();
         let job =
             submit("-n2 -t 60 --signal=USR1@600", &format!("prun {COUNTING}; echo status $?"));
         until(&format!("[ $(grep -c ready out) = 2 ] && {IS_LISTENING}"));

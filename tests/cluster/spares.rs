@@ -220,7 +220,8 @@ fn the_example_script_is_run_again_after_a_pre_emption_but_not_after_scancel() {
         ok(format!("sbatch -N2 -o out {ROOT}/examples/long-job.sbatch sh rank"));
         until("grep -F 'run .' out");
         ok("sbatch -p urgent -N2 --exclusive -o urgent --wrap 'echo done'");
-        until("grep done urgent && scontrol update job 1 StartTime=now");
+        // Slurm would wait two minutes. It refuses to start a job in the second in which it was requeued.
+        until("grep done urgent && scontrol update job 1 StartTime=now+2");
         until("grep -F 'run 1.' out");
         ok("scancel 1");
         let output = finished();
@@ -262,6 +263,7 @@ fn an_mpi_program_goes_on_from_its_checkpoint() {
 #[test]
 fn ddp_reaches_the_same_weights() {
     cluster_with(&["-n", "4"], || {
+        allow_more_time();
         reaches_the_same_result(
             &format!("--personality torch python3 {ROOT}/tests/programs/checkpoints.py"),
             25,

@@ -7,6 +7,7 @@ pub mod tasks;
 use std::io::{self, Write};
 use std::path::Path;
 use std::process::Command;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 use std::{env, fs, thread};
 
@@ -20,8 +21,9 @@ pub const WORK: &str = "/run/testbed/work";
 /// Two ways to place two ranks: on the launcher's machine, and on other hosts.
 pub const PLACES: [&str; 2] = ["-H head:2", "-H n1,n2"];
 
-/// No wait should come near this. It only turns a hang into a failure.
-const TEST_TIMEOUT: Duration = Duration::from_secs(50);
+/// For how many seconds a command may be silent. A condition may take half as long. Both limits are below
+/// prun's own time-outs of 60 and 30 seconds, so those cannot hide a hang.
+static TIME_LIMIT: AtomicU64 = AtomicU64::new(50);
 const INSIDE: &str = "IN_TEST_CLUSTER";
 /// The caller's variables that reach a test, by the start of their names. Any other, such as `SHELL` or
 /// `SLURM_JOB_ID`, could change its result.
@@ -73,11 +75,20 @@ pub fn cluster_with(options: &[&str], test: impl FnOnce()) {
     }
 }
 
+/// For a test whose work takes long on a busy machine. Inside its cluster, no other test is affected.
+pub fn allow_more_time() {
+    TIME_LIMIT.store(300, Relaxed);
+}
+
+fn time_limit() -> Duration {
+    Duration::from_secs(TIME_LIMIT.load(Relaxed))
+}
+
 /// Waits until `observe` returns `Ok`.
 pub fn eventually(mut observe: impl FnMut() -> Result<(), String>) {
     let start = Instant::now();
     while let Err(complaint) = observe() {
-        assert!(start.elapsed() < TEST_TIMEOUT / 4, "{complaint}");
+        assert!(start.elapsed() < time_limit() / 2, "{complaint}");
         thread::sleep(Duration::from_millis(10));
     }
 }

@@ -10,7 +10,7 @@ use std::thread;
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 
-use super::{TEST_TIMEOUT, WORK};
+use super::{WORK, time_limit};
 
 /// What a command did. Its `Display` is the form for snapshots.
 #[derive(Debug)]
@@ -79,7 +79,7 @@ impl Transcript {
 
     /// Reads more output. Returns false at the end of the stream.
     fn read_more(&mut self) -> bool {
-        match self.pieces.recv_timeout(TEST_TIMEOUT) {
+        match self.pieces.recv_timeout(time_limit()) {
             Ok(piece) => self.text += &String::from_utf8_lossy(&piece),
             Err(RecvTimeoutError::Disconnected) => return false,
             Err(RecvTimeoutError::Timeout) => panic!("stuck after {:?}", self.text),
