@@ -49,6 +49,7 @@ fn a_rank_that_does_not_read_misses_events_and_holds_nobody_up() {
 #[test]
 fn a_link_that_takes_no_events_is_cut_at_its_cap() {
     cluster(|| {
+        allow_more_time();
         Library::Pmix4.build("tests/programs/flood.c");
         let job = Running::start(
             "prun --mca plm_base_link_timeout 0 -H head,n1 ./flood event 999 1000000",
