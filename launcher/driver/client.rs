@@ -203,9 +203,11 @@ impl Client {
                     }),
                     None => send(ClientEvent::Reported(Ok(()))),
                 };
+                let requests = self.requests.clone();
+                let finish = move || requests.finish(write);
                 match &mut self.terminals {
-                    Some(terminals) => terminals.finish(write),
-                    None => write(),
+                    Some(terminals) => terminals.finish(finish),
+                    None => finish(),
                 }
             }
             ClientAction::Exit(status) => {

@@ -5,17 +5,22 @@ use std::collections::HashMap;
 use std::io;
 use std::rc::Rc;
 use std::sync::Arc;
+use std::time::Duration;
 
 use protocol::{GdbCommand, GdbEvent, GdbOrder, SessionId, link};
 use rmaps::{RangeSet, Rank};
 use tokio::net::UnixStream;
 use tokio::sync::mpsc::{self, UnboundedSender};
-use tokio::sync::oneshot;
+use tokio::sync::{oneshot, watch};
 use tokio::task::spawn_local;
+use tokio::time::timeout;
 
 use crate::head::ClientEvent;
 use crate::head::control::{Opening, Overview};
 use crate::socket::{self, Address};
+
+/// How long the end of a run waits for a prompt that does not read.
+const FLUSH_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// The connections that wait for the head, by their numbers.
 #[derive(Clone, Default)]
@@ -23,6 +28,8 @@ pub struct Requests {
     unanswered: Rc<RefCell<HashMap<u64, oneshot::Sender<Overview>>>>,
     /// Each gdb has at most one piece of output in these queues, and one more when it ends.
     sessions: Rc<RefCell<HashMap<SessionId, GdbEvents>>>,
+    /// The task of each session holds a receiver.
+    session_tasks: watch::Sender<()>,
 }
 
 type GdbEvents = UnboundedSender<(Rank, GdbEvent)>;
@@ -71,6 +78,7 @@ impl Requests {
         let order = |ranks, order| send(ClientEvent::Gdb(session, ranks, order));
         let ((reader, mut writer), (sender, mut events)) =
             (stream.into_split(), mpsc::unbounded_channel());
+        let _counts_as_open = self.session_tasks.subscribe();
         self.sessions.borrow_mut().insert(session, sender);
         order(ranks.clone(), GdbOrder::Start(command));
         let forward_events = async {
@@ -98,5 +106,17 @@ impl Requests {
 
     pub fn pass_on(&self, session: SessionId, rank: Rank, event: GdbEvent) {
         _ = self.sessions.borrow().get(&session).map(|events| events.send((rank, event)));
+    }
+
+    /// Ends the sessions, and calls `done` once their last events have been written.
+    pub fn finish(self, done: impl FnOnce() + 'static) {
+        self.sessions.borrow_mut().clear();
+        if self.session_tasks.is_closed() {
+            return done();
+        }
+        spawn_local(async move {
+            _ = timeout(FLUSH_TIMEOUT, self.session_tasks.closed()).await;
+            done()
+        });
     }
 }

@@ -136,6 +136,27 @@ fn a_rank_that_blocks_holds_up_a_script_only_until_the_timeout() {
 }
 
 #[test]
+fn a_slow_launcher_passes_on_gdbs_last_output_before_it_exits() {
+    cluster(|| {
+        build("gcc", "steps");
+        write("wait.0", "");
+        write("commands", "dprintf half,\"first\\n\"\ndprintf steps.c:19,\"last\\n\"\nrun\n");
+        let mut job = Running::start("prun --gdb -H n1 ./steps <commands");
+        job.stdout.expect("ready");
+        // The worker then gets that output and the end of the job at the same time.
+        let mut delay = Running::start(format!(
+            "strace -o calls -e inject='/epoll_p?wait:delay_enter=500ms' -p $(pgrep -P $(pgrep -P {}))",
+            job.pid()
+        ));
+        delay.stderr.expect("attached");
+        ok("rm wait.0");
+        let ran = job.wait().ended(0, &[]);
+        assert!(ran.stdout.contains("[0] last\n"), "{ran}");
+        delay.wait();
+    });
+}
+
+#[test]
 fn the_prompt_has_history_and_keeps_the_line_that_is_being_typed() {
     cluster(|| {
         build("gcc", "steps");
