@@ -61,13 +61,9 @@ fn open_mpis_parameters_limit_and_space_the_logins() {
 fn relays_carry_input_output_and_statuses() {
     cluster(|| {
         assert_eq!(logins_by_the_head(&ok(format!("{CHAIN} {CALLER}"))), 1);
-        assert_eq!(
-            ok(format!(
-                "seq 500000 | {CHAIN} --stdin all cat | sort -n | uniq -c | grep -c '^ *3 '"
-            ))
-            .stdout,
-            "500000\n"
-        );
+        // In a shared stream, lines would mix whenever the input pauses in the middle of one.
+        ok(format!("seq 500000 | {CHAIN} --stdin all -outfile-pattern out.%r cat"));
+        ok("seq 500000 | cmp - out.0 && cmp out.0 out.1 && cmp out.0 out.2");
         sh(format!("{CHAIN} -n 2 sleep 999 : -n 1 false")).ended(1, &["rank 2 on n3"]);
         assert_eq!(
             ok(format!("{CHAIN},10.77.0.1,head,10.77.0.254 hostname")).sorted(),
