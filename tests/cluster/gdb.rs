@@ -135,6 +135,32 @@ fn a_rank_that_blocks_holds_up_a_script_only_until_the_timeout() {
     });
 }
 
+/// Delays each of the process's signals and waits for events, until it ends.
+fn slow_down(pid: &str) -> Running {
+    let mut strace = Running::start(format!(
+        "strace -o calls -e inject='/epoll_p?wait|kill:delay_enter=300ms' -p {pid}"
+    ));
+    strace.stderr.expect("attached");
+    strace
+}
+
+#[test]
+fn a_slow_daemon_releases_a_rank_before_gdb_runs_it() {
+    cluster(|| {
+        build("gcc", "steps");
+        write("commands", "run\n");
+        write("wait.gdb", "shell until [ -e go ]; do sleep 0.05; done\n");
+        let job = Running::start("prun -gdb -gdb-args '-x wait.gdb' -H n1 ./steps <commands");
+        until("pgrep -x -r T steps");
+        // The daemon then gets the release and the command at the same time.
+        let delay = slow_down("$(ps -o ppid= -C steps)");
+        write("go", "");
+        let ran = job.wait().ended(0, &[]);
+        assert!(ran.stdout.contains("half is 0"), "{ran}");
+        delay.wait();
+    });
+}
+
 #[test]
 fn a_slow_launcher_passes_on_gdbs_last_output_before_it_exits() {
     cluster(|| {
@@ -144,11 +170,7 @@ fn a_slow_launcher_passes_on_gdbs_last_output_before_it_exits() {
         let mut job = Running::start("prun --gdb -H n1 ./steps <commands");
         job.stdout.expect("ready");
         // The worker then gets that output and the end of the job at the same time.
-        let mut delay = Running::start(format!(
-            "strace -o calls -e inject='/epoll_p?wait:delay_enter=500ms' -p $(pgrep -P $(pgrep -P {}))",
-            job.pid()
-        ));
-        delay.stderr.expect("attached");
+        let delay = slow_down(&format!("$(pgrep -P $(pgrep -P {}))", job.pid()));
         ok("rm wait.0");
         let ran = job.wait().ended(0, &[]);
         assert!(ran.stdout.contains("[0] last\n"), "{ran}");

@@ -8,6 +8,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use bytes::Bytes;
+use nix::unistd::Pid;
 use pfexec::{Exit, Signal, StepCommand, StepReport, Usage};
 use pmix::Report;
 use protocol::{Hold, Plan, Problem, RunUp, Stream, Trip, WireUp};
@@ -45,6 +46,7 @@ pub(super) struct Step {
     gdbs: Gdbs,
     /// The ranks are stopped at exec, or will be.
     is_held: bool,
+    has_started: watch::Receiver<bool>,
     events: StepEvents,
 }
 
@@ -59,19 +61,20 @@ impl Step {
         let sensors = Sensors::new(events.clone());
         let hold = plan.common.debugging.hold.clone();
         sensors.set_debugged(hold.is_some());
-        let (terminals, has_started) = (Terminals::default(), watch::Sender::new(false));
+        let (terminals, (start_sender, has_started)) =
+            (Terminals::default(), watch::channel(false));
         let running_gdbs = gdb::RunningGdbs::default();
         let gdbs = Gdbs::new(gdb::Context {
             run: run.clone(),
             plan: plan.clone(),
             node,
             sensors: sensors.clone(),
-            has_started: has_started.subscribe(),
+            has_started: has_started.clone(),
             running: running_gdbs.clone(),
         });
         let task = Task {
             terminals: terminals.clone(),
-            has_started,
+            has_started: start_sender,
             running_gdbs,
             reads_error_files: plan.common.models.error_file_variable().is_some(),
             run,
@@ -90,7 +93,16 @@ impl Step {
         };
         spawn_local(task.run(received));
         let is_held = hold == Some(Hold::Exec);
-        Self { commands, input: Some(input), sensors, terminals, gdbs, is_held, events }
+        Self {
+            commands,
+            input: Some(input),
+            sensors,
+            terminals,
+            gdbs,
+            is_held,
+            has_started,
+            events,
+        }
     }
 
     pub fn act(&mut self, action: StepAction) {
@@ -124,15 +136,26 @@ impl Step {
             StepAction::Watch(proc, watch) => self.sensors.watch(proc, watch, true),
             StepAction::Unwatch(proc, id) => self.sensors.unwatch(proc, id),
             StepAction::Heartbeat(proc) => self.sensors.count_beat(proc),
-            StepAction::Release => {
-                if std::mem::take(&mut self.is_held) {
-                    _ = self.commands.send(Command::Signal(Signal::CONT));
-                }
-            }
+            StepAction::Release => self.release(),
             StepAction::PauseSensors(are_paused) => self.sensors.set_debugged(are_paused),
             StepAction::Terminal(rank, typed) => self.terminals.deliver(rank, typed),
             StepAction::Gdb(session, ranks, order) => self.gdbs.obey(session, &ranks, &order),
             StepAction::Sweep => self.sensors.remove_all(),
+        }
+    }
+
+    /// Ranks that have started get the signal at once, and not through their parent. Otherwise a command
+    /// for gdb could overtake it, and gdb would report the SIGSTOP that holds the rank.
+    fn release(&mut self) {
+        if !std::mem::take(&mut self.is_held) {
+            return;
+        }
+        if *self.has_started.borrow() {
+            for pid in self.sensors.pids() {
+                _ = Signal::CONT.send(Pid::from_raw(pid as i32));
+            }
+        } else {
+            _ = self.commands.send(Command::Signal(Signal::CONT));
         }
     }
 }

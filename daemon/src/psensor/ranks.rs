@@ -112,6 +112,10 @@ impl Sensors {
         self.state.borrow().ranks.get(&proc).map(|rank| rank.subject.pid)
     }
 
+    pub fn pids(&self) -> Vec<u32> {
+        self.state.borrow().ranks.values().map(|rank| rank.subject.pid).collect()
+    }
+
     /// Whether the rank has as many sensors as it may.
     pub fn is_full(&self, proc: Proc) -> bool {
         let state = self.state.borrow();
