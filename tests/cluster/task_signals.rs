@@ -122,8 +122,7 @@ fn scancel_is_not_taken_for_the_loss_of_a_node() {
         until("[ -e started ]");
         ok(format!("scancel {job}"));
         let output = finished();
-        // Slurm may kill the task before it signals any prun. That task then counts as failed, not as left.
-        assert!(output.contains("the farm was ended early by SIGTERM"), "{output}");
+        assert!(output.contains("with 5 tasks left"), "{output}");
         assert!(!output.contains("elsewhere") && !output.contains("never fit"), "{output}");
         ok("touch again");
         let output = batch(size, farm);

@@ -81,6 +81,7 @@ fn check_random_farm(seed: u64, has_runs: bool) {
             _ => (0..rng.u8(..3)).map(|_| random_step(rng)).collect(),
         },
         failures: if rng.f64() < failing { rng.u32(1..4) } else { 0 },
+        is_terminated: rng.u8(..4) == 0,
         ignores_signals: rng.u8(..4) == 0,
     };
     let scripts = Vec::from_iter((0..rng.u32(..20)).map(|_| script(&mut rng)));
@@ -160,6 +161,19 @@ fn stopped_tasks_are_continued_so_that_they_can_obey_a_signal() {
     world.signal_after(2 * SECOND, Signal::TERM);
     let Ending { status, took, .. } = world.run();
     assert_eq!((status, took.as_secs()), (Some(143), 2));
+}
+
+#[test]
+fn a_task_that_gets_sigterm_just_before_the_farm_has_not_failed() {
+    for source in [LINES, "-n 2 --array 1 app"] {
+        for (signal_time, expected) in [(2, TryOutcome::Interrupted), (4, TryOutcome::Failed)] {
+            let terminated = TaskScript { failures: 1, is_terminated: true, ..serial(SECOND) };
+            let scripts = vec![terminated, serial(HOUR)];
+            let mut world = world(Rng::with_seed(0), &format!("{HOSTS} {source}"), scripts);
+            world.signal_after(signal_time * SECOND, Signal::TERM);
+            assert_eq!(world.run().farm.tries[&1], [(expected, true)], "{source}");
+        }
+    }
 }
 
 #[test]

@@ -8,7 +8,7 @@ use rmaps::JobId;
 
 use super::node::{Change, NodeState, Part};
 use super::tries::{Phase, Try};
-use super::{Effect, Farm, Request, State};
+use super::{Effect, Farm, Request, State, Time};
 use crate::head::failure::{Cause, Failure};
 use crate::head::interface::ClientEvent;
 use crate::head::task::{FarmReport, Stop, TryOutcome, TryRecord};
@@ -142,7 +142,7 @@ impl Farm {
             && let Some(ended) = self.tries.remove(key)
         {
             self.slots.apply(&ended.share, Change::TaskEnds);
-            self.conclude(ended);
+            self.conclude_or_hold(ended);
         }
     }
 
@@ -150,6 +150,7 @@ impl Farm {
     pub(super) fn conclude(
         &mut self,
         Try { mut pending, share, started, verdict, usage, .. }: Try,
+        ended: Time,
     ) {
         let (outcome, failure) =
             verdict.map_or((TryOutcome::Succeeded, None), |(it, failure)| (it, Some(*failure)));
@@ -170,7 +171,7 @@ impl Farm {
         self.progress.failed += u64::from(has_failed);
 
         let (id, task, hosts, ended) =
-            (pending.id, pending.task.clone(), self.host_names(&share), self.time.age);
+            (pending.id, pending.task.clone(), self.host_names(&share), ended.age);
         let record = TryRecord {
             id,
             task,

@@ -28,9 +28,21 @@ const BATCH: usize = 7;
 pub struct TaskScript {
     /// A task that is a run has one [`TaskStep::Work`], which all its ranks take.
     pub steps: Vec<TaskStep>,
-    /// This many of its first tries exit with 1.
+    /// This many of its first tries fail.
     pub failures: u32,
+    /// They fail as after a SIGTERM that the farm did not send.
+    pub is_terminated: bool,
     pub ignores_signals: bool,
+}
+
+impl TaskScript {
+    fn status_of(&self, try_number: u32) -> u8 {
+        match (try_number <= self.failures, self.is_terminated) {
+            (false, _) => 0,
+            (true, false) => 1,
+            (true, true) => Signal::TERM.status(),
+        }
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -131,7 +143,7 @@ impl Farm {
         };
         let script = &self.scripts[number("PRUN_TASK")? as usize - 1];
         let [TaskStep::Work(duration)] = script.steps[..] else { panic!("a run only works") };
-        Some(Scripts::Work(duration, u8::from(number("PRUN_TASK_TRY")? <= script.failures)))
+        Some(Scripts::Work(duration, script.status_of(number("PRUN_TASK_TRY")?)))
     }
 
     /// The node's tasks die with it. Nobody tells the head that their inner prun commands are gone.
@@ -212,7 +224,7 @@ impl World {
                 launches.into_iter().for_each(|launch| self.ask_for_slots(key, launch))
             }
             None => {
-                let code = u8::from(process.start.task.try_number <= script.failures);
+                let code = script.status_of(process.start.task.try_number);
                 self.end_task(key, Exit::Code(code));
             }
         }
