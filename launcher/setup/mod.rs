@@ -301,6 +301,7 @@ impl Launch {
             terminal: TerminalSize::for_ranks(&settings)?
                 .filter(|_| options.style.files[0].is_none()),
             merges_streams: options.style.merges,
+            line_timeout: settings.get(&pfexec::LINE_TIMEOUT)?.value,
             signals_ranks_only: settings.get(&pfexec::SIGNAL_RANKS_ONLY)?.value,
             models: pmdl::Models::select(&settings)?,
             pmix: pmix::Config::select(&settings)?,

@@ -72,6 +72,7 @@ pub static FRAMEWORK: mca::Framework<()> =
     mca::Framework::new("pfexec", "Starting processes", &[&LINUX]).with(&[
         &END_ON_FAILURE.declaration,
         &SIGNAL_RANKS_ONLY.declaration,
+        &LINE_TIMEOUT.declaration,
         &limits::FORWARDED.declaration,
         &session::PREFERRED.declaration,
         &session::AVOIDED.declaration,
@@ -88,6 +89,12 @@ pub static SIGNAL_RANKS_ONLY: mca::Param<bool> = mca::Param::new(
     "pfexec_base_signal_ranks_only",
     "false",
     "Whether signals go only to each rank's own process, and not to its process group",
+);
+
+pub static LINE_TIMEOUT: mca::Param<std::time::Duration> = mca::Param::new(
+    "pfexec_base_line_timeout",
+    "0.2",
+    "The seconds of silence after which a rank's unfinished line is shown, so that prompts appear",
 );
 
 static LINUX: mca::Component<()> = mca::Component::new("linux", "clone and execve", ()).with(&[

@@ -3,6 +3,7 @@
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::Duration;
 
 use pfexec::stdio::TerminalSize;
 use rmaps::{Bindings, DaemonId, JobId, Layout, NodeId, NodeRanks, RangeSet, Rank};
@@ -56,6 +57,8 @@ pub struct Common {
     pub terminal: Option<TerminalSize>,
     /// A rank's standard error goes to its standard output.
     pub merges_streams: bool,
+    /// An unfinished line is passed on after this much silence from its rank.
+    pub line_timeout: Duration,
     /// Signals go to each rank's own process, and not to its process group.
     pub signals_ranks_only: bool,
     pub models: pmdl::Models,

@@ -4,13 +4,16 @@ use nix::sys::signal::Signal::{SIGTERM, SIGUSR1};
 
 use crate::support::*;
 
+/// A rank that waits for the CPU in the middle of a line must not be taken to show a prompt.
+pub const WHOLE_LINES: &str = "--mca pfexec_base_line_timeout 999";
+
 #[test]
 fn lines_of_different_ranks_never_mix() {
     everywhere(|place| {
         // Each rank writes its own letter, in blocks that end anywhere, to both streams at once.
         let lines = "yes $(printf \"$PRUN_RANK%.0s\" $(seq 997)) | head -n 20000";
         let ran = ok(format!(
-            "prun {place} sh -c '{lines} & {lines} >&2; wait' 2>&1 | sort | uniq -c | awk '{{ print $1, length($2) }}'"
+            "prun {place} {WHOLE_LINES} sh -c '{lines} & {lines} >&2; wait' 2>&1 | sort | uniq -c | awk '{{ print $1, length($2) }}'"
         ));
         assert_eq!(ran.stdout, "40000 997\n".repeat(2));
     });
@@ -22,7 +25,9 @@ fn a_line_of_a_mebibyte_is_still_whole() {
         ok(
             "for r in 0 1; do for i in 1 2 3 4; do head -c 1048575 /dev/zero | tr '\\0' $r; echo; done >long$r; done",
         );
-        ok(format!("prun {place} sh -c 'cat long$PRUN_RANK' | sort | cmp - <(cat long0 long1)"));
+        ok(format!(
+            "prun {place} {WHOLE_LINES} sh -c 'cat long$PRUN_RANK' | sort | cmp - <(cat long0 long1)"
+        ));
     });
 }
 
@@ -30,7 +35,7 @@ fn a_line_of_a_mebibyte_is_still_whole() {
 fn tags_name_rank_and_stream_once_a_line() {
     everywhere(|place| {
         let ran = sh(format!(
-            "prun {place} --tag-output sh -c 'printf a; printf \"b\\nc\\n\"; [ $PRUN_RANK = 0 ] || echo e >&2'"
+            "prun {place} {WHOLE_LINES} --tag-output sh -c 'printf a; printf \"b\\nc\\n\"; [ $PRUN_RANK = 0 ] || echo e >&2'"
         ));
         assert_eq!(
             ran.sorted(),
@@ -50,6 +55,14 @@ fn a_prompt_shows_and_its_line_keeps_one_tag() {
         job.stdout.expect("name? ");
         ok("echo me >answer");
         assert_eq!(job.wait().stdout, "[1,0]<stdout>: name? me\n");
+    });
+}
+
+#[test]
+fn a_parameter_lets_a_line_wait_longer_for_its_end() {
+    everywhere(|place| {
+        let ranks = "sh -c 'printf a; touch $PRUN_RANK; until [ -e 0 -a -e 1 ]; do sleep 0.02; done; sleep 0.6; echo b'";
+        assert_eq!(ok(format!("rm -f 0 1; prun {place} {WHOLE_LINES} {ranks}")).stdout, "ab\nab\n");
     });
 }
 

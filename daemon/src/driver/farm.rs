@@ -43,7 +43,7 @@ pub(super) struct Farm {
     pub inner_launches: InnerLaunches,
     /// The kernel's count of kills for lack of memory, when the farm started.
     pub oom_kills_before: Option<u64>,
-    plan: Arc<FarmPlan>,
+    pub plan: Arc<FarmPlan>,
     shipped: Shipped,
     /// No task starts here unless all slots can have their open files.
     open_files: Result<(), Problem>,

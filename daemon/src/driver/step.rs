@@ -346,6 +346,7 @@ impl Task {
                 pid,
                 stream,
                 keeps_lines_whole: !has_terminal,
+                line_timeout: self.plan.common.line_timeout,
                 credit: self.run.credit.clone(),
                 activity: activity.clone(),
                 events: self.events.clone(),

@@ -152,6 +152,7 @@ impl Task {
         for (pipe, stream) in pipes.into_iter().zip([Stream::Stdout, Stream::Stderr]) {
             let forwarder = Forwarder {
                 keeps_lines_whole: true,
+                line_timeout: self.farm.plan.common.line_timeout,
                 proc: Proc { job: self.events.1, rank: Rank(0) },
                 pid,
                 stream,

@@ -14,8 +14,6 @@ use tokio::time::sleep;
 use super::lines::Lines;
 use crate::node::{StepEvent, StepEvents};
 
-/// An unfinished line is let out after this long, so that prompts show.
-const SILENCE: Duration = Duration::from_millis(200);
 /// What a pipe holds.
 const READ_SIZE: usize = 64 << 10;
 
@@ -51,6 +49,8 @@ pub struct Forwarder {
     pub stream: Stream,
     /// False for a terminal in which the user types, whose echo must show at once.
     pub keeps_lines_whole: bool,
+    /// An unfinished line is let out after this much silence, so that prompts show.
+    pub line_timeout: Duration,
     pub credit: Rc<Credit>,
     pub activity: Rc<OutputActivity>,
     pub events: StepEvents,
@@ -66,7 +66,7 @@ impl Forwarder {
                 biased;
                 ready = pipe.readable() => ready.is_ok(),
                 _ = swept.wait_for(|&swept| swept) => false,
-                () = sleep(SILENCE), if lines.is_waiting() => false,
+                () = sleep(self.line_timeout), if lines.is_waiting() => false,
             };
             let bytes = match read(&pipe, readable, &mut lines) {
                 Ok(mut bytes) => {
