@@ -159,8 +159,9 @@ fn a_later_run_removes_the_session_of_a_prun_that_was_killed_whole() {
             ok(format!(
                 "mkdir $TMPDIR/prun.backup; prun -H {host} true; rmdir $TMPDIR/prun.backup; [ -e $(<session) ]"
             ));
-            // Stopped first, so that neither can clean up after the other.
-            ok(format!("pids=$(pgrep {victims}); kill -STOP $pids; kill -9 $pids"));
+            // Stopped first, so that neither can clean up after the other. Children die first, since the
+            // kernel would continue a stopped process group that has lost its parent.
+            ok(format!("pids=$(pgrep {victims} | sort -rn); kill -STOP $pids; kill -9 $pids"));
             job.wait();
             until("! pgrep -x prun -r R,S,D,T");
             ok(format!("[ -e $(<session) ] && prun -H {host} true"));

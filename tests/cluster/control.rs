@@ -30,6 +30,7 @@ fn ps_lists_ranks_and_signal_reaches_them() {
         );
         assert!(rank["usage"]["memory_bytes"].as_u64() > Some(0));
         ok(format!("prun-ctl ps | grep -E '^ +1 +n1 +{} +not connected'", pid_of(1)));
+        until("[ $(pgrep -cx -r S sleep) = 2 ]");
         assert!(ok("prun-ctl stacks").stdout.starts_with("stack of ranks 0-1 on head,n1:\n"));
 
         let other = started();

@@ -207,7 +207,7 @@ fn stacks_of_64_ranks_are_taken_side_by_side_and_shown_once() {
 
         ok("rm started/*");
         let job = Running::start(format!("{path} prun -n 64 sleep 999"));
-        until("[ $(pgrep -cf '^sleep 999') = 64 ]");
+        until("[ $(pgrep -cf -r S '^sleep 999') = 64 ]");
         let stacks = ok("prun-ctl stacks").stdout;
         assert!(stacks.starts_with("stack of ranks 0-63 on head:\n"), "{stacks}");
         job.signal(SIGTERM);

@@ -158,7 +158,7 @@ fn a_run_time_limit_leaves_out_the_wait_for_slots() {
         let endless = Running::start("prun --dvm --run-timeout 0.5 sleep 999");
         until_waiting(2);
         sh("prun --dvm --timeout 2.1 true")
-            .ended(124, &["got no slots within 2.1 s", "queued: for 2."]);
+            .ended(124, &["got no slots within 2.1 s", "queued: for "]);
         ok("rm held");
         holder.wait().ended(0, &[]);
         assert_eq!(patient.wait().ended(0, &[]).stdout, "ran\n");

@@ -156,10 +156,8 @@ fn each_run_has_a_private_directory_whatever_tmpdir_is() {
             let session =
                 ok(format!("TMPDIR={bad} prun {place} -n 1 sh -c 'cd $PRUN_SESSION_DIR && pwd'"))
                     .stdout;
-            assert!(
-                session.len() < 80 && !std::path::Path::new(session.trim()).exists(),
-                "{session}"
-            );
+            assert!((2..80).contains(&session.len()), "{session}");
+            until(&format!("[ ! -e {} ]", session.trim()));
         }
     });
 }

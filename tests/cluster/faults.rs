@@ -149,7 +149,7 @@ fn a_kill_for_memory_is_told_from_others() {
 fn a_report_is_written_however_the_job_ends() {
     everywhere(|place| {
         let busy = "sh -c 'x=$(head -c 50000000 /dev/zero | tr \"\\0\" x); exit 3'";
-        sh(format!("prun {place} --report-usage --report report -n 1 true : {busy}"))
+        sh(format!("prun {place} --keep-going --report-usage --report report -n 1 true : {busy}"))
             .ended(3, &["usage of ranks 0-1", "memory of rank 1 on"]);
         let report = json("cat report");
         let facts = [

@@ -40,7 +40,8 @@ fn a_rank_that_does_not_read_misses_events_and_holds_nobody_up() {
         until("pgrep -x -r T flood >pid && mv pid stopped");
         job.stderr.expect("sent");
         assert!(peak_memory() < 55, "{} MiB for 50 MB of events", peak_memory());
-        ok("kill -CONT $(cat stopped)");
+        // This request travels behind the events, so they have all reached the rank's node.
+        ok("prun-ctl ps; kill -CONT $(cat stopped)");
         let heard: u32 = job.wait().ended(0, &[]).stdout.trim().parse().unwrap();
         assert!((1600..3500).contains(&heard), "16 MiB are kept for it, but it got {heard}");
     });

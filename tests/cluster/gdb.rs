@@ -64,6 +64,8 @@ fn gdb_finds_both_bugs(library: Library) {
         look_at_the_crash(&mut terminal);
         // The library's handler raises the signal once more.
         ask(&mut terminal, "continue", "received signal SIGSEGV");
+        // gdb prints that text before it says that the rank has stopped.
+        terminal.press("ranks 1\rwait\rranks\r", "1 of 0-2");
         terminal.press("continue\r", "prun: error: rank 1 on n2");
         leave(&mut terminal, "", 139);
     });
@@ -122,7 +124,7 @@ fn a_rank_that_blocks_holds_up_a_script_only_until_the_timeout() {
         write("wait.1", "");
         write(
             "commands",
-            "break half\ntimeout 0.2\nrun\ntimeout 200\ninterrupt\nranks 0\nprint number\nrun\n",
+            "break half\nranks 1\nrun &\nranks all\ntimeout 0.2\ncontinue\ntimeout 200\ninterrupt\nranks 0\nprint number\nrun\n",
         );
         let ran =
             sh("prun --gdb -H n1,n2 ./steps <commands").ended(0, &["cannot be started again"]);

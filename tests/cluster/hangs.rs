@@ -5,9 +5,9 @@ use nix::sys::signal::Signal;
 
 use crate::support::*;
 
-/// Runs `work` ten times a second, for longer than a limit of 2 s needs to run out.
-fn for_four_seconds(work: &str) -> String {
-    format!("sh -c 'for i in $(seq 40); do {work}; sleep 0.1; done'")
+/// Runs `work` ten times a second, for longer than a limit of 4 s needs to run out.
+fn for_six_seconds(work: &str) -> String {
+    format!("sh -c 'for i in $(seq 60); do {work}; sleep 0.1; done'")
 }
 
 /// Starts all commands at once, and checks that each succeeds.
@@ -20,13 +20,10 @@ fn all_succeed(commands: &[String]) {
 #[test]
 fn a_quiet_job_ends_with_its_stacks() {
     everywhere(|place| {
-        let ran = sh(format!("prun {place} --hang-timeout 0.5 sh -c 'echo once; exec sleep 999'"))
-            .ended(
-                124,
-                &["no rank has shown progress for 0.5 s", "stack of ranks 0-1", "nanosleep"],
-            );
+        let ran = sh(format!("prun {place} --hang-timeout 2 sh -c 'echo once; exec sleep 999'"))
+            .ended(124, &["no rank has shown progress for 2 s", "stack of ranks 0-1", "nanosleep"]);
         assert!(!ran.stderr.contains("most ranks"), "{ran}");
-        sh(format!("prun {place} --hang-timeout 0.5 -n 1 true : -n 1 sleep 999"))
+        sh(format!("prun {place} --hang-timeout 2 -n 1 true : -n 1 sleep 999"))
             .ended(124, &["stack of rank 1 "]);
     });
 }
@@ -39,16 +36,16 @@ fn one_active_rank_keeps_the_job_alive() {
         let job = |name: &str, options: &str, active: &str| {
             write(name, format!("{active} && touch {name}.done"));
             format!(
-                "prun -H n1,n2 --hang-timeout 2 {options} \
+                "prun -H n1,n2 --hang-timeout 4 {options} \
                  -n 1 sh -c 'until [ -e {name}.done ]; do sleep 0.1; done; sleep 0.8' : -n 1 sh {name}"
             )
         };
         all_succeed(&[
-            job("output", "", &for_four_seconds("printf .")),
+            job("output", "", &for_six_seconds("printf .")),
             job(
                 "file",
                 "--mca psensor_file_path progress.%r",
-                &for_four_seconds("touch progress.1"),
+                &for_six_seconds("touch progress.1"),
             ),
             job("heartbeat", "", "./watched beats"),
         ]);
@@ -140,9 +137,9 @@ fn a_farm_ends_only_the_task_that_hangs() {
     cluster(|| {
         let task = "sh -c '[ {} = 2 ] && exec sleep 999; echo done {}'";
         for size in ["", "-n 2"] {
-            let ran = sh(format!("prun -H n1:2 --array 1-3 {size} --hang-timeout 1 {task}"));
+            let ran = sh(format!("prun -H n1:2 --array 1-3 {size} --hang-timeout 3 {task}"));
             assert!(ran.status != 0 && ran.stdout.contains("done 3"), "{ran}");
-            assert!(ran.stderr.contains("1 task showed no progress for 1 s"), "{ran}");
+            assert!(ran.stderr.contains("1 task showed no progress for 3 s"), "{ran}");
         }
         sh("echo true | prun --tasks - --hang-timeout 1")
             .ended(2, &["a task farm cannot use --hang-timeout"]);
@@ -227,7 +224,7 @@ while True:
         answer = loader.stdout.read(5).decode() or 'no loader'
     except OSError:
         answer = 'no loader'
-    print(name, answer, flush=True)
+    os.write(1, f'{name} {answer}\\n'.encode())
     if name == 'SIGTERM':
         os._exit(0)
 ";

@@ -18,10 +18,10 @@ fn lines_starting<'a>(text: &'a str, start: &str) -> Vec<Vec<&'a str>> {
 fn ranks_are_held_at_exec_until_they_are_released() {
     everywhere(|place| {
         let mut job =
-            Running::start(format!("prun {place} --stop-on-exec --hang-timeout 1 {RANK}"));
+            Running::start(format!("prun {place} --stop-on-exec --hang-timeout 3 {RANK}"));
         job.stderr.expect("prun: 2 ranks are held at exec\n  hint: prun-ctl debug");
         // Ctrl-Z and fg do not release them.
-        ok("prun-ctl signal STOP; prun-ctl signal CONT; sleep 2.5");
+        ok("prun-ctl signal STOP; prun-ctl signal CONT; sleep 4.5");
         assert_eq!(ok(format!("{STATES}; find -name 'ran.*'")).stdout, "TT");
         assert_eq!(json("prun-ctl ps --json")["jobs"][0]["state"], "held");
         ok("prun-ctl release");

@@ -156,9 +156,9 @@ fn a_time_out_names_the_missing_nodes() {
         first.stderr.expect("node [2-3] did not answer within 6 s");
         first.wait().ended(125, &["PRUN_SECRET"]);
         second.wait().ended(125, &["status 125"]);
-        node(1, "2", "--launch-timeout 0.3 true")
+        node(1, "2", "--launch-timeout 3 true")
             .wait()
-            .ended(125, &["could not join node 0 at n1:29400 within 0.3 s", "Connection refused"]);
+            .ended(125, &["could not join node 0 at n1:29400 within 3 s", "Connection refused"]);
         node(1, "2", "--timeout 0.3 true").wait().ended(124, &["could not join"]);
     });
 }

@@ -9,6 +9,7 @@ fn start_sshd(host: &str, options: &str) {
     let empty = "mount -t tmpfs -o mode=755 tmpfs /var; mkdir /var/empty";
     let command = format!("{empty}; {sshd} -E {WORK}/log -o LogLevel=VERBOSE {options}");
     ok(format!("ip netns exec {host} sh -c '{command}'"));
+    until_listening(host, 2222);
     ok(format!("sed -i 's/^{host},/{host},[{host}]:2222,/' ~/.ssh/known_hosts"));
 }
 

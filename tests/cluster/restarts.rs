@@ -82,11 +82,13 @@ fn what_comes_through_a_pipe_between_two_tries_reaches_the_next() {
 fn each_try_has_its_own_run_time_but_the_timeout_is_for_all() {
     cluster(|| {
         let sleeps_once = "sh -c '[ $PRUN_RESTART_COUNT = 1 ] || sleep 600'";
-        sh(format!("{PRUN} --max-restarts 1 --run-timeout 2 -n 1 {sleeps_once}"))
-            .ended(0, &["restart 1 of 1: the job did not end within 2 s of its start"]);
+        sh(format!("{PRUN} --max-restarts 1 --run-timeout 4 -n 1 {sleeps_once}"))
+            .ended(0, &["restart 1 of 1: the job did not end within 4 s of its start"]);
         let ran = sh(format!("{PRUN} --max-restarts 1 --timeout 1 -n 1 {sleeps_once}"));
         assert!(!ran.ended(124, &[]).stderr.contains("restart"));
-        sh("prun --max-restarts 1000 --timeout 1 -n 1 false").ended(124, &["restart 1 of 1000"]);
+        // The first restart comes at once, so the limit runs out in the pause before the second.
+        sh("prun --max-restarts 1000 --mca restart_base_delay 600 --timeout 4 -n 1 false")
+            .ended(124, &["restart 1 of 1000"]);
     });
 }
 
@@ -184,7 +186,7 @@ fn sensors_aborts_and_a_killed_parent_cause_restarts() {
             sh(format!("{PRUN} --max-restarts 1 {options} {place} sh rank"))
                 .ended(0, &["restart 1 of 1: ", words]);
         };
-        restarts("--mca psensor_heartbeat_timeout 2", "sleep 600", "gave no sign of life");
+        restarts("--mca psensor_heartbeat_timeout 4", "sleep 600", "gave no sign of life");
         restarts("", "kill -9 $PPID", "SIGKILL");
         restarts("--keep-going", "exit $PRUN_RANK", "exited with status 1");
     });

@@ -132,7 +132,7 @@ fn tm_kills_daemons_that_never_get_through() {
         ok(
             "ip link set v2 down; ip -n n2 neigh replace 10.77.0.254 lladdr 02:00:00:00:00:01 dev eth0",
         );
-        sh(inside(PBS, "prun --launch-timeout 2 true")).ended(125, &["n2.site did not answer"]);
+        sh(inside(PBS, "prun --launch-timeout 6 true")).ended(125, &["n2.site did not answer"]);
         ok("grep -q 'kill 15' tm.log");
     });
 }

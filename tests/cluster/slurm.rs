@@ -215,7 +215,7 @@ fn the_alarm_comes_before_the_time_limit_and_the_limit_as_sigterm() {
         let job = submit(
             "-N2 -t1",
             &format!(
-                "prun --signal USR1@55 {}",
+                "prun --signal USR1@48 {}",
                 saving("TERM").replacen("trap", &format!("{report}; trap"), 1)
             ),
         );
@@ -247,8 +247,8 @@ fn a_lost_daemon_or_launcher_leaves_nothing_and_no_secret_was_in_sight() {
     slurm("3", || {
         let launch =
             "salloc -Q -N3 prun sh -c 'env | grep prun:[d]aemon; echo ready; exec sleep 999'";
-        let job = Running::ready(launch);
-        until("[ $(pgrep -cx sleep) -ge 3 ]");
+        let mut job = Running::ready(launch);
+        job.stdout.expect("ready");
         ok(
             "! pgrep -f 'prun:[d]aemon'; kill -9 $(ip netns pids n2 | grep -Fx \"$(pgrep -x prun)\" | tail -1)",
         );

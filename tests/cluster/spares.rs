@@ -9,9 +9,8 @@ const RANK: &str = "[ $PRUN_RESTART_COUNT = 0 ] || { echo $PRUN_RANK/$PRUN_SIZE@
      parent() { ps -o ppid= -p $1 | tr -d ' '; }
      parent $(parent $PPID) >daemon.$(hostname); echo $$ >rank.$PRUN_RANK; echo ready; exec sleep 600";
 
-/// The pid of the idle daemon on n3.
-const SPARE: &str =
-    "$(ip netns pids n3 | xargs ps -o pid=,comm= -p | awk '$2 == \"prun\" { print $1; exit }')";
+/// The pid of the idle daemon on n3. This is its worker, since that would outlive the guard for a moment.
+const SPARE: &str = "$(ip netns pids n3 | xargs ps -o pid=,comm= -p | awk '$2 == \"prun\" && ++seen == 2 { print $1 }')";
 
 /// Runs [`RANK`] until these many ranks wait, and then `fault`.
 fn after_fault(options: &str, ranks: usize, fault: &str) -> Ran {
@@ -92,7 +91,7 @@ fn the_node_that_has_the_odd_rank_of_two_hangs_is_replaced() {
              [ $(hostname) != n2 ] || exec cat fifo.0; exec sleep 600",
         );
         ok("mkfifo fifo.0 fifo.1");
-        sh("prun --max-restarts 2 --hang-timeout 1 --spare-nodes 1 -H n[1-4] sh rank")
+        sh("prun --max-restarts 2 --hang-timeout 3 --spare-nodes 1 -H n[1-4] sh rank")
             .ended(0, &["n4 replaces n2, where the job failed twice in a row"]);
     });
 }

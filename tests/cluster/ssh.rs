@@ -16,8 +16,9 @@ fn configure(text: &str) {
 }
 
 /// Starts one more sshd on n1.
-fn start_sshd(options: &str) {
-    ok(format!("ssh n1 /usr/sbin/sshd -f /run/testbed/sshd_config {options}"));
+fn start_sshd(port: u16, options: &str) {
+    ok(format!("ssh n1 /usr/sbin/sshd -f /run/testbed/sshd_config -p {port} {options}"));
+    until_listening("n1", port);
 }
 
 #[test]
@@ -44,7 +45,7 @@ fn keys_of_each_type_work_from_files_and_from_the_agent() {
 #[test]
 fn ssh_config_gives_name_port_user_key_and_algorithms() {
     cluster(|| {
-        start_sshd("-p 2222 -o Ciphers=aes128-ctr");
+        start_sshd(2222, "-o Ciphers=aes128-ctr");
         ok(
             "mv ~/.ssh/id_ed25519 ~/.ssh/key-for-root; sed -i 's/^n1,[^ ]*/[n1]:2222/' ~/.ssh/known_hosts",
         );
@@ -97,7 +98,7 @@ fn host_keys_are_checked_as_openssh_checks_them() {
 fn a_host_with_several_keys_is_asked_for_the_known_one() {
     cluster(|| {
         ok("ssh-keygen -q -t rsa -N '' -f rsa");
-        start_sshd(&format!("-p 2222 -h {WORK}/rsa"));
+        start_sshd(2222, &format!("-h {WORK}/rsa"));
         configure("Port 2222\n");
         reaches_n1(format!("echo \"[n1]:2222 $(cat rsa.pub)\" >~/.ssh/known_hosts; {BUILT_IN}"));
     });
@@ -156,7 +157,7 @@ fn a_refused_connection_is_retried_until_the_time_is_up() {
 
             let mut job = Running::start(format!("{launch} hostname"));
             job.stderr.expect("Connection refused");
-            start_sshd(&format!("-p {port}"));
+            start_sshd(port, "");
             assert_eq!(job.wait().ended(0, &["will try for up to 60 s"]).stdout, "n1\n");
         }
     });
@@ -197,7 +198,7 @@ fn start_up_files_may_print_anything_and_read_input() {
             (2224, "dd bs=4096 count=1 of=/dev/null"),
         ] {
             write(&format!("login{port}"), format!("{start_up}\nexec $SSH_ORIGINAL_COMMAND\n"));
-            start_sshd(&format!("-p {port} \"'-oForceCommand=sh {WORK}/login{port}'\""));
+            start_sshd(port, &format!("\"'-oForceCommand=sh {WORK}/login{port}'\""));
             configure(&format!("Port {port}\nHostKeyAlias n1\n"));
             reaches_n1(BUILT_IN);
             reaches_n1("prun --mca plm rsh -H n1 hostname");
@@ -315,7 +316,7 @@ fn the_built_in_client_gets_in_nowhere_that_openssh_refuses() {
         ok(
             "ssh-keygen -q -t rsa -b 1024 -N '' -f weak; echo \"[n1]:2222 $(cat weak.pub)\" >>~/.ssh/known_hosts",
         );
-        start_sshd(&format!("-p 2222 -h {WORK}/weak"));
+        start_sshd(2222, &format!("-h {WORK}/weak"));
         let lax = "StrictHostKeyChecking no\nUserKnownHostsFile /dev/null\n";
         for (text, mode) in [
             (lax, 666),

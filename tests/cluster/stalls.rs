@@ -205,7 +205,7 @@ fn the_guard_of_a_stopped_daemon_cleans_up_when_the_link_closes() {
         ok("chmod +x agent");
         for options in ["", "--mca plm rsh", "--mca plm_rsh_agent $PWD/agent"] {
             let job = Running::ready(format!(
-                "prun -H n1,n2 {options} --mca plm_base_link_timeout 2 {SLEEPERS}"
+                "prun -H n1,n2 {options} --mca plm_base_link_timeout 4 {SLEEPERS}"
             ));
             ok("pkill -STOP -nf 'prun [-]-daemon'");
             job.wait().ended(125, &[]);
@@ -218,7 +218,7 @@ fn the_guard_of_a_stopped_daemon_cleans_up_when_the_link_closes() {
 fn the_guard_of_a_stopped_daemon_cleans_up_under_slurm_too() {
     cluster_with(&["-n", "2", "--slurm"], || {
         let mut job = Running::ready(format!(
-            "salloc --quiet -N 2 sh -c \"prun -n 2 --mca plm_base_link_timeout 2 {SLEEPERS}; echo status \\$?; until [ -e go ]; do sleep 0.1; done\""
+            "salloc --quiet -N 2 sh -c \"prun -n 2 --mca plm_base_link_timeout 4 {SLEEPERS}; echo status \\$?; until [ -e go ]; do sleep 0.1; done\""
         ));
         ok("pkill -STOP -nf 'prun [-]-daemon-call$'");
         job.stdout.expect("status 125");

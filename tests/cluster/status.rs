@@ -74,6 +74,7 @@ fn no_rank_starts_if_one_host_cannot() {
 #[test]
 fn five_hundred_launches_neither_hang_nor_fail() {
     cluster(|| {
+        allow_more_time();
         assert_eq!(
             ok("seq 500 | nice -n 19 xargs -P 2 -n 1 sh -c 'prun -n 64 true && echo'").stdout.len(),
             500

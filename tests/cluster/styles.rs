@@ -1,5 +1,6 @@
 //! The options for output.
 
+use crate::output::WHOLE_LINES;
 use crate::support::*;
 
 const BOTH: &str = "sh -c 'echo out$PRUN_RANK; echo err$PRUN_RANK >&2'";
@@ -98,21 +99,23 @@ fn more_ranks_than_open_files_all_keep_their_output() {
 fn folding_loses_no_line_and_keeps_each_ranks_order() {
     everywhere(|place| {
         let meet = "touch $PRUN_RANK; until [ -e 0 -a -e 1 ]; do :; done";
-        let ran = ok(format!(
-            "rm -f 0 1; prun {place} --fold-output sh -c '{meet}; echo same; echo $PRUN_RANK; seq 30000; echo same'"
-        ));
-        for rank in 0..2 {
-            let is_own = |ranks: &str| rmaps::RangeSet::parse(ranks).unwrap().contains(rank);
-            let own = ran
-                .stdout
-                .lines()
-                .filter_map(|line| line[1..].split_once("] ").filter(|(ranks, _)| is_own(ranks)));
-            let written = ["same".into(), rank.to_string()]
-                .into_iter()
-                .chain((1..=30000).map(|it| it.to_string()));
-            assert!(own.map(|(_, text)| text).eq(written.chain(["same".into()])));
-        }
-        assert!(ran.stdout.contains("[0-1] "));
+        // A rank that is late has its lines shown apart. That alone is a reason to try again.
+        eventually(|| {
+            let ran = ok(format!(
+                "rm -f 0 1; prun {place} {WHOLE_LINES} --fold-output sh -c '{meet}; echo same; echo $PRUN_RANK; seq 30000; echo same'"
+            ));
+            for rank in 0..2 {
+                let is_own = |ranks: &str| rmaps::RangeSet::parse(ranks).unwrap().contains(rank);
+                let own = ran.stdout.lines().filter_map(|line| {
+                    line[1..].split_once("] ").filter(|(ranks, _)| is_own(ranks))
+                });
+                let written = ["same".into(), rank.to_string()]
+                    .into_iter()
+                    .chain((1..=30000).map(|it| it.to_string()));
+                assert!(own.map(|(_, text)| text).eq(written.chain(["same".into()])));
+            }
+            ran.stdout.contains("[0-1] ").then_some(()).ok_or("no line was folded".into())
+        });
     });
 }
 

@@ -130,7 +130,9 @@ fn another_launcher_sees_only_the_share() {
             write_tasks(&[&line, &line]);
             let ran = ok("rm -f 1 2; prun -q -H n1:3,n2:3 -n 3 --tasks tasks");
             assert_eq!(ran.sorted(), ["n1 n1 n1 n1", "n2 n2 n2 n2"], "{mpirun}");
-            let ran = ok(format!("echo {mpirun} hostname | prun -q -H n1:2,n2,n3 -n 3 --tasks -"));
+            // Open MPI 4 warns about setpgid if its ssh starts too quickly.
+            let ran = sh(format!("echo {mpirun} hostname | prun -q -H n1:2,n2,n3 -n 3 --tasks -"))
+                .ended(0, &[]);
             assert_eq!(ran.sorted(), ["n1", "n1", "n2"], "{mpirun}");
         }
     });

@@ -115,6 +115,7 @@ fn a_lost_relay_or_launcher_takes_all_below_it_along() {
 #[test]
 fn the_heads_messages_do_not_grow_with_the_hosts() {
     cluster_with(&["-n", "40"], || {
+        allow_more_time();
         // How long each step takes decides how many parts a relay's news comes in, so take the best.
         eventually(|| {
             let [few, many] = [10, 40].map(|hosts| {

@@ -22,6 +22,8 @@ static void crash(int rank) {
     while (access("go", F_OK) != 0)
         usleep(10000);
     *target = 1;
+    /* Inside the library, the others could notice the crash and abort before prun hears of it. */
+    pause();
 }
 
 int main(int argc, char **argv) {

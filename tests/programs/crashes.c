@@ -66,7 +66,8 @@ int main(int argc, char **argv) {
   int rank;
   MPI_Init(&argc, &argv);
   MPI_Comm_rank(MPI_COMM_WORLD, &rank);
-  if (rank != 1) MPI_Barrier(MPI_COMM_WORLD);
+  /* Inside the library, the others could notice the crash and abort before prun hears of it. */
+  if (rank != 1) pause();
 #endif
   if (!strcmp(how, "handled-abort")) signal(SIGABRT, do_nothing);
   if (!strcmp(how, "handled-once"))

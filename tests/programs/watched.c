@@ -46,7 +46,7 @@ int main(int argc, char **argv) {
     if (!strcmp(argv[1], "fence")) fence(NULL, 0, false);
     if (!strcmp(argv[1], "stopped")) CHECK(PMIx_Job_control(&me, 1, attribute(PMIX_JOB_CTRL_SIGNAL, &(int){SIGSTOP}, PMIX_INT), 1, NULL, NULL) == PMIX_SUCCESS && pause());
     if (!strcmp(argv[1], "beats"))
-        for (int beat = 0; beat < 40; beat++, usleep(100000)) PMIx_Process_monitor_nb(flag(PMIX_SEND_HEARTBEAT), 0, NULL, 0, NULL, NULL);
+        for (int beat = 0; beat < 60; beat++, usleep(100000)) PMIx_Process_monitor_nb(flag(PMIX_SEND_HEARTBEAT), 0, NULL, 0, NULL, NULL);
     if (!strcmp(argv[1], "idle")) pause();
     if (!strcmp(argv[1], "log")) {
         if (me.rank == 0) say(PMIX_LOG_STDOUT, "a\nprun: error: \"b\"\r\33[2K"), say(PMIX_LOG_SYSLOG, "c\n<0>kernel: d");

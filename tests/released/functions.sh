@@ -35,6 +35,16 @@ await() {
   until "$@" >/dev/null 2>&1; do sleep 0.01; done
 }
 
+# folded OPTION...: runs prun. It tries again if a late rank's line was shown apart from the other's.
+folded() {
+  local output
+  for _ in 1 2 3 4 5; do
+    output=$(prun "$@") || return
+    [[ $output == *$'\n'* ]] || break
+  done
+  echo "$output"
+}
+
 # start_job: starts a job in the background, and sets $job. Its ranks end at SIGUSR1, with status 5.
 start_job() {
   rm -f started.*

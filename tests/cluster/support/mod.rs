@@ -1,5 +1,6 @@
 //! What the tests share.
 
+mod cpu_share;
 mod libraries;
 mod shell;
 pub mod tasks;
@@ -11,6 +12,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 use std::{env, fs, thread};
 
+use self::cpu_share::CpuShare;
 pub(crate) use self::libraries::for_each_library;
 pub use self::libraries::{Library, peer};
 pub use self::shell::{Ran, Running, Transcript, ok, sh};
@@ -54,6 +56,7 @@ pub fn cluster_with(options: &[&str], test: impl FnOnce()) {
     }
     let own_directory = Path::new(env!("CARGO_BIN_EXE_prun")).parent().unwrap().display();
     let is_inherited = |name: &[u8]| INHERITED.iter().any(|it| name.starts_with(it.as_bytes()));
+    let _cpu_share = CpuShare::enter();
     // A test that runs in the background ignores SIGINT, and its children would inherit that.
     let output = Command::new("env")
         .args(["--default-signal", &format!("{ROOT}/tests/testbed")])
@@ -100,6 +103,11 @@ pub fn until(script: &str) {
             .filter(|ran| ran.status != 0)
             .map_or(Ok(()), |ran| Err(format!("{script}\n{ran}")))
     });
+}
+
+/// Waits until a server on `host` listens on `port`. sshd goes to the background before it does.
+pub fn until_listening(host: &str, port: u16) {
+    until(&format!("ip netns exec {host} ss -Hltn sport = {port} | grep -q ."));
 }
 
 /// Checks that no session directory and no shared memory is left, and no process other than the
