@@ -177,6 +177,14 @@ fn a_task_that_gets_sigterm_just_before_the_farm_has_not_failed() {
 }
 
 #[test]
+fn no_task_takes_the_slot_of_one_that_may_be_the_last_failure() {
+    let terminated = TaskScript { failures: 1, is_terminated: true, ..serial(Duration::ZERO) };
+    let command = format!("-H n1:1 --max-failures 1 {LINES}");
+    let Ending { status, farm, .. } = world(Rng::with_seed(0), &command, vec![terminated; 9]).run();
+    assert_eq!((status, farm.tries.len()), (Some(143), 1));
+}
+
+#[test]
 fn a_farm_without_a_usable_slot_fails_each_task() {
     let command = format!("-H head:2 --nolocal {LINES}");
     let farm = world(Rng::with_seed(0), &command, vec![serial(SECOND); 20]).run().farm;

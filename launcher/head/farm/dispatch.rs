@@ -74,7 +74,7 @@ impl Farm {
                     let mut refused =
                         Try::new(next.expect("a task waits"), Vec::new(), self.time.age);
                     refused.judge(TryOutcome::Failed, Failure::of(cause));
-                    self.conclude(refused, self.time);
+                    self.conclude(refused);
                     unprinted.next();
                 }
             }

@@ -8,7 +8,7 @@ use rmaps::JobId;
 
 use super::node::{Change, NodeState, Part};
 use super::tries::{Phase, Try};
-use super::{Effect, Farm, Request, State, Time};
+use super::{Effect, Farm, Request, SIGNAL_WAIT, State};
 use crate::head::failure::{Cause, Failure};
 use crate::head::interface::ClientEvent;
 use crate::head::task::{FarmReport, Stop, TryOutcome, TryRecord};
@@ -24,7 +24,8 @@ impl Farm {
         }
         let is_meant = |running: &Try| {
             let here = self.slots.nodes()[running.share[0].node].daemon;
-            only_on.is_none_or(|daemon| daemon == here && self.policy.process.is_some())
+            !matches!(running.phase, Phase::Held(_))
+                && only_on.is_none_or(|daemon| daemon == here && self.policy.process.is_some())
         };
         for key in self.tries.keys(is_meant) {
             self.send_signal(key, signal);
@@ -56,7 +57,15 @@ impl Farm {
         signal: Signal,
     ) {
         let Some(running) = self.tries.all.get_mut(&key) else { return };
+        // The same SIGTERM has now reached prun or a daemon, so the task is not at fault.
+        if outcome != TryOutcome::Failed && running.was_terminated() {
+            running.verdict = Some((outcome, failure.clone().into()));
+        }
         let (phase, time) = match running.phase {
+            Phase::Held(_) => {
+                self.tries.set_deadline(key, Some(self.time.elapsed));
+                return;
+            }
             Phase::Running | Phase::Stopping if signal == Signal::KILL => {
                 (Phase::Killing, KILL_TIMEOUT)
             }
@@ -87,6 +96,7 @@ impl Farm {
                 Phase::Stopping => {
                     self.stop_try(key, TryOutcome::Failed, Failure::of(cause), Signal::KILL)
                 }
+                Phase::Held(_) => self.release(key),
                 // A run has its own limit for ranks that cannot be killed.
                 _ if self.policy.process.is_none() => {}
                 _ if self.state != State::Serving => self.process_ended(key),
@@ -134,23 +144,27 @@ impl Farm {
     }
 
     pub(super) fn conclude_if_ended(&mut self, key: JobId) {
-        if self
-            .tries
-            .all
-            .get(&key)
-            .is_some_and(|it| it.phase == Phase::Ended && it.launches.is_empty())
-            && let Some(ended) = self.tries.remove(key)
-        {
-            self.slots.apply(&ended.share, Change::TaskEnds);
-            self.conclude_or_hold(ended);
+        let is_over = |it: &&mut Box<Try>| it.phase == Phase::Ended && it.launches.is_empty();
+        let Some(ended) = self.tries.all.get_mut(&key).filter(is_over) else { return };
+        if ended.was_terminated() {
+            ended.phase = Phase::Held(self.time.age);
+            self.tries.set_deadline(key, Some(self.time.elapsed + SIGNAL_WAIT));
+        } else {
+            self.release(key);
         }
+    }
+
+    /// Frees the slots of a try that has ended, and concludes it.
+    fn release(&mut self, key: JobId) {
+        let ended = self.tries.remove(key).expect("a try is released once");
+        self.slots.apply(&ended.share, Change::TaskEnds);
+        self.conclude(ended);
     }
 
     /// Records a try that has ended or can never start, and decides what follows.
     pub(super) fn conclude(
         &mut self,
-        Try { mut pending, share, started, verdict, usage, .. }: Try,
-        ended: Time,
+        Try { mut pending, share, started, phase, verdict, usage, .. }: Try,
     ) {
         let (outcome, failure) =
             verdict.map_or((TryOutcome::Succeeded, None), |(it, failure)| (it, Some(*failure)));
@@ -170,8 +184,8 @@ impl Farm {
         self.progress.succeeded += u64::from(outcome == TryOutcome::Succeeded);
         self.progress.failed += u64::from(has_failed);
 
-        let (id, task, hosts, ended) =
-            (pending.id, pending.task.clone(), self.host_names(&share), ended.age);
+        let (id, task, hosts) = (pending.id, pending.task.clone(), self.host_names(&share));
+        let ended = if let Phase::Held(since) = phase { since } else { self.time.age };
         let record = TryRecord {
             id,
             task,

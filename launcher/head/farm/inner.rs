@@ -16,8 +16,7 @@ use crate::request::Need;
 impl Farm {
     /// A need of no ranks asks for as many as the task's share holds.
     pub fn ask_for_slots(&mut self, run: RunId, task: JobId, mut asked: Need) {
-        let Some(running) =
-            self.tries.all.get(&task).filter(|running| running.phase != Phase::Ended)
+        let Some(running) = self.tries.all.get(&task).filter(|running| running.has_processes())
         else {
             return self.ask_head(Request::Grant(run, Err(Cause::TaskIsOver)));
         };

@@ -7,7 +7,6 @@
 //! - A *run*, like that of a `prun --dvm`, with the farm as its client (`job_tasks.rs`).
 //!
 //! This file has the farm's own course. `dispatch.rs` starts tries, and `endings.rs` ends them.
-//! `outside_signals.rs` tells the end of the allocation from the failure of a task or a node.
 
 mod backlog;
 mod dispatch;
@@ -17,7 +16,6 @@ mod inner;
 mod job_tasks;
 mod launches;
 mod node;
-mod outside_signals;
 mod slots;
 mod tries;
 
@@ -26,7 +24,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use pfexec::Signal;
-use protocol::{DaemonId, Output, RunDown, RunId};
+use protocol::{DaemonId, Output, RunDown, RunId, Warning};
 
 use self::backlog::Backlog;
 use self::dispatch::TaskSize;
@@ -34,7 +32,6 @@ use self::health::Health;
 use self::launches::Launches;
 pub use self::node::Node;
 use self::node::{NodeState, Part};
-use self::outside_signals::OutsideSignals;
 use self::slots::Slots;
 use self::tries::Tries;
 use super::clock::Clock;
@@ -47,6 +44,9 @@ use super::task::{
 use crate::request::{FarmPolicy, RunRequest};
 
 const PROGRESS_INTERVAL: Duration = Duration::from_millis(250);
+/// A scheduler that ends the allocation may signal tasks and daemons before it signals prun. So the
+/// farm waits this long for its own signal, before it blames a task or goes on without a node.
+const SIGNAL_WAIT: Duration = Duration::from_secs(2);
 
 /// What a farm needs its run to do.
 #[derive(Debug)]
@@ -121,7 +121,8 @@ pub struct Farm {
     last_refit: u64,
     /// The tasks have been sent SIGTSTP, and no SIGCONT since.
     are_tasks_stopped: bool,
-    signals: OutsideSignals,
+    /// The end of the [`SIGNAL_WAIT`], with the first signal and the hosts whose daemons got one.
+    signal_wait: Option<(Duration, Signal, Vec<String>)>,
     health: Health,
     backlog: Backlog,
     tries: Tries,
@@ -159,7 +160,7 @@ impl Farm {
             progress_due: policy.shows_progress.then_some(time.elapsed + PROGRESS_INTERVAL),
             last_refit: 0,
             are_tasks_stopped: false,
-            signals: OutsideSignals::default(),
+            signal_wait: None,
             policy,
             slots,
             node_of,
@@ -182,7 +183,7 @@ impl Farm {
     /// When to call [`Self::advance`], if nothing happens before.
     pub fn poll_timeout(&self) -> Option<Duration> {
         let of_tries = self.tries.next_deadline().map(|(deadline, _)| deadline);
-        let of_signal = self.signals.poll_timeout();
+        let of_signal = self.signal_wait.as_ref().map(|&(due, ..)| due);
         let all = [of_tries, of_signal, self.progress_due, self.health.poll_timeout()];
         all.into_iter().flatten().min().filter(|_| !self.is_done())
     }
@@ -204,8 +205,8 @@ impl Farm {
         }
         self.check_deadlines();
         self.health.advance(&mut self.slots, self.time.elapsed);
-        self.check_outside_signals();
-        if !self.time.is_paused && !self.signals.have_reached_a_daemon() {
+        self.check_signal_wait();
+        if !self.time.is_paused && self.signal_wait.is_none() {
             self.start_launches();
             self.start_tasks(unprinted);
             // A task that tests a node sets it aside again.
@@ -223,10 +224,26 @@ impl Farm {
             }
         }
         if self.tries.all.is_empty()
-            && !self.signals.hold_a_try()
             && (self.state != State::Serving || self.backlog.is_exhausted())
         {
             self.finish();
+        }
+    }
+
+    /// The daemon on `host` has been sent `signal`. Nothing starts until the [`SIGNAL_WAIT`] is over.
+    pub fn wait_after_signal(&mut self, host: &str, signal: Signal) {
+        let due = self.time.elapsed + SIGNAL_WAIT;
+        self.signal_wait.get_or_insert((due, signal, Vec::new())).2.push(host.into());
+    }
+
+    fn check_signal_wait(&mut self) {
+        let now = self.time.elapsed;
+        if let Some((_, signal, hosts)) = self.signal_wait.take_if(|(due, ..)| *due <= now)
+            && self.state == State::Serving
+        {
+            let warning = Warning::FarmNodeLost(format!("it was sent {signal}"));
+            let printout = Printout::Warning(warning, hosts);
+            self.effects.push_back(Effect::Print(printout, Receipt::Nobody));
         }
     }
 
@@ -264,9 +281,6 @@ impl Farm {
     /// Starts no more tasks, and ends those that run. They get `signal`, and their grace period.
     pub fn end(&mut self, stop: Stop, signal: Signal) {
         self.stop(stop);
-        if let Stop::Interrupted(signal) = stop {
-            self.signals.to_prun = Some(signal);
-        }
         if self.are_tasks_stopped {
             self.signal(Signal::CONT, None);
         }

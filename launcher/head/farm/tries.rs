@@ -5,7 +5,7 @@ use std::hash::{BuildHasherDefault, Hasher};
 use std::sync::Arc;
 use std::time::Duration;
 
-use pfexec::Usage;
+use pfexec::{Signal, Usage};
 use protocol::{Plan, RunId};
 use rmaps::JobId;
 
@@ -22,6 +22,9 @@ pub enum Phase {
     Killing,
     /// Its own processes are gone. It may still have inner launches.
     Ended,
+    /// It ended by a SIGTERM from outside, at this age of prun. It keeps its slots and has no record
+    /// until the [`super::SIGNAL_WAIT`] is over.
+    Held(Duration),
 }
 
 #[derive(Debug)]
@@ -61,6 +64,18 @@ impl Try {
 
     pub fn judge(&mut self, outcome: TryOutcome, failure: Failure) {
         self.verdict.get_or_insert((outcome, failure.into()));
+    }
+
+    pub fn has_processes(&self) -> bool {
+        !matches!(self.phase, Phase::Ended | Phase::Held(_))
+    }
+
+    /// Whether it has failed by a SIGTERM that the farm did not send. A shell or an inner prun
+    /// reports that as an exit status.
+    pub fn was_terminated(&self) -> bool {
+        self.verdict.as_ref().is_some_and(|(outcome, failure)| {
+            *outcome == TryOutcome::Failed && failure.cause.status() == Signal::TERM.status()
+        })
     }
 
     /// Adds what one more process has used. The memory is that of the largest.
