@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use protocol::{DaemonId, Plan, Stdin, Warning};
-use rmaps::{JobId, Layout, NodeId, Placement, RangeSet, Rank};
+use rmaps::{JobId, Layout, NodeId, Pinning, Placement, RangeSet, Rank};
 use serde::{Deserialize, Serialize};
 
 use super::cluster::{Cluster, LOCAL, Nodes};
@@ -102,7 +102,9 @@ pub fn make(
     if first_root.is_some_and(|first| plan.daemon_with(Rank(0)) != Some(first)) {
         forget_address(&mut plan);
     }
-    let warnings = [(Warning::CpusMissing, lacking_cpus), (Warning::SlotsHeld, overbooked)]
+    let binds_to_gpus = request.placement.pinning.as_ref().is_some_and(Pinning::wants_gpus);
+    let unbound = if binds_to_gpus { Warning::GpuMissing } else { Warning::CpusMissing };
+    let warnings = [(unbound, lacking_cpus), (Warning::SlotsHeld, overbooked)]
         .into_iter()
         .filter(|(_, nodes)| !nodes.is_empty())
         .map(|(warning, nodes)| (warning, nodes.iter().map(name).collect()))

@@ -58,6 +58,8 @@ pub enum Warning {
     Isolated,
     #[error("some ranks run unbound, because the CPUs that were named for them cannot be used")]
     CpusMissing,
+    #[error("ranks run unbound, because there is no usable GPU to bind them to")]
+    GpuMissing,
     #[error("too few slots are free, so this job shares them with your other jobs")]
     SlotsHeld,
     #[error("lost the daemon, so its tasks run again elsewhere: {0}")]
@@ -89,6 +91,9 @@ impl Warning {
             Self::MissedHold(missed) => missed.hint(),
             Self::CpusMissing => {
                 "use the kernel's numbers of CPUs that taskset or the scheduler allows"
+            }
+            Self::GpuMissing => {
+                "the vendor's visibility variable, or the scheduler, may hide the GPUs"
             }
             Self::SlotsHeld => {
                 "to make jobs wait for free slots, run prun-ctl dvm start, then give prun --dvm"

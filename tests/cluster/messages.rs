@@ -54,6 +54,8 @@ fn each_mistake_is_explained_once() {
             "prun -H n1 --mca plm_rsh_agent absent true",
             "prun -H n1 --mca plm_rsh_agent false true",
             "prun -H n1 echo a >/dev/full",
+            "prun -bootstrap slurm -hosts n1 true",
+            "prun --mca pgpu_base_root /absent --mca dialect hydra -bind-to gpu -n 1 true",
         ];
         insta::assert_snapshot!(
             commands.map(|command| format!("$ {command}\n{}\n", sh(command))).join("\n")

@@ -232,7 +232,10 @@ fn launch_hint(kind: Kind, host: &str) -> Option<String> {
             "sshd closes connections when too many come at once, after failed logins, \
              and for an account that may not log in"
         }
-        Kind::NoComponent => "inside an allocation, --mca prm local runs all ranks on this machine",
+        Kind::NoComponent => {
+            "a scheduler's launcher, such as slurm, works only inside its allocation; \
+             inside one, --mca prm local runs all ranks on this machine"
+        }
         Kind::AgentNotFound => {
             "install it, or give its full path with --mca plm_rsh_agent or -launcher-exec"
         }

@@ -40,7 +40,7 @@ impl Pinning {
         sets.map(|set| RangeSet::parse(set.as_ref())).collect::<Option<_>>().map(Self::Listed)
     }
 
-    pub(crate) fn wants_gpus(&self) -> bool {
+    pub fn wants_gpus(&self) -> bool {
         matches!(self, Self::Hydra(it) if [it.bind.kind, it.map.kind].contains(&Object::Gpu))
     }
 
