@@ -157,8 +157,9 @@ fn a_run_time_limit_leaves_out_the_wait_for_slots() {
         let patient = Running::start("prun --dvm --run-timeout 2 echo ran");
         let endless = Running::start("prun --dvm --run-timeout 0.5 sleep 999");
         until_waiting(2);
-        sh("prun --dvm --timeout 2.1 true")
+        let late = sh("prun --dvm --timeout 2.1 true")
             .ended(124, &["got no slots within 2.1 s", "queued: for "]);
+        assert!(!late.stderr.contains("queued: for 0.0"), "{late}");
         ok("rm held");
         holder.wait().ended(0, &[]);
         assert_eq!(patient.wait().ended(0, &[]).stdout, "ran\n");

@@ -157,7 +157,9 @@ fn each_run_has_a_private_directory_whatever_tmpdir_is() {
                 ok(format!("TMPDIR={bad} prun {place} -n 1 sh -c 'cd $PRUN_SESSION_DIR && pwd'"))
                     .stdout;
             assert!((2..80).contains(&session.len()), "{session}");
-            until(&format!("[ ! -e {} ]", session.trim()));
+            // prun waits only briefly for the daemons on other hosts to exit.
+            let is_gone = format!("[ ! -e {} ]", session.trim());
+            if place == PLACES[0] { _ = ok(is_gone) } else { until(&is_gone) }
         }
     });
 }

@@ -9,7 +9,7 @@ const RANK: &str = "[ $PRUN_RESTART_COUNT = 0 ] || { echo $PRUN_RANK/$PRUN_SIZE@
      parent() { ps -o ppid= -p $1 | tr -d ' '; }
      parent $(parent $PPID) >daemon.$(hostname); echo $$ >rank.$PRUN_RANK; echo ready; exec sleep 600";
 
-/// The pid of the idle daemon on n3. This is its worker, since that would outlive the guard for a moment.
+/// The pid of the idle daemon on n3. This is the worker: killing the guard would leave the worker alive for a moment.
 const SPARE: &str = "$(ip netns pids n3 | xargs ps -o pid=,comm= -p | awk '$2 == \"prun\" && ++seen == 2 { print $1 }')";
 
 /// Runs [`RANK`] until these many ranks wait, and then `fault`.

@@ -133,6 +133,7 @@ fn another_launcher_sees_only_the_share() {
             // Open MPI 4 warns about setpgid if its ssh starts too quickly.
             let ran = sh(format!("echo {mpirun} hostname | prun -q -H n1:2,n2,n3 -n 3 --tasks -"))
                 .ended(0, &[]);
+            assert!(ran.stderr.lines().all(|line| line.contains("setpgid")), "{ran}");
             assert_eq!(ran.sorted(), ["n1", "n1", "n2"], "{mpirun}");
         }
     });
