@@ -23,8 +23,8 @@ pub const WORK: &str = "/run/testbed/work";
 /// Two ways to place two ranks: on the launcher's machine, and on other hosts.
 pub const PLACES: [&str; 2] = ["-H head:2", "-H n1,n2"];
 
-/// For how many seconds a command may be silent. A condition may take half as long. Both limits are below
-/// prun's own time-outs of 60 and 30 seconds, so those cannot hide a hang.
+/// For how many seconds a command may be silent. A condition may take half as long. The limits are below
+/// prun's time-outs for a launch (60 s) and for a link (30 s). Its shorter time-outs can still hide a stall.
 static TIME_LIMIT: AtomicU64 = AtomicU64::new(50);
 const INSIDE: &str = "IN_TEST_CLUSTER";
 /// The caller's variables that reach a test, by the start of their names. Any other, such as `SHELL` or
