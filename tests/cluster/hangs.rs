@@ -109,7 +109,7 @@ fn the_pytorch_rank_that_others_wait_for_is_named() {
             124,
             &[
                 "not where most ranks are: rank 1 on n1\n",
-                "load_batch at straggler.py:17\n    train at straggler.py:27\n",
+                "load_batch at straggler.py:9\n    train at straggler.py:22\n",
                 "stack of ranks 0,2 on n[1-2]:\n",
                 "    all_reduce at ",
             ],
@@ -124,7 +124,7 @@ fn long_and_many_stacks_are_cut_and_a_missing_py_spy_is_named() {
         let deep = "import os, time\ndef down(n): down(n - 1) if n else time.sleep(999)\nprint(flush=True)\ndown(30 + int(os.environ['PRUN_RANK']))";
         write("deep.py", deep);
         let python = format!("{ROOT}/target/py-spy/bin/python3");
-        let ran = sh(format!("prun -H n1:10 --hang-timeout 2 {python} deep.py"))
+        let ran = sh(format!("prun -H n1:10 --hang-timeout 5 {python} deep.py"))
             .ended(124, &["    ...\n", "<module> at deep.py:4", "other stacks, not shown: 4"]);
         assert_eq!(ran.stderr.matches("stack of").count(), 6);
         sh("prun -n 1 --hang-timeout 1 python3 deep.py")

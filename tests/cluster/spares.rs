@@ -230,7 +230,8 @@ fn the_example_script_is_run_again_after_a_pre_emption_but_not_after_scancel() {
 
 /// The program must end as an undisturbed run does after a killed rank, a hung rank and a cut node.
 fn reaches_the_same_result(program: &str, hang_timeout: u32) {
-    let result = |ran: &Ran| ran.stdout.lines().last().unwrap().to_owned();
+    let result =
+        |ran: &Ran| ran.stdout.lines().rfind(|line| *line != "starting").unwrap().to_owned();
     let expected =
         result(&ok(format!("prun -H n[1-3] {program}"))).replace("from step 0", "from step 5");
     let hang = format!("--hang-timeout {hang_timeout}");
