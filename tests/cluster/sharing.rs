@@ -209,7 +209,8 @@ fn a_dvm_ends_with_its_slurm_allocation() {
             assert_nothing_is_left();
         }
         let job = submit("-N2", &format!("{script}; sleep 999"));
-        until("grep n1 out");
+        // Slurm would miss a process that the script starts while the job is cancelled.
+        until("grep n1 out && pgrep -xf 'sleep 999'");
         ok(format!("scancel {job}"));
         finished();
     });
