@@ -23,6 +23,7 @@ fn assert_four_ranks(output: &str) {
 /// `arguments` must start two ranks on each of two nodes.
 fn over_ssh(arguments: &str) {
     cluster(|| {
+        allow_more_time();
         let ran = sh(format!("{}; prun -x TMPDIR -H n1:2,n2:2 {arguments}", set_up()));
         assert_four_ranks(&ran.to_string());
     });
@@ -31,6 +32,7 @@ fn over_ssh(arguments: &str) {
 /// With one task on each node, as job scripts for torchrun ask for.
 fn under_slurm(arguments: &str) {
     slurm_with(&["-n", "2"], || {
+        allow_more_time();
         let script = format!("{}; prun -x TMPDIR {arguments}; echo status $?", set_up());
         submit("-N 2 --ntasks-per-node 1 -c 4", &script);
         // `sbatch --wait` would notice the end of such a long job up to 32 s late.
