@@ -24,7 +24,7 @@ fn ranks_of(ran: &Ran, try_number: u32) -> String {
 fn callers_that_do_not_belong_cost_the_job_nothing_and_are_named_once() {
     cluster(|| {
         let mut first = node(0, "2", &format!("--launch-timeout 200 -N 1 {WHERE}"));
-        until("ip netns exec n1 ss -Hltn sport = 29400 | grep -q .");
+        until_listening("n1", 29400);
         let silent = std::net::TcpStream::connect("n1:29400").unwrap();
         ok(format!("sed s/{BUILD}/0123456789abcdef/g $(type -P prun) >other; chmod +x other"));
         let line = "--nnodes 2 --node-rank 1 --rdzv-endpoint n1:29400";
